@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+READY := .venv/.ready
+UV := uv==0.13.15
+
+.PHONY: help setup lock lint format run test test-commons test-airflow test-launchers
+
+help: ## List the targets
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
+
+setup: $(READY) ## Make .venv from the lock file
+
+$(READY): requirements.lock pyproject.toml setup.py
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet $(UV); }
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.lock
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --editable .
+	touch $@
+
+lock: $(READY) ## Resolve requirements.lock again, for every platform
+	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 --no-header \
+		--output-file requirements.lock
+
+lint: $(READY) ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY) ## Format the code
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format --quiet .
+
+run: $(READY) ## Run the training DAG once on an embedded Airflow; JOB=path takes your folder or job file
+	$(BIN)/python -m imagepipeline_airflow.once $(if $(JOB),"$$JOB")
+
+test: $(READY) ## Run the tests that need no server
+	$(BIN)/pytest --ignore=tests/servers
+
+SUITE := tests/servers/on-loopback $(BIN)/pytest --no-skips
+
+test-commons: $(READY) ## Test the Commons source against a real MediaWiki
+	$(SUITE) tests/servers/commons
+
+test-airflow: $(READY) ## Test against a real scheduler and API server, with a browser
+	$(SUITE) tests/servers/airflow
+
+test-launchers: $(READY) ## Test training in several processes: local, MPI, Slurm and Ray
+	$(SUITE) tests/servers/distributed tests/servers/launchers
+
+-include docker/cluster.mk

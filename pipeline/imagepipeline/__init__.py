@@ -1,0 +1,1 @@
+"""ImagePipeline: labelled pictures in, an image classifier that is safe to deploy out."""

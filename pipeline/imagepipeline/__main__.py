@@ -1,0 +1,3 @@
+from imagepipeline.cli import main
+
+main()

@@ -1,0 +1,21 @@
+"""Runs a task in the processes that a job's `cluster` section asks for."""
+
+import importlib
+
+from imagepipeline.launch.task import Task
+from imagepipeline.launch.topology import Topology
+from imagepipeline_data.errors import RetriableError
+
+__all__ = ["Task", "Topology", "launch"]
+
+
+def launch(task: Task) -> None:
+    """Returns once the task's output exists, which is the only thing that counts as success.
+
+    Each launcher is a module here with a function `launch(task)`.
+    """
+    if task.output.exists():
+        return
+    importlib.import_module(f"{__name__}.{task.run.job.cluster.launcher}").launch(task)
+    if not task.output.exists():
+        raise RetriableError(f"The {task.name} processes ended without publishing {task.output}. Try again.")

@@ -1,0 +1,28 @@
+"""Keeps each process's traceback in the store, so that a launcher can report the one that came first.
+
+When one process raises, its peers soon fail too, and a scheduler may blame any of them.
+"""
+
+import time
+import traceback
+
+from imagepipeline.launch.task import Task
+from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.storage.documents import encode_json, read_json
+
+
+def record_failure(task: Task, process: str, error: BaseException) -> None:
+    is_users = isinstance(error, UserError)
+    text = str(error) if is_users else "".join(traceback.format_exception(error))
+    failure = {"process": process, "time": time.time(), "is_users": is_users, "text": text}
+    task.run.store.write_once(task.folder / f"failures/{process}.json", encode_json(failure))
+
+
+def earliest_failure(task: Task) -> UserError | RetriableError | None:
+    folder = task.folder / "failures"
+    failures = [read_json(folder / entry.name) for entry in folder.entries()]
+    if not failures:
+        return None
+    first = min(failures, key=lambda failure: failure["time"])
+    kind = UserError if first["is_users"] else RetriableError
+    return kind(f"{first['process']} failed in {task.name}: {first['text']}")

@@ -1,0 +1,41 @@
+"""Who a process is among the processes of a task, whichever launcher started them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from imagepipeline.spec.cluster import Role
+
+
+@dataclass(frozen=True)
+class Topology:
+    role: Role = "chief"
+    index: int = 0
+    addresses: Mapping[Role, Sequence[str]] = field(default_factory=dict)
+    """`host:port` of every process, by role. Empty for a process that works alone."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.role}-{self.index}"
+
+    @property
+    def is_chief(self) -> bool:
+        return self.role == "chief"
+
+    @property
+    def size(self) -> int:
+        """How many processes divide the pictures: the chief and the workers."""
+        return 1 + len(self.addresses.get("worker", ()))
+
+    @property
+    def rank(self) -> int | None:
+        """The place among those, with the chief at 0. None for other roles."""
+        return {"chief": 0, "worker": 1 + self.index}.get(self.role)
+
+    def tf_config(self) -> dict[str, Any]:
+        cluster = {role: list(addresses) for role, addresses in self.addresses.items() if addresses}
+        return {"cluster": cluster, "task": {"type": self.role, "index": self.index}}
+
+    @classmethod
+    def from_tf_config(cls, config: Mapping[str, Any]) -> "Topology":
+        return cls(config["task"]["type"], int(config["task"]["index"]), config["cluster"])

@@ -1,0 +1,15 @@
+"""Sets up a process of ours: our log goes to standard error, and libraries keep quiet."""
+
+import logging
+import os
+import sys
+
+
+def start_logging() -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    for package in ("imagepipeline", "imagepipeline_data"):
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [handler], False
+        logger.setLevel(logging.INFO)

@@ -1,0 +1,1 @@
+"""Keras models: building, storing, embedding and serving."""

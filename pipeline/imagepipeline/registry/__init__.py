@@ -1,0 +1,1 @@
+"""Versions of each model, and the history of which was current."""

@@ -1,0 +1,35 @@
+"""The top level of a job."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from imagepipeline.names import checked_name
+from imagepipeline.spec.cluster import ClusterSettings
+from imagepipeline.spec.model import ModelSettings
+from imagepipeline.spec.promote import PromoteSettings
+from imagepipeline.spec.train import TrainSettings
+from imagepipeline_data.beam.settings import PreprocessSettings
+from imagepipeline_data.images.recipe import Recipe
+from imagepipeline_data.settings import PathSetting, Settings
+from imagepipeline_data.sources.settings import SourceSettings
+
+Name = Annotated[str, AfterValidator(checked_name)]
+
+
+class Job(Settings):
+    name: Name
+    """The model's name in the registry."""
+    source: SourceSettings
+    test_sets: dict[Name, SourceSettings] = Field(default_factory=dict)
+    """Labelled pictures that are never trained on, and get scores of their own."""
+    image: Recipe = Field(default_factory=Recipe)
+    preprocess: PreprocessSettings = Field(default_factory=PreprocessSettings)
+    model: ModelSettings = Field(default_factory=ModelSettings)
+    train: TrainSettings = Field(default_factory=TrainSettings)
+    cluster: ClusterSettings = Field(default_factory=ClusterSettings)
+    promote: PromoteSettings = Field(default_factory=PromoteSettings)
+    schedule: str | None = None
+    """A cron line or a preset such as `@weekly`. Airflow makes a DAG of each job that has one."""
+    code: tuple[PathSetting, ...] = ()
+    """Python files and packages that hold the job's hooks. They are shipped to containers."""

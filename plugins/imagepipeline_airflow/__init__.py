@@ -1,0 +1,1 @@
+"""Airflow operators, DAG builders and the plugin of ImagePipeline."""

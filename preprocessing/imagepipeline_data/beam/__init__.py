@@ -1,0 +1,1 @@
+"""The Beam job: decoding pictures into the cache, and writing shards."""

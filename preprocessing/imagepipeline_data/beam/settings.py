@@ -1,0 +1,22 @@
+"""The `preprocess` section of a job."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from imagepipeline_data.settings import Settings
+
+
+class PreprocessSettings(Settings):
+    max_rejected: float = Field(0.05, ge=0, le=1)
+    """The share of pictures that may be unreadable before the run stops."""
+    duplicates: Literal["keep", "drop"] = "keep"
+    """Whether byte-identical copies with the same label all stay in the dataset."""
+    shard_size: PositiveInt = 2048
+    """The most pictures in one shard."""
+    workers: PositiveInt | None = None
+    """How many pictures are decoded at once. The default is one for each core."""
+    runner: str | None = None
+    """A Beam runner, in place of the one that goes with the launcher."""
+    options: tuple[str, ...] = ()
+    """Beam pipeline options, as on a command line: `--dask_client_address=tls://...`."""

@@ -1,0 +1,75 @@
+"""A stored dataset: its manifest, its rejects and its shards."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline_data.images.recipe import Recipe
+from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.documents import Document, read_table
+from imagepipeline_data.storage.store import read_summary
+
+SPLITS = ("train", "validation", "test")
+
+MANIFEST_SCHEMA = pa.schema(
+    [
+        ("key", pa.string()),
+        ("label", pa.string()),
+        ("split", pa.string()),
+        ("class_index", pa.int32()),
+        ("sha1", pa.string()),
+        ("fingerprint", pa.binary()),
+        ("duplicate_group", pa.string()),  # Shared by copies, near-copies and members of a user's group.
+        ("unscored", pa.string()),  # Why this validation or test picture counts for nothing, if so.
+        ("weight", pa.float32()),
+        ("page", pa.string()),
+        ("licence", pa.string()),
+        ("author", pa.string()),
+        ("category_path", pa.list_(pa.string())),
+        ("depth", pa.int32()),
+        ("shard", pa.string()),
+        ("offset", pa.int64()),  # Of the serialized Example in its shard.
+        ("length", pa.int64()),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    folder: Location
+    summary: Document
+    """`images`, `rejected`, `classes`, `recipe`, `counts` (class, then split), `notes` and `leaks`."""
+
+    @classmethod
+    def open(cls, folder: Location) -> Dataset:
+        return cls(folder, read_summary(folder))
+
+    @property
+    def key(self) -> str:
+        return self.folder.name
+
+    @property
+    def classes(self) -> list[str]:
+        return self.summary["classes"]
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe.model_validate(self.summary["recipe"])
+
+    def manifest(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """Every picture, in the order of the shards."""
+        return read_table(self.folder / "manifest.parquet", columns)
+
+    def split(self, name: str, columns: Sequence[str]) -> pa.Table:
+        """The pictures of one split that count."""
+        rows = self.manifest(list({*columns, "split", "unscored"}))
+        counted = pc.and_(pc.equal(rows["split"], name), pc.is_null(rows["unscored"]))
+        return rows.filter(counted).select(columns)
+
+    def rejected(self) -> pa.Table:
+        """`key` and `reason`."""
+        return read_table(self.folder / "rejected.parquet")

@@ -1,0 +1,20 @@
+"""The two kinds of failure that reach a user as a message instead of a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """A mistake in settings or input, which no retry can mend. The message names the cause and the fix."""
+
+
+class RetriableError(Exception):
+    """A fault around the job, such as an outage or a lost container, which a retry may outlast."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or lists them when none is near."""
+    options = sorted(choices)
+    if nearest := difflib.get_close_matches(word, options, n=1):
+        return f'Did you mean "{nearest[0]}"?'
+    return f"The choices are: {', '.join(options)}." if options else ""

@@ -1,0 +1,91 @@
+"""What every source yields: a table with one record for each picture."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import islice
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from imagepipeline_data.storage import Store
+
+
+class Record(NamedTuple):
+    key: str
+    """What the user calls this picture. Unique within a source."""
+    label: str | None = None
+    sha1: str | None = None
+    """The picture's identity: the hex digest of its content. None only beside an `error`."""
+    error: str | None = None
+    """Why the picture cannot be had. It is listed among the rejects."""
+
+    reader: str = "file"
+    """How to get the bytes at `uri`: see `sources.readers`."""
+    uri: str | None = None
+    offset: int | None = None
+    length: int | None = None
+    member: str | None = None
+    """The column, array or layout inside `uri`, for readers that need one."""
+
+    group: str | None = None
+    """Pictures of one group share a split."""
+    split: str | None = None
+    """`train`, `validation` or `test`, where the user chose."""
+    weight: float | None = None
+    test_set: str | None = None
+    """The name of the extra test set that holds this picture."""
+
+    page: str | None = None
+    licence: str | None = None
+    author: str | None = None
+    category_path: list[str] | None = None
+    """From the class's own category down to the one that holds the picture."""
+    depth: int | None = None
+
+
+_TYPES = {
+    "offset": pa.int64(),
+    "length": pa.int64(),
+    "weight": pa.float32(),
+    "category_path": pa.list_(pa.string()),
+    "depth": pa.int32(),
+}
+SCHEMA = pa.schema([(name, _TYPES.get(name, pa.string())) for name in Record._fields])
+ADDRESS_COLUMNS = ("reader", "uri", "offset", "length", "member")
+
+
+def table_of(records: Iterable[Record]) -> pa.Table:
+    """Packs records as they come, so that only a few thousand are ever Python objects."""
+    remaining, batches = iter(records), []
+    while batch := list(islice(remaining, 4096)):
+        batches.append(pa.record_batch(list(zip(*batch, strict=True)), schema=SCHEMA))
+    return pa.Table.from_batches(batches, SCHEMA)
+
+
+@dataclass(frozen=True)
+class Listing:
+    records: pa.Table
+    """In `SCHEMA`, and in the same order whenever the source is the same."""
+    notes: tuple[str, ...] = ()
+    """What the user should know, such as a redirect that was followed. Logged, and shown in the report."""
+    downloaded: int = 0
+    details: dict[str, Any] = field(default_factory=dict)
+    """JSON-like facts that a version should keep about its source."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """Who is asking a source for its pictures."""
+
+    store: Store
+    name: str
+    """The model's name, under which a source may remember choices in the store."""
+    shorter_side: int
+    """The fewest pixels that a picture's shorter side should have, for sources that offer several sizes."""
+    as_of: datetime | None = None
+    """Leave out what was added later, for sources that know. None means everything."""
+    labelled: bool = True
+    """False when scoring, which needs no labels."""

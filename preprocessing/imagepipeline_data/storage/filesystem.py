@@ -1,0 +1,32 @@
+"""The few operations that a file system must offer to hold a store or a source."""
+
+from dataclasses import dataclass
+from typing import BinaryIO, Protocol
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    is_folder: bool
+    size: int
+    modified_ns: int
+
+
+class FileSystem(Protocol):
+    def stat(self, path: str) -> Entry | None:
+        """None when nothing is there."""
+
+    def entries(self, path: str) -> list[Entry]:
+        """What a folder holds, in any order. A missing folder holds nothing."""
+
+    def open(self, path: str) -> BinaryIO:
+        """A seekable reader. Raises FileNotFoundError."""
+
+    def create(self, path: str, private: bool) -> BinaryIO:
+        """A writer, with missing parents made. Only its owner may read a private file."""
+
+    def rename_new(self, source: str, target: str) -> bool:
+        """Moves a file or a non-empty folder atomically, making parents. False if the target exists."""
+
+    def remove(self, path: str) -> None:
+        """Removes a file or a tree, if it is there."""

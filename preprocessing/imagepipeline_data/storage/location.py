@@ -1,0 +1,141 @@
+"""A path on any supported file system, as a value that pickles and fits in JSON."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import shutil
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage.filesystem import Entry, FileSystem
+from imagepipeline_data.storage.local import LocalFileSystem
+
+_COPY_BYTES = 4 << 20
+_COPY_THREADS = 8  # HDFS takes half a second to close a file, however small.
+
+
+@dataclass(frozen=True, order=True)
+class Location:
+    origin: str
+    """`hdfs://AUTHORITY`, or empty for the local disk."""
+    path: str
+    """Absolute and never percent-encoded: `?`, `#` and `%` are ordinary characters."""
+
+    @classmethod
+    def parse(cls, uri: str | os.PathLike[str]) -> Location:
+        text = os.fspath(uri).removeprefix("file://")
+        if text.startswith("/") or "://" not in text:
+            return cls("", os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111
+        scheme, _, rest = text.partition("://")
+        if scheme != "hdfs":
+            raise UserError(f'Cannot use "{text}": give a local path or an hdfs:// URI.')
+        authority, _, path = rest.partition("/")
+        return cls(f"hdfs://{authority}", posixpath.normpath("/" + path.lstrip("/")))
+
+    @property
+    def uri(self) -> str:
+        return self.origin + self.path
+
+    @property
+    def is_local(self) -> bool:
+        return not self.origin
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def parent(self) -> Location:
+        return Location(self.origin, posixpath.dirname(self.path))
+
+    def __truediv__(self, name: str) -> Location:
+        return Location(self.origin, f"{self.path.rstrip('/')}/{name}")
+
+    def __str__(self) -> str:
+        return self.uri
+
+    @property
+    def _files(self) -> FileSystem:
+        if self.is_local:
+            return LocalFileSystem()
+        from imagepipeline_data.storage.hdfs import connect
+
+        return connect(self.origin)
+
+    def stat(self) -> Entry | None:
+        return self._files.stat(self.path)
+
+    def exists(self) -> bool:
+        return self.stat() is not None
+
+    def entries(self) -> list[Entry]:
+        """What this folder holds, by name. A missing folder holds nothing."""
+        return sorted(self._files.entries(self.path), key=lambda entry: entry.name)
+
+    def walk(self) -> Iterator[tuple[str, Entry]]:
+        """Every file below this folder, with its relative path."""
+        for entry in self.entries():
+            if entry.is_folder:
+                yield from ((f"{entry.name}/{path}", file) for path, file in (self / entry.name).walk())
+            else:
+                yield entry.name, entry
+
+    def open(self) -> BinaryIO:
+        return self._files.open(self.path)
+
+    def read_bytes(self) -> bytes:
+        with self.open() as stream:
+            return stream.read()
+
+    def create(self, *, private: bool = False) -> BinaryIO:
+        """A writer. Readers can see a partial file, so write inside an attempt and publish afterwards."""
+        return self._files.create(self.path, private)
+
+    def write_bytes(self, data: bytes, *, private: bool = False) -> None:
+        with self.create(private=private) as stream:
+            stream.write(data)
+
+    def publish(self, target: Location) -> bool:
+        """Moves this file or folder to `target` atomically. False, and nothing moves, if that exists."""
+        return self._files.rename_new(self.path, target.path)
+
+    def remove(self) -> None:
+        self._files.remove(self.path)
+
+    def copy_to(self, target: Location) -> None:
+        """Copies this file or tree, between file systems too."""
+        entry = self.stat()
+        if entry and entry.is_folder:
+            with ThreadPoolExecutor(_COPY_THREADS) as pool:
+                list(pool.map(lambda file: (self / file[0]).copy_to(target / file[0]), self.walk()))
+        else:
+            with self.open() as reader, target.create() as writer:
+                shutil.copyfileobj(reader, writer, _COPY_BYTES)
+
+    @contextmanager
+    def local_copy(self) -> Iterator[Path]:
+        """This file or tree at a local path, for libraries that read nothing else."""
+        if self.is_local:
+            yield Path(self.path)
+            return
+        with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:
+            self.copy_to(Location.parse(scratch) / self.name)
+            yield Path(scratch, self.name)
+
+    @contextmanager
+    def local_draft(self) -> Iterator[Path]:
+        """A local folder whose files end up in this folder, for libraries that write nowhere else."""
+        if self.is_local:
+            Path(self.path).mkdir(parents=True, exist_ok=True)
+            yield Path(self.path)
+            return
+        with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:
+            yield Path(scratch)
+            Location.parse(scratch).copy_to(self)

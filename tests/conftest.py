@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from imagepipeline_data.storage import Store
+
+os.environ["NO_GCE_CHECK"] = "true"  # Or Google's libraries probe for a cloud metadata server.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _nothing_of_the_users(tmp_path_factory):
+    """No test may read the user's site defaults or write to their store."""
+    folder = tmp_path_factory.mktemp("defaults")
+    (folder / "site.yaml").touch()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("IMAGEPIPELINE_STORE", str(folder / "store"))
+        patch.setenv("IMAGEPIPELINE_SITE", str(folder / "site.yaml"))
+        yield
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store.at(tmp_path / "store")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("needs other people's pictures, in shared/data beside the checkout")
+    return SHARED_DATA
