@@ -1,9 +1,79 @@
 """The `promote` section of a job."""
 
-from pydantic import Field
+import importlib.util
+import unicodedata
+from collections.abc import Collection
+from typing import Annotated, Any
 
+from pydantic import AfterValidator, Field, PositiveInt
+
+from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.settings import Settings
 
+Share = Annotated[float, Field(ge=0, le=1)]
+Label = Annotated[str, AfterValidator(lambda text: unicodedata.normalize("NFC", text))]
 
-class PromoteSettings(Settings):
-    min_balanced_accuracy: float = Field(0.0, ge=0, le=1)
+
+class Floors(Settings):
+    """What a model must reach on one set of test pictures, whatever earlier versions did."""
+
+    min_balanced_accuracy: Share = 0.0
+    """The floor for the mean of the classes' recalls."""
+    min_recall: Share = 0.0
+    """The floor for every class. A class fails only when its whole 95% interval lies below."""
+    min_class_recall: dict[Label, Share] = Field(default_factory=dict)
+    """Floors for named classes, in place of `min_recall`."""
+    min_test_pictures: PositiveInt = 1
+    """With fewer pictures than this, no score is believed."""
+
+
+class DetectorSettings(Settings):
+    label: Label = Field(alias="class")
+    """The class to detect."""
+    precision: float = Field(gt=0, lt=1)
+    """The share of flagged pictures that should be right."""
+    prevalence: float = Field(gt=0, lt=1)
+    """The share of real traffic that belongs to the class."""
+    required: bool = False
+    """Reject a model that is not shown to reach the precision. Otherwise the verdict only says so."""
+
+
+class MlflowSettings(Settings):
+    tracking_uri: str = Field(min_length=1)
+    experiment: str | None = None
+    """The default is the job's name."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return {"tracking_uri": value} if isinstance(value, str) else value
+
+
+class PromoteSettings(Floors):
+    min_test_pictures: PositiveInt = 30
+    """With fewer pictures than this, no score is believed."""
+    margin: Share = 0.02
+    """How much balanced accuracy a candidate may lose against the baseline."""
+    test_sets: dict[Label, Floors] = Field(default_factory=dict)
+    """Floors for the job's extra test sets, by name."""
+    detector: DetectorSettings | None = None
+    override: str | None = Field(None, pattern=r"\S")
+    """Why the candidate should be promoted even if it fails the gate. It is kept with the verdict."""
+    mlflow: MlflowSettings | None = None
+    """Also log runs and versions to this MLflow server."""
+
+    def check_against(self, classes: Collection[str], test_sets: Collection[str]) -> None:
+        """Refuses names that the data does not have, since a misspelt floor would hold nothing."""
+        named = [("promote.min_class_recall", label) for label in self.min_class_recall]
+        if self.detector:
+            named.append(("promote.detector.class", self.detector.label))
+        for name, floors in self.test_sets.items():
+            if name not in test_sets:
+                fix = did_you_mean(name, test_sets) or "Describe it under test_sets."
+                raise UserError(f'promote.test_sets: the job has no test set "{name}". {fix}')
+            setting = f"promote.test_sets.{name}.min_class_recall"
+            named += [(setting, label) for label in floors.min_class_recall]
+        for setting, label in named:
+            if label not in classes:
+                raise UserError(f'{setting}: there is no class "{label}". {did_you_mean(label, classes)}')
+        if self.mlflow and not importlib.util.find_spec("mlflow"):
+            raise UserError('promote.mlflow needs MLflow: pip install "imagepipeline[mlflow]".')
