@@ -1,0 +1,1 @@
+"""Wikimedia Commons as a source: categories in, downloaded pictures with their credits out."""
