@@ -1,0 +1,111 @@
+"""The one decoder, for training and prediction alike: any picture file in, a small upright JPEG out.
+
+The decoding process starts once for each core and again after a crash, so this module and those below
+it import only Pillow until a rarer format asks for more.
+"""
+
+from __future__ import annotations
+
+import io
+import math
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from PIL import Image
+
+from imagepipeline_data.images.colour import in_srgb, opaque
+from imagepipeline_data.images.fingerprint import fingerprint
+from imagepipeline_data.images.formats import open_picture
+from imagepipeline_data.images.unreadable import ChangedPicture, UnreadablePicture
+
+if TYPE_CHECKING:
+    import numpy as np
+
+__all__ = ["ChangedPicture", "Prepared", "UnreadablePicture", "pixels", "prepare"]
+
+JPEG_QUALITY = 90
+_FINGERPRINT_SIDE = 64  # Decoded at least this large, or a tiny recipe would change the fingerprint.
+_ORIENTATION_TAG = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class Frame(Protocol):
+    """What decoding needs of a `Recipe`."""
+
+    @property
+    def shape(self) -> tuple[int, int, int]: ...
+
+    @property
+    def resize(self) -> str: ...
+
+
+class Prepared(NamedTuple):
+    jpeg: bytes
+    fingerprint: bytes
+
+
+def prepare(data: bytes, recipe: Frame) -> Prepared:
+    """The stored form of a picture file. Raises UnreadablePicture."""
+    try:
+        picture = _as_seen(data, max(*recipe.shape[:2], _FINGERPRINT_SIDE))
+    except UnreadablePicture:
+        raise
+    except MemoryError:
+        raise UnreadablePicture("there is not enough memory to decode it") from None
+    except Exception as error:  # Given damaged bytes, the format libraries raise nearly every type.
+        raise UnreadablePicture(f"the picture is cut short or damaged: {error}") from error
+    stored = io.BytesIO()
+    _framed(picture, recipe).save(stored, "JPEG", quality=JPEG_QUALITY, comment=b"")
+    return Prepared(stored.getvalue(), fingerprint(picture))
+
+
+def pixels(jpeg: bytes) -> np.ndarray:
+    """A stored picture as `uint8` of shape `[height, width, channels]`."""
+    import numpy as np
+
+    return np.atleast_3d(np.asarray(Image.open(io.BytesIO(jpeg), formats=["JPEG"])))
+
+
+def _as_seen(data: bytes, side: int) -> Image.Image:
+    """The whole first frame, upright, in RGB or L, and reduced as far as keeps both sides above `side`."""
+    original = open_picture(data, side)
+    original.draft(None, (side, side))  # JPEG decodes at a half, a quarter or an eighth for less work.
+    picture = opaque(original)
+    if (factor := min(picture.size) // (2 * side)) > 1:
+        picture = picture.reduce(factor)
+    picture = in_srgb(picture, original.info.get("icc_profile"))
+    turn = _turn(original)  # Only after loading, by which time TIFF and HEIC have turned themselves.
+    return picture if turn is None else picture.transpose(turn)
+
+
+def _turn(picture: Image.Image) -> Image.Transpose | None:
+    try:
+        return _TURNS.get(picture.getexif().get(_ORIENTATION_TAG, 1))
+    except Exception:  # noqa: BLE001  (however the metadata is broken, the pixels are good)
+        return None
+
+
+def _framed(picture: Image.Image, recipe: Frame) -> Image.Image:
+    height, width, channels = recipe.shape
+    size, box = (width, height), (0.0, 0.0, float(picture.width), float(picture.height))
+    scales = width / picture.width, height / picture.height
+    if recipe.resize == "crop":
+        left = max(0.0, (picture.width - width / max(scales)) / 2)
+        top = max(0.0, (picture.height - height / max(scales)) / 2)
+        box = left, top, picture.width - left, picture.height - top
+    elif recipe.resize == "pad":
+        across, down = (max(1, math.floor(side * min(scales) + 0.5)) for side in picture.size)
+        size = across, down
+    framed = picture.resize(size, Image.Resampling.BICUBIC, box)
+    if size != (width, height):
+        inner, framed = framed, Image.new(framed.mode, (width, height), "white")
+        framed.paste(inner, ((width - inner.width) // 2, (height - inner.height) // 2))
+    mode = "L" if channels == 1 else "RGB"
+    return framed if framed.mode == mode else framed.convert(mode)

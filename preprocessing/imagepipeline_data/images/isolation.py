@@ -1,0 +1,168 @@
+"""Decodes in a child process, so that a file on which the decoder crashes or hangs costs only itself."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import queue
+import select
+import signal
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import IO, cast
+
+from imagepipeline_data.errors import RetriableError
+from imagepipeline_data.images import child
+from imagepipeline_data.images.decode import Frame, Prepared, UnreadablePicture
+
+HANG_SECONDS = 60.0
+_START_SECONDS = 300.0
+_FILES_AHEAD = 32
+_BYTES_AHEAD = 16 << 20
+_PIPE_BYTES = 1 << 20
+
+
+def prepare_all(
+    items: Iterable[bytes | UnreadablePicture], recipe: Frame, *, hang_seconds: float = HANG_SECONDS
+) -> Iterator[Prepared | UnreadablePicture]:
+    """One result for each item, in order. Items are read a little ahead, so that the child never waits."""
+    decoder = _Decoder(recipe, hang_seconds)
+    try:
+        for item in items:
+            decoder.submit(item)
+            while decoder.is_full:
+                yield decoder.next_result()
+        while decoder.waiting:
+            yield decoder.next_result()
+    finally:
+        decoder.stop()
+
+
+class _Lost(Exception):
+    """The child gave no answer. The message says how."""
+
+
+class _Decoder:
+    """The files that await an answer, and the child, if any, that has been sent them."""
+
+    def __init__(self, recipe: Frame, hang_seconds: float) -> None:
+        self.waiting: deque[bytes | UnreadablePicture] = deque()
+        self._bytes = 0
+        self._recipe, self._hang_seconds = recipe, hang_seconds
+        self._child: _Child | None = None
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.waiting) >= _FILES_AHEAD or self._bytes >= _BYTES_AHEAD
+
+    def submit(self, item: bytes | UnreadablePicture) -> None:
+        if isinstance(item, bytes):
+            self._running().send(item)
+            self._bytes += len(item)
+        self.waiting.append(item)
+
+    def next_result(self) -> Prepared | UnreadablePicture:
+        item = self.waiting[0]
+        if isinstance(item, bytes):
+            result = self._answer()
+            self._bytes -= len(item)
+        else:
+            result = item
+        self.waiting.popleft()
+        return result
+
+    def _answer(self) -> Prepared | UnreadablePicture:
+        # Reasons are cached for good, and a child can be lost through no fault of the file: try twice.
+        for _ in range(2):
+            try:
+                return self._running().receive()
+            except _Lost as lost:
+                self.stop()
+                reason = str(lost)
+        return UnreadablePicture(reason)
+
+    def _running(self) -> _Child:
+        if self._child is None:
+            self._child = _Child(self._recipe, self._hang_seconds)
+            self._child.await_start()
+            for item in self.waiting:
+                if isinstance(item, bytes):
+                    self._child.send(item)
+        return self._child
+
+    def stop(self) -> None:
+        if self._child:
+            self._child.stop()
+            self._child = None
+
+
+class _Child:
+    def __init__(self, recipe: Frame, hang_seconds: float) -> None:
+        self._hang_seconds = hang_seconds
+        arguments = json.dumps([recipe.shape, recipe.resize, hang_seconds])
+        # Under pex, and on some Beam runners, the interpreter alone would not find this package.
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", child.__name__, arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=environment,
+        )
+        self._requests = cast(IO[bytes], self._process.stdin)
+        self._replies = cast(IO[bytes], self._process.stdout)
+        with suppress(AttributeError, OSError):  # Only Linux can, and only up to a quota.
+            fcntl.fcntl(self._requests, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        self._poll = select.poll()
+        self._poll.register(self._replies, select.POLLIN)
+        self._received = bytearray()
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._feeder = threading.Thread(target=self._feed, daemon=True)
+        self._feeder.start()
+
+    def await_start(self) -> None:
+        try:
+            printed = b""  # A site's start-up hooks may print before the child has its say.
+            while not printed.endswith(child.READY):
+                printed += self._read(1, _START_SECONDS)
+        except _Lost as lost:
+            raise RetriableError(f"The decoding process did not start: {lost}.") from None
+
+    def send(self, data: bytes) -> None:
+        self._outbox.put(data)
+
+    def receive(self) -> Prepared | UnreadablePicture:
+        lengths = child.REPLY.unpack(self._read(child.REPLY.size, self._hang_seconds))
+        jpeg, rest = (self._read(length, self._hang_seconds) for length in lengths)
+        return Prepared(jpeg, rest) if jpeg else UnreadablePicture(rest.decode())
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._outbox.put(None)
+        self._feeder.join()
+        self._replies.close()
+        self._process.wait()
+
+    def _feed(self) -> None:
+        with suppress(BrokenPipeError), self._requests:
+            while (data := self._outbox.get()) is not None:
+                self._requests.write(child.REQUEST.pack(len(data)))
+                self._requests.write(data)
+                self._requests.flush()
+
+    def _read(self, length: int, seconds: float) -> bytes:
+        while len(self._received) < length:
+            if not self._poll.poll(seconds * 1000):
+                raise _Lost(f"the decoder hung for {seconds:g} seconds")
+            if not (piece := os.read(self._replies.fileno(), 1 << 16)):
+                status = self._process.wait()
+                cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+                raise _Lost(f"the decoder crashed ({cause})")
+            self._received += piece
+        wanted = bytes(self._received[:length])
+        del self._received[:length]
+        return wanted

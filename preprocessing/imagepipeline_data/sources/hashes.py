@@ -1,0 +1,102 @@
+"""Gives each file its identity. A file whose size and time are unchanged is not read again."""
+
+import hashlib
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline_data.limits import too_many_bytes
+from imagepipeline_data.progress import progress
+from imagepipeline_data.sources.listing import Record
+from imagepipeline_data.storage import Entry, Location, Store
+from imagepipeline_data.storage.documents import encode_table, read_table
+
+_THREADS = 8
+_FILES_PER_TASK = 64
+_FILES_PER_SEGMENT = 16_384  # The most work that a kill can lose.
+_SPARE_SEGMENTS = 16
+_SCHEMA = pa.schema([("file", pa.string()), ("sha1", pa.string())])
+
+
+def sha1_of(data: bytes) -> str:
+    return hashlib.sha1(data, usedforsecurity=False).hexdigest()
+
+
+def stamp_of(entry: Entry) -> str:
+    """What changes when a file does. A file's record keeps it in `member`."""
+    return f"{entry.size}:{entry.modified_ns}"
+
+
+def file_record(key: str, label: str | None, uri: str, entry: Entry | None, split: str | None) -> Record:
+    """A picture that is a whole file, still without its `sha1`."""
+    if entry is None:
+        return Record(key, label, error=f"{uri} does not exist", split=split)
+    error = f"{uri} is a folder" if entry.is_folder else too_many_bytes(entry.size)
+    return Record(key, label, error=error, uri=uri, member=stamp_of(entry), split=split)
+
+
+def with_hashes(records: pa.Table, store: Store, folder: Location) -> pa.Table:
+    """Fills in `sha1`, or else `error`, for the files that have neither. `folder` remembers the answers."""
+    wanted = pc.and_(pc.is_null(records["sha1"]), pc.is_null(records["error"]))
+    if not pc.any(wanted).as_py():
+        return records
+    files = pc.binary_join_element_wise(records["member"], records["uri"], " ")
+    known = _remembered(store, folder)
+    unknown = pc.and_(wanted, pc.invert(pc.is_in(files, value_set=known["file"])))
+    fresh = _hash_all(pc.unique(files.filter(unknown)), store, folder)
+    answers = pa.concat_tables([known, fresh], promote_options="default")
+    rows = pc.index_in(pc.if_else(wanted, files, None), value_set=answers["file"])
+    for name in ("sha1", "error"):
+        column = pc.coalesce(records[name], answers[name].take(rows))
+        records = records.set_column(records.schema.get_field_index(name), name, column)
+    return records
+
+
+def _remembered(store: Store, folder: Location) -> pa.Table:
+    segments = {}
+    for entry in folder.entries():
+        with suppress(FileNotFoundError):  # Another run has just merged it.
+            segments[entry.name] = read_table(folder / entry.name)
+    known = pa.concat_tables([_SCHEMA.empty_table(), *segments.values()])
+    if len(segments) > _SPARE_SEGMENTS + len(known) // _FILES_PER_SEGMENT:
+        _remember(known, store, folder)
+        for name in segments:
+            (folder / name).remove()
+    return known
+
+
+def _remember(hashes: pa.Table, store: Store, folder: Location) -> None:
+    if len(hashes):
+        store.write_once(folder / f"{uuid.uuid4().hex}.parquet", encode_table(hashes))
+
+
+def _hash_all(files: pa.Array, store: Store, folder: Location) -> pa.Table:
+    schema = _SCHEMA.append(pa.field("error", pa.string()))
+    tables = [schema.empty_table()]
+    with ThreadPoolExecutor(_THREADS) as pool, progress("Hashing", len(files), "files") as advance:
+
+        def hash_some(some: pa.Array) -> pa.Table:
+            sha1s, errors = zip(*(_hash(file.partition(" ")[2]) for file in some.to_pylist()), strict=True)
+            advance(len(some))
+            return pa.table([some, sha1s, errors], schema=schema)
+
+        for segment in _pieces(files, _FILES_PER_SEGMENT):
+            tables.append(pa.concat_tables(pool.map(hash_some, _pieces(segment, _FILES_PER_TASK))))
+            _remember(tables[-1].select(_SCHEMA.names).drop_null(), store, folder)
+    return pa.concat_tables(tables)
+
+
+def _pieces(values: pa.Array, size: int) -> list[pa.Array]:
+    return [values.slice(start, size) for start in range(0, len(values), size)]
+
+
+def _hash(uri: str) -> tuple[str | None, str | None]:
+    try:
+        return sha1_of(Location.parse(uri).read_bytes()), None
+    except FileNotFoundError:
+        return None, f"{uri} does not exist"
+    except PermissionError:
+        return None, f"there is no permission to read {uri}"
