@@ -1,25 +1,118 @@
 """The `cluster` section of a job: where the work runs, and in how many processes."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    TypeAdapter,
+    model_validator,
+)
 
-from imagepipeline_data.settings import Settings
+from imagepipeline_data.settings import PathSetting, Settings
 
 Role = Literal["chief", "worker", "ps", "evaluator"]
 ROLES: tuple[Role, ...] = ("chief", "worker", "ps", "evaluator")
 
+ARCHIVE_SUFFIXES = (".pex", ".pex.zip", ".zip", ".tar", ".tar.gz", ".tgz")
 
-class RoleSettings(Settings):
+
+def _mebibytes(value: Any) -> Any:
+    if not isinstance(value, str) or value.isdecimal():
+        return value
+    # Hadoop and Spark write 4g for 4 GiB.
+    size = value + "iB" if value.lower().endswith(("m", "g", "t")) else value
+    try:
+        return -(-TypeAdapter(ByteSize).validate_python(size) // 2**20)
+    except ValueError:
+        raise ValueError(f'"{value}" is not a size. Write it as "4 GiB", or as a number of MiB.') from None
+
+
+def _as_text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+Memory = Annotated[PositiveInt, BeforeValidator(_mebibytes)]
+Variables = dict[
+    Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Annotated[str, BeforeValidator(_as_text)]
+]
+
+
+class ContainerSettings(Settings):
+    memory: Memory = 4096
+    """A size such as `8 GiB`, or a number of MiB."""
+    vcores: PositiveInt = 1
+    node_label: str | None = None
+    """The YARN node label to run under, in its exact letter case."""
+    env: Variables = Field(default_factory=dict)
+    """Environment variables, on top of the cluster's `env`."""
+
+
+class RoleSettings(ContainerSettings):
     instances: NonNegativeInt | None = None
     """The default is one chief and nothing else."""
-    vcores: PositiveInt = 1
     gpus: NonNegativeInt = 0
-    env: dict[str, str] = Field(default_factory=dict)
+    """For each process. One that asked for a GPU and sees none fails at once."""
+
+
+class PreprocessContainers(ContainerSettings):
+    instances: PositiveInt = 2
+    memory: Memory = 2048
+    queue: str | None = None
+    """The default is the cluster's `queue`."""
+
+
+class EnvironmentSettings(Settings):
+    """The Python that containers run. By default it is packed from the submitter's own."""
+
+    packages: tuple[str, ...] = ()
+    """Installed packages to pack besides ours, such as `tensorflow[and-cuda]` or what a hook imports."""
+    archive: PathSetting | None = None
+    """Your own environment: a pex, or an archive with `bin/python` such as conda-pack makes."""
+    python: str | None = None
+    """An interpreter that the nodes already have, with everything installed."""
+    base_python: str | None = None
+    """The nodes' bare interpreter, which runs a packed environment or a pex. The default is `python3.N`."""
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        given = [key for key in ("packages", "archive", "python") if getattr(self, key)]
+        if len(given) > 1:
+            raise ValueError(f"{' and '.join(given)} each say what the environment is. Keep one of them.")
+        if self.python and self.base_python:
+            raise ValueError(
+                "base_python runs what is shipped, and with python nothing is. Keep one of them."
+            )
+        if self.archive and not self.archive.endswith(ARCHIVE_SUFFIXES):
+            raise ValueError(f'archive is "{self.archive}", and must end in {", ".join(ARCHIVE_SUFFIXES)}')
+        return self
+
+
+class AclSettings(Settings):
+    """Who else may see or kill an application. `*` is everybody."""
+
+    view_users: tuple[str, ...] = ()
+    view_groups: tuple[str, ...] = ()
+    modify_users: tuple[str, ...] = ()
+    modify_groups: tuple[str, ...] = ()
+
+
+class HadoopSettings(Settings):
+    """Hadoop and Java on the submitting host. What is left out is discovered."""
+
+    home: PathSetting | None = None
+    conf_dir: PathSetting | None = None
+    java_home: PathSetting | None = None
+    java_options: tuple[str, ...] = ()
+    """For the JVM that submits and for the application master."""
 
 
 class ClusterSettings(Settings):
-    launcher: Literal["local", "yarn"] = "local"
+    launcher: Literal["local", "yarn", "mpi", "slurm", "ray", "manual"] = "local"
     strategy: Literal["all_reduce", "parameter_server", "sync_parameter_server"] = "all_reduce"
     spares: NonNegativeInt = 0
     """Under `sync_parameter_server`, how many of the slowest workers a step does not wait for."""
@@ -28,11 +121,66 @@ class ClusterSettings(Settings):
     """Processes that work beside the chief."""
     ps: RoleSettings = Field(default_factory=RoleSettings)
     evaluator: RoleSettings = Field(default_factory=RoleSettings)
+    env: Variables = Field(default_factory=dict)
+    """Environment variables for every launched process."""
     staging_mb: PositiveInt = 2048
     """The local disk that a process may fill with shards from a remote store."""
+
+    hosts: PathSetting | None = None
+    """A host map: which hosts and GPUs take part."""
+    ray_address: str | None = None
+    """The Ray cluster to join. The default is a new one on this machine."""
+
+    application_name: str | None = None
+    """What YARN lists an application as, before the stage's name. The default is the job's name."""
+    queue: str = "default"
+    acls: AclSettings = Field(default_factory=AclSettings)
+    wait_minutes: PositiveFloat = 120
+    """How long an application may wait for YARN to place all of its containers."""
+    preprocess: PreprocessContainers = Field(default_factory=PreprocessContainers)
+    """The containers that Beam decodes pictures in."""
+    environment: EnvironmentSettings = Field(default_factory=EnvironmentSettings)
+    gpu_environment: EnvironmentSettings | None = None
+    """For roles with `gpus`. The default is `environment`."""
+    preprocess_environment: EnvironmentSettings = Field(default_factory=EnvironmentSettings)
+    environment_store: PathSetting | None = None
+    """The store that keeps uploaded environments. The default is the run's."""
+    hadoop: HadoopSettings = Field(default_factory=HadoopSettings)
+
+    @model_validator(mode="after")
+    def _roles_fit_the_strategy(self) -> Self:
+        workers, servers = self.instances("worker"), self.instances("ps")
+        if self.chief.instances not in (None, 1):
+            raise ValueError(
+                f"chief.instances is {self.chief.instances}, but there is always one chief. "
+                "Set worker.instances for more processes."
+            )
+        if self.instances("evaluator") > 1:
+            raise ValueError(f"evaluator.instances is {self.evaluator.instances}. Give 0 or 1.")
+        if self.strategy == "all_reduce" and servers:
+            raise ValueError(
+                f"ps.instances is {servers}, but strategy all_reduce has no parameter servers. "
+                "Remove ps, or set strategy to parameter_server."
+            )
+        if self.strategy != "all_reduce" and not (workers and servers):
+            raise ValueError(f"strategy {self.strategy} needs ps.instances and worker.instances of 1 or more")
+        if self.spares and self.strategy != "sync_parameter_server":
+            raise ValueError(f"spares goes with strategy sync_parameter_server, not with {self.strategy}")
+        if self.spares and self.spares >= workers:
+            raise ValueError(
+                f"spares is {self.spares}, which leaves none of the {workers} workers to wait for. "
+                "Lower it, or raise worker.instances."
+            )
+        return self
 
     def role(self, role: Role) -> RoleSettings:
         return getattr(self, role)
 
     def instances(self, role: Role) -> int:
         return 1 if role == "chief" else self.role(role).instances or 0
+
+    def variables(self, role: Role) -> dict[str, str]:
+        return self.env | self.role(role).env
+
+    def environment_for(self, role: Role) -> EnvironmentSettings:
+        return (self.role(role).gpus and self.gpu_environment) or self.environment
