@@ -1,14 +1,277 @@
 """The `train` section of a job."""
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+import re
+from typing import Annotated, Any, Literal, Self
 
-from imagepipeline_data.settings import Settings
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from imagepipeline.spec.cluster import ClusterSettings
+from imagepipeline_data.errors import did_you_mean
+from imagepipeline_data.settings import HookSetting, Settings
+
+CROSSENTROPIES = (
+    "crossentropy",
+    "binary_crossentropy",
+    "categorical_crossentropy",
+    "sparse_categorical_crossentropy",
+)
+"""Keras's names for what is one loss here, since every model has one logit for each class."""
+LOSSES = (*CROSSENTROPIES, "categorical_focal_crossentropy", "categorical_hinge", "mean_squared_error")
+ACCURACIES = ("accuracy", "binary_accuracy", "categorical_accuracy", "sparse_categorical_accuracy")
+METRICS = (*ACCURACIES, "balanced_accuracy", "precision", "recall", "f1", "auc", "top_5_accuracy")
+
+_ADAM = {"beta_1", "beta_2", "epsilon", "amsgrad"}
+_OPTIMIZER_ARGUMENTS = {
+    "sgd": {"momentum", "nesterov"},
+    "adam": _ADAM,
+    "adamw": _ADAM,
+    "rmsprop": {"rho", "momentum", "epsilon", "centered"},
+}
+
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
-class TrainSettings(Settings):
-    epochs: PositiveInt = 30
+def _name_or_hook(names: tuple[str, ...]) -> AfterValidator:
+    def check(value: str) -> str:
+        if value not in names and not re.fullmatch(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*", value):
+            raise ValueError(
+                f'"{value}" is neither a name we know nor `module:function`. {did_you_mean(value, names)}'
+            )
+        return value
+
+    return AfterValidator(check)
+
+
+class OptimizerSettings(Settings):
+    """An argument that is left out has its default in Keras."""
+
+    name: Literal["sgd", "adam", "adamw", "rmsprop"] = "adamw"
+    weight_decay: NonNegativeFloat | None = None
+    clip_norm: PositiveFloat | None = None
+    """The largest norm of the whole batch's gradient."""
+    momentum: Share | None = None
+    nesterov: bool | None = None
+    beta_1: Share | None = None
+    beta_2: Share | None = None
+    epsilon: PositiveFloat | None = None
+    amsgrad: bool | None = None
+    rho: Share | None = None
+    centered: bool | None = None
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return {"name": value.lower()} if isinstance(value, str) else value
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"name", "clip_norm"}, exclude_none=True)
+
+    @model_validator(mode="after")
+    def _takes_its_arguments(self) -> Self:
+        own = _OPTIMIZER_ARGUMENTS[self.name]
+        if foreign := sorted(self.arguments.keys() - own - {"weight_decay"}):
+            raise ValueError(
+                f"{self.name} has no {' or '.join(foreign)}. It takes {', '.join(sorted(own))}, "
+                "weight_decay and clip_norm."
+            )
+        if self.nesterov and not self.momentum:
+            raise ValueError("nesterov does nothing without momentum. Add `momentum: 0.9`.")
+        return self
+
+
+class AugmentSettings(Settings):
+    crop: float = Field(1.0, gt=0, le=1)
+    """A random crop keeps at least this share of the picture's area."""
+    flip: bool = False
+    """Mirror half of the pictures, left to right."""
+    colour: Share = 0.0
+    """Brightness, contrast and saturation each change by up to this share."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        if isinstance(value, bool):
+            return {"crop": 0.6, "flip": True, "colour": 0.2} if value else {}
+        return value
+
+    @property
+    def is_on(self) -> bool:
+        return self.crop < 1 or self.flip or self.colour > 0
+
+
+class ValidationSettings(Settings):
+    batch_size: PositiveInt | None = None
+    """The default is the training batch size."""
+    steps: PositiveInt | None = None
+    """Validate on this many batches, always the same ones. The default is the whole split."""
+
+
+class CheckpointSettings(Settings):
+    every_seconds: PositiveFloat = 120.0
+    every_epochs: PositiveInt | None = None
+    keep: PositiveInt = 2
+    """How many of each phase's newest checkpoints stay in the store."""
+
+
+class ThreadSettings(Settings):
+    intra_op: PositiveInt | None = None
+    """Threads that share one operation, such as a convolution."""
+    inter_op: PositiveInt | None = None
+    """Operations that run at once."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return {"intra_op": value, "inter_op": value} if isinstance(value, int) else value
+
+
+class PhaseSettings(Settings):
+    """How long and how fast one phase trains."""
+
+    epochs: PositiveInt | None = None
+    """The most passes over the training pictures. Without `steps`, the default is 30, or 5 to fine-tune."""
+    steps: PositiveInt | None = None
+    """The most updates. Beside `epochs`, whichever comes first ends the phase."""
+    min_epochs: NonNegativeInt = 0
+    """Early stopping waits for this many epochs."""
+    min_steps: NonNegativeInt = 0
+    patience: PositiveInt | None = 8
+    """Stop after this many epochs without a better validation score. Null never stops early."""
     batch_size: PositiveInt = 64
     learning_rate: PositiveFloat | None = None
-    seed: NonNegativeInt = 0
+    """The peak rate. The default depends on the phase and the optimizer."""
+    schedule: Literal["cosine", "constant"] = "cosine"
+    warmup_steps: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _minimums_fit(self) -> Self:
+        for least, most in (("min_epochs", "epochs"), ("min_steps", "steps"), ("warmup_steps", "steps")):
+            if getattr(self, most) and getattr(self, least) > getattr(self, most):
+                raise ValueError(
+                    f"{least} is {getattr(self, least)} but {most} is only {getattr(self, most)}. "
+                    f"Lower {least} or raise {most}."
+                )
+        return self
+
+
+class FineTuneSettings(PhaseSettings):
+    batch_size: PositiveInt = 32
+    patience: PositiveInt | None = 3
+    batch_norm: bool = False
+    """Also unfreeze BatchNormalization layers, whose statistics small batches upset."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        if value is False:
+            raise ValueError("to skip fine-tuning, leave this key out or set it to null")
+        return {} if value is True else value
+
+
+class TrainSettings(PhaseSettings):
+    fine_tune: FineTuneSettings | None = None
+    """A second phase, which unfreezes the backbone."""
+    freeze_layers: NonNegativeInt | None = None
+    """In the last phase, train all but the first N layers that have weights."""
+    layers: tuple[str, ...] = ()
+    """In the last phase, train only the layers with these names. `*` matches any text."""
+    batch_per_worker: bool = False
+    """Whether batch sizes count one worker's pictures instead of all workers' together."""
+
+    optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
+    loss: Annotated[str, _name_or_hook(LOSSES)] = "crossentropy"
+    metrics: tuple[Annotated[str, _name_or_hook(METRICS)], ...] = ()
+    """Reported beside the loss and the accuracy."""
+    monitor: str = "loss"
+    """The validation score that picks the best checkpoint: `loss`, `accuracy` or one of `metrics`."""
+    keep: Literal["best", "last"] = "best"
+    """Which weights a phase ends with."""
+    balance_classes: bool = True
+    """Weigh pictures so that every class counts the same."""
+    augment: AugmentSettings = Field(default_factory=AugmentSettings)
+    input: HookSetting | None = None
+    """A function from `(picture, seed)` to the picture to train on."""
+    step: HookSetting | None = None
+    """A function from `(model, inputs, labels, objective)` to `(logits, gradients)`."""
+    validation: ValidationSettings = Field(default_factory=ValidationSettings)
+    seed: int = Field(0, ge=0, lt=2**31)
     folds: int | None = Field(None, ge=2)
     """Also cross-validate, with this many folds."""
+
+    checkpoints: CheckpointSettings = Field(default_factory=CheckpointSettings)
+    fresh_start: bool = False
+    """Train again, whatever checkpoints or finished training other runs have left."""
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    mixed_precision: bool | None = None
+    """Compute the backbone in float16 while training on pictures. The default is to do so on GPUs."""
+    threads: ThreadSettings = Field(default_factory=ThreadSettings)
+    stall_seconds: PositiveFloat = 900.0
+    """How long a step waits for other processes before it fails."""
+    log_every_steps: PositiveInt | None = None
+    """The default is 50 on pictures, and only the epoch table on cached features."""
+    tensorboard: bool = True
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.layers and self.freeze_layers is not None:
+            raise ValueError("layers and freeze_layers each choose what is trained. Keep one of them.")
+        if self.monitor not in ("loss", "accuracy", *self.metrics):
+            raise ValueError(
+                f'monitor is "{self.monitor}", which is not measured. Add it to metrics, or monitor loss.'
+            )
+        return self
+
+    @property
+    def hooks(self) -> dict[str, str]:
+        """The user's functions, by the setting that names each."""
+        named = {"loss": self.loss, "input": self.input, "step": self.step}
+        named |= {f"metrics.{at}": metric for at, metric in enumerate(self.metrics)}
+        return {f"train.{key}": value for key, value in named.items() if value and ":" in value}
+
+
+def check_training(train: TrainSettings, cluster: ClusterSettings) -> None:
+    """Refuses what cannot work on this cluster."""
+    workers, servers = cluster.instances("worker"), cluster.instances("ps")
+    if cluster.strategy == "all_reduce":
+        if servers:
+            raise ValueError(
+                f"cluster.ps.instances is {servers}, but all_reduce uses no parameter servers. "
+                "Remove them, or set cluster.strategy to parameter_server."
+            )
+        if workers and train.fine_tune and cluster.chief.gpus != cluster.worker.gpus:
+            raise ValueError(
+                f"cluster.chief.gpus is {cluster.chief.gpus} and cluster.worker.gpus is "
+                f"{cluster.worker.gpus}, but under all_reduce the chief trains like a worker. Make them equal."
+            )
+    elif not (workers and servers):
+        raise ValueError(
+            f"cluster.strategy is {cluster.strategy}, where the chief only coordinates. "
+            "Set cluster.worker.instances and cluster.ps.instances to at least 1."
+        )
+    if cluster.spares and cluster.strategy != "sync_parameter_server":
+        raise ValueError(
+            f"cluster.spares is {cluster.spares}, but {cluster.strategy} has no spares. "
+            "Remove it, or set cluster.strategy to sync_parameter_server."
+        )
+    if cluster.spares and cluster.spares >= workers:
+        raise ValueError(
+            f"cluster.spares is {cluster.spares}, which leaves none of the {workers} workers to wait for. "
+            "Lower it, or add workers."
+        )
+    if train.device == "cpu" and (cluster.chief.gpus or cluster.worker.gpus):
+        raise ValueError("train.device is cpu, but the cluster section asks for GPUs. Keep one of them.")
+    if train.fine_tune and not train.batch_per_worker and train.fine_tune.batch_size < trainers(cluster):
+        raise ValueError(
+            f"train.fine_tune.batch_size is {train.fine_tune.batch_size}, too few for {trainers(cluster)} "
+            "processes to share. Raise it, or set train.batch_per_worker."
+        )
+
+
+def trainers(cluster: ClusterSettings) -> int:
+    """How many processes compute gradients from pictures."""
+    return cluster.instances("worker") + (cluster.strategy == "all_reduce")

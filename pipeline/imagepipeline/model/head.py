@@ -1,0 +1,41 @@
+"""The head that goes on a pretrained backbone: logistic regression on standardised features."""
+
+from collections.abc import Iterable
+
+import keras
+import numpy as np
+
+STANDARDISER = "standardise"
+_VARIANCE_FLOOR = 0.1
+"""As a share of the mean variance. It keeps a feature that hardly varies from being blown up into noise."""
+
+
+def new_head(width: int, classes: int, dropout: float | None) -> keras.Model:
+    """Standardising lets one learning rate suit every backbone, and zeros make the start independent of luck."""
+    features = keras.Input((width,), name="features")
+    # Unlike Normalization, this layer reads its statistics from its weights, so checkpoints restore them.
+    hidden = keras.layers.BatchNormalization(
+        center=False, scale=False, epsilon=1e-12, trainable=False, name=STANDARDISER
+    )(features)
+    if dropout:
+        hidden = keras.layers.Dropout(dropout, name="head_dropout")(hidden)
+    logits = keras.layers.Dense(classes, kernel_initializer="zeros", name="logits")(hidden)
+    return keras.Model(features, logits, name="head")
+
+
+def is_new(head: keras.Model) -> bool:
+    """Whether this is our head, and neither training nor a warm start has given it weights."""
+    is_ours = any(layer.name == STANDARDISER for layer in head.layers)
+    return is_ours and not any(np.any(weight.numpy()) for weight in head.trainable_weights)
+
+
+def standardise(head: keras.Model, batches: Iterable[np.ndarray]) -> None:
+    """Sets a new head's statistics from batches of features."""
+    count, sums, squares = 0, np.zeros(1), np.zeros(1)
+    for batch in batches:
+        count += len(batch)
+        sums = sums + batch.sum(axis=0, dtype=np.float64)
+        squares = squares + np.square(batch, dtype=np.float64).sum(axis=0)
+    mean = sums / count
+    variance = np.maximum(squares / count - mean**2, 0)
+    head.get_layer(STANDARDISER).set_weights([mean, variance + (_VARIANCE_FLOOR * variance.mean() or 1.0)])
