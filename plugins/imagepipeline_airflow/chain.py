@@ -1,0 +1,63 @@
+"""The six stages as a DAG. Every DAG that trains is this one, behind a form of its own."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import DAG, BaseOperator, Context, Param
+from airflow.sdk import chain as in_order
+
+from imagepipeline_airflow.forms import Form
+from imagepipeline_airflow.operators import (
+    EvaluateOperator,
+    FoldOperator,
+    IngestOperator,
+    PromoteOperator,
+    StageOperator,
+    result_of,
+)
+from imagepipeline_airflow.params import training_params
+
+_TASK_DEFAULTS = {"retries": 2, "retry_delay": timedelta(minutes=1), "retry_exponential_backoff": 2}
+
+
+class ListFoldsOperator(BaseOperator):
+    """Airflow maps a task only over what another task returns."""
+
+    def execute(self, context: Context) -> list[int]:
+        return list(range(result_of("ingest", context)["folds"]))
+
+
+def new_dag(params: Mapping[str, Param], **arguments: Any) -> DAG:
+    """`arguments` are those of `DAG`."""
+    defaults = {
+        "schedule": None,
+        "catchup": False,
+        "tags": ["imagepipeline"],
+        # A DAG that only a person starts has no use for a pause. The others follow Airflow's setting.
+        "is_paused_upon_creation": None if arguments.get("schedule") else False,
+    }
+    default_args = _TASK_DEFAULTS | arguments.pop("default_args", {})
+    return DAG(params=dict(params), default_args=default_args, **(defaults | arguments))
+
+
+def stages_dag(
+    form: Form, *, folds: bool = False, fields: Mapping[str, Param] | None = None, **arguments: Any
+) -> DAG:
+    with new_dag({**form.fields(), **(fields or {}), **training_params()}, **arguments) as dag:
+        tasks: list[Any] = [
+            IngestOperator(task_id="ingest", form=form),
+            StageOperator(task_id="preprocess"),
+            StageOperator(task_id="export"),
+            StageOperator(task_id="train"),
+        ]
+        if folds:
+            # After train, the folds find every feature in the cache. Beside it, each would compute them.
+            listed = ListFoldsOperator(task_id="list_folds")
+            tasks += [listed, FoldOperator.partial(task_id="fold").expand(fold=listed.output)]
+        # A job may have lost its folds since the DAG was parsed, and a map over nothing is skipped.
+        evaluate = EvaluateOperator(
+            task_id="evaluate", trigger_rule="none_failed" if folds else "all_success"
+        )
+        in_order(*tasks, evaluate, PromoteOperator(task_id="promote"))
+    return dag

@@ -1,0 +1,139 @@
+"""The ways to say what to train. Each has its fields, and reads them into a request for ingest."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from airflow.sdk import Param
+
+from imagepipeline.registry.history import Registry
+from imagepipeline.spec import parse_job
+from imagepipeline.spec.load import JOB_SUFFIXES
+from imagepipeline_airflow.params import optional, overrides_from, required
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.commons.settings import classes_from_text
+from imagepipeline_data.storage import Store
+
+Params = Mapping[str, Any]
+
+_LINES = 'One class a line: a category, the address of its page, or "class: Category | Category".'
+
+
+@dataclass(frozen=True)
+class Request:
+    job: str
+    """A path or URI, or `-` for the job in `text`."""
+    overrides: Sequence[str]
+    text: bytes = b""
+
+    @classmethod
+    def for_document(cls, job: Mapping[str, Any], params: Params) -> "Request":
+        return cls("-", overrides_from(params), json.dumps(job, ensure_ascii=False).encode())
+
+
+class Form(Protocol):
+    def fields(self) -> dict[str, Param]: ...
+
+    def read(self, params: Params) -> Request: ...
+
+
+@dataclass(frozen=True)
+class JobFileForm:
+    file: Path
+
+    def fields(self) -> dict[str, Param]:
+        return {}
+
+    def read(self, params: Params) -> Request:
+        return Request(str(self.file), overrides_from(params))
+
+
+@dataclass(frozen=True)
+class SourceForm:
+    jobs: Path
+
+    def fields(self) -> dict[str, Param]:
+        return {
+            "source": required(
+                "Source", "A folder of class folders, a manifest, or a job file in the jobs folder."
+            ),
+            "name": optional(
+                "Model name", "Its name in the registry. The default is the job's, or the folder's."
+            ),
+        }
+
+    def read(self, params: Params) -> Request:
+        return Request(located(params["source"], self.jobs), overrides_from(params))
+
+
+class CommonsForm:
+    def fields(self) -> dict[str, Param]:
+        return {
+            "name": required("Model name", "Its name in the registry: letters, digits, dots and dashes."),
+            "categories": required(
+                "Categories", f"{_LINES} One class alone is told from random files.", format="multiline"
+            ),
+            "contact": optional(
+                "Contact",
+                "Your e-mail address or user page, which Wikimedia asks for. The site defaults may have one.",
+            ),
+            "depth": optional(
+                "Depth", "How many levels of subcategories count. The default is none.", "integer", minimum=0
+            ),
+            "cap": optional("Cap", "The most pictures in a class. The default is all.", "integer", minimum=1),
+        }
+
+    def read(self, params: Params) -> Request:
+        commons = {key: params[key] for key in ("contact", "depth", "cap") if params[key] not in (None, "")}
+        return Request.for_document({"source": {"commons": commons | {"classes": _classes(params)}}}, params)
+
+
+class AddClassesForm:
+    """Retrains by the job of the model's current version, so a model that has no job file can grow too."""
+
+    def fields(self) -> dict[str, Param]:
+        return {
+            "model": required("Model", "A model in the registry that was trained on Commons."),
+            "categories": required("New categories", _LINES, format="multiline"),
+        }
+
+    def read(self, params: Params) -> Request:
+        current = Registry(Store.at(), params["model"].strip()).version().job
+        if current.source.commons is None:
+            raise UserError(
+                f'"{current.name}" was not trained on Commons. Add the class to its source and train again.'
+            )
+        job, added = current.model_dump(mode="json"), _classes(params)
+        job["source"]["commons"]["added_classes"] = added  # Ingest merges in those added before.
+        job["promote"]["override"] = None  # The reason to pass the gate was that version's alone.
+        commons = parse_job(job).source.commons
+        if commons and (known := [name for name in added if name not in commons.standing_additions]):
+            raise UserError(
+                f'"{current.name}" already has a class with the name or a category of "{known[0]}". '
+                "Leave that line out."
+            )
+        return Request.for_document(job, params)
+
+
+def located(source: str, jobs: Path) -> str:
+    """The path or URI of a source that a trigger names. Relative paths start at the jobs folder."""
+    source = source.strip()
+    if "://" not in source:
+        source = os.path.normpath(jobs / Path(source).expanduser())
+    path = Path(os.path.normpath(source))
+    if path.suffix.lower() in JOB_SUFFIXES and not path.is_relative_to(jobs) and not path.is_dir():
+        raise UserError(
+            f"source: {source} is outside the jobs folder. A job file can run code, so a trigger may name "
+            f"only those in {jobs}. Move it there."
+        )
+    return source
+
+
+def _classes(params: Params) -> dict[str, Any]:
+    classes = classes_from_text(params["categories"])
+    if not classes:
+        raise UserError("categories: there are none. Give one category a line.")
+    return classes

@@ -1,0 +1,22 @@
+"""Adds the Models page to Airflow's UI. Airflow finds this through an entry point."""
+
+from typing import Any, ClassVar
+
+from airflow.plugins_manager import AirflowPlugin
+
+from imagepipeline_airflow.links import URL_PREFIX, page_path
+
+
+async def _pages(scope: Any, receive: Any, send: Any) -> None:
+    # Every task's process loads the plugins, and only the API server has a use for the pages.
+    from imagepipeline_airflow.pages import app
+
+    await app(scope, receive, send)
+
+
+class ImagePipelinePlugin(AirflowPlugin):
+    name = "imagepipeline"
+    fastapi_apps: ClassVar = [{"name": "ImagePipeline", "url_prefix": URL_PREFIX, "app": _pages}]
+    external_views: ClassVar = [
+        {"name": "Models", "href": page_path(), "destination": "nav", "url_route": "imagepipeline"}
+    ]

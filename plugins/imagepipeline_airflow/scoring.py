@@ -1,0 +1,82 @@
+"""The DAG that runs a version over a whole source."""
+
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import DAG, Context, Param
+
+from imagepipeline.registry.history import Registry
+from imagepipeline_airflow.assets import model_asset
+from imagepipeline_airflow.chain import new_dag
+from imagepipeline_airflow.forms import located
+from imagepipeline_airflow.operators import CommandOperator, Result, checked_params, refusing_mistakes
+from imagepipeline_airflow.params import optional, overrides_from, required, running_params
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage import Store
+
+
+class ScoreOperator(CommandOperator):
+    def __init__(self, *, jobs: Path, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.jobs = jobs
+
+    def execute(self, context: Context) -> Result:
+        with refusing_mistakes():
+            params = checked_params(context)
+            version = Registry(Store.at(), params["model"].strip()).version(params["version"])
+            source = located(params["source"], self.jobs)
+            out = params["out"].strip().replace("{version}", str(version.number))
+            if not out.lower().endswith((".parquet", ".csv")):
+                raise UserError(f'out: "{out}" must end in .parquet or .csv.')
+            out = located(out, self.jobs)
+            options = [f"--set={override}" for override in overrides_from(params)]
+        options += [f"--version={version.number}", f"--out={out}"]
+        return self.call(context, "score", version.name, source, *options) | {"out": out}
+
+
+def scoring_dag(
+    jobs: Path,
+    *,
+    model: str | None = None,
+    source: str | None = None,
+    out: str | None = None,
+    **arguments: Any,
+) -> DAG:
+    """Scores a source with a model in the registry. Other keyword arguments go to `DAG`.
+
+    By itself, this is a DAG that is started by hand. Given `model`, `source` and `out`, it is one that each
+    promotion of that model starts. Relative paths start at the folder `jobs`.
+    """
+    defaults: dict[str, Any] = {
+        "dag_id": "imagepipeline_score",
+        "description": "Score every picture of a source with a model, into a Parquet or CSV file.",
+    }
+    params = _fields()
+    if model or source or out:
+        if not (model and source and out):
+            raise UserError("scoring_dag takes model, source and out together: a promotion fills in no form.")
+        for field, value in {"model": model, "source": source, "out": out}.items():
+            params[field] = Param(value, params[field].description, schema=params[field].schema)
+        defaults |= {
+            "dag_id": f"imagepipeline_score_{model}",
+            "description": f"Score a source again after each promotion of {model}.",
+            "schedule": [model_asset(model)],
+            "max_active_runs": 1,
+        }
+    with new_dag(params, **(defaults | arguments)) as dag:
+        ScoreOperator(task_id="score", jobs=jobs.absolute())
+    return dag
+
+
+def _fields() -> dict[str, Param]:
+    return {
+        "model": required("Model", "A model in the registry."),
+        "source": required(
+            "Source", "A folder, a manifest, or a job file in the jobs folder. It needs no labels."
+        ),
+        "out": required(
+            "Output file", "Ends in .parquet or .csv. {version} stands for the version's number."
+        ),
+        "version": optional("Version", "The default is the current version.", "integer", minimum=1),
+        **running_params("Running (optional)"),
+    }
