@@ -1,0 +1,65 @@
+"""What a `model.backbone` name stands for, as far as that can be known without TensorFlow."""
+
+import re
+from dataclasses import dataclass
+
+from imagepipeline_data.errors import UserError, did_you_mean
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A network that keras-hub loads."""
+
+    handle: str
+    size: int | None = None
+    """The only size that its weights fit, if there is one."""
+    square: bool = False
+
+
+@dataclass(frozen=True)
+class Application:
+    """A network in `keras.applications`."""
+
+    name: str
+
+
+SHORT_NAMES: dict[str, Preset | Application] = {
+    "dinov2-small": Preset("hf://facebook/dinov2-small", square=True),
+    "mobilenetv2": Application("MobileNetV2"),
+    "resnet18": Preset("hf://timm/resnet18.a1_in1k"),
+    "resnet50": Preset("hf://timm/resnet50.a1_in1k"),
+    "vit-base": Preset("hf://google/vit-base-patch16-224", size=224),
+}
+
+APPLICATIONS = (
+    *(f"ConvNeXt{size}" for size in ("Tiny", "Small", "Base", "Large", "XLarge")),
+    *(f"DenseNet{depth}" for depth in (121, 169, 201)),
+    *(f"EfficientNetB{size}" for size in range(8)),
+    *(f"EfficientNetV2{size}" for size in ("B0", "B1", "B2", "B3", "S", "M", "L")),
+    *(f"Inception{kind}" for kind in ("V3", "ResNetV2")),
+    *(f"MobileNet{kind}" for kind in ("", "V2", "V3Small", "V3Large")),
+    *(f"NASNet{size}" for size in ("Mobile", "Large")),
+    *(f"ResNet{depth}{kind}" for depth in (50, 101, 152) for kind in ("", "V2")),
+    "VGG16",
+    "VGG19",
+    "Xception",
+)
+
+
+def backbone_named(name: str) -> Preset | Application:
+    """Case, dashes and underscores count only where they must: `ResNet50` is Keras's, `resnet50` timm's."""
+    if name in APPLICATIONS:
+        return Application(name)
+    known = {**{each: Application(each) for each in APPLICATIONS}, **SHORT_NAMES}
+    if found := {_plain(each): backbone for each, backbone in known.items()}.get(_plain(name)):
+        return found
+    if "://" in name or "_" in name:  # Only keras-hub knows its presets, and each has an underscore.
+        return Preset(name)
+    raise UserError(
+        f'model.backbone: there is no backbone called "{name}". {did_you_mean(name, known)} '
+        "A keras-hub preset or a handle such as hf://timm/resnet34.a1_in1k also works."
+    )
+
+
+def _plain(name: str) -> str:
+    return re.sub("[-_ ]", "", name.lower())

@@ -1,0 +1,75 @@
+"""Builds a job's untrained network, writes it, and checks that what was written comes back the same."""
+
+import logging
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+
+from imagepipeline.model.classifier import TRAINED_ON
+from imagepipeline.model.head import new_head
+from imagepipeline.model.network import join, key_of_backbone, load_network, save_network
+from imagepipeline.model.origins import Origin
+from imagepipeline.model.own import own_model, root_cause
+from imagepipeline.model.pretrained import named_backbone
+from imagepipeline.model.warm_start import warm_start
+from imagepipeline.runs import Run
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.images.recipe import Recipe
+from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.documents import Document, write_json
+
+WARM_START = "warm_start.json"
+
+log = logging.getLogger(__name__)
+
+
+def write_network(
+    run: Run, recipe: Recipe, classes: Sequence[str], origin: Origin | None, folder: Location
+) -> Document:
+    """Fills the export stage's output folder, and returns its summary."""
+    network = _build(run, recipe, len(classes))
+    backbone, summary = network.get_layer("backbone"), {}
+    if origin:
+        transfer = warm_start(network, origin, classes)
+        write_json(folder / WARM_START, vars(transfer))
+        summary["warm_start"] = {"loaded": len(transfer.loaded), "skipped": len(transfer.skipped)}
+        if origin.classifier:
+            (origin.classifier.folder / TRAINED_ON).copy_to(folder / TRAINED_ON)
+    elif run.job.model.json_file and backbone.weights and not backbone.trainable_weights:
+        log.warning("model.json freezes a backbone whose weights are random. model.warm_start loads some.")
+    save_network(network, folder)
+    _check_reload(network, folder)
+    return {
+        "backbone": run.job.model.backbone_name,
+        "backbone_key": None if backbone.trainable_weights else key_of_backbone(backbone, recipe),
+        "feature_width": backbone.output_shape[-1],
+        "parameters": network.count_params(),
+        **summary,
+    }
+
+
+def _build(run: Run, recipe: Recipe, classes: int) -> keras.Model:
+    job = run.job
+    keras.backend.clear_session(free_memory=False)  # Unnamed layers get the same names in every process.
+    keras.utils.set_random_seed(job.train.seed)
+    if job.model.backbone_name is None:
+        return join(*own_model(job, recipe.shape, classes))
+    backbone = named_backbone(run, job.model.backbone_name, recipe.shape)
+    keras.utils.set_random_seed(job.train.seed)  # A download builds a model too, which drew numbers.
+    return join(backbone, new_head(backbone.output_shape[-1], classes, job.model.dropout))
+
+
+def _check_reload(network: keras.Model, folder: Location) -> None:
+    try:
+        reloaded = load_network(folder)
+    except (ValueError, TypeError) as error:
+        raise UserError(
+            f"The model cannot be loaded again once it is saved: {root_cause(error)}\n"
+            "Build it from layers of Keras and keras-hub, without Python lambdas."
+        ) from None
+    for before, after in zip(network.weights, reloaded.weights, strict=True):
+        if not np.isfinite(before.numpy()).all():
+            raise UserError(f"{before.path} starts with NaN or infinite values. Start from other weights.")
+        if not np.allclose(before.numpy(), after.numpy(), atol=1e-6):
+            raise UserError(f"{before.path} changes when it is saved and loaded. Replace its layer.")

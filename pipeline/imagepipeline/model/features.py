@@ -1,0 +1,99 @@
+"""The feature cache, and the pass that takes each picture through a frozen backbone once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline.launch.topology import Topology
+from imagepipeline_data.cache import Cache
+from imagepipeline_data.errors import RetriableError
+from imagepipeline_data.images.recipe import Recipe
+from imagepipeline_data.pictures import picture_cache
+from imagepipeline_data.progress import progress
+from imagepipeline_data.storage import Store
+
+if TYPE_CHECKING:
+    import keras
+
+Sha1s = pa.Array | pa.ChunkedArray
+
+
+def feature_cache(store: Store, backbone_key: str) -> Cache:
+    """Values are vectors of float32."""
+    return Cache(store, store / f"cache/features/{backbone_key}")
+
+
+def embed_share(
+    store: Store,
+    backbone: Callable[[], keras.Model],
+    backbone_key: str,
+    recipe: Recipe,
+    sha1s: Sha1s,
+    topology: Topology,
+) -> int:
+    """Embeds this process's share of what the cache lacks, and returns how many pictures that was."""
+    cache = feature_cache(store, backbone_key)
+    wanted = missing_share(cache, sha1s, topology)
+    if len(wanted):
+        fill(
+            cache,
+            "Embedding",
+            len(wanted),
+            pass_pictures(store, backbone(), recipe, wanted),
+            np.ndarray.tobytes,
+        )
+    return len(wanted)
+
+
+def missing_share(cache: Cache, sha1s: Sha1s, topology: Topology) -> Sha1s:
+    """Shares go by the hash and not by position, since peers look at the cache at different moments."""
+    missing = sha1s.take(cache.missing(sha1s))
+    if topology.rank == 0 and topology.size == 1:
+        return missing
+    starts = pc.utf8_slice_codeunits(missing, 0, 6)
+    mine = (int(start.as_py(), 16) % topology.size == topology.rank for start in starts)
+    return missing.filter(np.fromiter(mine, bool, len(missing)))
+
+
+def pass_pictures(
+    store: Store, model: keras.Model, recipe: Recipe, sha1s: Sha1s
+) -> Iterator[tuple[str, np.ndarray]]:
+    """The model's output for each of these decoded pictures, in the order that is quickest to read."""
+    from imagepipeline.model.forward import forward, picture_batch_size
+    from imagepipeline_data.images.decode import pixels
+
+    cache = picture_cache(store, recipe)
+    rows = stored_rows(cache, sha1s)
+    return named(rows, forward(model, map(pixels, cache.read(rows)), picture_batch_size()))
+
+
+def stored_rows(cache: Cache, sha1s: Sha1s) -> pa.Table:
+    """Where the values are, in the order in which they lie."""
+    rows = cache.find(sha1s).select(["sha1", "segment", "offset", "length"])
+    if lost := rows["sha1"].null_count:
+        raise RetriableError(
+            f"{lost} entries have gone from {cache.folder}. Start the run again from ingest."
+        )
+    return rows.sort_by([("segment", "ascending"), ("offset", "ascending")])
+
+
+def named(rows: pa.Table, outputs: Iterable[np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+    return zip((sha1.as_py() for sha1 in rows["sha1"]), outputs, strict=True)
+
+
+def fill(
+    cache: Cache,
+    description: str,
+    total: int,
+    outputs: Iterable[tuple[str, np.ndarray]],
+    encode: Callable[[np.ndarray], bytes],
+) -> None:
+    with cache.writer() as writer, progress(description, total) as advance:
+        for sha1, output in outputs:
+            writer.add(sha1, encode(output))
+            advance(1)

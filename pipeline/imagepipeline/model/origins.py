@@ -1,0 +1,110 @@
+"""Finds the files that `model.warm_start` points at, without TensorFlow."""
+
+import hashlib
+import json
+import posixpath
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from imagepipeline.model.classifier import DESCRIPTION, MODEL, Classifier
+from imagepipeline.runs import Run
+from imagepipeline.spec.model import WarmStartSettings
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.keys import key_of
+from imagepipeline_data.storage import Location, Store
+
+KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+_CHECKPOINT_PART = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a warm start takes its weights."""
+
+    path: Location
+    """A Keras file, or what the names of a TensorFlow checkpoint's files start with."""
+    classifier: Classifier | None = None
+    """Set if the model is one of ours."""
+    names: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[Location]:
+        if self.path.name.endswith(KERAS_SUFFIXES):
+            return [self.path]
+        parts = (f"{self.path.name}.index", f"{self.path.name}.data-")
+        folder = self.path.parent
+        return [folder / entry.name for entry in folder.entries() if entry.name.startswith(parts)]
+
+    @property
+    def key(self) -> str:
+        return key_of(key_of_files(self.files), self.names)
+
+
+def find_origin(settings: WarmStartSettings, store: Store) -> Origin:
+    names = _read_names(Location.parse(settings.names)) if settings.names else {}
+    if settings.model:
+        from imagepipeline.registry.history import Registry
+
+        classifier = Registry(store, settings.model).version(settings.version).classifier
+        return Origin(classifier.folder / MODEL, classifier, names)
+    path = Location.parse(str(settings.path))
+    if path.parent.parent.name == "runs" and (path / "pictures.parquet").exists():
+        path = Run.open(path.uri).output("train")
+    for folder in (path, path.parent) if path.name == MODEL else (path,):
+        if _is_folder(folder) and (folder / DESCRIPTION).exists():
+            return Origin(folder / MODEL, Classifier.open(folder), names)
+    if path.name.endswith(KERAS_SUFFIXES) and path.exists():
+        return Origin(path, names=names)
+    return Origin(_checkpoint_at(path), names=names)
+
+
+def key_of_files(files: Iterable[Location]) -> str:
+    digests = []
+    for file in files:
+        digest = hashlib.sha256()
+        with file.open() as stream:
+            while block := stream.read(4 << 20):
+                digest.update(block)
+        digests.append(digest.hexdigest())
+    return key_of(digests)
+
+
+def _is_folder(path: Location) -> bool:
+    return bool((entry := path.stat()) and entry.is_folder)
+
+
+def _checkpoint_at(path: Location) -> Location:
+    if _is_folder(path):
+        candidates = [path / "variables/variables", path / "variables", *_latest_checkpoint(path)]
+    else:
+        candidates = [path.parent / _CHECKPOINT_PART.sub("", path.name)]
+    for prefix in candidates:
+        if (prefix.parent / f"{prefix.name}.index").exists():
+            return prefix
+    problem = "holds no weights that can be read" if path.exists() else "does not exist"
+    raise UserError(
+        f"model.warm_start: {path} {problem}. Give a .keras or .h5 file, a TensorFlow checkpoint or its "
+        "folder, a SavedModel, or a run."
+    )
+
+
+def _latest_checkpoint(folder: Location) -> list[Location]:
+    """By the folder's `checkpoint` file, whose paths may be those of another place, or else by step."""
+    state = (folder / "checkpoint").read_bytes().decode() if (folder / "checkpoint").exists() else ""
+    named = [posixpath.basename(path) for path in re.findall(r'^model_checkpoint_path: "(.*)"', state, re.M)]
+    found = [entry.name.removesuffix(".index") for entry in folder.entries() if entry.name.endswith(".index")]
+    found.sort(key=lambda name: [int(number) for number in re.findall(r"\d+", name)], reverse=True)
+    return [folder / name for name in named + found]
+
+
+def _read_names(file: Location) -> dict[str, str]:
+    try:
+        names = json.loads(file.read_bytes())
+    except (FileNotFoundError, IsADirectoryError, ValueError) as error:
+        raise UserError(f"model.warm_start.names: {file} cannot be read as JSON: {error}") from None
+    if not isinstance(names, dict) or not all(isinstance(name, str) for name in names.values()):
+        raise UserError(
+            f'model.warm_start.names: {file} must map names to names, as in {{"dense/kernel": "fc/weights"}}.'
+        )
+    return names

@@ -1,0 +1,87 @@
+"""Pretrained weights: fetched once into the store, so that later runs and other hosts need no network."""
+
+import logging
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import keras
+
+from imagepipeline.model.backbones import Application, Preset
+from imagepipeline.names import name_from
+from imagepipeline.runs import Run
+from imagepipeline_data.errors import RetriableError, UserError, did_you_mean
+from imagepipeline_data.keys import key_of
+from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.documents import Document
+
+_APPLICATION_FILE = "imagenet.weights.h5"
+
+log = logging.getLogger(__name__)
+
+
+def stored_preset(run: Run, preset: Preset, *, with_weights: bool) -> Location:
+    """A folder that keras-hub can load. Without weights, it describes only the architecture."""
+    download = _download_from_hugging_face if preset.handle.startswith("hf://") else _download_with_keras_hub
+    return _fetched(
+        run, preset.handle, with_weights, lambda folder: download(preset.handle, with_weights, folder)
+    )
+
+
+def stored_application_weights(run: Run, application: Application, shape: tuple[int, int, int]) -> Location:
+    def download(folder: Path) -> None:
+        model = getattr(keras.applications, application.name)(include_top=False, input_shape=shape)
+        model.save_weights(folder / _APPLICATION_FILE)
+
+    has_weights_for_each_size = application.name in ("MobileNet", "MobileNetV2")
+    variant = shape if has_weights_for_each_size else None
+    return _fetched(run, application.name, variant, download) / _APPLICATION_FILE
+
+
+def _fetched(run: Run, name: str, variant: object, download: Callable[[Path], None]) -> Location:
+    def write(draft: Location) -> Document:
+        log.info("Fetching %s into the store", name)
+        with draft.local_draft() as folder:
+            try:
+                download(folder)
+            except UserError:
+                raise
+            except Exception as error:  # Keras 3.15 raises a bare Exception when a download fails.
+                raise RetriableError(
+                    f"Could not download {name}: {error}\nTry again, set https_proxy if this host "
+                    "needs one, or fetch the weights elsewhere and give their path as model.weights."
+                ) from error
+        return {"origin": name}
+
+    target = run.pin(run.store / f"weights/{name_from(name)}-{key_of(name, variant)}")
+    run.store.build(target, write)
+    return target
+
+
+def _download_from_hugging_face(handle: str, with_weights: bool, folder: Path) -> None:
+    from huggingface_hub import errors, snapshot_download
+
+    patterns = ["*.json", "*.safetensors", "*.weights.h5"] if with_weights else ["*.json"]
+    try:
+        snapshot = Path(snapshot_download(handle.removeprefix("hf://"), allow_patterns=patterns))
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise UserError(
+            f'model.backbone: Hugging Face has no model "{handle}" that this user may read. '
+            "Write it as hf://OWNER/MODEL, and set HF_TOKEN if it is private or gated."
+        ) from None
+    for pattern in patterns:
+        for file in snapshot.glob(pattern):
+            shutil.copyfile(file, folder / file.name)
+
+
+def _download_with_keras_hub(handle: str, with_weights: bool, folder: Path) -> None:
+    import keras_hub
+
+    presets = keras_hub.models.Backbone.presets
+    if "://" not in handle and handle not in presets:
+        choices = keras_hub.models.ImageClassifier.presets
+        raise UserError(
+            f'model.backbone: keras-hub has no preset "{handle}". {did_you_mean(handle, choices)}'
+        )
+    keras_hub.models.Backbone.from_preset(handle, load_weights=with_weights).save_to_preset(str(folder))
+    keras_hub.layers.ImageConverter.from_preset(handle).save_to_preset(str(folder))

@@ -1,0 +1,111 @@
+"""A classifier's predictions for a run's pictures. Each is computed once and then kept in the store."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline.decoding import ensure_decoded
+from imagepipeline.launch import Task, launch
+from imagepipeline.model.classifier import Classifier
+from imagepipeline.model.features import Sha1s, feature_cache
+from imagepipeline.runs import Run, Work
+from imagepipeline.scoring.ranking import RANKED, prediction_cache, ranked_width
+from imagepipeline_data.keys import key_of, key_of_rows
+from imagepipeline_data.pictures import picture_cache
+from imagepipeline_data.storage import Store
+from imagepipeline_data.storage.documents import encode_table
+from imagepipeline_data.storage.store import read_summary
+
+SCHEMA = pa.schema(
+    [
+        ("sha1", pa.string()),
+        ("error", pa.string()),
+        ("classes", pa.list_(pa.int32())),  # Best first. Null beside an error.
+        ("scores", pa.list_(pa.float32())),
+    ]
+)
+BATCH_ROWS = 8192
+
+Request = tuple[Classifier, pa.Table]
+"""A classifier, and a table whose `sha1` column names pictures of the run."""
+
+
+def predict_pictures(run: Run, name: str, requests: Sequence[Request]) -> tuple[list[pa.Table], Work]:
+    """A table in `SCHEMA` for each request, with the request's rows in order."""
+    work = ensure_predicted(run, name, requests)
+    return [
+        pa.Table.from_batches(read_predictions(run.store, classifier, rows["sha1"]), SCHEMA)
+        for classifier, rows in requests
+    ], work
+
+
+def ensure_predicted(run: Run, name: str, requests: Sequence[Request]) -> Work:
+    """Decodes what is needed, and launches one task called `name` if any prediction is missing."""
+    # The key ignores what is done already, so that a retry finds the application that it left running.
+    key = key_of([_key_of_request(run.store, request) for request in requests])
+    output = run.pin(run.store / f"predictions/{key}")
+    had_ended, decoded, parts = output.exists(), 0, []
+    for number, (classifier, rows) in enumerate(requests):
+        wanted, newly_decoded = _decode_for(run, classifier, rows["sha1"])
+        decoded += newly_decoded
+        if len(wanted):
+            file = run.folder / f"requests/{key}-{number}.parquet"
+            run.store.write_once(file, encode_table(pa.table({"sha1": wanted})))
+            parts.append([run.store.relative(classifier.folder), run.store.relative(file)])
+    if not parts:
+        return Work(decoded=decoded)
+    if had_ended:
+        output.remove()  # `gc` has taken predictions since, or a picture has become readable.
+    launch(Task(name, "imagepipeline.scoring.worker:predict", run, output, {"parts": parts}))
+    return Work(decoded=decoded, embedded=read_summary(output)["embedded"])
+
+
+def read_predictions(store: Store, classifier: Classifier, sha1s: Sha1s) -> Iterator[pa.RecordBatch]:
+    """Streams what `ensure_predicted` has stored."""
+    cache, width = prediction_cache(store, classifier), ranked_width(classifier)
+    places = cache.find(sha1s)
+    is_lacking = pc.is_null(places["sha1"])
+    errors = pa.nulls(len(sha1s), pa.string())
+    if places["sha1"].null_count:
+        reasons = picture_cache(store, classifier.recipe).find(sha1s)["error"]
+        errors = pc.if_else(is_lacking, pc.fill_null(reasons, "the file could not be read"), errors)
+    table = places.select(["segment", "offset", "length"]).append_column("sha1", sha1s)
+    for batch in table.append_column("error", errors).combine_chunks().to_batches(BATCH_ROWS):
+        found = batch["error"].is_null().to_numpy(zero_copy_only=False)
+        ranked = np.frombuffer(b"".join(cache.read(batch.filter(found))), RANKED)
+        offsets = pa.array(np.append(0, np.cumsum(found) * width), pa.int32())
+        lists = [
+            pa.ListArray.from_arrays(offsets, pa.array(ranked[field].copy()), mask=pa.array(~found))
+            for field in ("class", "score")
+        ]
+        yield pa.record_batch([batch["sha1"], batch["error"], *lists], schema=SCHEMA)
+
+
+def _key_of_request(store: Store, request: Request) -> tuple[str, str]:
+    classifier, rows = request
+    return prediction_cache(store, classifier).folder.name, key_of_rows(each.as_py() for each in rows["sha1"])
+
+
+def _decode_for(run: Run, classifier: Classifier, sha1s: Sha1s) -> tuple[Sha1s, int]:
+    """The pictures that have no prediction yet and can be given one, and how many had to be decoded."""
+    predictions, pictures = (
+        prediction_cache(run.store, classifier),
+        picture_cache(run.store, classifier.recipe),
+    )
+    run.pin(predictions.folder)
+    wanted = unseen = sha1s.take(predictions.missing(sha1s))
+    if len(wanted) and classifier.backbone_key:
+        features = feature_cache(run.store, classifier.backbone_key)
+        run.pin(features.folder)
+        unseen = wanted.take(features.missing(wanted))
+    if not len(unseen):
+        return wanted, 0
+    run.pin(pictures.folder)
+    records = run.pictures()
+    records = records.filter(pc.is_in(records["sha1"], value_set=unseen))
+    decoded = ensure_decoded(run, records, classifier.recipe)
+    stored = pictures.find(unseen)
+    unreadable = unseen.filter(pc.or_(pc.is_null(stored["sha1"]), pc.is_valid(stored["error"])))
+    return wanted.filter(pc.invert(pc.is_in(wanted, value_set=unreadable))), decoded
