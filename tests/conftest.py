@@ -1,12 +1,23 @@
 import os
 from pathlib import Path
 
+import hypothesis
 import pytest
 
 from imagepipeline_data.storage import Store
 
 os.environ["NO_GCE_CHECK"] = "true"  # Or Google's libraries probe for a cloud metadata server.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+pytest.register_assert_rewrite("tests.support")
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 

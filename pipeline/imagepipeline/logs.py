@@ -7,6 +7,8 @@ import sys
 
 def start_logging() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    # Importing Beam 2.78 warns about a BigQuery client that we have no use for.
+    logging.getLogger().addFilter(lambda record: "apitools" not in str(record.msg))
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     for package in ("imagepipeline", "imagepipeline_data"):

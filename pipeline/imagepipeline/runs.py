@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
@@ -13,13 +14,13 @@ from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import Document, encode_json, read_json, read_table, write_table
+from imagepipeline_data.storage.leases import is_held
+from imagepipeline_data.storage.store import SUMMARY
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from imagepipeline_data.sources.listing import Listing
-
-from imagepipeline_data.storage.store import SUMMARY
 
 
 @dataclass(frozen=True)
@@ -95,11 +96,13 @@ class Run:
         return read_table(self.folder / "pictures.parquet", columns)
 
     def pin(self, location: Location) -> Location:
-        """Keeps `gc` off an output or a cache while this run is live. Pin before looking whether it exists."""
+        """Keeps `gc` off an output or a cache while this run is live. Pin first, then look if it exists."""
         path = self.store.relative(location)
         pin = self.folder / f"pins/{key_of(path)}.json"
         if not pin.exists():
             self.store.write_once(pin, encode_json({"path": path}))
+            while is_held(self.store, "gc"):  # It may have read the pins before this one was there.
+                time.sleep(0.5)
         return location
 
     def record(self, stage: str, outcome: Outcome) -> None:

@@ -70,6 +70,10 @@ class Dataset:
         counted = pc.and_(pc.equal(rows["split"], name), pc.is_null(rows["unscored"]))
         return rows.filter(counted).select(columns)
 
+    def conflicts(self) -> list[str]:
+        """The keys of pictures that have a copy with another label."""
+        return read_table(self.folder / "conflicts.parquet")["key"].to_pylist()
+
     def rejected(self) -> pa.Table:
         """`key` and `reason`."""
         return read_table(self.folder / "rejected.parquet")

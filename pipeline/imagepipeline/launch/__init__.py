@@ -2,6 +2,7 @@
 
 import importlib
 
+from imagepipeline.launch.failures import earliest_failure
 from imagepipeline.launch.task import Task
 from imagepipeline.launch.topology import Topology
 from imagepipeline_data.errors import RetriableError
@@ -18,4 +19,6 @@ def launch(task: Task) -> None:
         return
     importlib.import_module(f"{__name__}.{task.run.job.cluster.launcher}").launch(task)
     if not task.output.exists():
-        raise RetriableError(f"The {task.name} processes ended without publishing {task.output}. Try again.")
+        raise earliest_failure(task) or RetriableError(
+            f"The {task.name} processes ended without publishing {task.output}. Try again."
+        )

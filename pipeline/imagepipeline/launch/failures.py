@@ -25,4 +25,18 @@ def earliest_failure(task: Task) -> UserError | RetriableError | None:
         return None
     first = min(failures, key=lambda failure: failure["time"])
     kind = UserError if first["is_users"] else RetriableError
-    return kind(f"{first['process']} failed in {task.name}: {first['text']}")
+    return kind(f"{_called(task, first['process'])} failed in {task.name}: {first['text']}")
+
+
+def failure_of(task: Task, process: str, how: str) -> UserError | RetriableError:
+    """The error for a launch in which `process` was the first seen to fail.
+
+    If it left no traceback it was killed, and whatever its peers have to say is only the consequence.
+    """
+    explained = (task.folder / f"failures/{process}.json").exists() and earliest_failure(task)
+    return explained or RetriableError(f"{_called(task, process)} of {task.name} {how}")
+
+
+def _called(task: Task, process: str) -> str:
+    ranks = {member.name: rank for rank, member in enumerate(task.members)}
+    return f"{process} (rank {ranks[process]})" if process in ranks else process

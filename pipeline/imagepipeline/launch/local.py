@@ -1,62 +1,61 @@
 """Runs a task on this machine: in this process if it needs only one, and otherwise in children."""
 
 import json
-import os
+import logging
 import socket
-import subprocess
-import sys
 import time
 from contextlib import ExitStack
 
-from imagepipeline.launch.failures import earliest_failure
-from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, Task
+from imagepipeline.launch.devices import visible_devices
+from imagepipeline.launch.failures import failure_of
+from imagepipeline.launch.supervision import (
+    POLL_SECONDS,
+    WORKER,
+    Child,
+    sole_launch,
+    start,
+    stopped_afterwards,
+)
+from imagepipeline.launch.task import Task
 from imagepipeline.launch.topology import Topology
-from imagepipeline_data.errors import RetriableError
-from imagepipeline_data.storage.leases import hold
+
+log = logging.getLogger(__name__)
 
 
 def launch(task: Task) -> None:
-    if sum(task.instances.values()) == 1:
+    if len(task.members) == 1 and not task.own_process:
         task.perform(Topology())
         return
-    with hold(task.run.store, f"tasks/{task.key}", seconds=10):
-        if not task.output.exists():
-            task.folder.remove()
-            _run_children(task)
+    with sole_launch(task) as needed:
+        if needed:
+            children: dict[str, Child] = {}
+            with stopped_afterwards(children.values()):
+                _start_all(task, children)
+                _watch(task, children)
 
 
-def _run_children(task: Task) -> None:
+def _start_all(task: Task, children: dict[str, Child]) -> None:
     with ExitStack() as stack:
-        addresses = {
-            role: [_free_address(stack) for _ in range(count)] for role, count in task.instances.items()
-        }
-    members = [
-        Topology(role, index, addresses) for role, count in task.instances.items() for index in range(count)
-    ]
-    children = {member.name: _start(task, member) for member in members}
-    try:
-        while any(child.poll() is None for child in children.values()):
-            for name, child in children.items():
-                if child.poll():
-                    raise earliest_failure(task) or RetriableError(
-                        f"{name} ended with status {child.returncode}."
-                    )
-            time.sleep(0.1)
-    finally:
-        for child in children.values():
-            child.kill()
-            child.wait()
+        ports = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in task.members
+        ]
+    cluster, taken = task.run.job.cluster, 0
+    for member in Topology.of_all(task.members, [f"127.0.0.1:{port}" for port in ports]):
+        gpus = cluster.role(member.role).gpus
+        variables = {"TF_CONFIG": json.dumps(member.tf_config())}
+        if any(cluster.role(role).gpus for role in task.instances):
+            variables |= visible_devices(range(taken, taken + gpus))
+        children[member.name] = start(WORKER, task, variables)
+        taken += gpus
 
 
-def _free_address(stack: ExitStack) -> str:
-    return f"127.0.0.1:{stack.enter_context(socket.create_server(('127.0.0.1', 0))).getsockname()[1]}"
-
-
-def _start(task: Task, member: Topology) -> subprocess.Popen[bytes]:
-    environment = {
-        **os.environ,
-        **task.run.job.cluster.role(member.role).env,
-        ENVIRONMENT_VARIABLE: task.to_json(),
-        "TF_CONFIG": json.dumps(member.tf_config()),
-    }
-    return subprocess.Popen([sys.executable, "-m", "imagepipeline.launch.worker"], env=environment, stdout=2)
+def _watch(task: Task, children: dict[str, Child]) -> None:
+    lost: set[str] = set()
+    while not task.output.exists() and children["chief-0"].poll() != 0:
+        for name, child in children.items():
+            if child.poll() and name not in lost and not task.output.exists():
+                lost.add(name)
+                if not task.survives(lost):
+                    raise failure_of(task, name, f"ended with status {child.returncode}")
+                log.warning("%s ended with status %d. Training goes on without it.", name, child.returncode)
+        time.sleep(POLL_SECONDS)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import pkgutil
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from imagepipeline.launch.topology import Topology
 from imagepipeline.runs import Run
-from imagepipeline.spec.cluster import Role
+from imagepipeline.spec.cluster import ROLES, Role
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Document, encode_json, read_json
@@ -31,6 +31,8 @@ class Task:
     """Small JSON values: a task travels in an environment variable."""
     roles: tuple[Role, ...] = ("chief", "worker")
     """The roles that have a part in it. The job says how many processes each gets."""
+    own_process: bool = False
+    """Whether it must start TensorFlow itself, as it must to choose threads or devices."""
 
     @property
     def key(self) -> str:
@@ -43,9 +45,24 @@ class Task:
         return self.run.store / f"tasks/{self.key}"
 
     @property
+    def expendable_marker(self) -> Location:
+        """The chief writes this once nothing waits for a particular worker, as under parameter servers."""
+        return self.folder / "workers-expendable.json"
+
+    @property
     def instances(self) -> dict[Role, int]:
         counts = {role: self.run.job.cluster.instances(role) for role in self.roles}
         return {role: count for role, count in counts.items() if count}
+
+    @property
+    def members(self) -> list[Topology]:
+        """Every process, without addresses, in the order in which launchers number them."""
+        return [Topology(role, index) for role in ROLES for index in range(self.instances.get(role, 0))]
+
+    def survives(self, lost: Collection[str]) -> bool:
+        """Whether the rest can go on without these processes."""
+        workers = {member.name for member in self.members if member.role == "worker"}
+        return set(lost) < workers and self.expendable_marker.exists()
 
     def to_json(self) -> str:
         places = {"run": self.run.folder.uri, "output": self.output.uri}

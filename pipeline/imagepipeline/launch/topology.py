@@ -32,6 +32,14 @@ class Topology:
         """The place among those, with the chief at 0. None for other roles."""
         return {"chief": 0, "worker": 1 + self.index}.get(self.role)
 
+    @classmethod
+    def of_all(cls, members: Sequence["Topology"], addresses: Sequence[str]) -> list["Topology"]:
+        """The members, each knowing everybody's address. `addresses` is in the members' order."""
+        by_role: dict[Role, list[str]] = {}
+        for member, address in zip(members, addresses, strict=True):
+            by_role.setdefault(member.role, []).append(address)
+        return [cls(member.role, member.index, by_role) for member in members]
+
     def tf_config(self) -> dict[str, Any]:
         cluster = {role: list(addresses) for role, addresses in self.addresses.items() if addresses}
         return {"cluster": cluster, "task": {"type": self.role, "index": self.index}}

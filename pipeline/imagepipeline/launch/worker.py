@@ -2,8 +2,13 @@
 
 import json
 import os
+import signal
+import sys
+import threading
 
+from imagepipeline.launch.discovery import find_topology
 from imagepipeline.launch.failures import record_failure
+from imagepipeline.launch.supervision import TETHER_VARIABLE
 from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, Task
 from imagepipeline.launch.topology import Topology
 from imagepipeline.logs import start_logging
@@ -11,6 +16,9 @@ from imagepipeline.logs import start_logging
 
 def work(task: Task, topology: Topology) -> None:
     """Performs this process's part of the task, and leaves its traceback in the store if that fails."""
+    os.environ.update(task.run.job.cluster.variables(topology.role))
+    if topology.addresses:
+        os.environ["TF_CONFIG"] = json.dumps(topology.tf_config())
     try:
         task.perform(topology)
     except Exception as error:
@@ -18,10 +26,27 @@ def work(task: Task, topology: Topology) -> None:
         raise
 
 
+def _exit_with_launcher() -> None:
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    os._exit(1)
+
+
 def main() -> None:
     start_logging()
+    # `mpirun` and `srun` keep SIGINT for themselves and pass SIGUSR1 on.
+    signal.signal(signal.SIGUSR1, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # A shell starts background jobs with it ignored.
+    # Open MPI gives standard input to rank 0 alone, and stops the other ranks when that one fails.
+    if TETHER_VARIABLE in os.environ and os.environ.get("OMPI_COMM_WORLD_RANK", "0") == "0":
+        threading.Thread(target=_exit_with_launcher, daemon=True).start()
     task = Task.from_json(os.environ[ENVIRONMENT_VARIABLE])
-    work(task, Topology.from_tf_config(json.loads(os.environ["TF_CONFIG"])))
+    try:
+        work(task, find_topology(task))
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
 
 
 if __name__ == "__main__":

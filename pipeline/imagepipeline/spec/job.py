@@ -1,14 +1,14 @@
 """The top level of a job."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from imagepipeline.names import checked_name
 from imagepipeline.spec.cluster import ClusterSettings
 from imagepipeline.spec.model import ModelSettings
 from imagepipeline.spec.promote import PromoteSettings
-from imagepipeline.spec.train import TrainSettings
+from imagepipeline.spec.train import TrainSettings, check_training
 from imagepipeline_data.beam.settings import PreprocessSettings
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.settings import PathSetting, Settings
@@ -33,3 +33,8 @@ class Job(Settings):
     """A cron line or a preset such as `@weekly`. Airflow makes a DAG of each job that has one."""
     code: tuple[PathSetting, ...] = ()
     """Python files and packages that hold the job's hooks. They are shipped to containers."""
+
+    @model_validator(mode="after")
+    def _training_fits_the_cluster(self) -> Self:
+        check_training(self.train, self.cluster)
+        return self

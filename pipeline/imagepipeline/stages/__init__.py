@@ -7,11 +7,12 @@ found that there is work to do.
 import importlib
 import logging
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Literal, get_args
 
 from imagepipeline.runs import Outcome, Run, Work
 
-STAGES = ("ingest", "preprocess", "export", "train", "evaluate", "promote")
+Stage = Literal["ingest", "preprocess", "export", "train", "evaluate", "promote"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
 
 log = logging.getLogger(__name__)
 

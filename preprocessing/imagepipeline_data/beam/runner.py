@@ -1,6 +1,7 @@
 """Where a Beam pipeline runs."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from imagepipeline_data.beam.settings import PreprocessSettings
@@ -17,6 +18,10 @@ class Runner:
     @classmethod
     def from_settings(cls, settings: PreprocessSettings) -> "Runner":
         return cls(settings.runner, settings.workers or usable_cores(), settings.options)
+
+
+StartRunner = Callable[[], Runner]
+"""Called only when there is work, because a runner may first have to start a cluster."""
 
 
 def usable_cores() -> int:

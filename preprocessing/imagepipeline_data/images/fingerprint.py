@@ -2,9 +2,16 @@
 
 from PIL import Image
 
-SIDE = 8
+SIDE = 16
+COLOUR_SIDE = 4
+LENGTH = SIDE**2 + 2 * COLOUR_SIDE**2
 
 
 def fingerprint(picture: Image.Image) -> bytes:
-    """Takes the whole upright picture, before any crop, so that every recipe gives much the same."""
-    return picture.resize((SIDE, SIDE), Image.Resampling.BOX).convert("RGB").tobytes()
+    """Brightness on a fine grid, then the two chroma planes on a coarse one.
+
+    Takes the whole upright picture, before any crop, so that every recipe gives much the same.
+    """
+    miniature = picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=4)
+    brightness, *chroma = miniature.convert("YCbCr").split()
+    return brightness.tobytes() + b"".join(plane.reduce(SIDE // COLOUR_SIDE).tobytes() for plane in chroma)

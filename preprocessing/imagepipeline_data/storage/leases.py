@@ -19,6 +19,8 @@ from imagepipeline_data.storage.store import Store
 
 log = logging.getLogger(__name__)
 
+_POLL_SECONDS = 0.25
+
 
 class Lease:
     def __init__(self, store: Store, name: str, seconds: float) -> None:
@@ -45,7 +47,7 @@ class Lease:
             if not announced:
                 log.info('Waiting for %s to give up the lease "%s"', last["holder"], self._name)
                 announced = True
-            time.sleep(min(1.0, self._seconds / 10))
+            time.sleep(_POLL_SECONDS)
 
     def renew_until(self, stop: threading.Event) -> None:
         while not stop.wait(self._seconds / 3):
@@ -80,6 +82,10 @@ def _last_entry(journal: Journal) -> tuple[int, Document]:
         with suppress(FileNotFoundError):  # Renewed between the listing and the reading.
             return numbers[-1], read_json(journal.entry(numbers[-1]))
     return 0, {"expires": 0.0}
+
+
+def is_held(store: Store, name: str) -> bool:
+    return _last_entry(Journal(store, store / f"leases/{name}"))[1]["expires"] > time.time()
 
 
 @contextmanager

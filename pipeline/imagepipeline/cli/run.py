@@ -1,0 +1,102 @@
+"""The commands that start work: `run`, `stage` and `up`."""
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+import typer
+
+from imagepipeline import api
+from imagepipeline.cli.options import JobArgument, JsonOption, SetOption, StoreOption, print_json
+from imagepipeline.runs import Run
+from imagepipeline.spec import load
+from imagepipeline.stages import Stage, result_of, run_stage
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage import Store
+
+
+def run(
+    job: JobArgument,
+    overrides: SetOption = None,
+    store: StoreOption = None,
+    until: Annotated[Stage | None, typer.Option(help="Stop after this stage.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train, evaluate and promote a model, without a scheduler."""
+    with redirect_stdout(sys.stderr):  # Libraries and hooks print, and standard output is for the result.
+        result = api.run(job, overrides or (), store=store, until=until)
+    show(result, as_json)
+
+
+def stage(
+    name: Annotated[Literal[Stage, "fold"], typer.Argument(metavar="STAGE", help="A stage, or `fold`.")],
+    subject: Annotated[
+        str,
+        typer.Argument(
+            metavar="JOB|RUN", help="For ingest a job (`-` reads it from standard input); then the run."
+        ),
+    ],
+    overrides: SetOption = None,
+    store: StoreOption = None,
+    as_of: Annotated[
+        datetime | None,
+        typer.Option(
+            parser=datetime.fromisoformat, metavar="DATE", help="Ingest what the source held by then."
+        ),
+    ] = None,
+    fold: Annotated[int | None, typer.Option(min=0, help="Which fold of cross-validation, from 0.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run one stage. This is what a scheduler's task calls."""
+    if (name == "fold") != (fold is not None):
+        raise UserError(
+            "The stage `fold` and the option --fold go together, as in `stage fold RUN --fold 0`."
+        )
+    with redirect_stdout(sys.stderr):
+        if name == "ingest":
+            from imagepipeline.stages.ingest import ingest
+
+            given = overrides or ()
+            job = (
+                load.read_job(sys.stdin.buffer.read(), given)
+                if subject == "-"
+                else load.load_job(subject, given)
+            )
+            frozen, outcome = ingest(job, Store.at(store), as_of)
+        elif overrides or as_of:
+            raise UserError(f"Give --set and --as-of to ingest, which freezes them, not to {name}.")
+        else:
+            frozen = Run.open(subject)
+            outcome = run_stage(frozen, name, fold)
+    show(result_of(frozen, outcome), as_json)
+
+
+def up(context: typer.Context) -> None:
+    """Start Airflow with our DAGs and plugin, on loopback."""
+    os.execv(sys.executable, [sys.executable, "-m", "imagepipeline_airflow.up", *context.args])
+
+
+def show(result: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
+    lines = [("Run", result["run"])]
+    if dataset := result.get("dataset"):
+        counts = f"{dataset['images']} pictures in {len(dataset['classes'])} classes, {dataset['rejected']} rejected"
+        lines += [("Dataset", counts), ("", dataset["uri"])]
+    lines.append(("Work", ", ".join(f"{count} {kind}" for kind, count in result["work"].items())))
+    if metrics := result.get("metrics"):
+        lines.append(
+            ("Test accuracy", f"{metrics['accuracy']:.3f} (balanced {metrics['balanced_accuracy']:.3f})")
+        )
+    if verdict := result.get("verdict"):
+        lines.append(
+            ("Verdict", f"promoted as version {result['version']}" if verdict["promoted"] else "not promoted")
+        )
+        lines += [("", reason) for reason in verdict["reasons"]]
+        lines.append(("Report", result["report"]))
+    for title, text in lines:
+        print(f"{title:<15}{text}")

@@ -1,0 +1,71 @@
+"""Starts a task's processes as actors on a Ray cluster that is already running."""
+
+import logging
+from typing import Any
+
+from imagepipeline.launch.discovery import meet
+from imagepipeline.launch.failures import failure_of
+from imagepipeline.launch.hostmap import Host
+from imagepipeline.launch.supervision import sole_launch
+from imagepipeline.launch.task import Task
+from imagepipeline.launch.worker import work
+from imagepipeline.logs import start_logging
+from imagepipeline_data.errors import RetriableError, UserError
+
+try:
+    import ray
+except ImportError:
+    raise UserError(
+        "cluster.launcher is ray, but Ray is not installed. Install ImagePipeline's `ray` extra."
+    ) from None
+
+log = logging.getLogger(__name__)
+
+
+class _Member:
+    def work(self, task_json: str, rank: int) -> None:
+        start_logging()
+        task = Task.from_json(task_json)
+        work(task, meet(task, rank, Host(ray.util.get_node_ip_address(), None, None)))
+
+
+def launch(task: Task) -> None:
+    cluster = task.run.job.cluster
+    if not ray.is_initialized():
+        try:
+            ray.init(cluster.ray_address or "auto")
+        except ConnectionError as error:
+            raise RetriableError(f"Cannot join Ray: {error} Start it, or set cluster.ray_address.") from None
+    with sole_launch(task) as needed:
+        if not needed:
+            return
+        actors = []
+        try:
+            for member in task.members:
+                role = cluster.role(member.role)
+                # Ray 2.61 would leave an actor one thread, whatever it reserved.
+                variables = {"env_vars": {"OMP_NUM_THREADS": str(role.vcores)}}
+                placed = ray.remote(_Member).options(
+                    num_cpus=role.vcores, num_gpus=role.gpus, runtime_env=variables
+                )
+                actors.append(placed.remote())
+            calls = [actor.work.remote(task.to_json(), rank) for rank, actor in enumerate(actors)]
+            _watch(task, dict(zip(calls, (member.name for member in task.members), strict=True)))
+        finally:
+            for actor in actors:
+                ray.kill(actor)
+
+
+def _watch(task: Task, running: dict[Any, str]) -> None:
+    lost: set[str] = set()
+    while running and not task.output.exists():
+        ended, _ = ray.wait(list(running), timeout=1)
+        for call in ended:
+            name = running.pop(call)
+            try:
+                ray.get(call)
+            except ray.exceptions.RayError as error:
+                lost.add(name)
+                if not task.survives(lost) and not task.output.exists():
+                    raise failure_of(task, name, f"was lost: {error}") from None
+                log.warning("%s was lost. Training goes on without it.", name)

@@ -1,0 +1,73 @@
+"""What the launchers other than YARN's have in common: one launch at a time, and no process left behind."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, Task
+from imagepipeline_data.storage.leases import hold
+
+WORKER = (sys.executable, "-m", "imagepipeline.launch.worker")
+TETHER_VARIABLE = "IMAGEPIPELINE_TETHERED"
+"""Tells a worker to exit when its standard input closes, which it does however its launcher ends."""
+
+POLL_SECONDS = 0.2
+LEASE_SECONDS = 15
+_CHECKPOINT_SECONDS = 60
+_LINGER_SECONDS = 3
+
+Child = subprocess.Popen[bytes]
+
+
+@contextmanager
+def sole_launch(task: Task) -> Iterator[bool]:
+    """Waits out any other launch of the task, and yields whether there is still work to do."""
+    with hold(task.run.store, f"tasks/{task.key}", seconds=LEASE_SECONDS):
+        task.folder.remove()
+        yield not task.output.exists()
+
+
+def start(command: Sequence[str], task: Task, variables: Mapping[str, str], **options: Any) -> Child:
+    """In a session of its own, so that Ctrl-C reaches it once: through `stopped_afterwards`."""
+    environment = {**os.environ, **variables, ENVIRONMENT_VARIABLE: task.to_json(), TETHER_VARIABLE: "1"}
+    options = {"stdout": sys.__stderr__, **options}
+    return subprocess.Popen(
+        command, env=environment, stdin=subprocess.PIPE, start_new_session=True, **options
+    )
+
+
+@contextmanager
+def stopped_afterwards(
+    children: Collection[Child], interrupt: signal.Signals = signal.SIGINT
+) -> Iterator[None]:
+    """Ends the children with the block. After Ctrl-C the first, the chief, gets time to save a checkpoint."""
+    try:
+        yield
+        wait_until(lambda: _have_ended(children), _LINGER_SECONDS)
+    except KeyboardInterrupt:
+        for child in children:
+            child.send_signal(interrupt)
+        wait_until(lambda: _have_ended(list(children)[:1]), _CHECKPOINT_SECONDS)
+        raise
+    finally:
+        for child in children:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(child.pid, signal.SIGKILL)
+            child.wait()
+            if child.stdin:
+                child.stdin.close()
+
+
+def wait_until(condition: Callable[[], object], seconds: float = float("inf")) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+
+
+def _have_ended(children: Collection[Child]) -> bool:
+    return all(child.poll() is not None for child in children)

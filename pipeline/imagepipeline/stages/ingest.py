@@ -1,0 +1,82 @@
+"""Ingest: lists the source, and freezes the run with its settings and its date."""
+
+import logging
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline.added_classes import with_added_classes
+from imagepipeline.hooks import code_files
+from imagepipeline.launch.hostmap import with_host_map
+from imagepipeline.model.resolve import resolve_model
+from imagepipeline.registry.history import Registry
+from imagepipeline.runs import Outcome, Run, Work
+from imagepipeline.spec import Job
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.catalogue import list_source
+from imagepipeline_data.sources.listing import SCHEMA, Listing, Request
+from imagepipeline_data.storage import Store
+
+log = logging.getLogger(__name__)
+
+
+def ingest(
+    job: Job, store: Store, as_of: datetime | None = None, labelled: bool = True
+) -> tuple[Run, Outcome]:
+    """Starts a new run each time. One that only scores is not `labelled`, and needs only its source."""
+    log.info("Stage: ingest")
+    now = datetime.now(UTC)
+    as_of = as_of.replace(tzinfo=as_of.tzinfo or UTC) if as_of else None
+    job = with_host_map(job)
+    if job.cluster.launcher == "yarn":
+        from imagepipeline.launch.yarn.placement import require_hdfs
+
+        require_hdfs(store)
+    if labelled:
+        if current := Registry(store, job.name).current():
+            job = with_added_classes(job, current.job)
+        job = resolve_model(job, store)
+        code_files(job)  # A missing file stops the run now, not in a container.
+    request = Request(store, job.name, max(job.image.shape[:2]), as_of, labelled)
+    listing = list_source(job.source, request)
+    if labelled:
+        job.promote.check_against(_classes_of(listing.records), job.test_sets)
+        for name, source in job.test_sets.items():
+            listing = _with_test_set(
+                listing, name, list_source(source, replace(request, name=f"{job.name}/{name}"))
+            )
+    for note in listing.notes:
+        log.info("%s", note)
+    run = Run.freeze(store, job, min(as_of or now, now), listing)
+    if any(getattr(source, "commons", None) for source in (job.source, *job.test_sets.values())):
+        from imagepipeline_data.sources.commons.downloads import download_cache
+
+        run.pin(download_cache(store).folder)
+    log.info("Froze %d pictures in %s", len(listing.records), run.folder)
+    summary = {"name": job.name, "as_of": run.as_of.isoformat(), "folds": job.train.folds or 0}
+    outcome = Outcome(run.folder, summary, Work(downloaded=listing.downloaded))
+    run.record("ingest", outcome)
+    return run, outcome
+
+
+def _classes_of(records: pa.Table) -> list[str]:
+    labels = pc.unique(records["label"]).drop_null().to_pylist()
+    if len(labels) < 2:
+        found = f'only one class, "{labels[0]}"' if labels else "no labelled pictures"
+        raise UserError(
+            f"source has {found}. A classifier needs at least two classes: add the pictures of another."
+        )
+    return labels
+
+
+def _with_test_set(listing: Listing, name: str, extra: Listing) -> Listing:
+    column = SCHEMA.get_field_index("test_set")
+    records = extra.records.set_column(column, "test_set", pa.repeat(name, len(extra.records)))
+    return replace(
+        listing,
+        records=pa.concat_tables([listing.records, records]),
+        notes=(*listing.notes, *extra.notes),
+        downloaded=listing.downloaded + extra.downloaded,
+    )

@@ -1,0 +1,77 @@
+"""Fills the picture cache with what a run needs and no earlier run has decoded."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from imagepipeline_data.beam.runner import StartRunner
+from imagepipeline_data.cache import Cache
+from imagepipeline_data.errors import RetriableError
+from imagepipeline_data.images.decode import ChangedPicture, UnreadablePicture
+from imagepipeline_data.images.isolation import prepare_all
+from imagepipeline_data.images.recipe import Recipe
+from imagepipeline_data.pictures import picture_cache
+from imagepipeline_data.progress import Advance
+from imagepipeline_data.sources.listing import ADDRESS_COLUMNS
+from imagepipeline_data.sources.readers import read_pictures
+from imagepipeline_data.storage import Store
+
+_LARGEST_PIECE = 2560
+
+
+@dataclass(frozen=True)
+class Decoded:
+    count: int
+    unread: dict[str, str]
+    """Why the bytes of some pictures could not be fetched, by `sha1`."""
+
+
+def decode_missing(store: Store, records: pa.Table, recipe: Recipe, start_runner: StartRunner) -> Decoded:
+    cache = picture_cache(store, recipe)
+    wanted = records.select(["key", "sha1", *ADDRESS_COLUMNS]).take(cache.missing(records["sha1"]))
+    if not len(wanted):
+        return Decoded(0, {})
+
+    from imagepipeline_data.beam.pieces import for_each_piece
+
+    with store.attempt() as scratch:
+        # A file that has gone says nothing about the picture, so that failure must not outlive this call.
+        failures = replace(cache, folder=scratch)
+        runner = start_runner()
+        for_each_piece(
+            store, runner, "Decoding", _pieces(wanted, runner.workers), _Decode(recipe, cache, failures)
+        )
+        unread = {row["sha1"]: row["error"] for row in failures.index().to_pylist()}
+    if lost := len(cache.missing(wanted["sha1"])) - len(unread):
+        raise RetriableError(
+            f"The Beam runner reported success and left {lost} pictures undecoded. Try again."
+        )
+    return Decoded(len(wanted), unread)
+
+
+def _pieces(rows: pa.Table, workers: int) -> list[pa.Table]:
+    """Equal pieces, as many for each worker. Rows stay together, since a table is read a block at a time."""
+    count = min(len(rows), workers * math.ceil(len(rows) / workers / _LARGEST_PIECE))
+    bounds = np.linspace(0, len(rows), count + 1).astype(int).tolist()
+    return [rows[start:end] for start, end in itertools.pairwise(bounds)]
+
+
+@dataclass(frozen=True)
+class _Decode:
+    recipe: Recipe
+    cache: Cache
+    failures: Cache
+
+    def __call__(self, piece: pa.Table, advance: Advance) -> None:
+        results = prepare_all(read_pictures(piece), self.recipe)
+        with self.cache.writer() as pictures, self.failures.writer() as failures:
+            for sha1, result in zip(piece["sha1"].to_pylist(), results, strict=True):
+                if isinstance(result, UnreadablePicture):
+                    writer = failures if isinstance(result, ChangedPicture) else pictures
+                    writer.add(sha1, b"", error=str(result))
+                else:
+                    pictures.add(sha1, result.jpeg, fingerprint=result.fingerprint)
+                advance(1)

@@ -1,0 +1,86 @@
+"""Spreads the rows of a table over Beam's workers, a piece at a time.
+
+The table goes into the store with one row group for each piece, and the pipeline carries only their
+numbers. Pixels never pass through Beam, whose local runner would hold them in memory four times over.
+"""
+
+import logging
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import apache_beam as beam
+import pyarrow as pa
+import pyarrow.parquet as pq
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from imagepipeline_data.beam.runner import Runner
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.progress import Advance, progress
+from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.documents import stamped
+
+# Beam 2.78's default runner downloads a binary at run time. This one, in memory, runs its workers as
+# threads and opens no port. Threads are enough because each hands its decoding to a child process.
+_LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
+
+Handler = Callable[[pa.Table, Advance], None]
+"""Does the work for one piece. It must pickle, and bear being called twice."""
+
+_progress_here: dict[str, Advance] = {}
+"""Lets workers that are threads of the submitting process move its progress bar."""
+
+
+@dataclass(frozen=True)
+class _Handle:
+    plan: Location
+    handler: Handler
+    description: str
+    token: str
+
+    def __call__(self, number: int) -> None:
+        with self.plan.open() as stream:
+            piece = pq.ParquetFile(stream).read_row_group(number, use_threads=False)
+        if advance := _progress_here.get(self.token):
+            self.handler(piece, advance)
+            return
+        with progress(f"{self.description}, piece {number + 1}", len(piece)) as advance:
+            self.handler(piece, advance)
+
+
+def for_each_piece(
+    store: Store, runner: Runner, description: str, pieces: Sequence[pa.Table], handler: Handler
+) -> None:
+    """Runs one Beam pipeline. Callers verify what it stored, as a runner may drop work silently."""
+    token = uuid.uuid4().hex
+    with store.attempt() as plan:
+        _write_plan(plan, pieces)
+        with progress(description, sum(map(len, pieces))) as advance:
+            _progress_here[token] = advance
+            try:
+                # The pipeline stays linear: Beam 2.78's Dask runner runs only a pipeline's last branch.
+                with _pipeline(runner, len(pieces)) as pipeline:
+                    numbers = pipeline | "Pieces" >> beam.Create(range(len(pieces)))
+                    _ = numbers | description >> beam.Map(_Handle(plan, handler, description, token))
+            finally:
+                del _progress_here[token]
+
+
+def _write_plan(plan: Location, pieces: Sequence[pa.Table]) -> None:
+    with plan.create() as stream, pq.ParquetWriter(stream, stamped(pieces[0].schema)) as writer:
+        for piece in pieces:
+            writer.write_table(piece, row_group_size=len(piece))
+
+
+def _pipeline(runner: Runner, pieces: int) -> beam.Pipeline:
+    logging.getLogger("apache_beam").setLevel(logging.ERROR)
+    name = runner.name or _LOCAL_RUNNER
+    if name.lower().endswith("daskrunner"):
+        name = "apache_beam.runners.dask.dask_runner.DaskRunner"  # Beam 2.78 finds it only by its full name.
+        defaults = [f"--dask_npartitions={pieces}"]  # `Reshuffle` does nothing there.
+    else:
+        defaults = [f"--direct_num_workers={runner.workers}"]
+    try:
+        return beam.Pipeline(name, PipelineOptions([*defaults, *runner.options]))
+    except ValueError as error:
+        raise UserError(f"Beam refuses preprocess.runner or preprocess.options: {error}") from None

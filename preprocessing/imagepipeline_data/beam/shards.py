@@ -1,0 +1,99 @@
+"""Copies cached pictures into shuffled TFRecord shards."""
+
+import hashlib
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline_data.beam.runner import StartRunner
+from imagepipeline_data.cache import Cache
+from imagepipeline_data.dataset import SPLITS
+from imagepipeline_data.errors import RetriableError
+from imagepipeline_data.progress import Advance
+from imagepipeline_data.records import HEADER_BYTES, encode_example, frame
+from imagepipeline_data.storage import Location
+
+_EXAMPLE_COLUMNS = ("key", "class_index", "label")
+_CACHE_COLUMNS = ("segment", "offset", "length")
+_FRAME_BYTES = len(frame(b""))
+
+
+def write_shards(
+    cache: Cache, pictures: pa.Table, folder: Location, shard_size: int, start_runner: StartRunner
+) -> pa.Table:
+    """Takes rows that point into the cache. Returns them in their new order, pointing into the shards."""
+    from imagepipeline_data.beam.pieces import for_each_piece
+
+    shards = [shard for split in SPLITS for shard in _shards_of(pictures, split, shard_size)]
+    plan = [shard.select(["shard", *_EXAMPLE_COLUMNS, *_CACHE_COLUMNS]) for shard in shards]
+    for_each_piece(cache.store, start_runner(), "Writing shards", plan, _WriteShard(cache, folder))
+    sizes = {entry.name: entry.size for entry in folder.entries()}
+    return pa.concat_tables(_located(shard, sizes) for shard in shards)
+
+
+def _shards_of(pictures: pa.Table, split: str, shard_size: int) -> list[pa.Table]:
+    rows = pictures.filter(pc.equal(pictures["split"], split))
+    rows = rows.take(
+        pc.sort_indices(
+            pa.array((hashlib.sha1(key.encode()).digest() for key in rows["key"].to_pylist()), pa.binary())
+        )
+    )
+    count = math.ceil(len(rows) / shard_size)
+    bounds = np.linspace(0, len(rows), count + 1).astype(int).tolist()
+    return [
+        rows[start:end].append_column(
+            "shard", pa.repeat(f"{split}-{number:05d}-of-{count:05d}.tfrecord", end - start)
+        )
+        for number, (start, end) in enumerate(itertools.pairwise(bounds))
+    ]
+
+
+def _examples(shard: pa.Table, jpegs: Iterable[bytes]) -> Iterator[bytes]:
+    columns = (shard[name].to_pylist() for name in _EXAMPLE_COLUMNS)
+    for jpeg, key, class_index, label in zip(jpegs, *columns, strict=True):
+        yield encode_example(
+            {
+                "image/encoded": jpeg,
+                "image/key": key.encode(),
+                "image/class/label": class_index,
+                "image/class/text": label.encode(),
+            }
+        )
+
+
+@dataclass(frozen=True)
+class _WriteShard:
+    """In place of `WriteToTFRecord`, which shuffles pixels in memory and fails on Beam 2.78's Dask runner."""
+
+    cache: Cache
+    folder: Location
+
+    def __call__(self, shard: pa.Table, advance: Advance) -> None:
+        with self.cache.store.attempt() as draft:
+            with draft.create() as stream:
+                stream.writelines(map(frame, _examples(shard, self.cache.read(shard))))
+            draft.publish(self.folder / shard["shard"][0].as_py())
+        advance(len(shard))
+
+
+def _located(shard: pa.Table, sizes: dict[str, int]) -> pa.Table:
+    """Works out where each record is, since workers report nothing back, and checks that against the file."""
+    lengths = np.array(
+        [len(example) for example in _examples(shard, map(bytes, shard["length"].to_pylist()))]
+    )
+    ends = (lengths + _FRAME_BYTES).cumsum()
+    if sizes.get(name := shard["shard"][0].as_py()) != ends[-1]:
+        raise RetriableError(
+            f"The Beam runner reported success, but {name} is missing or incomplete. Try again."
+        )
+    offsets = ends - lengths - _FRAME_BYTES + HEADER_BYTES
+    return (
+        shard.drop_columns(list(_CACHE_COLUMNS))
+        .append_column("offset", [offsets])
+        .append_column("length", [lengths])
+    )

@@ -1,0 +1,73 @@
+"""Decides which of a run's pictures go on to be split, and gives a reason for each one that does not."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline_data.beam.settings import PreprocessSettings
+from imagepipeline_data.cache import Cache
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.listing import ADDRESS_COLUMNS
+from imagepipeline_data.splits.duplicates import near_any
+
+
+@dataclass(frozen=True)
+class Selection:
+    kept: pa.Table
+    rejected: pa.Table
+    """`key` and `reason`."""
+
+    def without(self, reasons: pa.Array | pa.ChunkedArray) -> "Selection":
+        """Rejects the kept pictures whose reason is not null."""
+        dropped = pa.table({"key": self.kept["key"], "reason": reasons.cast(pa.string())}).drop_null()
+        kept = self.kept.filter(pc.is_null(reasons)) if len(dropped) else self.kept
+        return Selection(kept, pa.concat_tables([self.rejected, dropped]))
+
+    def without_those(self, flags: np.ndarray | pa.ChunkedArray, reason: str) -> "Selection":
+        return self.without(pc.if_else(flags, reason, None))
+
+
+def select_pictures(
+    records: pa.Table, cache: Cache, unread: Mapping[str, str], settings: PreprocessSettings
+) -> Selection:
+    """The usable records, with `fingerprint`, and `segment`, `offset` and `length` in the picture cache."""
+    found = cache.find(records["sha1"])
+    pictures = records.drop_columns(list(ADDRESS_COLUMNS))
+    for column in ("fingerprint", "segment", "offset", "length"):
+        pictures = pictures.append_column(column, found[column])
+    why_unread = pa.array(list(unread.values()), pa.string()).take(
+        pc.index_in(records["sha1"], value_set=pa.array(list(unread), pa.string()))
+    )
+    errors = pc.coalesce(records["error"], found["error"], why_unread)
+    in_source = pc.is_null(records["test_set"])
+
+    nothing = pa.table({"key": pa.array([], pa.string()), "reason": pa.array([], pa.string())})
+    selection = Selection(pictures.filter(in_source), nothing).without(errors.filter(in_source))
+    _check_rejects(selection, settings.max_rejected)
+
+    if held_out := found["fingerprint"].filter(pc.invert(in_source)).drop_null().to_pylist():
+        copies = near_any(selection.kept["fingerprint"].to_pylist(), held_out)
+        selection = selection.without_those(copies, "a copy is in one of the extra test sets")
+    if settings.duplicates == "drop":
+        identity = pc.binary_join_element_wise(selection.kept["sha1"], selection.kept["label"], " ")
+        is_repeat = pc.index_in(identity, value_set=identity).to_numpy() != np.arange(len(identity))
+        selection = selection.without_those(is_repeat, "an identical file is already in its class")
+    return selection
+
+
+def _check_rejects(selection: Selection, limit: float) -> None:
+    rejected, total = len(selection.rejected), len(selection.rejected) + len(selection.kept)
+    if rejected <= limit * total:
+        return
+    rows = selection.rejected.to_pylist()
+    example = {row["reason"]: row["key"] for row in reversed(rows)}
+    commonest = Counter(row["reason"] for row in rows).most_common(5)
+    lines = "".join(f'\n  {count} x {reason}, such as "{example[reason]}"' for reason, count in commonest)
+    raise UserError(
+        f"{rejected} of {total} pictures were rejected ({rejected / total:.1%}), and preprocess.max_rejected "
+        f"allows {limit:.1%}. Mend or remove them, or raise that limit.{lines}"
+    )

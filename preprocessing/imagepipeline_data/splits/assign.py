@@ -1,0 +1,173 @@
+"""Gives each picture a split that it keeps for ever, and says which pictures must not be scored."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline_data.dataset import SPLITS
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.splits.groups import Groups, find_groups
+from imagepipeline_data.splits.ledger import Ledger
+from imagepipeline_data.storage import Store
+
+TRAIN, VALIDATION, TEST, UNDECIDED = range(4)
+_SHARES = np.array([0.70, 0.15, 0.15])
+LEAK = "a copy or another member of its group is in another split"
+CONFLICT = "a copy has another label"
+
+
+@dataclass(frozen=True)
+class Assignment:
+    pictures: pa.Table
+    """The given pictures of the classes that stay, with `split`, `duplicate_group` and `unscored` set."""
+    classes: tuple[str, ...]
+    too_small: tuple[str, ...]
+    """The classes that cannot fill their splits yet."""
+    conflicts: pa.Array
+    """The keys of pictures that have a copy with another label."""
+
+
+def assign_splits(
+    store: Store, name: str, pictures: pa.Table, first_classes: Sequence[str] = ()
+) -> Assignment:
+    """Takes `key`, `label`, `sha1`, `fingerprint`, `group` and the user's `split`, and extends the ledger.
+
+    `first_classes` keep their order, ahead of all others.
+    """
+    while True:
+        ledger = Ledger.read(store, name)
+        assignment, arrivals = _decide(pictures, ledger, first_classes)
+        if len(assignment.classes) < 2:
+            raise UserError(_too_few_classes(name, assignment))
+        if ledger.append(arrivals, assignment.classes):
+            return assignment
+
+
+def _decide(pictures: pa.Table, ledger: Ledger, first_classes: Sequence[str]) -> tuple[Assignment, pa.Table]:
+    groups = find_groups(pictures, ledger.pictures)
+    group = groups.group_of[groups.node]
+    labels = pc.unique(pictures["label"]).sort()
+    label = pc.index_in(pictures["label"], value_set=labels).to_numpy()
+    conflicted = _differs_within(groups.copy_of[groups.node], label)
+    past = _codes(ledger.pictures["split"])
+
+    given = _codes(pictures["split"])
+    must_carve = TRAIN in given and VALIDATION not in given
+    carved = (given == TRAIN) & must_carve
+    remembered = np.append(past, UNDECIDED)[np.minimum(groups.node, len(past))]
+    split = np.where((given == UNDECIDED) | carved, remembered, given)
+    split[carved & (split == TEST)] = TRAIN
+
+    # Ledger rows of pictures that the user has since placed no longer say where their group is.
+    standing = np.ones(len(past), bool)
+    standing[groups.node[groups.node < len(past)]] = False
+    gone_group, gone_split = groups.group_of[: len(past)][standing], past[standing]
+
+    inherited = np.full(len(groups.sha1s), UNDECIDED)
+    np.minimum.at(inherited, np.r_[group, gone_group], np.r_[split, gone_split])
+    inherited[np.intersect1d(group[conflicted], np.flatnonzero(inherited == UNDECIDED))] = TRAIN
+    free = inherited[group] == UNDECIDED
+    split = np.where(split == UNDECIDED, inherited[group], split)
+    split[carved & (split == TEST)] = TRAIN
+    no_test = np.isin(group, group[carved])
+    split[free] = _by_hash(groups.sha1s.take(group[free]), no_test[free])
+
+    leaked = _differs_within(np.r_[group, gone_group], np.r_[split, gone_split])[: len(group)]
+    counts = ~((leaked | conflicted) & (split != TRAIN))
+    _fill_empty_splits(split, label, group, free, counts, no_test)
+
+    filled = np.zeros((len(labels), len(SPLITS)), bool)
+    filled[label[counts], split[counts]] = True
+    # A user who chose the splits may well leave a class out of one.
+    stays = filled[:, TRAIN] if (given != UNDECIDED).all() else filled.all(axis=1)
+    present = set(labels.filter(stays).to_pylist())
+    classes = tuple(
+        each for each in dict.fromkeys([*first_classes, *ledger.classes, *sorted(present)]) if each in present
+    )
+
+    reasons = pa.array([LEAK, CONFLICT]).take(pa.array(conflicted.astype(int), mask=counts))
+    decided = (
+        pictures.drop_columns("split")
+        .append_column("split", pa.array(SPLITS).take(split))
+        .append_column("duplicate_group", groups.sha1s.take(group))
+        .append_column("unscored", reasons)
+    )
+    kept = stays[label]
+    assignment = Assignment(
+        decided.filter(kept),
+        classes,
+        tuple(labels.filter(~stays).to_pylist()),
+        pictures["key"].filter(conflicted & kept).combine_chunks(),
+    )
+    return assignment, _arrivals(decided, groups, kept, len(past))
+
+
+def _codes(splits: pa.ChunkedArray) -> np.ndarray:
+    return pc.index_in(splits, value_set=pa.array(SPLITS)).fill_null(UNDECIDED).to_numpy()
+
+
+def _differs_within(group: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """For each row, whether its group holds more than one value."""
+    some_value = np.zeros(group.max(initial=0) + 1, value.dtype)
+    some_value[group] = value
+    return np.isin(group, group[value != some_value[group]])
+
+
+def _by_hash(sha1s: pa.Array, no_test: np.ndarray) -> np.ndarray:
+    # Hashed once more, since a source may already have sampled its pictures by `sha1`.
+    draws = np.array([zlib.crc32(sha1.encode()) for sha1 in sha1s.to_pylist()]) / 2**32
+    split = np.searchsorted(_SHARES.cumsum()[:-1], draws)
+    return np.where(no_test & (split == TEST), TRAIN, split)
+
+
+def _fill_empty_splits(
+    split: np.ndarray,
+    label: np.ndarray,
+    group: np.ndarray,
+    free: np.ndarray,
+    counts: np.ndarray,
+    no_test: np.ndarray,
+) -> None:
+    """Moves new groups into the splits that their class lacks, unless that would empty another."""
+    sizes = np.zeros((label.max(initial=0) + 1, len(SPLITS)), int)
+    np.add.at(sizes, (label[counts], split[counts]), 1)
+    for needy, empty in np.argwhere(sizes == 0):
+        movable = free & (label == needy) & ~(no_test & (empty == TEST))
+        for candidate in np.unique(group[movable]):
+            members = np.flatnonzero(group == candidate)
+            source = split[members[0]]
+            moving = np.bincount(label[members], minlength=len(sizes))
+            if sizes[needy, empty] == 0 and (sizes[:, source] > moving)[moving > 0].all():
+                split[members] = empty
+                sizes[:, source] -= moving
+                sizes[:, empty] += moving
+                break
+
+
+def _arrivals(decided: pa.Table, groups: Groups, kept: np.ndarray, known: int) -> pa.Table:
+    """The ledger's new rows. A class that was left out gets none, so it can still be filled later."""
+    rows = np.flatnonzero(kept & (groups.node >= known))
+    nodes, first = np.unique(groups.node[rows], return_index=True)
+    recorded = np.isin(groups.new_pairs, nodes) | (groups.new_pairs < known)
+    copies = defaultdict(list)
+    for earlier, later in groups.new_pairs[recorded.all(axis=1)].tolist():
+        copies[later].append(groups.sha1s[earlier].as_py())
+    arrivals = decided.select(["sha1", "split", "fingerprint", "group"]).take(rows[first])
+    return arrivals.add_column(
+        3, "copies", pa.array([copies.get(node, []) for node in nodes.tolist()], pa.list_(pa.string()))
+    )
+
+
+def _too_few_classes(name: str, assignment: Assignment) -> str:
+    small = ", ".join(f'"{label}"' for label in assignment.too_small)
+    return (
+        f'"{name}" needs two classes that can fill train, validation and test, and has '
+        f"{len(assignment.classes)}. Too small: {small or 'none'}. "
+        "A class needs three pictures that are not copies of each other. Add new ones, "
+        "since those seen before keep their split."
+    )

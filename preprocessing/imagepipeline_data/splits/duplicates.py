@@ -1,0 +1,118 @@
+"""Finds resized, re-encoded and lightly edited copies from their fingerprints, in about linear time.
+
+Pictures are sorted by the signs of random projections, several times over, and only those that land
+side by side are compared. Copies share nearly all their signs, so some round puts them together.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from imagepipeline_data.images.fingerprint import LENGTH, SIDE
+
+_ROUNDS, _SIGNS, _NEIGHBOURS = 24, 40, 3
+_BLOCK = 4096
+
+# Correlations ignore a change of exposure or contrast. Edges tell apart two scenes with one layout.
+_MIN_LAYOUT, _MIN_EDGES = 0.95, 0.85
+_MAX_CHROMA_SHIFT = 10.0
+# Logos, diagrams and scans of forms resemble each other without being copies. A picture that is mostly
+# background, or has a crowd of lookalikes, matches only what is equal to it but for compression noise.
+_BACKGROUND_SHARE, _CROWD = 0.5, 12
+_MIN_EDGES_OF_EQUALS, _MAX_DIFFERENCE_OF_EQUALS = 0.99, 8
+
+
+def as_matrix(fingerprints: Sequence[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(fingerprints), np.uint8).reshape(-1, LENGTH)
+
+
+def near_pairs(fingerprints: np.ndarray, first_new: int = 0) -> np.ndarray:
+    """Pairs of rows that show the same picture, earlier row first. The later row is `first_new` or after."""
+    count = len(fingerprints)
+    if count <= max(first_new, 1):
+        return np.empty((0, 2), np.int64)
+    pairs = np.stack(np.divmod(_candidates(fingerprints, first_new), count), axis=1)
+    verdicts = [
+        _compare(fingerprints[pairs[rows, 0]], fingerprints[pairs[rows, 1]]) for rows in _blocks(len(pairs))
+    ]
+    alike, equal = np.concatenate([np.empty((2, 0), bool), *verdicts], axis=1)
+    crowded = np.bincount(pairs[alike].ravel(), minlength=count) > _CROWD
+    return pairs[equal | (alike & ~crowded[pairs].any(axis=1))]
+
+
+def near_any(fingerprints: Sequence[bytes], others: Sequence[bytes]) -> np.ndarray:
+    """For each fingerprint, whether one of `others` shows the same picture."""
+    known = set(others)
+    found = np.array([fingerprint in known for fingerprint in fingerprints], bool)
+    pairs = near_pairs(as_matrix([*others, *fingerprints]), first_new=len(others))
+    found[pairs[pairs[:, 0] < len(others), 1] - len(others)] = True
+    return found
+
+
+def components(count: int, pairs: np.ndarray) -> np.ndarray:
+    """For each of `count` nodes, the lowest node that a chain of pairs leads to."""
+    roots = np.arange(count)
+    while len(pairs := pairs[roots[pairs[:, 0]] != roots[pairs[:, 1]]]):
+        np.minimum.at(roots, roots[pairs].max(axis=1), roots[pairs].min(axis=1))
+        while (roots != (higher := roots[roots])).any():
+            roots = higher
+    return roots
+
+
+def _candidates(fingerprints: np.ndarray, first_new: int) -> np.ndarray:
+    """Pairs worth a close look, each as `earlier * count + later`."""
+    count, half = len(fingerprints), SIDE // 2
+    sketches = np.empty((count, half * half), np.float32)
+    for rows in _blocks(count):
+        sketches[rows] = _unit(_brightness(fingerprints[rows]).reshape(-1, half, 2, half, 2).sum(axis=(2, 4)))
+    random, found = np.random.RandomState(0), np.empty(0, np.int64)  # RandomState's stream never changes.
+    for _ in range(_ROUNDS):
+        planes = random.standard_normal((half * half, _SIGNS)).astype(np.float32)
+        codes = np.concatenate(
+            [(sketches[rows] @ planes > 0) @ (1 << np.arange(_SIGNS)) for rows in _blocks(count)]
+        )
+        order = np.lexsort((random.random_sample(count), codes))
+        pairs = np.sort(
+            np.concatenate([np.c_[order[:-gap], order[gap:]] for gap in range(1, _NEIGHBOURS + 1)])
+        )
+        pairs = pairs[pairs[:, 1] >= first_new]
+        close = [
+            block[np.einsum("ij,ij->i", sketches[block[:, 0]], sketches[block[:, 1]]) >= _MIN_LAYOUT]
+            @ (count, 1)
+            for block in (pairs[rows] for rows in _blocks(len(pairs)))
+        ]
+        found = np.unique(np.concatenate([found, *close]))
+    return found
+
+
+def _compare(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Two rows of flags: whether each pair is alike, and whether it is equal but for noise."""
+    one, other = _brightness(first), _brightness(second)
+    difference = np.abs(first.astype(np.int16) - second)
+    edges = np.einsum("ij,ij->i", _unit(_edges(one)), _unit(_edges(other)))
+    alike = (edges >= _MIN_EDGES) & (difference[:, SIDE**2 :].mean(axis=1) <= _MAX_CHROMA_SHIFT)
+    equal = (edges >= _MIN_EDGES_OF_EQUALS) & (difference.max(axis=1) <= _MAX_DIFFERENCE_OF_EQUALS)
+    return np.stack([alike & ~(_is_mostly_background(one) & _is_mostly_background(other)), equal])
+
+
+def _brightness(fingerprints: np.ndarray) -> np.ndarray:
+    return fingerprints[:, : SIDE**2].reshape(-1, SIDE, SIDE).astype(np.float32)
+
+
+def _edges(grids: np.ndarray) -> np.ndarray:
+    return np.concatenate([np.diff(grids, axis=axis).reshape(len(grids), -1) for axis in (1, 2)], axis=1)
+
+
+def _is_mostly_background(grids: np.ndarray) -> np.ndarray:
+    return (np.abs(_edges(grids)) <= 1).mean(axis=1) >= _BACKGROUND_SHARE
+
+
+def _unit(values: np.ndarray) -> np.ndarray:
+    """Rows whose dot products are correlations. A blank row correlates with nothing."""
+    centred = values.reshape(len(values), -1)
+    centred = centred - centred.mean(axis=1, keepdims=True)
+    return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-6)
+
+
+def _blocks(count: int) -> Iterator[slice]:
+    return (slice(start, start + _BLOCK) for start in range(0, count, _BLOCK))

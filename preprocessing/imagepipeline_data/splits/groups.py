@@ -1,0 +1,56 @@
+"""Ties pictures together, past ones included: as copies of each other, or through the user's groups."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline_data.splits.duplicates import as_matrix, components, near_pairs
+
+
+@dataclass(frozen=True)
+class Groups:
+    """A node is a distinct `sha1`: the ledger's in their order, and then the new ones."""
+
+    sha1s: pa.Array
+    node: np.ndarray
+    """The node of each picture."""
+    copy_of: np.ndarray
+    """For each node, the first node that shows the same picture."""
+    group_of: np.ndarray
+    """For each node, the first node that must share its split."""
+    new_pairs: np.ndarray
+    """The near-duplicates that the ledger does not know yet, earlier node first."""
+
+
+def find_groups(pictures: pa.Table, ledger: pa.Table) -> Groups:
+    new = pc.unique(pictures["sha1"].filter(pc.invert(pc.is_in(pictures["sha1"], value_set=ledger["sha1"]))))
+    new = new.sort()  # The order of a listing must not matter.
+    sha1s = pa.concat_arrays([*ledger["sha1"].chunks, new])
+
+    def nodes(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        return pc.index_in(values, value_set=sha1s).fill_null(-1).to_numpy().astype(np.int64)
+
+    new_pairs = np.empty((0, 2), np.int64)
+    if len(new):
+        arrived = pictures["fingerprint"].take(pc.index_in(new, value_set=pictures["sha1"]))
+        fingerprints = as_matrix([*ledger["fingerprint"].to_pylist(), *arrived.to_pylist()])
+        new_pairs = near_pairs(fingerprints, first_new=len(ledger))
+    copies = ledger["copies"].combine_chunks()
+    known_pairs = np.c_[nodes(copies.flatten()), copies.value_parent_indices().to_numpy()]
+    copy_pairs = np.concatenate([known_pairs, new_pairs])
+
+    # The ledger speaks only for pictures that are gone, so that a user can correct a group.
+    gone = ledger.filter(pc.invert(pc.is_in(ledger["sha1"], value_set=pictures["sha1"])))
+    members = pa.concat_tables([table.select(["sha1", "group"]) for table in (pictures, gone)]).drop_null()
+    member_nodes = nodes(members["sha1"])
+    first_member = pc.index_in(members["group"], value_set=members["group"]).to_numpy()
+    group_pairs = np.concatenate([copy_pairs, np.c_[member_nodes, member_nodes[first_member]]])
+    return Groups(
+        sha1s,
+        nodes(pictures["sha1"]),
+        components(len(sha1s), copy_pairs),
+        components(len(sha1s), group_pairs),
+        new_pairs,
+    )

@@ -1,0 +1,44 @@
+"""The append-only record of which split each picture of a model went to, removed pictures included."""
+
+import json
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from imagepipeline_data.storage import Store
+from imagepipeline_data.storage.documents import encode_table, read_table
+from imagepipeline_data.storage.journal import Journal
+
+SCHEMA = pa.schema(
+    [
+        ("sha1", pa.string()),
+        ("split", pa.string()),
+        ("fingerprint", pa.binary()),
+        ("copies", pa.list_(pa.string())),  # Near-duplicates found when the picture arrived.
+        ("group", pa.string()),
+    ]
+)
+_CLASSES = b"classes"
+
+
+@dataclass(frozen=True)
+class Ledger:
+    journal: Journal
+    length: int
+    pictures: pa.Table
+    classes: tuple[str, ...]
+    """In the order of the latest dataset."""
+
+    @classmethod
+    def read(cls, store: Store, name: str) -> "Ledger":
+        journal = Journal(store, store / f"ledgers/{name}", ".parquet")
+        entries = [read_table(journal.entry(number)) for number in journal.numbers()]
+        classes = json.loads(entries[-1].schema.metadata[_CLASSES]) if entries else []
+        return cls(journal, len(entries), pa.concat_tables([SCHEMA.empty_table(), *entries]), tuple(classes))
+
+    def append(self, arrivals: pa.Table, classes: tuple[str, ...]) -> bool:
+        """False if another run appended first, in which case the splits must be decided again."""
+        if not len(arrivals) and classes == self.classes:
+            return True
+        entry = arrivals.cast(SCHEMA).replace_schema_metadata({_CLASSES: json.dumps(classes)})
+        return self.journal.append(encode_table(entry), after=self.length)

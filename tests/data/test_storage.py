@@ -1,0 +1,32 @@
+import stat
+from pathlib import Path
+
+import pytest
+
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage import Location
+from tests.support.storage_contract import StorageContract
+
+
+class TestLocalStore(StorageContract):
+    def test_only_the_owner_reads_a_private_file(self, store):
+        store.write_once(store / "key", b"secret", private=True)
+        assert stat.S_IMODE(Path((store / "key").path).stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    ("given", "uri"),
+    [
+        ("file:///data/a b", "/data/a b"),
+        ("/data/../x/", "/x"),
+        ("hdfs://analytics/user//me/a#b/", "hdfs://analytics/user/me/a#b"),
+        ("hdfs:///user/me", "hdfs:///user/me"),
+    ],
+)
+def test_a_location_has_one_spelling(given, uri):
+    assert Location.parse(given).uri == uri
+
+
+def test_another_scheme_is_refused():
+    with pytest.raises(UserError, match="local path or an hdfs:// URI"):
+        Location.parse("s3://bucket/store")
