@@ -11,7 +11,7 @@ _VARIANCE_FLOOR = 0.1
 
 
 def new_head(width: int, classes: int, dropout: float | None) -> keras.Model:
-    """Standardising lets one learning rate suit every backbone, and zeros make the start independent of luck."""
+    """Standardising lets one learning rate suit every backbone, and zeros take luck out of the start."""
     features = keras.Input((width,), name="features")
     # Unlike Normalization, this layer reads its statistics from its weights, so checkpoints restore them.
     hidden = keras.layers.BatchNormalization(

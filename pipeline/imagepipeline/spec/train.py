@@ -236,32 +236,11 @@ class TrainSettings(PhaseSettings):
 
 def check_training(train: TrainSettings, cluster: ClusterSettings) -> None:
     """Refuses what cannot work on this cluster."""
-    workers, servers = cluster.instances("worker"), cluster.instances("ps")
-    if cluster.strategy == "all_reduce":
-        if servers:
-            raise ValueError(
-                f"cluster.ps.instances is {servers}, but all_reduce uses no parameter servers. "
-                "Remove them, or set cluster.strategy to parameter_server."
-            )
-        if workers and train.fine_tune and cluster.chief.gpus != cluster.worker.gpus:
-            raise ValueError(
-                f"cluster.chief.gpus is {cluster.chief.gpus} and cluster.worker.gpus is "
-                f"{cluster.worker.gpus}, but under all_reduce the chief trains like a worker. Make them equal."
-            )
-    elif not (workers and servers):
+    is_all_reduce = cluster.strategy == "all_reduce" and cluster.instances("worker")
+    if is_all_reduce and train.fine_tune and cluster.chief.gpus != cluster.worker.gpus:
         raise ValueError(
-            f"cluster.strategy is {cluster.strategy}, where the chief only coordinates. "
-            "Set cluster.worker.instances and cluster.ps.instances to at least 1."
-        )
-    if cluster.spares and cluster.strategy != "sync_parameter_server":
-        raise ValueError(
-            f"cluster.spares is {cluster.spares}, but {cluster.strategy} has no spares. "
-            "Remove it, or set cluster.strategy to sync_parameter_server."
-        )
-    if cluster.spares and cluster.spares >= workers:
-        raise ValueError(
-            f"cluster.spares is {cluster.spares}, which leaves none of the {workers} workers to wait for. "
-            "Lower it, or add workers."
+            f"cluster.chief.gpus is {cluster.chief.gpus} and cluster.worker.gpus is {cluster.worker.gpus}, "
+            "but under all_reduce the chief trains like a worker. Make them equal."
         )
     if train.device == "cpu" and (cluster.chief.gpus or cluster.worker.gpus):
         raise ValueError("train.device is cpu, but the cluster section asks for GPUs. Keep one of them.")

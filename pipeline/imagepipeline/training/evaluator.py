@@ -1,0 +1,49 @@
+"""The evaluator role: scores the newest checkpoint on the whole validation split, until training ends."""
+
+import logging
+import time
+
+from imagepipeline.launch import Task
+from imagepipeline.training.context import Context
+from imagepipeline.training.loop import validation_scores
+from imagepipeline.training.plan import Phase, checkpoints_of
+from imagepipeline.training.replicas import Forward
+from imagepipeline.training.watch import in_words
+from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.documents import Document, encode_json, read_json
+
+_POLL_SECONDS = 0.5
+
+log = logging.getLogger(__name__)
+
+
+def evaluate_checkpoints(context: Context) -> None:
+    forwards: dict[str, Forward] = {}
+    while not context.task.output.exists():
+        time.sleep(_POLL_SECONDS)
+        for phase in context.phases:
+            names = context.checkpoints(phase).names()
+            if names and len(context.division.validation) and not _file(context, phase, names[-1]).exists():
+                if phase.name not in forwards:
+                    forwards[phase.name] = Forward(context.model(phase))
+                _score(context, phase, forwards[phase.name])
+
+
+def evaluations(task: Task) -> list[Document]:
+    folder = checkpoints_of(task) / "evaluator"
+    return [read_json(folder / entry.name) for entry in folder.entries()]
+
+
+def _file(context: Context, phase: Phase, checkpoint: str) -> Location:
+    return checkpoints_of(context.task) / f"evaluator/{context.phases.index(phase)}-{checkpoint}.json"
+
+
+def _score(context: Context, phase: Phase, forward: Forward) -> None:
+    if checkpoint := context.checkpoints(phase).latest():
+        examples, step = context.division.validation, checkpoint.progress.step
+        context.model(phase).set_weights(checkpoint.weights)
+        logits = forward.outputs(context.source(phase, examples), context.validation_batch(phase))
+        scores = validation_scores(context.job, examples, logits)
+        record = {"phase": phase.name, "step": step} | {f"validation_{key}": scores[key] for key in scores}
+        context.store.write_once(_file(context, phase, checkpoint.name), encode_json(record))
+        log.info("The evaluator scored step %d of %s: %s", step, phase.name, in_words(scores))

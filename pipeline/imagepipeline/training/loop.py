@@ -1,0 +1,187 @@
+"""One phase of training: steps, validation after each epoch, early stopping and checkpoints."""
+
+import itertools
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from imagepipeline.spec import Job
+from imagepipeline.training.checkpoints import Checkpoint, Checkpoints, Progress
+from imagepipeline.training.engine import Engine, Seen
+from imagepipeline.training.examples import Examples
+from imagepipeline.training.feed import Feed, Load
+from imagepipeline.training.learner import loss_of
+from imagepipeline.training.plan import Phase
+from imagepipeline.training.scores import measure
+from imagepipeline.training.sources import Source
+from imagepipeline.training.watch import Watch
+from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.storage.documents import Document
+
+log = logging.getLogger(__name__)
+
+
+class Interrupted(RetriableError):
+    """Some process got a signal, and the checkpoint is saved."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    progress: Progress
+    summary: Document
+
+
+def validation_scores(job: Job, examples: Examples, logits: np.ndarray) -> dict[str, float]:
+    losses = loss_of(job)(tf.constant(examples.labels), tf.constant(logits))
+    return {"loss": float(np.mean(losses * examples.weights)), **measure(job, examples.labels, logits)}
+
+
+class Loop:
+    """Under all-reduce every worker runs it, and only the chief has a `watch` and saves checkpoints."""
+
+    def __init__(
+        self,
+        job: Job,
+        phase: Phase,
+        engine: Engine,
+        sources: tuple[Source, Source],
+        checkpoints: Checkpoints,
+        watch: Watch | None,
+    ) -> None:
+        self._job, self._phase, self._engine = job, phase, engine
+        self._checkpoints, self._watch, self._model = checkpoints, watch, engine.learner.model
+        self._train, self._validation = sources
+        self._feed = Feed(self._train, phase.batch_size, job.train.seed, engine.parts, engine.mine)
+        self._epoch_steps = self._feed.order.steps_per_epoch
+        self._total = phase.total_steps(self._epoch_steps)
+        self._progress = Progress(seen=[0] * self._model.outputs[0].shape[-1])
+        self._best: list[np.ndarray] = []
+        self._saved_at = time.monotonic()
+
+    def run(self, interrupted: Callable[[], bool]) -> Fitted:
+        """Trains from the last checkpoint on, and leaves the model with the weights to keep."""
+        resumed_at = self._resume()
+        progress, every_epochs = self._progress, self._job.train.checkpoints.every_epochs
+        if self._watch:
+            self._watch.begin(self._phase, self._model, progress, self._total)
+        with closing(self._feed.loads(progress.step, self._total)) as unprepared:
+            loads = self._engine.prepare(unprepared)
+            while not self._is_over():
+                self._train_epoch(loads, interrupted)
+                self._end_epoch()
+                hands_over = self._is_over() and not self._phase.is_last
+                if hands_over or self._is_due() or (every_epochs and not len(progress.epochs) % every_epochs):
+                    self._save()
+        if self._best:
+            self._model.set_weights(self._best)
+        summary = {
+            "phase": self._phase.name,
+            "epochs": len(progress.epochs),
+            "steps": progress.step,
+            "batch_size": self._phase.batch_size,
+            "kept_epoch": progress.best_epoch if self._best else len(progress.epochs),
+            "stopped_early": progress.step < self._total,
+            "resumed_at_step": resumed_at,
+            "pictures_per_second": progress.epochs[-1]["pictures_per_second"],
+        }
+        return Fitted(progress, summary)
+
+    def _resume(self) -> int | None:
+        if checkpoint := self._checkpoints.latest():
+            self._progress, self._best = checkpoint.progress, checkpoint.best
+            self._model.set_weights(checkpoint.weights)
+            self._engine.learner.recall(checkpoint.memory)
+            return self._progress.step
+        if self._phase.name == "fine_tune" and self._job.train.keep == "best":
+            self._validate(epoch=0)  # Fine-tuning has to beat the model that it starts from.
+        return None
+
+    def _is_over(self) -> bool:
+        progress, settings = self._progress, self._phase.settings
+        epochs = len(progress.epochs)
+        if epochs * self._epoch_steps >= self._total:
+            return True
+        may_stop = epochs >= settings.min_epochs and epochs * self._epoch_steps >= settings.min_steps
+        waited = epochs - progress.best_epoch if progress.best_score is not None else 0
+        return may_stop and settings.patience is not None and waited >= settings.patience
+
+    def _rate(self, step: int) -> float:
+        return self._phase.rate(step, self._total)
+
+    def _train_epoch(self, loads: Iterator[Load], interrupted: Callable[[], bool]) -> None:
+        progress = self._progress
+        steps = min((len(progress.epochs) + 1) * self._epoch_steps, self._total) - progress.step
+        clock = time.monotonic()
+        for seen in self._engine.train(itertools.islice(loads, steps), self._rate, interrupted):
+            self._count(seen, time.monotonic() - clock)
+            clock = time.monotonic()
+            if seen.interrupted:
+                self._save()
+                raise Interrupted(f"Training was interrupted at step {progress.step}. Run it again to go on.")
+            if self._is_due():
+                self._save()
+
+    def _count(self, seen: Seen, seconds: float) -> None:
+        progress, labels = self._progress, self._train.examples.labels[seen.rows]
+        if not math.isfinite(seen.loss):
+            key = "train.fine_tune" if self._phase.name == "fine_tune" else "train"
+            raise UserError(
+                f"The loss became {seen.loss} at step {progress.step + 1}. Lower {key}.learning_rate from "
+                f"{self._phase.peak_rate:g}, or set train.optimizer.clip_norm."
+            )
+        progress.step += 1
+        for label in labels.tolist():
+            progress.seen[label] += 1
+        right = int(np.count_nonzero(seen.logits.argmax(axis=1) == labels))
+        sums = {"pictures": len(labels), "loss": seen.loss * len(labels), "right": right, "seconds": seconds}
+        progress.tally = {name: progress.tally.get(name, 0) + value for name, value in sums.items()}
+        if self._watch:
+            self._watch.step(progress.step, labels, seen, self._rate(progress.step - 1), seconds)
+
+    def _end_epoch(self) -> None:
+        progress, tally = self._progress, self._progress.tally
+        epoch = len(progress.epochs) + 1
+        scores, logits = self._validate(epoch)
+        record = {
+            "phase": self._phase.name,
+            "epoch": epoch,
+            "step": progress.step,
+            "loss": tally["loss"] / tally["pictures"],
+            "accuracy": tally["right"] / tally["pictures"],
+            **{f"validation_{name}": value for name, value in scores.items()},
+            "learning_rate": self._rate(progress.step - 1),
+            "pictures_per_second": tally["pictures"] / tally["seconds"],
+        }
+        progress.epochs.append(record)
+        progress.tally = {}
+        if self._watch:
+            self._watch.epoch(record, progress.best_epoch == epoch, self._validation.examples.labels, logits)
+
+    def _validate(self, epoch: int) -> tuple[Document, np.ndarray]:
+        train, progress, examples = self._job.train, self._progress, self._validation.examples
+        logits = self._engine.logits(self._validation, train.validation.batch_size or self._phase.batch_size)
+        if not len(examples):
+            return {"loss": None, "accuracy": None}, logits
+        scores = validation_scores(self._job, examples, logits)
+        score = -scores["loss"] if train.monitor == "loss" else scores[train.monitor]
+        if math.isfinite(score) and (progress.best_score is None or score > progress.best_score):
+            progress.best_score, progress.best_epoch = score, epoch
+            self._best = self._model.get_weights() if train.keep == "best" else []
+        return scores, logits
+
+    def _is_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= self._job.train.checkpoints.every_seconds
+
+    def _save(self) -> None:
+        if self._watch:
+            weights, memory = self._model.get_weights(), self._engine.learner.memory()
+            checkpoint = Checkpoint(self._progress, weights, memory, self._best)
+            self._checkpoints.save(checkpoint, self._job.train.checkpoints.keep)
+            log.info("Saved a checkpoint at step %d", self._progress.step)
+        self._saved_at = time.monotonic()

@@ -1,0 +1,128 @@
+"""Calibrates a trained model and publishes it, or a fold's predictions."""
+
+import logging
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.special import softmax
+
+from imagepipeline.model.classifier import TRAINED_ON, Classifier
+from imagepipeline.model.network import save_classifier
+from imagepipeline.training.board import FOLDER, Board
+from imagepipeline.training.context import Context
+from imagepipeline.training.evaluator import evaluations
+from imagepipeline.training.examples import Examples
+from imagepipeline.training.loop import Fitted, validation_scores
+from imagepipeline.training.replicas import Forward
+from imagepipeline.training.scores import METRICS, fit_temperature
+from imagepipeline.training.team import Team
+from imagepipeline.training.watch import class_coverage, in_words
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.documents import Document, read_table, write_json, write_table
+
+HISTORY = "history.json"
+LAYERS = "layers.txt"
+PREDICTIONS = "predictions.parquet"
+_MOST_CLASSES_STORED = 20
+
+log = logging.getLogger(__name__)
+
+
+def publish_classifier(
+    context: Context, team: Team, fitted: list[Fitted], layers: str, board: Board | None
+) -> None:
+    job, dataset, validation = context.job, context.dataset, context.division.validation
+    (logits,) = _logits(context, validation)
+    temperature = fit_temperature(validation.labels, logits)
+    scores = validation_scores(job, validation, logits / temperature) if len(validation) else {}
+    if scores:
+        log.info("On validation, at temperature %.3g: %s", temperature, in_words(scores))
+    seen = np.sum([each.progress.seen for each in fitted], axis=0)
+    history = _history(fitted) | {
+        "coverage": class_coverage(dataset.classes, context.division, seen),
+        "evaluator": evaluations(context.task),
+    }
+
+    def write(folder: Location) -> Document:
+        key, classes = context.task.output.name, tuple(dataset.classes)
+        save_classifier(
+            context.network,
+            Classifier(folder, key, classes, dataset.recipe, temperature, context.backbone_key),
+        )
+        write_table(folder / TRAINED_ON, _trained_on(context))
+        write_json(folder / HISTORY, history)
+        (folder / LAYERS).write_bytes(layers.encode())
+        if board:
+            board.conclude(job, scores)
+            board.folder.copy_to(folder / FOLDER)
+        training = {
+            "phases": [each.summary for each in fitted],
+            "validation": scores,
+            "temperature": temperature,
+            "strategy": job.cluster.strategy,
+            "mixed_precision": team.mixed_precision,
+            "devices": team.devices,
+            "folder": context.store.relative(context.task.output),
+        }
+        return {"training": training, "embedded": team.embedded}
+
+    context.store.build(context.task.output, write)
+
+
+def publish_fold(context: Context, team: Team, fitted: list[Fitted]) -> None:
+    validation, held_out = context.division.validation, context.division.held_out
+    if (inherited := _inherited(context)) is not None:  # A warm start has trained on these already.
+        is_known = pc.is_in(held_out.rows["sha1"], value_set=inherited["sha1"].combine_chunks())
+        held_out = Examples.of(held_out.rows.filter(pc.invert(is_known)), balance_classes=False)
+        if not len(held_out):
+            raise UserError(
+                f"model.warm_start was trained on every picture of fold {context.fold}, so none can "
+                "validate it. Remove train.folds or the warm start."
+            )
+    tuning, logits = _logits(context, validation, held_out)
+    probabilities = softmax(logits / fit_temperature(validation.labels, tuning), axis=1)
+    ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, :_MOST_CLASSES_STORED]
+    predictions = {
+        "sha1": held_out.rows["sha1"],
+        "classes": pa.array(list(ranked), pa.list_(pa.int32())),
+        "scores": pa.array(list(np.take_along_axis(probabilities, ranked, 1)), pa.list_(pa.float32())),
+    }
+    scores = {
+        name: float(METRICS[name](held_out.labels, probabilities))
+        for name in ("accuracy", "balanced_accuracy")
+    }
+    log.info("Fold %s: %s", context.fold, in_words(scores))
+
+    def write(folder: Location) -> Document:
+        write_table(folder / PREDICTIONS, pa.table(predictions))
+        write_json(folder / HISTORY, _history(fitted))
+        fold = {"index": context.fold, "pictures": len(held_out), **scores}
+        return {"fold": fold, "embedded": team.embedded}
+
+    context.store.build(context.task.output, write)
+
+
+def _logits(context: Context, *splits: Examples) -> list[np.ndarray]:
+    phase = context.phases[-1]
+    forward = Forward(context.model(phase))
+    return [
+        forward.outputs(context.source(phase, split), context.validation_batch(phase)) for split in splits
+    ]
+
+
+def _history(fitted: list[Fitted]) -> Document:
+    return {"epochs": [record for each in fitted for record in each.progress.epochs]}
+
+
+def _inherited(context: Context) -> pa.Table | None:
+    file = context.export / TRAINED_ON
+    return read_table(file, ["sha1", "fingerprint"]) if file.exists() else None
+
+
+def _trained_on(context: Context) -> pa.Table:
+    tables = [context.dataset.split(name, ["sha1", "fingerprint"]) for name in ("train", "validation")]
+    if (inherited := _inherited(context)) is not None:
+        tables.append(inherited)
+    return pa.concat_tables(tables).group_by(["sha1", "fingerprint"], use_threads=False).aggregate([])
