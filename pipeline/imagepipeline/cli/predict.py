@@ -1,0 +1,47 @@
+"""The `predict` command."""
+
+import json
+import sys
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import typer
+
+from imagepipeline.cli.options import JsonOption, NameArgument, StoreOption, VersionOption
+from imagepipeline.registry.history import Registry
+from imagepipeline_data.storage import Store
+
+
+def predict(
+    name: NameArgument,
+    images: Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Picture files, or folders.")],
+    store: StoreOption = None,
+    version: VersionOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Classify pictures with a promoted model."""
+    from imagepipeline.scoring.files import list_files, predict_files
+
+    home = Store.at(store)
+    results = predict_files(Registry(home, name).version(version), list_files(images, home))
+    (_print_array if as_json else _print_lines)(results)
+
+
+def _print_array(results: Iterable[dict[str, Any]]) -> None:
+    """One JSON value, with each element on a line as soon as it is known."""
+    before = "[\n"
+    for result in results:
+        sys.stdout.write(before + json.dumps(result))
+        sys.stdout.flush()
+        before = ",\n"
+    print("\n]")
+
+
+def _print_lines(results: Iterable[dict[str, Any]]) -> None:
+    for result in results:
+        if "error" in result:
+            cells = [result["image"], "error", result["error"]]
+        else:
+            cells = [result["image"], result["label"], f"{max(result['scores'].values()):.3f}"]
+        # A tab, a line end or a terminal's escape code in a name stays text.
+        print(*(cell if cell.isprintable() else json.dumps(cell) for cell in cells), sep="\t", flush=True)
