@@ -1,0 +1,67 @@
+"""A private Kerberos realm, which reads and changes nothing of the host's own."""
+
+import secrets
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from configuration import HOST, PORTS, REALM
+
+KEYTABS = {
+    "hadoop": (f"hadoop/{HOST}", f"HTTP/{HOST}"),
+    "developer": ("developer",),
+    "colleague": ("colleague",),
+}
+
+
+def variables(state: Path) -> dict[str, str]:
+    return {
+        "KRB5_CONFIG": f"{state}/kdc/krb5.conf",
+        "KRB5_KDC_PROFILE": f"{state}/kdc/krb5.conf",
+        "KRB5CCNAME": f"{state}/kdc/developer.ticket",
+    }
+
+
+def create_realm(state: Path, environment: Mapping[str, str]) -> None:
+    folder = state / "kdc"
+    folder.mkdir(mode=0o700)
+    (folder / "cookie.secret").write_text(secrets.token_hex())
+    (folder / "krb5.conf").write_text(f"""\
+[libdefaults]
+default_realm = {REALM}
+dns_lookup_kdc = false
+dns_lookup_realm = false
+dns_canonicalize_hostname = false
+qualify_shortname = ""
+rdns = false
+udp_preference_limit = 1
+ticket_lifetime = 7d
+
+[realms]
+{REALM} = {{
+  kdc = 127.0.0.1:{PORTS["kdc"]}
+  kdc_listen = 127.0.0.1:{PORTS["kdc"]}
+  kdc_tcp_listen = 127.0.0.1:{PORTS["kdc"]}
+  database_name = {folder}/principals
+  key_stash_file = {folder}/stash
+  max_life = 7d
+}}
+
+[domain_realm]
+{HOST} = {REALM}
+""")
+    commands = [["kdb5_util", "create", "-s", "-P", secrets.token_hex()]]
+    for keytab, principals in KEYTABS.items():
+        for principal in principals:
+            commands.append(["kadmin.local", "addprinc", "-randkey", principal])
+            commands.append(["kadmin.local", "ktadd", "-k", f"{folder}/{keytab}.keytab", principal])
+    for command in commands:
+        subprocess.run(command, env=environment, check=True, capture_output=True, text=True)
+
+
+def log_in(state: Path, user: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """Gets the user a ticket, and returns the environment that uses it."""
+    ticketed = {**environment, "KRB5CCNAME": f"{state}/kdc/{user}.ticket"}
+    command = ["kinit", "-kt", f"{state}/kdc/{user}.keytab", KEYTABS[user][0]]
+    subprocess.run(command, env=ticketed, check=True, capture_output=True, text=True)
+    return ticketed
