@@ -1,0 +1,167 @@
+"""HDFS over its native protocol, with the user's Kerberos ticket or a container's delegation token."""
+
+import functools
+import io
+import itertools
+import os
+import posixpath
+from contextlib import suppress
+from typing import Any, BinaryIO, cast
+
+# Not its fsspec wrapper, which takes `a?b`, `a#b` and `a;b` for `a` in 0.14.
+from hdfs_native import Client, FileStatus, WriteOptions
+
+from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.storage.filesystem import Entry, FileSystem
+from imagepipeline_data.storage.hdfs_calls import Caller, NoAnswer
+from imagepipeline_data.storage.hdfs_site import Site, as_in_token, find_conf_dir
+
+_LARGEST_CALL = 8 << 20  # The deadline is for each call, so none may move much.
+_READ_AHEAD = 128 << 10
+_LISTED_AT_ONCE = 5000
+# About 20 s of tries, which outlasts a failover. Left alone, a dead NameNode takes 180 s to raise.
+_FAILOVER = {"dfs.client.failover.max.attempts": "10", "dfs.client.failover.sleep.max.millis": "3000"}
+
+
+@functools.cache
+def connect(origin: str) -> FileSystem:
+    return HdfsFileSystem(origin, Site.read(find_conf_dir()))
+
+
+class HdfsFileSystem:
+    def __init__(self, origin: str, site: Site) -> None:
+        advice = "" if site.properties else " Hadoop's settings were not found: set HADOOP_CONF_DIR."
+        self._call, self._umask = Caller(origin, advice), site.umask
+        url, folder = as_in_token(site.full_origin(origin)), site.folder and str(site.folder)
+        try:
+            # The wrapper's writers close themselves when they are collected, with no deadline.
+            self._client = Client(url, _FAILOVER, folder).inner
+        except (OSError, RuntimeError) as error:
+            raise UserError(f"Cannot use {origin}: {error}.{advice}") from None
+
+    def stat(self, path: str) -> Entry | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return _entry(self._call(_checked(path), lambda: self._client.get_file_info(path)))
+        return None
+
+    def entries(self, path: str) -> list[Entry]:
+        listing, found = self._client.list_status(_checked(path), False), []
+        with suppress(FileNotFoundError):
+            while some := self._call(path, lambda: list(itertools.islice(listing, _LISTED_AT_ONCE))):
+                found += map(_entry, some)
+        return found
+
+    def open(self, path: str) -> BinaryIO:
+        file = self._call(_checked(path), lambda: self._client.read(path))
+        return cast(BinaryIO, io.BufferedReader(_Reader(self._call, path, file), _READ_AHEAD))
+
+    def create(self, path: str, private: bool) -> BinaryIO:
+        mode = 0o600 if private else 0o666 & ~self._umask
+        options = WriteOptions(permission=mode, overwrite=True, create_parent=False)
+        self._make_parents(path)
+        file = self._call(path, lambda: self._client.create(path, options))
+        return cast(BinaryIO, _BufferedWriter(_Writer(self._call, path, file), 1 << 20))
+
+    def rename_new(self, source: str, target: str) -> bool:
+        self._make_parents(target)
+        try:
+            self._call(target, lambda: self._client.rename(source, target, False))
+        except FileExistsError:
+            return False
+        except NoAnswer:
+            raise
+        except RetriableError:
+            # A connection can break between the rename and its answer. Nobody else moves our source.
+            if self.stat(source) or not self.stat(target):
+                raise
+        return True
+
+    def remove(self, path: str) -> None:
+        self._call(_checked(path), lambda: self._client.delete(path, True))
+
+    def _make_parents(self, path: str) -> None:
+        parent, mode = posixpath.dirname(_checked(path)), 0o777 & ~self._umask
+        self._call(parent, lambda: self._client.mkdirs(parent, mode, True))
+
+
+def _checked(path: str) -> str:
+    if ":" in path:
+        raise UserError(f'HDFS allows no colon in a path, and "{path}" has one. Choose another name.')
+    return path
+
+
+def _entry(status: FileStatus) -> Entry:
+    return Entry(
+        posixpath.basename(status.path), status.isdir, status.length, status.modification_time * 10**6
+    )
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, call: Caller, path: str, file: Any) -> None:
+        self._call, self._path, self._file = call, path, file
+        self._size, self._position = file.file_length(), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        if (position := origins[whence] + offset) < 0:
+            raise OSError(f"Cannot seek to before the start of {self._path}")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._next(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self._next(_LARGEST_CALL), b""))
+
+    def _next(self, wanted: int) -> bytes:
+        length = min(wanted, self._size - self._position, _LARGEST_CALL)
+        if length <= 0:
+            return b""
+        data = self._call(self._path, lambda: self._file.read_range(self._position, length))
+        if len(data) != length:
+            raise RetriableError(f"HDFS gave {len(data)} of {length} bytes of {self._path}. Try again.")
+        self._position += length
+        return data
+
+
+class _Writer(io.RawIOBase):
+    def __init__(self, call: Caller, path: str, file: Any) -> None:
+        self._call, self._path, self._file = call, path, file
+        self._position = 0
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def write(self, buffer: Any) -> int:
+        data = bytes(memoryview(buffer)[:_LARGEST_CALL])
+        self._call(self._path, lambda: self._file.write(data))
+        self._position += len(data)
+        return len(data)
+
+    def close(self) -> None:
+        if not self.closed:
+            self.abandon()
+            self._call(self._path, self._file.close)
+
+    def abandon(self) -> None:
+        super().close()
+
+
+class _BufferedWriter(io.BufferedWriter):
+    def __exit__(self, kind: Any, *details: Any) -> None:
+        if kind:  # Closing would commit half a file, and after an outage would hide the first error.
+            cast(_Writer, self.raw).abandon()
+        else:
+            self.close()
