@@ -129,7 +129,7 @@ class ClusterSettings(Settings):
     hosts: PathSetting | None = None
     """A host map: which hosts and GPUs take part."""
     ray_address: str | None = None
-    """The Ray cluster to join. The default is a new one on this machine."""
+    """The Ray cluster to join. The default is the one that `ray start` or RAY_ADDRESS names."""
 
     application_name: str | None = None
     """What YARN lists an application as, before the stage's name. The default is the job's name."""
@@ -148,8 +148,7 @@ class ClusterSettings(Settings):
     hadoop: HadoopSettings = Field(default_factory=HadoopSettings)
 
     @model_validator(mode="after")
-    def _roles_fit_the_strategy(self) -> Self:
-        workers, servers = self.instances("worker"), self.instances("ps")
+    def _has_one_chief(self) -> Self:
         if self.chief.instances not in (None, 1):
             raise ValueError(
                 f"chief.instances is {self.chief.instances}, but there is always one chief. "
@@ -157,20 +156,6 @@ class ClusterSettings(Settings):
             )
         if self.instances("evaluator") > 1:
             raise ValueError(f"evaluator.instances is {self.evaluator.instances}. Give 0 or 1.")
-        if self.strategy == "all_reduce" and servers:
-            raise ValueError(
-                f"ps.instances is {servers}, but strategy all_reduce has no parameter servers. "
-                "Remove ps, or set strategy to parameter_server."
-            )
-        if self.strategy != "all_reduce" and not (workers and servers):
-            raise ValueError(f"strategy {self.strategy} needs ps.instances and worker.instances of 1 or more")
-        if self.spares and self.strategy != "sync_parameter_server":
-            raise ValueError(f"spares goes with strategy sync_parameter_server, not with {self.strategy}")
-        if self.spares and self.spares >= workers:
-            raise ValueError(
-                f"spares is {self.spares}, which leaves none of the {workers} workers to wait for. "
-                "Lower it, or raise worker.instances."
-            )
         return self
 
     def role(self, role: Role) -> RoleSettings:

@@ -1,0 +1,9 @@
+"""Runs a task as a YARN application, submitted through tf-yarn and supervised by us."""
+
+from imagepipeline.launch.task import Task
+
+
+def launch(task: Task) -> None:
+    from imagepipeline.launch.yarn.submission import submit_or_attach
+
+    submit_or_attach(task)

@@ -1,0 +1,130 @@
+"""What a task's container runs. It meets its peers, starts the worker, and ends the application if need be.
+
+The worker is a child, so that its last words survive a crash. Every container watches the others, so an
+application comes to the right end with no submitter attached.
+"""
+
+import collections
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, Task
+from imagepipeline.launch.topology import Topology
+from imagepipeline.launch.yarn.master import EXPLAINED, SHIPPED, TASK_FILE, Master, own_place
+from imagepipeline.launch.yarn.relay import Sender
+from imagepipeline.spec.cluster import Role
+
+_WATCH_SECONDS = 2
+_GRACE_SECONDS = {"evaluator": 60, "worker": 2}
+"""How long after the chief a role may go on. A frozen worker and a server would never end."""
+
+
+def main() -> int:
+    master, task = Master.from_current(), Task.from_json(Path(SHIPPED, TASK_FILE).read_text())
+    role, index, host = own_place()
+    if index >= task.instances[role]:
+        master.end_if_crippled(task)  # This container replaces a lost one, only to say why that was lost.
+        return EXPLAINED
+    with socket.socket() as reservation:
+        # Bound but not listening, the port is kept from others and still free for TensorFlow's server.
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind((host, 0))
+        addresses = _meet(master, task, f"{role}:{index}/init", f"{host}:{reservation.getsockname()[1]}")
+        if addresses is None:
+            return EXPLAINED
+        topology = Topology(role, index, addresses)
+        status, last_words = _work(master, task, topology)
+    if status == 0:
+        if topology.is_chief:
+            _await_peers(master)
+            master.end("SUCCEEDED")
+        return 0
+    # Other workers may stand in for one that was killed, but an exception would strike them too.
+    if status > 0 or not task.survives([topology.name]):
+        how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        master.end("FAILED", f"{topology.name} {how}.\n{last_words}")
+    return EXPLAINED
+
+
+def _meet(master: Master, task: Task, key: str, address: str) -> dict[Role, list[str]] | None:
+    master.kv[key] = address.encode()
+    keys = {
+        role: [f"{role}:{index}/init" for index in range(count)] for role, count in task.instances.items()
+    }
+    while True:
+        known = {
+            name: pair.value.decode()
+            for role in keys
+            for name, pair in master.kv.get_prefix(f"{role}:").items()
+        }
+        if all(name in known for names in keys.values() for name in names):
+            return {role: [known[name] for name in names] for role, names in keys.items()}
+        if master.end_if_crippled(task):
+            return None
+        time.sleep(0.2)
+
+
+def _work(master: Master, task: Task, topology: Topology) -> tuple[int, str]:
+    environment = {
+        **os.environ,
+        ENVIRONMENT_VARIABLE: task.to_json(),
+        "TF_CONFIG": json.dumps(topology.tf_config()),
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONFAULTHANDLER": "1",
+        "PYTHONPATH": import_path(),
+    }
+    command = [sys.executable, "-m", "imagepipeline.launch.worker"]
+    worker = subprocess.Popen(
+        command,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    sender, tail = Sender(master, topology.name), collections.deque[str](maxlen=40)
+    reader = threading.Thread(target=_copy, args=(worker.stdout, sender, tail), daemon=True)
+    reader.start()
+    try:
+        while worker.poll() is None and not master.end_if_crippled(task):
+            with suppress(subprocess.TimeoutExpired):
+                worker.wait(_WATCH_SECONDS)
+    finally:
+        worker.kill()
+    reader.join(2)  # A process that the worker left behind may hold the pipe open.
+    sender.close()
+    return worker.wait(), "".join(tail)[-6000:]
+
+
+def import_path() -> str:
+    """Under a pex, a new interpreter finds nothing without this."""
+    return os.pathsep.join(sys.path) if "PEX" in os.environ else os.environ["PYTHONPATH"]
+
+
+def _copy(lines: Iterable[str], sender: Sender, tail: collections.deque[str]) -> None:
+    for line in lines:
+        sender.write(line)
+        tail.append(line)
+        print(line, end="", flush=True)
+
+
+def _await_peers(master: Master) -> None:
+    started = time.monotonic()
+    while any(
+        each.state == "RUNNING" and time.monotonic() - started < _GRACE_SECONDS.get(each.service_name, 0)
+        for each in master.containers().values()
+    ):
+        time.sleep(0.2)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,128 @@
+"""Gets a Python environment into HDFS, once, and says how a container starts it."""
+
+import logging
+import shlex
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from imagepipeline.launch.yarn import host
+from imagepipeline.launch.yarn.packing import installed_closure, pack, packing_key
+from imagepipeline.runs import Run
+from imagepipeline.spec.cluster import EnvironmentSettings
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.keys import key_of
+from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.leases import hold
+
+TRAINING = ("imagepipeline[train]", "skein")
+PREPROCESSING = ("imagepipeline[beam]", "skein")
+LINK = "environment"
+"""What the archive is called in a container's working folder."""
+
+_PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Environment:
+    archive: str | None
+    """Its URI, with the name service or NameNode spelt out."""
+    command: str
+    """Shell code that runs the interpreter on `"$@"`."""
+
+
+def provide(run: Run, settings: EnvironmentSettings, requirements: tuple[str, ...]) -> Environment:
+    if settings.python:
+        return Environment(None, f'{shlex.quote(settings.python)} "$@"')
+    python = shlex.quote(settings.base_python or _PYTHON)
+    if not settings.archive:
+        packages = f"venv/lib/{_PYTHON}/site-packages"
+        return Environment(
+            _for_yarn(run, _packed(run, requirements + settings.packages)),
+            f"{python} -m venv --without-pip venv && rmdir {packages} && "
+            f'ln -s "$PWD/{LINK}" {packages} && "$PWD/venv/bin/python" "$@"',
+        )
+    archive = _for_yarn(run, _uploaded(run, Location.parse(settings.archive)))
+    if archive.endswith((".pex", ".pex.zip")):
+        # tf-yarn 0.7.0 would have it unpacked into a new folder in /tmp, which nobody removes.
+        pex = 'PEX_ROOT="$PWD/pex" PEX_EXTRA_SYS_PATH="$PYTHONPATH"'
+        return Environment(archive, f'{pex} {python} "$PWD/{LINK}" "$@"')
+    return Environment(archive, f'PATH="$PWD/{LINK}/bin:$PATH" "$PWD/{LINK}/bin/python" "$@"')
+
+
+def check_archive(archive: Location) -> tuple[int, int]:
+    """Returns its size and time."""
+    entry = archive.stat()
+    if entry is None or entry.is_folder:
+        raise UserError(f"An environment's `archive` is {archive}, and there is no such file.")
+    return entry.size, entry.modified_ns
+
+
+def _packed(run: Run, requirements: tuple[str, ...]) -> Location:
+    if sys.platform != "linux":
+        raise UserError(
+            "Only Linux can pack an environment for the nodes. Give it an `archive` or a `python`."
+        )
+    distributions = installed_closure(requirements)
+
+    def write(draft: Location) -> Document:
+        with (draft / "environment.tar").create() as stream:
+            pack(distributions, stream)
+        return {"python": _PYTHON, "packages": {each.name: each.version for each in distributions}}
+
+    return _kept(run, packing_key(distributions), write) / "environment.tar"
+
+
+def _uploaded(run: Run, archive: Location) -> Location:
+    version = check_archive(archive)
+    if not archive.is_local:
+        return archive
+    # YARN goes by the ending, and passes the rest of the name through a URL and a shell.
+    name = "environment" + next(
+        end for end in (".pex.zip", ".tar.gz", archive.name[-4:]) if archive.name.endswith(end)
+    )
+
+    def write(draft: Location) -> Document:
+        log.info("Uploading %s", archive)
+        archive.copy_to(draft / name)
+        return {"archive": archive.name}
+
+    return _kept(run, key_of(archive.uri, version), write) / name
+
+
+def _kept(run: Run, key: str, write: Callable[[Location], Document]) -> Location:
+    elsewhere = run.job.cluster.environment_store
+    store = Store.at(elsewhere) if elsewhere else run.store
+    if store.root.is_local:
+        raise UserError(
+            f"cluster.environment_store is {elsewhere}, which the nodes cannot reach. Give an hdfs:// URI."
+        )
+    folder = store / f"environments/{key}"
+    if store == run.store:
+        run.pin(folder)
+    if not folder.exists():
+        with hold(store, f"environments/{key}"):
+            store.build(folder, write)
+    return folder
+
+
+def _for_yarn(run: Run, archive: Location) -> str:
+    if {"?", "#"} & set(archive.path):
+        raise UserError(
+            f"YARN cannot fetch {archive}, which has ? or # in it. "
+            "Set cluster.environment_store to a plainer path."
+        )
+    site = host.site(run.job.cluster.hadoop)
+    origin, default = site.full_origin(archive.origin), site.properties.get("fs.defaultFS", "").rstrip("/")
+    if origin == site.full_origin(default):
+        return default + archive.path
+    log.warning(
+        "%s is not under fs.defaultFS, so skein copies it for each application and nodes cannot cache it. "
+        "Set cluster.environment_store to a path under %s.",
+        archive,
+        default,
+    )
+    return origin + archive.path

@@ -1,0 +1,103 @@
+"""What every application of ours tells YARN: its files, its start-up script and who may see it.
+
+YARN pastes a container's environment variables into a shell script unquoted, and tf-yarn does the same
+with `pre_script_hook`. So the user's values are exported, quoted, by our script, and ours travel in a file.
+"""
+
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import skein
+
+import imagepipeline
+import imagepipeline_data
+from imagepipeline.hooks import code_files
+from imagepipeline.launch.task import Task
+from imagepipeline.launch.yarn import host
+from imagepipeline.launch.yarn.environments import LINK, Environment
+from imagepipeline.launch.yarn.master import EXPLAINED, SHIPPED, TASK_FILE
+from imagepipeline.launch.yarn.packing import pack_files, with_bytecode
+from imagepipeline.runs import Run
+from imagepipeline.spec.cluster import ContainerSettings
+from imagepipeline_data.storage import Location
+
+INTERPRETER = "interpreter"
+"""The shell function that `script_head` defines."""
+START_LOGS = "start-logs"
+
+
+def pack_code(run: Run, scratch: Path, task: Task | None = None) -> Path:
+    """Our code, the job's, and the task if there is one. None of it is part of an environment."""
+    files = code_files(run.job)
+    if task:
+        files[TASK_FILE] = scratch / TASK_FILE
+        files[TASK_FILE].write_text(task.to_json())
+    for package in (imagepipeline, imagepipeline_data):
+        folder = Path(package.__path__[0])
+        for file in sorted(folder.rglob("*")):
+            if "__pycache__" not in file.parts and file.is_file():
+                files.update(with_bytecode(file.relative_to(folder.parent).as_posix(), file))
+    with (scratch / "shipped.tar").open("wb") as stream:
+        pack_files(files, stream)
+    return scratch / "shipped.tar"
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What the services of one application share."""
+
+    run: Run
+    code: Path
+    folder: Location
+    """Where a container whose Python never started leaves its output."""
+
+    def files(self, environment: Environment) -> dict[str, skein.File]:
+        files = {SHIPPED: skein.File(str(self.code), type="archive")}
+        if environment.archive:
+            # A node keeps a private file for the user's next application. The default kind it does not.
+            kind = "file" if environment.archive.endswith(".pex") else "archive"
+            files[LINK] = skein.File(environment.archive, type=kind, visibility="private")
+        return files
+
+    def script_head(self, settings: ContainerSettings, environment: Environment) -> str:
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"), str(settings.vcores))
+        variables = threads | self.run.job.cluster.env | settings.env
+        exports = "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
+        logs = shlex.quote((self.folder / START_LOGS).uri)
+        return f"""\
+# YARN removes the working folder with the container, so whatever a library writes has to land in it.
+mkdir tmp
+export HOME="$PWD" TMPDIR="$PWD/tmp"
+{exports}
+export PYTHONPATH="$PWD/{SHIPPED}${{PYTHONPATH:+:$PYTHONPATH}}"
+{INTERPRETER}() {{
+    set +x
+    {{ {environment.command}; }} 2>start.log
+    status=$?
+    cat start.log >&2
+    if [ $status != 0 ] && [ $status != {EXPLAINED} ]; then
+        PATH="$PATH:$HADOOP_HOME/bin:$HADOOP_HDFS_HOME/bin"
+        hdfs dfs -mkdir -p {logs} && hdfs dfs -put start.log {logs}/"$SKEIN_CONTAINER_ID"
+    fi
+    exit $status
+}}
+"""
+
+    def name(self, stage: str) -> str:
+        return f"{self.run.job.cluster.application_name or self.run.job.name} {stage}"
+
+    def acls(self) -> skein.ACLs:
+        lists = {key: list(names) for key, names in self.run.job.cluster.acls}
+        return skein.ACLs(enable=True, ui_users=lists["view_users"], **lists)
+
+    def master(self, security: skein.Security) -> skein.Master:
+        options = " ".join(self.run.job.cluster.hadoop.java_options)
+        return skein.Master(security=security, env={"JAVA_TOOL_OPTIONS": options} if options else {})
+
+    def file_systems(self, *others: str) -> list[str]:
+        """Those that containers need a delegation token for."""
+        site = host.site(self.run.job.cluster.hadoop)
+        named = re.findall(r'"(hdfs://[^/"]*)', self.run.job.model_dump_json())
+        return sorted({site.full_origin(origin) for origin in (self.run.store.root.origin, *named, *others)})
