@@ -1,4 +1,4 @@
-"""A real MediaWiki on loopback, on SQLite, from Debian's `mediawiki`, `php-cli`, `php-sqlite3` and `php-gd`."""
+"""A real MediaWiki on loopback, from Debian's `mediawiki`, `php-cli`, `php-sqlite3` and `php-gd`."""
 
 import hashlib
 import io
@@ -14,7 +14,6 @@ from pathlib import Path
 import httpx
 import pytest
 from PIL import Image
-
 from tests.support import tiny
 
 MEDIAWIKI = Path("/usr/share/mediawiki")
@@ -81,14 +80,15 @@ class Wiki:
             for name, data in files.items():
                 self._add_file(database, _key(name), data)
                 database.execute(
-                    "INSERT INTO categorylinks (cl_from, cl_to, cl_sortkey, cl_timestamp, cl_collation, cl_type)"
-                    " SELECT page_id, ?, upper(page_title), ?, 'uppercase', 'file' FROM page"
+                    "INSERT INTO categorylinks (cl_from, cl_to, cl_sortkey, cl_timestamp, cl_type)"
+                    " SELECT page_id, ?, upper(page_title), ?, 'file' FROM page"
                     " WHERE page_namespace = 6 AND page_title = ?",
                     (_key(category), _timestamp(added), _key(name)),
                 )
             database.execute("INSERT OR IGNORE INTO category (cat_title) VALUES (?)", (_key(category),))
             database.execute(
-                "UPDATE category SET cat_pages = cat_pages + ?1, cat_files = cat_files + ?1 WHERE cat_title = ?2",
+                "UPDATE category SET cat_pages = cat_pages + ?1, cat_files = cat_files + ?1"
+                " WHERE cat_title = ?2",
                 (len(files), _key(category)),
             )
 
@@ -104,8 +104,9 @@ class Wiki:
             (key,),
         )
         database.execute(
-            "INSERT INTO image (img_name, img_size, img_width, img_height, img_metadata, img_bits, img_media_type,"
-            " img_major_mime, img_minor_mime, img_description_id, img_actor, img_timestamp, img_sha1)"
+            "INSERT INTO image (img_name, img_size, img_width, img_height, img_metadata, img_bits,"
+            " img_media_type, img_major_mime, img_minor_mime, img_description_id, img_actor,"
+            " img_timestamp, img_sha1)"
             " VALUES (?, ?, ?, ?, ?, 8, 'BITMAP', 'image', ?, (SELECT min(comment_id) FROM comment), 1,"
             " '20200101000000', ?)",
             (key, len(data), *picture.size, _METADATA, picture.format.lower(), _base36_sha1(data)),
@@ -229,3 +230,20 @@ def _wait_for(wiki, server):
             assert reply.status_code == 200, reply.text
             return
     pytest.fail((wiki.folder / "server.log").read_text())
+
+
+def by_class(listing):
+    """Label -> file names, of the pictures that a listing could get."""
+    classes = {}
+    for row in listing.records.to_pylist():
+        if not row["error"]:
+            classes.setdefault(row["label"], set()).add(row["key"].removeprefix("File:"))
+    return classes
+
+
+def sizes(listing):
+    return {label: len(names) for label, names in by_class(listing).items()}
+
+
+def errors(listing):
+    return {row["key"]: row["error"] for row in listing.records.to_pylist() if row["error"]}

@@ -164,7 +164,7 @@ class CommonsSettings(Settings):
 
 
 def classes_from_text(text: str) -> dict[str, Any]:
-    """`classes` from a form, where a line is a category, `class: Category | Category` or `class: random N`."""
+    """`classes` from a form. A line is a category, `class: Category | Category` or `class: random N`."""
     classes: dict[str, Any] = {}
     for line in filter(None, map(str.strip, text.splitlines())):
         name, _, rest = map(str.strip, ("", "", line) if names_a_page(line) else line.partition(":"))

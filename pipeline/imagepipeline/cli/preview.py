@@ -1,0 +1,96 @@
+"""`imagepipeline preview`: a look at a Commons source before anything is downloaded."""
+
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from typing import Any
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Column, Table
+
+from imagepipeline.cli.options import JobArgument, JsonOption, SetOption, StoreOption, print_json
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage import Store
+
+_OVERLAPS_SHOWN = 20
+
+
+def preview(
+    job: JobArgument, overrides: SetOption = None, store: StoreOption = None, as_json: JsonOption = False
+) -> None:
+    """Show the classes of a Commons job, their overlaps and the download time. Downloads no picture."""
+    result = _preview(job, overrides or (), Store.at(store))
+    if as_json:
+        print_json(result)
+    else:
+        _show(result)
+
+
+def _preview(reference: str, overrides: Sequence[str], store: Store) -> dict[str, Any]:
+    from imagepipeline.added_classes import with_added_classes
+    from imagepipeline.registry.history import Registry
+    from imagepipeline.spec.load import load_job
+    from imagepipeline_data.sources.commons.preview import preview_commons
+    from imagepipeline_data.sources.listing import Request
+
+    job = load_job(reference, overrides)
+    current = Registry(store, job.name).current()
+    job = with_added_classes(job, current.job if current else None)
+    if job.source.commons is None:
+        raise UserError(
+            f"{reference} has no source.commons, and so nothing to download. "
+            "To see what another source holds, use `run --until preprocess`."
+        )
+    return preview_commons(job.source.commons, Request(store, job.name, max(job.image.shape[:2])))
+
+
+def _show(result: dict[str, Any]) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)  # Names are text, whatever they hold.
+    classes = result["classes"]
+    _table(
+        console,
+        ["Class", "#Pictures", "#Categories", "Remarks"],
+        ((one["class"], one["pictures"], one["categories"], _remarks(one)) for one in classes),
+    )
+    _table(
+        console,
+        ["Class", "Largest subcategories", "#Depth", "#Pictures"],
+        (
+            (one["class"], below["category"], below["depth"], below["pictures"])
+            for one in classes
+            for below in one["largest_subcategories"]
+        ),
+    )
+    _table(
+        console,
+        ["Overlap", "#Files"],
+        ((" and ".join(one["classes"]), one["files"]) for one in result["overlaps"][:_OVERLAPS_SHOWN]),
+    )
+    for note in result["notes"]:
+        console.print(note, soft_wrap=True)
+    download = result["download"]
+    console.print(
+        f"To download: {download['pictures']:,} pictures, roughly {decimal(download['bytes'])} "
+        f"in {timedelta(seconds=download['seconds'])}."
+    )
+
+
+def _remarks(one: dict[str, Any]) -> str:
+    if one["random"]:
+        return "random"
+    left_out = [f"{count:,} {reason}" for reason, count in one["left_out"].items()]
+    return ", ".join(["waits"] * one["waits"] + left_out)
+
+
+def _table(console: Console, headers: list[str], rows: Iterable[Sequence[Any]]) -> None:
+    """A header that starts with # is that of a column of numbers."""
+    columns = (
+        Column(header.lstrip("#"), justify="right" if header[0] == "#" else "left", overflow="fold")
+        for header in headers
+    )
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(f"{cell:,}" if isinstance(cell, int) else cell for cell in row))
+    if table.rows:
+        console.print(table)
+        console.print()

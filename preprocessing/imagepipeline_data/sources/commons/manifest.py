@@ -1,0 +1,43 @@
+"""A table of file titles or page ids, with labels."""
+
+from collections import defaultdict
+
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.columns import choose_columns, text_of
+from imagepipeline_data.sources.commons.titles import file_reference
+from imagepipeline_data.sources.sheets import open_sheet
+from imagepipeline_data.sources.words import label_from
+from imagepipeline_data.storage import Location
+
+_SETTING = "source.commons.manifest"
+_COLUMNS = {
+    "page_id": ("page_id",),
+    "title": ("title", "page_title", "file", "file_name", "image_file_name", "img_name", "url"),
+    "label": ("label", "class"),
+}
+
+
+def read_files(path: str, labelled: bool) -> dict[str | None, list[int | str]]:
+    """The files of each label. Where a row has both, its page id beats its title."""
+    file = Location.parse(path)
+    if (entry := file.stat()) is None or entry.is_folder:
+        raise UserError(f"{_SETTING}: {file} is not a file. Give a table of titles or page ids, with labels.")
+    sheet = open_sheet(file, list(_COLUMNS.values()))
+    columns = choose_columns(sheet.names, _COLUMNS, (), file, _SETTING)
+    if not columns.keys() - {"label"} or (labelled and "label" not in columns):
+        raise UserError(f"{_SETTING}: {file} needs a header such as `title,label` or `page_id,label`.")
+    files: dict[str | None, list[int | str]] = defaultdict(list)
+    for place, row in sheet.rows(list(columns.values())):
+        try:
+            cells = dict(zip(columns, map(text_of, row), strict=True))
+            label = cells.get("label")
+            if labelled and not label:
+                raise ValueError("the label is blank. Fill it in, or remove the row.")
+            files[label and label_from(label)].append(
+                file_reference(cells.get("page_id") or cells.get("title") or "")
+            )
+        except ValueError as error:
+            raise UserError(f"{_SETTING}: {file}, {place}: {error}") from None
+    if not files:
+        raise UserError(f"{_SETTING}: {file} has no rows below its header.")
+    return files

@@ -1,0 +1,125 @@
+"""Lists a Commons source, and downloads what the store lacks."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.commons.downloads import Downloads
+from imagepipeline_data.sources.commons.files import File
+from imagepipeline_data.sources.commons.selection import Chosen, Survey, survey
+from imagepipeline_data.sources.commons.settings import CommonsSettings
+from imagepipeline_data.sources.listing import Listing, Record, Request, table_of
+
+Pixels = Callable[[pa.Table], pa.Table]
+"""Gives an address to the records whose bytes the user has already. It may also drop records."""
+
+
+def list_commons(settings: CommonsSettings, request: Request, pixels: Pixels | None = None) -> Listing:
+    found = survey(settings, request)
+    if request.labelled:
+        _refuse_empty_classes(found)
+    classes = [chosen for chosen in found.classes if not (chosen.waits and request.labelled)]
+    records, misses = records_and_misses(classes, pixels)
+    downloads = Downloads(request.store, settings, misses, request.shorter_side)
+    downloads.complete()
+    return Listing(
+        table_of(_placed(record, downloads) for record in _rows(records)),
+        notes=tuple(notes_of(found, settings, request)),
+        downloaded=downloads.count,
+        details={"commons": {"classes": [facts_of(chosen) for chosen in found.classes]}},
+    )
+
+
+def records_and_misses(classes: list[Chosen], pixels: Pixels | None) -> tuple[pa.Table, list[File]]:
+    """A record for each picture, and the files that must come from the wiki or from the download cache."""
+    records = table_of(_records(classes))
+    if pixels:
+        records = pixels(records)
+    files = {file.title: file for chosen in classes for file in chosen.files}
+    rows = zip(records["key"].to_pylist(), records["uri"].to_pylist(), strict=True)
+    return records, [files[key] for key, uri in rows if uri is None and key in files]
+
+
+def facts_of(chosen: Chosen) -> dict[str, Any]:
+    one = chosen.candidates
+    return {
+        "class": one.name,
+        "pictures": len(chosen.files),
+        "categories": len(one.tree),
+        "random": bool(one.random),
+        "waits": chosen.waits,
+        "left_out": dict(chosen.left_out + Counter(chosen.rejected.values())),
+    }
+
+
+def notes_of(found: Survey, settings: CommonsSettings, request: Request) -> Iterator[str]:
+    yield from found.notes
+    if request.as_of:
+        yield (
+            f"As of {request.as_of:%Y-%m-%d %H:%M %Z} means today's members that had been added by then. "
+            "Commons does not say what was removed or replaced since."
+        )
+    if not request.labelled:
+        return
+    if waiting := [f'"{one.candidates.name}" ({len(one.files)})' for one in found.classes if one.waits]:
+        yield f"Waiting for more pictures: {', '.join(waiting)}."
+    if shared := found.overlaps.total():
+        yield f"Files in more than one class: {shared}, settled by `overlap: {settings.overlap}`."
+    for chosen in found.classes:
+        name, wanted = chosen.candidates.name, chosen.candidates.random
+        if wanted and name not in settings.classes | settings.added_classes:
+            yield f'One class alone needs a second, so "{name}" holds random files from outside it.'
+        if wanted and len(chosen.files) < wanted:
+            yield f'The random class "{name}" has {len(chosen.files)} of {wanted}: no more were found.'
+    if left_out := sum((one.left_out for one in found.classes if not one.candidates.random), Counter[str]()):
+        yield f"Left out: {_by_reason(left_out)}."
+
+
+def _refuse_empty_classes(found: Survey) -> None:
+    for chosen in found.classes:
+        if not chosen.files and not chosen.waits:
+            reasons = _by_reason(Counter(facts_of(chosen)["left_out"])) or "no file was found"
+            raise UserError(
+                f'source.commons: the class "{chosen.candidates.name}" has no pictures ({reasons}). '
+                "Give it other categories or files, or loosen `licences`, `exclude` or `overlap`."
+            )
+
+
+def _by_reason(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {reason}" for reason, count in counts.most_common())
+
+
+def _records(classes: list[Chosen]) -> Iterator[Record]:
+    rejected = {}
+    for chosen in classes:
+        label = chosen.candidates.name
+        for file in sorted(chosen.files):
+            path = chosen.candidates.members.get(file.page_id)
+            yield Record(
+                key=file.title,
+                label=label,
+                sha1=file.sha1,
+                page=file.page,
+                licence=file.licence,
+                author=file.author,
+                category_path=list(path) if path else None,
+                depth=len(path) - 1 if path else None,
+            )
+        rejected |= {key: Record(key, label, error=reason) for key, reason in chosen.rejected.items()}
+    yield from rejected.values()
+
+
+def _rows(records: pa.Table) -> Iterator[Record]:
+    for batch in records.to_batches(4096):
+        yield from (Record(**row) for row in batch.to_pylist())
+
+
+def _placed(record: Record, downloads: Downloads) -> Record:
+    if record.uri or record.sha1 is None:
+        return record
+    if place := downloads.places.get(record.sha1):
+        return record._replace(reader="span", uri=place.uri, offset=place.offset, length=place.length)
+    return record._replace(error=downloads.errors[record.sha1])

@@ -1,0 +1,70 @@
+"""What the source keeps in the store besides the pictures. All of it is written under a lease."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from imagepipeline_data.errors import RetriableError
+from imagepipeline_data.keys import key_of
+from imagepipeline_data.sources.listing import Request
+from imagepipeline_data.storage import Store
+from imagepipeline_data.storage.documents import Document, encode_json, read_json
+from imagepipeline_data.storage.journal import Journal
+
+FOLDER = "sources/commons"
+
+
+class Latest:
+    """A document that each write replaces."""
+
+    def __init__(self, store: Store, path: str) -> None:
+        self._journal = Journal(store, store / f"{FOLDER}/{path}")
+
+    def read(self) -> Document:
+        numbers = self._journal.numbers()
+        return read_json(self._journal.entry(numbers[-1])) if numbers else {}
+
+    def write(self, document: Mapping[str, Any]) -> None:
+        older = self._journal.numbers()
+        if not self._journal.append(encode_json(document), after=max(older, default=0)):
+            raise RetriableError(f"Another run wrote to {self._journal.folder} at the same time. Try again.")
+        for number in older:
+            self._journal.entry(number).remove()
+
+
+@dataclass
+class Memory:
+    """The choices that a model's source makes once."""
+
+    pages: dict[str, int] = field(default_factory=dict)
+    """The page id of each category that the job names, which outlasts a rename."""
+    classes: dict[str, int] = field(default_factory=dict)
+    """The page id of each class that was found below a parent."""
+    draws: dict[str, list[int]] = field(default_factory=dict)
+    """The files of each random class, in the order drawn."""
+
+
+def asker(api: str, request: Request) -> str:
+    """Page ids belong to one wiki, and scoring must not disturb what training remembers."""
+    return key_of(api, request.name, request.labelled)
+
+
+@contextmanager
+def remembering(api: str, request: Request, *, keep: bool) -> Iterator[Memory]:
+    stored = Latest(request.store, f"models/{asker(api, request)}")
+    memory = Memory(**stored.read())
+    before = asdict(memory)
+    yield memory
+    if keep and asdict(memory) != before:
+        stored.write(asdict(memory))
+
+
+def remove_older_than(store: Store, path: str, seconds: float) -> None:
+    folder = store / f"{FOLDER}/{path}"
+    for entry in folder.entries():
+        if entry.modified_ns / 1e9 < time.time() - seconds:
+            (folder / entry.name).remove()

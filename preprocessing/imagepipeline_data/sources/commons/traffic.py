@@ -1,0 +1,214 @@
+"""Requests that keep to Wikimedia's limits, over every run that shares a store.
+
+There are two lines, one to the API and one to the pictures. A run holds a line through a lease, so the
+pace that it keeps is the pace of all.
+"""
+
+import logging
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from importlib.metadata import version
+from string import punctuation
+from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
+from urllib.parse import quote
+
+import httpx
+import tenacity
+
+from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.sources.commons.settings import CommonsSettings
+from imagepipeline_data.sources.commons.stored import Latest
+from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.leases import Lease, hold
+
+LEASE_SECONDS = 30.0
+_DEFAULT_PAUSE_SECONDS = 5.0
+backoff = tenacity.wait_exponential(multiplier=0.25, max=30)
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Busy(Exception):
+    """The server is down, or wants to be left alone for `seconds`. The request itself is fine."""
+
+    def __init__(self, reason: str, seconds: float = 0.0) -> None:
+        super().__init__(reason)
+        self.seconds = seconds
+
+
+class Fault(Exception):
+    """A server's error or a reply that never ends. It may lie with the request or with the server."""
+
+
+class TooLarge(Exception):
+    """A reply beyond `limits.reply_megabytes`."""
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: httpx.Headers
+    body: bytes
+
+
+class Line:
+    def __init__(self, settings: CommonsSettings, client: httpx.Client, lease: Lease, pause: Latest) -> None:
+        self._limits, self._client, self._lease, self._pause = settings.limits, client, lease, pause
+        self._lock, self._stopped = threading.Lock(), threading.Event()
+        self._free_at = 0.0
+
+    def leave_alone(self, seconds: float) -> None:
+        with self._lock:
+            self._free_at = max(self._free_at, time.monotonic() + seconds)
+
+    def stop(self) -> None:
+        """Ends the waits of other threads."""
+        self._stopped.set()
+
+    def sleep(self, seconds: float) -> None:
+        if self._stopped.wait(seconds):
+            raise RetriableError("The download was stopped.")
+
+    def send(
+        self, method: str, url: str, *, gap: float = 0.0, byte_seconds: float = 0.0, **options: Any
+    ) -> Reply:
+        """One request. The next starts at least `gap` later, and each byte takes `byte_seconds`."""
+        self._take_turn(gap)
+        deadline = time.monotonic() + self._limits.reply_seconds
+        try:
+            with self._client.stream(method, url, **options) as response:
+                status = f"HTTP {response.status_code}"
+                if response.status_code == 429 or (response.is_error and "retry-after" in response.headers):
+                    raise Busy(status, pause_asked(response.headers))
+                if response.is_server_error:
+                    raise Fault(status)
+                return Reply(
+                    response.status_code, response.headers, self._read(response, deadline, byte_seconds)
+                )
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            host = error.request.url.host
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise UserError(
+                    f"The certificate of {host} is not trusted: {error}. "
+                    "Give its authority's file as source.commons.ca_bundle."
+                ) from None
+            raise Busy(f"no connection to {host}: {error}") from None
+        except httpx.TimeoutException:
+            raise self._too_slow() from None
+        except httpx.RequestError as error:
+            raise Fault(f"a broken reply: {error}") from None
+
+    def patiently(self, call: Callable[[], T]) -> T:
+        """Repeats the call for as long as the server is busy and `limits.patience_seconds` allow."""
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Busy),
+            after=self._note_pause,
+            wait=lambda state: max(_busy(state).seconds, backoff(state)),
+            stop=tenacity.stop_before_delay(self._limits.patience_seconds),
+            before_sleep=lambda state: log.info(
+                "Waiting %.1f s after %s", state.upcoming_sleep, _busy(state)
+            ),
+            sleep=self.sleep,
+            retry_error_callback=self._give_up,
+        )(call)
+
+    def _read(self, response: httpx.Response, deadline: float, byte_seconds: float) -> bytes:
+        body = bytearray()
+        for chunk in response.iter_bytes():
+            body += chunk
+            if len(body) > self._limits.reply_megabytes * 1e6:
+                raise TooLarge(f"more than {self._limits.reply_megabytes:g} MB")
+            if time.monotonic() > deadline:
+                raise self._too_slow()
+            if byte_seconds:
+                deadline += self._take_turn(len(chunk) * byte_seconds)  # Our own delay is not the server's.
+        return bytes(body)
+
+    def _too_slow(self) -> Fault:
+        return Fault(f"no whole reply in {self._limits.reply_seconds:g} s")
+
+    def _take_turn(self, seconds: float) -> float:
+        """Waits until the line is free, keeps it for `seconds`, and returns how long the wait was."""
+        started, delay = time.monotonic(), 0.0
+        while True:
+            self.sleep(delay)
+            self._lease.check()
+            with self._lock:
+                now = time.monotonic()
+                if (delay := self._free_at - now) <= 0:
+                    self._free_at = now + seconds
+                    return now - started
+
+    def _note_pause(self, state: tenacity.RetryCallState) -> None:
+        """A pause binds every connection, and whichever run holds the line next."""
+        if seconds := _busy(state).seconds:
+            self.leave_alone(seconds)
+            with self._lock:
+                self._pause.write({"until": time.time() + self._free_at - time.monotonic()})
+
+    def _give_up(self, state: tenacity.RetryCallState) -> NoReturn:
+        raise RetriableError(
+            f"Commons is not available ({_busy(state)}), and source.commons.limits.patience_seconds is "
+            f"{self._limits.patience_seconds:g}. Try again later: what was downloaded is kept."
+        )
+
+
+@contextmanager
+def open_line(store: Store, settings: CommonsSettings, name: Literal["api", "media"]) -> Iterator[Line]:
+    connections = settings.limits.connections if name == "media" else 1
+    # The lease is outermost: our connections are closed before the next holder opens its own.
+    with (
+        hold(store, f"commons-{name}", seconds=LEASE_SECONDS) as lease,
+        _client(settings, connections) as client,
+    ):
+        pause = Latest(store, f"pauses/{name}")
+        left = pause.read().get("until", 0.0) - time.time()
+        if left > settings.limits.patience_seconds:
+            raise RetriableError(f"Commons asked to be left alone for another {left:.0f} s. Try again then.")
+        line = Line(settings, client, lease, pause)
+        line.leave_alone(left)
+        yield line
+
+
+def pause_asked(headers: httpx.Headers) -> float:
+    """`Retry-After`, which holds seconds or a date."""
+    text = headers.get("retry-after", "")
+    if text.isdecimal():
+        return float(text)
+    with suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(text).timestamp() - time.time())
+    return _DEFAULT_PAUSE_SECONDS
+
+
+def _client(settings: CommonsSettings, connections: int) -> httpx.Client:
+    contact = quote(settings.contact, safe=punctuation + " ")
+    return httpx.Client(
+        headers={
+            "User-Agent": f"ImagePipeline/{version('imagepipeline')} ({contact}) httpx/{httpx.__version__}"
+        },
+        limits=httpx.Limits(max_connections=connections),  # Over all hosts, idle connections included.
+        timeout=settings.limits.reply_seconds,
+        proxy=settings.proxy,
+        verify=_authorities(settings.ca_bundle) if settings.ca_bundle else True,
+    )
+
+
+def _authorities(bundle: str) -> ssl.SSLContext:
+    try:
+        with Location.parse(bundle).local_copy() as file:
+            return ssl.create_default_context(cafile=file)
+    except OSError as error:
+        raise UserError(
+            f'source.commons.ca_bundle: cannot use "{bundle}" ({error}). Give a file of PEM certificates.'
+        ) from None
+
+
+def _busy(state: tenacity.RetryCallState) -> Busy:
+    error = state.outcome.exception() if state.outcome else None
+    assert isinstance(error, Busy)
+    return error
