@@ -58,6 +58,8 @@ class PromoteSettings(Floors):
     detector: DetectorSettings | None = None
     override: str | None = Field(None, pattern=r"\S")
     """Why the candidate should be promoted even if it fails the gate. It is kept with the verdict."""
+    alert_after: PositiveInt | None = 3
+    """A scheduled DAG fails its `alert` task after this many rejections in a row."""
     mlflow: MlflowSettings | None = None
     """Also log runs and versions to this MLflow server."""
 

@@ -1,0 +1,47 @@
+"""The paired difference in balanced accuracy between a candidate and one version."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from imagepipeline.evaluation.intervals import Z
+
+_BORROWED_PICTURES = 2
+
+
+@dataclass(frozen=True)
+class Difference:
+    candidate: float
+    version: float
+    low: float
+    high: float
+    """The 95% interval of `value`."""
+
+    @property
+    def value(self) -> float:
+        return self.candidate - self.version
+
+
+@dataclass(frozen=True)
+class Comparison:
+    pictures: int
+    """Test pictures of the shared classes that neither model has seen."""
+    difference: Difference | None
+    """None when those pictures cover fewer than two classes."""
+    added: tuple[str, ...] = ()
+    lost: tuple[str, ...] = ()
+
+
+def paired_difference(truth: np.ndarray, candidate: np.ndarray, version: np.ndarray) -> Difference | None:
+    """Takes each picture's class, and whether each of the two models got it right."""
+    _, classes, sizes = np.unique(truth, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        return None
+    gains = candidate.astype(float) - version
+    class_gains = np.bincount(classes, gains) / sizes
+    scatter = np.bincount(classes, (gains - class_gains[classes]) ** 2)
+    # A small class often shows no disagreement by luck, so each borrows a little from the overall rate.
+    variances = (scatter + _BORROWED_PICTURES * np.mean(gains**2)) / (sizes - 1 + _BORROWED_PICTURES)
+    gain, reach = float(class_gains.mean()), Z * float(np.sqrt((variances / sizes).sum())) / len(sizes)
+    ours, theirs = (float((np.bincount(classes, right) / sizes).mean()) for right in (candidate, version))
+    return Difference(ours, theirs, gain - reach, gain + reach)

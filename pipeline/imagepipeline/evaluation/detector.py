@@ -1,0 +1,132 @@
+"""A detector's threshold, chosen for a precision at the prevalence of real traffic."""
+
+import math
+
+import numpy as np
+
+from imagepipeline.evaluation.answers import Answers
+from imagepipeline.evaluation.gate import Check
+from imagepipeline.spec.promote import DetectorSettings
+from imagepipeline_data.storage.documents import Document
+
+_DOUBT = 0.05
+_CURVE_POINTS = 200
+
+
+def tune(validation: Answers, test: Answers, settings: DetectorSettings) -> Document:
+    """Chooses the threshold on validation, and says how it then does on test."""
+    status, threshold = _choose(validation, settings)
+    return {
+        "status": status,
+        "threshold": threshold,
+        "validation": _at(validation, settings, threshold),
+        "test": _at(test, settings, threshold),
+        "curve": _curve(test, settings),
+    }
+
+
+def _choose(answers: Answers, settings: DetectorSettings) -> tuple[str, float]:
+    """The lowest threshold that is shown to reach the target, or else seems to, or else comes nearest."""
+    at = answers.classes.index(settings.label)
+    inside, flagged = answers.truth == at, answers.predicted == at
+    if not (inside & flagged).any() or inside.all():
+        return "unreachable", 0.0
+    levels = np.unique(answers.confidence[flagged]).astype(float)
+    hits, alarms = (
+        len(scores) - np.sort(scores).searchsorted(levels)
+        for scores in (answers.confidence[flagged & inside], answers.confidence[flagged & ~inside])
+    )
+    precision, at_least = _precision(hits, inside.sum(), alarms, (~inside).sum(), settings.prevalence)
+    if (at_least >= settings.precision).any():
+        status, chosen = "shown", np.argmax(at_least >= settings.precision)
+    elif (precision >= settings.precision).any():
+        status, chosen = "unproven", np.argmax(precision >= settings.precision)
+    else:
+        status, chosen = "unreachable", np.argmax(precision)
+    # Halfway to the next score, so that rounding in another runtime cannot move a picture across.
+    return status, float(levels[chosen] + (levels[chosen - 1] if chosen else 0)) / 2
+
+
+def _precision(
+    hits: np.ndarray, positives: int, alarms: np.ndarray, negatives: int, prevalence: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The precision at the prevalence, and a lower bound from exact one-sided bounds on the two rates."""
+    from scipy.special import betaincinv
+
+    def from_rates(recall: np.ndarray, alarm_rate: np.ndarray) -> np.ndarray:
+        return prevalence * recall / np.maximum(prevalence * recall + (1 - prevalence) * alarm_rate, 1e-300)
+
+    least_recall = np.where(hits > 0, betaincinv(hits, positives - hits + 1, _DOUBT), 0)
+    most_alarms = np.where(alarms < negatives, betaincinv(alarms + 1, negatives - alarms, 1 - _DOUBT), 1)
+    return from_rates(hits / positives, alarms / negatives), from_rates(least_recall, most_alarms)
+
+
+def _at(answers: Answers, settings: DetectorSettings, threshold: float) -> Document | None:
+    at = answers.classes.index(settings.label)
+    inside, flagged = answers.truth == at, (answers.predicted == at) & (answers.confidence >= threshold)
+    positives, negatives = int(inside.sum()), int((~inside).sum())
+    if not (positives and negatives):
+        return None
+    hits, alarms = (flagged & inside).sum(), (flagged & ~inside).sum()
+    precision, at_least = _precision(hits, positives, alarms, negatives, settings.prevalence)
+    return {
+        "precision": float(precision),
+        "precision_at_least": float(at_least),
+        "recall": float(hits / positives),
+        "false_alarms": int(alarms),
+        "positives": positives,
+        "negatives": negatives,
+    }
+
+
+def _curve(answers: Answers, settings: DetectorSettings) -> Document | None:
+    """Precision against recall, with the pictures weighted to the prevalence."""
+    from sklearn.metrics import average_precision_score, precision_recall_curve
+
+    at = answers.classes.index(settings.label)
+    inside, scores = answers.truth == at, answers.score_of(at)
+    if inside.all() or not inside.any():
+        return None
+    weights = np.where(
+        inside, settings.prevalence / inside.sum(), (1 - settings.prevalence) / (~inside).sum()
+    )
+    precision, recall, _ = precision_recall_curve(
+        inside, scores, sample_weight=weights, drop_intermediate=True
+    )
+    shown = np.unique(np.linspace(0, len(recall) - 1, _CURVE_POINTS).round().astype(int))
+    return {
+        "points": np.stack([recall[shown], precision[shown]], axis=1).tolist(),
+        "area": float(average_precision_score(inside, scores, sample_weight=weights)),
+        "area_as_sampled": float(average_precision_score(inside, scores)),
+    }
+
+
+def check_detector(tuned: Document, settings: DetectorSettings) -> Check:
+    target = f'{settings.precision * 100:g}% precision for "{settings.label}"'
+    target += f" at a prevalence of {settings.prevalence * 100:g}%"
+    seen, threshold = tuned["validation"], f"a threshold of {tuned['threshold']:.3f}"
+    if tuned["status"] == "shown":
+        return Check(
+            "passed",
+            f"On validation, {threshold} is shown to reach {target}, at {seen['recall']:.1%} recall.",
+        )
+    if tuned["status"] == "unproven":
+        reason = (
+            f"The target of {target} cannot be shown with so few pictures. On validation, {threshold} "
+            f"seems to reach it and finds {seen['recall']:.1%} of the class, but {seen['negatives']:,} "
+            f"pictures of other classes show only {seen['precision_at_least']:.1%}. It would take at least "
+            f"{_negatives_needed(seen['recall'], settings):,} of them, without one false alarm."
+        )
+    elif seen:
+        reason = (
+            f"The target of {target} cannot be reached. The best on validation is {seen['precision']:.1%}."
+        )
+    else:
+        reason = f"The target of {target} cannot be shown: validation lacks that class, or all others."
+    return Check("failed" if settings.required else "noted", reason)
+
+
+def _negatives_needed(recall: float, settings: DetectorSettings) -> int:
+    odds = settings.prevalence / (1 - settings.prevalence)
+    alarm_rate = recall * odds * (1 - settings.precision) / settings.precision
+    return math.ceil(-math.log(_DOUBT) / alarm_rate)

@@ -1,0 +1,107 @@
+"""What the report shows besides scores. Every list has a limit, so the page does not grow with the data."""
+
+import base64
+import io
+from collections import Counter, defaultdict
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from PIL import Image
+
+from imagepipeline.evaluation.answers import Answers
+from imagepipeline.evaluation.intervals import wilson
+from imagepipeline_data.cache import Cache
+from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.storage.documents import Document
+
+_MISTAKES = 24
+_SUSPECTS = 48
+_SAMPLES = 300
+_SAMPLES_OF_A_CLASS = 4
+_ROWS = 25
+_EXAMPLES = 8
+_THUMBNAIL = 144
+_SAMPLE_THUMBNAIL = 56
+
+
+def gather(dataset: Dataset, test: pa.Table, suspects: pa.Table, pictures: Cache) -> Document:
+    answers = Answers.of(dataset.classes, test)
+    mistakes, doubted = _mistakes(test, answers), suspects.slice(0, _SUSPECTS).to_pylist()
+    samples = _samples(dataset)
+    _add_thumbnails(pictures, [*mistakes, *doubted], _THUMBNAIL)
+    _add_thumbnails(pictures, samples, _SAMPLE_THUMBNAIL)
+    unscored = dataset.manifest(["key", "unscored"]).drop_null().rename_columns(["key", "reason"])
+    conflicts = dataset.conflicts()
+    return {
+        "mistakes": mistakes,
+        "suspects": doubted,
+        "samples": samples,
+        **_by_category(test, answers.right),
+        "rejected": _by_reason(dataset.rejected()),
+        "conflicts": {"pictures": len(conflicts), "keys": list(conflicts[:_ROWS])},
+        "unscored": _by_reason(unscored),
+    }
+
+
+def _mistakes(test: pa.Table, answers: Answers) -> list[Document]:
+    wrong = np.flatnonzero(~answers.right)
+    worst = wrong[np.argsort(-answers.confidence[wrong], kind="stable")[:_MISTAKES]]
+    rows = test.select(["key", "label", "page", "sha1"]).take(worst).to_pylist()
+    return [
+        {**row, "predicted": answers.classes[answers.predicted[at]], "score": float(answers.confidence[at])}
+        for row, at in zip(rows, worst, strict=True)
+    ]
+
+
+def _samples(dataset: Dataset) -> list[Document]:
+    """The manifest is shuffled, so a class's first pictures are a fair sample."""
+    train = dataset.split("train", ["key", "label", "class_index", "page", "sha1"])
+    indexes = train["class_index"].to_numpy()
+    each = min(max(_SAMPLES // len(dataset.classes), 1), _SAMPLES_OF_A_CLASS)
+    chosen = [np.flatnonzero(indexes == at)[:each] for at in range(min(len(dataset.classes), _SAMPLES))]
+    return train.take(np.concatenate(chosen)).to_pylist()
+
+
+def _add_thumbnails(cache: Cache, rows: list[Document], side: int) -> None:
+    found = cache.find(pa.array([row["sha1"] for row in rows], pa.string()))
+    for row, jpeg in zip(rows, cache.read(found), strict=True):
+        picture, small = Image.open(io.BytesIO(jpeg)), io.BytesIO()
+        picture.thumbnail((side, side))
+        picture.save(small, "JPEG", quality=75, optimize=True)
+        row["thumbnail"] = base64.b64encode(small.getvalue()).decode()
+
+
+def _by_category(test: pa.Table, right: np.ndarray) -> Document:
+    """A subcategory is the first step below the class's own category: what a job would exclude."""
+    branches: dict[tuple[str, str], list[bool]] = defaultdict(list)
+    depths: dict[int, list[bool]] = defaultdict(list)
+    columns = (test[name].to_pylist() for name in ("label", "category_path", "depth"))
+    for label, path, depth, hit in zip(*columns, right.tolist(), strict=True):
+        if path:
+            branches[label, path[:2][-1]].append(hit)
+        if depth is not None:
+            depths[depth].append(hit)
+    rows = [{"label": label, "name": name, **_tally(hits)} for (label, name), hits in branches.items()]
+    return {
+        "subcategories": sorted(rows, key=lambda row: row["accuracy"]["high"])[:_ROWS],
+        "subcategory_count": len(rows),
+        "depths": [{"depth": depth, **_tally(depths[depth])} for depth in sorted(depths)],
+    }
+
+
+def _tally(hits: list[bool]) -> Document:
+    return {"pictures": len(hits), "accuracy": wilson(sum(hits) / len(hits), len(hits))}
+
+
+def _by_reason(rows: pa.Table) -> Document:
+    counts = Counter(rows["reason"].to_pylist())
+    groups = [
+        {
+            "reason": reason,
+            "pictures": count,
+            "keys": rows["key"].filter(pc.equal(rows["reason"], reason))[:_EXAMPLES].to_pylist(),
+        }
+        for reason, count in counts.most_common(_ROWS)
+    ]
+    return {"pictures": len(rows), "reasons": groups}

@@ -1,0 +1,76 @@
+"""Out-of-fold predictions from cached features, by linear discriminant analysis.
+
+Its fit needs only sums, so all folds cost two passes over the features and memory does not grow with
+the pictures. It also shrugs off wrong labels, which a head trained to convergence would learn.
+scikit-learn's wants all the features at once, for each fold.
+"""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+FOLDS = 5
+_SHRINKAGE = 0.3
+_WIDEST = 1024
+"""Wider features are projected down, since the sums grow with the square of the width."""
+
+Batches = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]
+"""Starts a pass: positions of pictures, and their features."""
+
+
+def second_opinions(
+    batches: Batches, truth: np.ndarray, folds: np.ndarray, classes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each picture, the likeliest other class, and its log odds against the picture's label.
+
+    The odds are NaN where the other folds have no picture with that label.
+    """
+    prepare = _preparation(next(iter(batches()))[1])
+    products = sums = None
+    for positions, raw in batches():
+        features = prepare(raw)
+        if products is None or sums is None:
+            width = features.shape[1]
+            products, sums = np.zeros((FOLDS, width, width)), np.zeros((FOLDS, classes, width))
+        for fold in range(FOLDS):
+            inside = folds[positions] == fold
+            part = features[inside]
+            products[fold] += part.T @ part
+            np.add.at(sums[fold], truth[positions][inside], part.astype(float))
+    assert products is not None and sums is not None
+    counts = np.bincount(folds * classes + truth, minlength=FOLDS * classes).reshape(FOLDS, classes)
+    models = [
+        _fit(*(totals.sum(axis=0) - totals[fold] for totals in (products, sums, counts)))
+        for fold in range(FOLDS)
+    ]
+
+    others, odds = np.zeros(len(truth), int), np.full(len(truth), np.nan)
+    for positions, raw in batches():
+        features = prepare(raw)
+        for fold, (weights, bias) in enumerate(models):
+            inside = (folds[positions] == fold) & np.isfinite(bias[truth[positions]])
+            rows, logits = positions[inside], features[inside] @ weights + bias
+            own = np.arange(len(rows)), truth[rows]
+            logits -= logits[own][:, None]
+            logits[own] = -np.inf
+            others[rows], odds[rows] = logits.argmax(axis=1), logits.max(axis=1)
+    return others, odds
+
+
+def _preparation(sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    centre = np.nan_to_num(sample).mean(axis=0)  # Products of uncentred floats would lose their digits.
+    if len(centre) <= _WIDEST:
+        return lambda features: np.nan_to_num(features) - centre
+    from sklearn.random_projection import SparseRandomProjection
+
+    projection = SparseRandomProjection(_WIDEST, dense_output=True, random_state=0).fit(centre[None])
+    return lambda features: projection.transform(np.nan_to_num(features) - centre)
+
+
+def _fit(products: np.ndarray, sums: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    means = sums / np.maximum(counts, 1)[:, None]
+    covariance = (products - means.T @ sums) / max(counts.sum(), 1)
+    sphere = np.eye(len(covariance)) * max(np.trace(covariance) / len(covariance), 1e-12)
+    weights = np.linalg.solve((1 - _SHRINKAGE) * covariance + _SHRINKAGE * sphere, means.T)
+    priors = np.where(counts > 0, np.log(np.maximum(counts, 1)), -np.inf)
+    return weights.astype(np.float32), priors - (means.T * weights).sum(axis=0) / 2

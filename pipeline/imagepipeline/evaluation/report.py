@@ -1,0 +1,122 @@
+"""The report: one HTML file with no script, which fetches nothing."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from imagepipeline.evaluation.charts import UNIT, Axis, Chart, learning_curve
+from imagepipeline.evaluation.comparison import Comparison
+from imagepipeline.evaluation.files import FINDINGS, METRICS
+from imagepipeline.evaluation.judgement import Judgement
+from imagepipeline.model.classifier import Classifier
+from imagepipeline.runs import Run
+from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.storage.documents import Document, read_json
+
+_MOST_CELLS = 8000
+_CONFUSED_PAIRS = 12
+
+
+def render(run: Run, judgement: Judgement, comparisons: Mapping[int, Comparison]) -> str:
+    dataset, evaluation = Dataset.open(run.output("preprocess")), run.output("evaluate")
+    metrics, findings = read_json(evaluation / METRICS), read_json(evaluation / FINDINGS)
+    epochs = read_json(run.output("train") / "history.json")["epochs"]
+    _add_links(run, [*findings["mistakes"], *findings["suspects"], *findings["samples"]])
+    # The other sections can hold a site's addresses and secrets, and reports get passed around.
+    settings = run.job.model_dump(
+        mode="json", include={"image", "model", "train", "promote"}, exclude_none=True
+    )
+    settings["promote"].pop("mlflow", None)
+    return (
+        _templates()
+        .get_template("report.html")
+        .render(
+            run=run,
+            judgement=judgement,
+            differences=_differences(comparisons, run.job.promote.margin),
+            metrics=metrics,
+            test=metrics["test"],
+            findings=findings,
+            dataset=dataset,
+            classifier=Classifier.open(run.output("train")),
+            classes=_classes(dataset, metrics["test"], findings),
+            confusion=_confusion(dataset.classes, metrics["test"]),
+            curves={metric: learning_curve(epochs, metric) for metric in ("loss", "accuracy")},
+            phase_ends=[at for at in range(1, len(epochs)) if epochs[at]["phase"] != epochs[at - 1]["phase"]],
+            square=Chart(UNIT, UNIT, {}),
+            settings=json.dumps(settings, indent=2, ensure_ascii=False),
+        )
+    )
+
+
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(
+        percent=lambda share, digits=1: f"{share:.{digits}%}",
+        points=lambda share: f"{100 * share:+z.1f}",
+        number="{:,}".format,
+        counted=lambda count, noun: (
+            f"{count:,} {noun}{'' if count == 1 else 'es' if noun[-1] == 's' else 's'}"
+        ),
+    )
+    return templates
+
+
+def _add_links(run: Run, pictures: list[Document]) -> None:
+    """To the picture's web page, or else to its local file. A `page` is user data, and may be a script."""
+    records = run.pictures(["sha1", "reader", "uri"])
+    wanted = pc.is_in(records["sha1"], pa.array([picture["sha1"] for picture in pictures], pa.string()))
+    files = {
+        row["sha1"]: Path(row["uri"]).as_uri()
+        for row in records.filter(wanted).to_pylist()
+        if row["reader"] == "file" and row["uri"].startswith("/")
+    }
+    for picture in pictures:
+        on_the_web = (picture["page"] or "").startswith(("https://", "http://"))
+        picture["link"] = picture["page"] if on_the_web else files.get(picture["sha1"])
+
+
+def _differences(comparisons: Mapping[int, Comparison], margin: float) -> dict[str, Any] | None:
+    rows = {number: each for number, each in comparisons.items() if each.difference}
+    ends = [end for each in rows.values() if (gap := each.difference) for end in (gap.low, gap.high)]
+    return {"rows": rows, "axis": Axis.around([*ends, -margin - 0.005, 0.01])} if rows else None
+
+
+def _classes(dataset: Dataset, test: Document, findings: Document) -> list[Document]:
+    """The weakest first, and those without test pictures last."""
+    rows = {
+        label: {"label": label, "counts": counts, "scores": test["classes"].get(label), "samples": []}
+        for label, counts in dataset.summary["counts"].items()
+    }
+    for sample in findings["samples"]:
+        rows[sample["label"]]["samples"].append(sample)
+    return sorted(rows.values(), key=lambda row: row["scores"]["f1"]["value"] if row["scores"] else 2)
+
+
+def _confusion(classes: list[str], test: Document) -> Document:
+    position = {label: at for at, label in enumerate(classes)}
+    cells = [
+        {
+            **cell,
+            "row": position[cell["label"]],
+            "column": position[cell["predicted"]],
+            "share": cell["pictures"] / test["classes"][cell["label"]]["pictures"],
+        }
+        for cell in test.get("confusion", [])
+    ]
+    cells.sort(key=lambda cell: (-cell["pictures"], -cell["share"]))
+    return {
+        "cells": {(cell["row"], cell["column"]): cell for cell in cells[:_MOST_CELLS]},
+        "pairs": [cell for cell in cells if cell["row"] != cell["column"]][:_CONFUSED_PAIRS],
+    }

@@ -1,0 +1,51 @@
+"""The pictures most likely mislabelled, by the word of models that never trained on them.
+
+The test split is never searched: dropping what a model gets wrong there would only flatter its score.
+"""
+
+import zlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline.evaluation.answers import Answers
+from imagepipeline.evaluation.probe import FOLDS, second_opinions
+from imagepipeline_data.cache import Cache
+
+_BATCH_BYTES = 8 << 20
+_TINY = 1e-12
+
+
+def from_features(pictures: pa.Table, classes: Sequence[str], cache: Cache, found: pa.Table) -> pa.Table:
+    """`found` has each picture's row in the feature cache's index."""
+    order = pc.sort_indices(found, [("segment", "ascending"), ("offset", "ascending")]).to_numpy()
+    step = max(_BATCH_BYTES // found["length"][0].as_py(), 1)
+
+    def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for start in range(0, len(order), step):
+            positions = order[start : start + step]
+            values = b"".join(cache.read(found.take(positions)))
+            yield positions, np.frombuffer(values, np.float32).reshape(len(positions), -1)
+
+    # Copies share a fold, or one would vouch for the other's wrong label.
+    groups = pc.coalesce(pictures["duplicate_group"], pictures["sha1"])
+    folds = np.fromiter((zlib.crc32(group.as_py().encode()) % FOLDS for group in groups), int)
+    truth = pc.index_in(pictures["label"], pa.array(classes)).to_numpy()
+    return _ranked(pictures, classes, *second_opinions(batches, truth, folds, len(classes)))
+
+
+def from_predictions(rows: pa.Table, classes: Sequence[str]) -> pa.Table:
+    """From pictures beside the `classes` and `scores` of a model that did not train on them."""
+    answers = Answers.of(classes, rows)
+    odds = np.log((answers.confidence + _TINY) / (answers.score_of(answers.truth) + _TINY))
+    return _ranked(rows, classes, answers.predicted, odds)
+
+
+def _ranked(pictures: pa.Table, classes: Sequence[str], others: np.ndarray, odds: np.ndarray) -> pa.Table:
+    doubted = np.flatnonzero(odds > 0)
+    order = doubted[np.argsort(-odds[doubted], kind="stable")]
+    chosen = pictures.select(["key", "label", "split", "page", "sha1"]).take(order)
+    chosen = chosen.add_column(2, "suggested", pa.array(classes).take(others[order]))
+    return chosen.add_column(3, "log_odds", pa.array(odds[order].astype(float).round(2)))

@@ -1,0 +1,27 @@
+"""The model card: what somebody who deploys a version must know without ImagePipeline at hand."""
+
+import json
+import zipfile
+from functools import partial
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from imagepipeline.model.classifier import MODEL, Classifier
+from imagepipeline.runs import Run
+from imagepipeline_data.storage.documents import Document
+
+
+def model_card(run: Run, classifier: Classifier, facts: Document, metrics: Document) -> str:
+    # Class names are the only free text, and the template writes them as JSON in code blocks.
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["json"] = partial(json.dumps, ensure_ascii=False)
+    with (classifier.folder / MODEL).open() as stream, zipfile.ZipFile(stream) as archive:
+        needs_keras_hub = b'"keras_hub' in archive.read("config.json")
+    return templates.get_template("card.md").render(
+        job=run.job, classifier=classifier, facts=facts, metrics=metrics, needs_keras_hub=needs_keras_hub
+    )

@@ -1,0 +1,47 @@
+"""Which versions, of any model, used a picture."""
+
+import hashlib
+import unicodedata
+from collections.abc import Iterator
+
+import pyarrow.compute as pc
+
+from imagepipeline.model.classifier import TRAINED_ON
+from imagepipeline.registry.history import Registry, model_names
+from imagepipeline.registry.version import MANIFEST
+from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.documents import Document, read_table
+
+INHERITED = "warm start"
+
+
+def uses_of(store: Store, picture: str) -> list[Document]:
+    """`picture` is a file, which is known by its content, or else a key, a page or a `sha1`."""
+    versions = [version for name in model_names(store) for version in Registry(store, name).versions()]
+    sha1s = set(_content_hash(picture)) or {
+        sha1 for version in versions for sha1 in _hashes_by_name(version.folder, picture)
+    }
+    if not sha1s:
+        return []
+    uses, is_wanted = [], pc.field("sha1").isin(sorted(sha1s))
+    for version in versions:
+        rows = read_table(version.folder / MANIFEST, ["key", "label", "split", "sha1"]).filter(is_wanted)
+        found = rows.to_pylist()
+        trained_on = read_table(version.folder / TRAINED_ON, ["sha1"]).filter(is_wanted)["sha1"].to_pylist()
+        for sha1 in sorted(set(trained_on) - {row["sha1"] for row in found if row["split"] != "test"}):
+            found.append({"key": None, "label": None, "split": INHERITED, "sha1": sha1})
+        uses += [{"name": version.name, "version": version.number, **row} for row in found]
+    return uses
+
+
+def _content_hash(picture: str) -> Iterator[str]:
+    if not picture.startswith(("http://", "https://")):
+        file = Location.parse(picture)
+        if (entry := file.stat()) and not entry.is_folder:
+            yield hashlib.sha1(file.read_bytes(), usedforsecurity=False).hexdigest()
+
+
+def _hashes_by_name(version: Location, name: str) -> list[str]:
+    rows, name = read_table(version / MANIFEST, ["key", "page", "sha1"]), unicodedata.normalize("NFC", name)
+    named = (pc.field("key") == name) | (pc.field("page") == name) | (pc.field("sha1") == name.lower())
+    return rows.filter(named)["sha1"].to_pylist()

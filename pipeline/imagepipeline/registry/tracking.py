@@ -1,0 +1,136 @@
+"""Mirrors runs and versions to MLflow. The store stays the truth, so MLflow being down stops nothing."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from imagepipeline.evaluation.files import METRICS, REPORT
+from imagepipeline.registry.history import Registry, Verdict
+from imagepipeline.registry.packaging import DEPLOYED
+from imagepipeline.registry.version import Version
+from imagepipeline.runs import Run
+from imagepipeline.spec import Job
+from imagepipeline.spec.promote import MlflowSettings
+from imagepipeline_data.keys import key_of
+from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.documents import Document, read_json
+from imagepipeline_data.storage.leases import hold
+
+ALIAS = "current"
+VERSION_TAG = "imagepipeline.version"
+_KEY_TAG = "imagepipeline.key"
+
+log = logging.getLogger(__name__)
+
+
+def log_run(run: Run, verdict: Verdict, settings: MlflowSettings) -> None:
+    registry = Registry(run.store, run.job.name)
+    with _client(registry, settings) as client:
+        epochs = read_json(run.output("train") / "history.json")["epochs"]
+        _log_verdict(client, registry, settings, verdict, run.job, epochs)
+        _log_current_version(client, registry, settings)
+
+
+def log_rollback(registry: Registry, settings: MlflowSettings) -> None:
+    with _client(registry, settings) as client:
+        _log_current_version(client, registry, settings)
+
+
+@contextmanager
+def _client(registry: Registry, settings: MlflowSettings) -> Iterator[Any]:
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # Its own default waits four minutes.
+    from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
+
+    with hold(registry.store, f"mlflow/{registry.name}"):
+        try:
+            yield MlflowClient(settings.tracking_uri, settings.tracking_uri)
+        except (MlflowException, OSError) as error:
+            log.warning("MLflow was not updated. The next run will send the current version. %s", error)
+
+
+def _log_verdict(
+    client: Any,
+    registry: Registry,
+    settings: MlflowSettings,
+    verdict: Verdict,
+    job: Job,
+    epochs: list[Document],
+) -> Any:
+    """The MLflow run of this verdict. One that was cut short is taken up again."""
+    from mlflow.entities import Metric, Param
+
+    name, key = settings.experiment or registry.name, key_of(verdict.run)
+    found = client.get_experiment_by_name(name)
+    experiment = found.experiment_id if found else client.create_experiment(name)
+    tags = {_KEY_TAG: key, "imagepipeline.run": verdict.run, "imagepipeline.outcome": verdict.outcome}
+    tags["mlflow.note.content"] = "\n\n".join(verdict.reasons)
+    earlier = client.search_runs([experiment], f"tags.`{_KEY_TAG}` = '{key}'")
+    info = (
+        earlier[0] if earlier else client.create_run(experiment, tags=tags, run_name=_last(verdict.run))
+    ).info
+    if info.status == "FINISHED":
+        return info
+    curves = [
+        (name, epoch[name], step)
+        for step, epoch in enumerate(epochs, 1)
+        for name in ("loss", "accuracy", "validation_loss", "validation_accuracy")
+        if epoch.get(name) is not None
+    ]
+    scores = [(f"test_{name}", getattr(verdict, name), 0) for name in ("accuracy", "balanced_accuracy")]
+    at = int(verdict.at.timestamp() * 1000)
+    sections = job.model_dump(mode="json", include={"image", "model", "train"}, exclude_none=True)
+    client.log_batch(
+        info.run_id,
+        metrics=[Metric(name, value, at, step) for name, value, step in curves + scores if value is not None],
+        params=[
+            Param(f"{section}.{setting}", str(value))
+            for section, values in sections.items()
+            for setting, value in values.items()
+        ],
+    )
+    for name in (REPORT, METRICS):
+        _upload(client, info.run_id, (registry.store / verdict.report).parent / name)
+    client.set_terminated(info.run_id)
+    return info
+
+
+def _log_current_version(client: Any, registry: Registry, settings: MlflowSettings) -> None:
+    """MLflow numbers versions itself, so ours is a tag."""
+    history = registry.history()
+    if history.current is None:
+        return
+    version = registry.version_in(history)
+    key = key_of(version.facts["run"])
+    known = client.search_model_versions(f"name = '{registry.name}' and tags.`{_KEY_TAG}` = '{key}'")
+    if known:
+        mirrored = known[0]
+    else:
+        info = _log_verdict(client, registry, settings, history.promotions[version.number], version.job, [])
+        mirrored = _register(client, version, info, key)
+    client.set_registered_model_alias(registry.name, ALIAS, mirrored.version)
+
+
+def _register(client: Any, version: Version, run: Any, key: str) -> Any:
+    for name in DEPLOYED:
+        _upload(client, run.run_id, version.folder / name, "model")
+    if not client.search_registered_models(f"name = '{version.name}'"):
+        client.create_registered_model(version.name)
+    tags = {_KEY_TAG: key, VERSION_TAG: str(version.number)}
+    return client.create_model_version(version.name, f"{run.artifact_uri}/model", run.run_id, tags=tags)
+
+
+def _upload(client: Any, run_id: str, source: Location, folder: str | None = None) -> None:
+    with source.local_copy() as path:
+        if path.is_dir():
+            client.log_artifacts(run_id, str(path), f"{folder}/{source.name}")
+        else:
+            client.log_artifact(run_id, str(path), folder)
+
+
+def _last(path: str) -> str:
+    return path.rpartition("/")[2]
