@@ -59,7 +59,8 @@ def wiki(tmp_path_factory):
 
 
 @pytest.fixture
-def proxy(wiki):
+def proxy(wiki, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
     with running_proxy(wiki) as proxy:
         yield proxy
 

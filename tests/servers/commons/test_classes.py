@@ -109,6 +109,11 @@ def test_a_parent_needs_subcategories(listing, parent, message):
         listing(parent=parent)
 
 
+def test_a_parent_whose_classes_all_wait_says_which(listing):
+    with pytest.raises(UserError, match=r'"Waders" \(2\). Raise `depth`, or lower `parent.min_pictures`'):
+        listing(parent="Birds")
+
+
 def test_a_named_category_keeps_its_class_after_a_rename_without_a_redirect(listing, wiki):
     wiki.add_pictures("Storks", pictures("yellow", range(3), "Crowd"))
     with wiki.changes() as change:

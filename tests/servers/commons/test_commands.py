@@ -1,6 +1,8 @@
 """`preview` and `run`, as a user calls them."""
 
 import json
+import os
+import subprocess
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -64,6 +66,7 @@ def test_preview_shows_sizes_overlaps_and_subcategories_and_downloads_nothing(
 
     listing(classes={"bird": "Birds", "red": "Reds"})
     text = succeed(*arguments, "--set", "source.commons.classes.rest=Gulls")
+    print(text)
     assert AWKWARD_CLASS in text
     assert "To download: 10 pictures" in text
 
@@ -76,12 +79,35 @@ def test_a_misspelt_category_ends_with_one_message_and_exit_2(job, store):
     assert "Traceback" not in done.stderr
 
 
+def test_too_many_categories_are_refused_quickly_and_within_a_gigabyte(job, wiki, proxy, store):
+    wiki.execute(
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n WHERE i < 30000)"
+        " INSERT INTO page (page_namespace, page_title, page_random, page_touched, page_latest, page_len)"
+        " SELECT 14, 'Branch_' || i, 0, '20200101000000', 0, 0 FROM n"
+    )
+    wiki.execute(
+        "INSERT INTO categorylinks (cl_from, cl_to, cl_sortkey, cl_timestamp, cl_type) SELECT page_id,"
+        " 'Everything', page_title, '20200101000000', 'subcat' FROM page WHERE page_title GLOB 'Branch_*'"
+    )
+    preview = tiny.command("preview", job(classes=["Everything", "Reds"], depth=5), "--store", store.root)
+    threads = {"OPENBLAS_NUM_THREADS": "1"}  # Each reserves memory, however little it is used.
+
+    done = subprocess.run(
+        ["prlimit", f"--data={1 << 30}", *preview], capture_output=True, text=True, env=os.environ | threads
+    )
+
+    assert done.returncode == 2, done.stderr
+    assert "more than 10,000 categories. Lower `depth`" in done.stderr
+    assert len(proxy.seen) <= 1 + 10_000 / 500
+
+
 def test_a_dataset_keeps_the_credits_and_takes_from_a_table_what_that_has(job, proxy, store, tmp_path):
     reds = pictures("red", range(10))
     table = {"image_file_name": [name.replace(" ", "_") for name in reds], "image": list(reds.values())}
     pq.write_table(pa.table(table), tmp_path / "pixels.parquet")
+    (tmp_path / "unwanted.txt").write_text("File:Red 011.jpg\n")
     birds = job(
-        {"pixels": "pixels.parquet", "exclude": ["File:Red 011.jpg"]},
+        {"pixels": "pixels.parquet", "exclude": "unwanted.txt"},
         classes={"red": "Red things", "bird": "Birds"},
         depth=2,
     )

@@ -162,21 +162,6 @@ def test_scoring_needs_no_second_class_and_loses_no_file_to_an_overlap(listing):
     assert len(listing(classes=["Reds", "Purples"], labelled=False).records) == 16
 
 
-def test_too_many_categories_are_refused_before_their_files_are_listed(listing, wiki, proxy):
-    wiki.execute(
-        "WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n WHERE i < 30000)"
-        " INSERT INTO page (page_namespace, page_title, page_random, page_touched, page_latest, page_len)"
-        " SELECT 14, 'Branch_' || i, 0, '20200101000000', 0, 0 FROM n"
-    )
-    wiki.execute(
-        "INSERT INTO categorylinks (cl_from, cl_to, cl_sortkey, cl_timestamp, cl_type) SELECT page_id,"
-        " 'Everything', page_title, '20200101000000', 'subcat' FROM page WHERE page_title GLOB 'Branch_*'"
-    )
-    with pytest.raises(UserError, match=r"more than 10,000 categories. Lower `depth`"):
-        listing(classes=["Everything", "Reds"], depth=5)
-    assert len(proxy.seen) <= 1 + 10_000 / 500
-
-
 def test_too_many_files_are_refused_before_they_are_listed(listing, proxy):
     with pytest.raises(UserError, match=r"reaches 532 files, and `limits.files` is 500"):
         listing(classes=["Crowd", "Reds"], limits={"files": 500})

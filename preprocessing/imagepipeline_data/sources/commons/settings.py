@@ -13,6 +13,7 @@ from imagepipeline_data.sources.commons.titles import (
     names_a_page,
     without_category_prefix,
 )
+from imagepipeline_data.sources.words import label_from
 
 
 def _as_list(value: Any) -> Any:
@@ -26,7 +27,7 @@ def _web_address(url: str) -> str:
 
 
 CategoryName = Annotated[str, AfterValidator(category_name)]
-ClassName = Annotated[str, Field(min_length=1)]
+ClassName = Annotated[str, Field(pattern=r"\S"), AfterValidator(label_from)]
 Patterns = Annotated[
     tuple[Annotated[str, AfterValidator(without_category_prefix)], ...], BeforeValidator(_as_list)
 ]

@@ -20,7 +20,7 @@ Pixels = Callable[[pa.Table], pa.Table]
 def list_commons(settings: CommonsSettings, request: Request, pixels: Pixels | None = None) -> Listing:
     found = survey(settings, request)
     if request.labelled:
-        _refuse_empty_classes(found)
+        _refuse_empty_classes(found, request)
     classes = [chosen for chosen in found.classes if not (chosen.waits and request.labelled)]
     records, misses = records_and_misses(classes, pixels)
     downloads = Downloads(request.store, settings, misses, request.shorter_side)
@@ -64,8 +64,8 @@ def notes_of(found: Survey, settings: CommonsSettings, request: Request) -> Iter
         )
     if not request.labelled:
         return
-    if waiting := [f'"{one.candidates.name}" ({len(one.files)})' for one in found.classes if one.waits]:
-        yield f"Waiting for more pictures: {', '.join(waiting)}."
+    if waiting := _waiting(found):
+        yield f"Waiting for more pictures: {waiting}."
     if shared := found.overlaps.total():
         yield f"Files in more than one class: {shared}, settled by `overlap: {settings.overlap}`."
     for chosen in found.classes:
@@ -78,7 +78,16 @@ def notes_of(found: Survey, settings: CommonsSettings, request: Request) -> Iter
         yield f"Left out: {_by_reason(left_out)}."
 
 
-def _refuse_empty_classes(found: Survey) -> None:
+def _waiting(found: Survey) -> str:
+    return ", ".join(f'"{one.candidates.name}" ({len(one.files)})' for one in found.classes if one.waits)
+
+
+def _refuse_empty_classes(found: Survey, request: Request) -> None:
+    if _waiting(found) and sum(not chosen.waits for chosen in found.classes) < 2:
+        fix = "Take a later date." if request.as_of else "Raise `depth`, or lower `parent.min_pictures`."
+        raise UserError(
+            f"source.commons has fewer than two classes while these wait for pictures: {_waiting(found)}. {fix}"
+        )
     for chosen in found.classes:
         if not chosen.files and not chosen.waits:
             reasons = _by_reason(Counter(facts_of(chosen)["left_out"])) or "no file was found"

@@ -84,7 +84,7 @@ class Line:
             with self._client.stream(method, url, **options) as response:
                 status = f"HTTP {response.status_code}"
                 if response.status_code == 429 or (response.is_error and "retry-after" in response.headers):
-                    raise Busy(status, pause_asked(response.headers))
+                    raise Busy(f"{status} for {response.url.path}", pause_asked(response.headers))
                 if response.is_server_error:
                     raise Fault(status)
                 return Reply(
