@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 if TYPE_CHECKING:
+    import numpy as np
     from PIL.ImageCms import ImageCmsTransform
 
 _PLAIN_MODES = ("RGB", "L", "CMYK")
-_TWELVE_BITS = 4095
+_BITS_PER_SAMPLE_TAG = 258
+_OVERSHOOT = 1.5  # Sharpening and highlights push a few samples past white.
 
 
 def opaque(picture: Image.Image) -> Image.Image:
     """Loads the picture, and gives it in RGB, L or CMYK with what was transparent turned white."""
     picture.load()
     if picture.mode.startswith(("I", "F")):
-        picture = _eight_bits(picture)
+        picture = _from_deep_grey(picture)
     if picture.has_transparency_data:
         mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
         layer = picture.convert(f"{mode}A")
@@ -37,17 +39,26 @@ def in_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
     return picture.convert("RGB") if picture.mode == "CMYK" else picture
 
 
-def _eight_bits(picture: Image.Image) -> Image.Image:
-    """Scales deep grey samples, which Pillow's `convert` would clip."""
+def eight_bits(samples: np.ndarray, bits: int = 16) -> np.ndarray:
+    """Scales deep samples. Floats state no range, so theirs is the first usual one that holds them."""
+    import numpy as np
+
+    if samples.dtype == np.uint8:
+        return samples
+    values = np.nan_to_num(samples.astype(np.float32), copy=False, posinf=0, neginf=0)
+    highest = float(values.max())
+    scales = (1, 255, 65535) if samples.dtype.kind == "f" else (2**bits - 1,)
+    values *= 255 / next((scale for scale in scales if highest <= scale * _OVERSHOOT), highest)
+    return values.round(out=values).clip(0, 255, out=values).astype(np.uint8)
+
+
+def _from_deep_grey(picture: Image.Image) -> Image.Image:
+    """Pillow's `convert` would clip."""
     import numpy as np
 
     samples = np.asarray(picture)
-    values = np.nan_to_num(samples.astype(np.float32), copy=False, posinf=0, neginf=0)
-    highest = float(values.max())
-    # Sensors write twelve bits into sixteen, and on the full scale such a picture is black.
-    scales = (1, 255, 65535) if picture.mode == "F" else (_TWELVE_BITS, 65535)
-    values *= 255 / next((scale for scale in scales if highest <= scale), highest)
-    grey = values.round(out=values).clip(0, 255, out=values).astype(np.uint8)
+    has_twelve_bits = getattr(picture, "tag_v2", {}).get(_BITS_PER_SAMPLE_TAG) == (12,)
+    grey = eight_bits(samples, 12 if has_twelve_bits else 16)
     if "transparency" in picture.info:
         grey[samples == picture.info["transparency"]] = 255
     return Image.fromarray(grey)

@@ -57,5 +57,9 @@ def _open_raster(data: bytes) -> Image.Image:
         from pillow_heif import HeifImageFile
 
         return HeifImageFile(io.BytesIO(data))
+    if data.startswith(_TIFF):
+        from imagepipeline_data.images.tiff import read_tiff
+
+        return read_tiff(data)
     reasons = (reason for start, reason in _LOOKALIKES.items() if data.startswith(start))
     raise UnreadablePicture(next(reasons, "the file is not a picture in any known format"))

@@ -1,6 +1,7 @@
 """Draws an SVG file from its own bytes alone."""
 
 import io
+import os
 import re
 from xml.etree import ElementTree
 
@@ -25,7 +26,12 @@ def render_svg(data: bytes, side: int) -> Image.Image:
 
     def draw(longer_side: int) -> Image.Image:
         png = resvg_py.svg_to_bytes(
-            text, width=longer_side, height=longer_side, dpi=96, skip_system_fonts=not has_text
+            text,
+            width=longer_side,
+            height=longer_side,
+            dpi=96,
+            skip_system_fonts=not has_text,
+            resources_dir=os.devnull,  # resvg tries even `#name` as a file, and below this there are none.
         )
         return Image.open(io.BytesIO(png), formats=["PNG"])
 
@@ -48,7 +54,7 @@ def _parse(data: bytes) -> ElementTree.Element:
 
 
 def _drop_outside_links(element: ElementTree.Element) -> None:
-    """resvg takes any `href` that is not a data URL for a file to open, even one that starts with `#`."""
+    """resvg never uses the network, but it would open a local file."""
     loads_files = element.tag.rpartition("}")[2] in ("image", "feImage")
     for name, target in list(element.attrib.items()):
         if loads_files and name.rpartition("}")[2] == "href" and not _is_inside(target):

@@ -1,16 +1,87 @@
-"""Lists any source."""
+"""Lists any source: its own records, less what the job leaves out, each with its identity."""
 
+import functools
 from dataclasses import replace
 
+import pyarrow as pa
+
+from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
+from imagepipeline_data.sources import labels, selection
 from imagepipeline_data.sources.folder import list_folder
 from imagepipeline_data.sources.hashes import with_hashes
 from imagepipeline_data.sources.listing import Listing, Request
-from imagepipeline_data.sources.settings import SourceSettings
+from imagepipeline_data.sources.manifest import list_manifest
+from imagepipeline_data.sources.settings import FilesSettings, SourceSettings
+from imagepipeline_data.sources.synthetic import list_synthetic
+from imagepipeline_data.sources.table import list_table, with_pixels
 
 
 def list_source(settings: SourceSettings, request: Request) -> Listing:
-    assert settings.folder
-    listing = list_folder(settings.folder, request)
-    hashes = request.store / f"cache/hashes/{key_of(settings.folder.path)}"
-    return replace(listing, records=with_hashes(listing.records, request.store, hashes))
+    setting, where = f"source.{settings.kind}", getattr(settings, settings.kind)
+    listing = _list(settings, request)
+    records = listing.records
+    if request.labelled and isinstance(where, FilesSettings) and where.classes:
+        records = labels.with_class_names(records, where, setting)
+    lookalikes = labels.lookalike_notes(labels.classes_of(records, setting))
+
+    # Before hashing, so that files that are left out are never read.
+    records, repeats = selection.with_unique_keys(records)
+    records, excluded = selection.without_excluded(records, settings.exclude, titles=bool(settings.commons))
+    records, share = selection.percentage_of(records, settings.percent)
+    if settings.pixels and settings.manifest:
+        records = with_pixels(records, settings.pixels, request.store, selection.plain_keys)
+    if request.labelled:
+        records = labels.with_blanks_rejected(records)
+    if settings.pixels:
+        records = records.sort_by([("uri", "ascending"), ("offset", "ascending")])  # Tables read forwards.
+    records = with_hashes(
+        records, request.store, request.store / f"cache/hashes/{key_of(settings.first_path)}"
+    )
+
+    _check_not_empty(records, settings, request)
+    notes = (*listing.notes, *lookalikes, *repeats, *excluded, *share)
+    return replace(listing, records=labels.with_test_split(records), notes=notes)
+
+
+def _list(settings: SourceSettings, request: Request) -> Listing:
+    """The kinds that need a library of their own are imported only when they are used."""
+    if settings.folder:
+        return list_folder(settings.folder, request)
+    if settings.manifest:
+        return list_manifest(settings.manifest, request)
+    if settings.table:
+        return list_table(settings.table, request)
+    if settings.tfrecords:
+        from imagepipeline_data.sources.tfrecords import list_tfrecords
+
+        return list_tfrecords(settings.tfrecords, request)
+    if settings.hdf5:
+        from imagepipeline_data.sources.hdf5 import list_hdf5
+
+        return list_hdf5(settings.hdf5, request)
+    if settings.commons:
+        from imagepipeline_data.sources.commons.source import list_commons
+
+        pixels = None
+        if settings.pixels:
+            pixels = functools.partial(
+                with_pixels, settings=settings.pixels, store=request.store, spelling=selection.plain_titles
+            )
+        return list_commons(settings.commons, request, pixels)
+    assert settings.synthetic
+    return list_synthetic(settings.synthetic, request)
+
+
+def _check_not_empty(records: pa.Table, settings: SourceSettings, request: Request) -> None:
+    source = f"source.{settings.kind}" + (f": {settings.first_path}" if settings.first_path else "")
+    if not len(records):
+        raise UserError(f"{source} has no pictures{' outside source.exclude' if settings.exclude else ''}.")
+    if request.labelled and not records["error"].null_count:
+        hint = (
+            " Paths start at the manifest's folder, or at source.manifest.root." if settings.manifest else ""
+        )
+        raise UserError(
+            f"{source} has {len(records)} pictures and none can be used. "
+            f'The first is "{records["key"][0]}": {records["error"][0]}.{hint}'
+        )

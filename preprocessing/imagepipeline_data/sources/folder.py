@@ -6,17 +6,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.files import is_clutter, is_paperwork
 from imagepipeline_data.sources.hashes import file_record
 from imagepipeline_data.sources.listing import Listing, Record, Request, table_of
 from imagepipeline_data.sources.settings import FolderSettings
 from imagepipeline_data.sources.words import SPLIT_WORDS, label_from
 from imagepipeline_data.storage import Entry, Location
 
-_CLUTTER = frozenset(
-    ["__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"]
-    + ["thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "_success"]
-)
-_PAPERWORK = ("license", "licence", "copying", "copyright", "readme", "notice", "authors", "credits")
 # Any other file is given to the decoder, which goes by its bytes.
 _OTHER_SUFFIXES = frozenset(
     ".txt .md .rst .rtf .doc .docx .pdf .htm .html .csv .tsv .xls .xlsx .json .jsonl .parquet .xml .yaml "  # noqa: SIM905
@@ -36,11 +32,6 @@ def list_folder(settings: FolderSettings, request: Request) -> Listing:
     return Listing(records, walk.notes())
 
 
-def is_clutter(name: str) -> bool:
-    """Whether a file or folder is what operating systems and tools leave lying about."""
-    return name.startswith(".") or name.lower() in _CLUTTER
-
-
 class _Walk:
     """One pass over a source folder, which keeps count of what it passes over."""
 
@@ -55,12 +46,7 @@ class _Walk:
         return (*self._notes, *others)
 
     def unlabelled(self) -> Iterator[Record]:
-        """Every picture at any depth, labelled with its top folder's name where it has one."""
-        splits = self._split_folders()
-        for record in self._pictures("", None, None):
-            *folders, _ = record.key.split("/")
-            classes = folders[1:] if folders and folders[0] in splits else folders
-            yield record._replace(label=label_from(classes[0])) if classes else record
+        return self._pictures("", None, None)
 
     def labelled(self) -> Iterator[Record]:
         splits = self._split_folders()
@@ -148,9 +134,9 @@ class _Walk:
         ]
 
     def _may_be_picture(self, name: str) -> bool:
-        stem, dot, suffix = name.lower().rpartition(".")
-        if not dot or (stem in _PAPERWORK and suffix in ("apache", "mit", "bsd", "lesser")):
-            return not name.lower().startswith(_PAPERWORK)
+        _, dot, suffix = name.lower().rpartition(".")
+        if not dot:
+            return not is_paperwork(name)
         if dot + suffix in _OTHER_SUFFIXES:
             self._others[dot + suffix] += 1
             return False

@@ -8,9 +8,10 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.limits import too_many_bytes
 from imagepipeline_data.progress import progress
-from imagepipeline_data.sources.listing import Record
+from imagepipeline_data.sources.listing import Record, with_column
 from imagepipeline_data.storage import Entry, Location, Store
 from imagepipeline_data.storage.documents import encode_table, read_table
 
@@ -38,6 +39,13 @@ def file_record(key: str, label: str | None, uri: str, entry: Entry | None, spli
     return Record(key, label, error=error, uri=uri, member=stamp_of(entry), split=split)
 
 
+def identified(record: Record, picture: bytes | UnreadablePicture) -> Record:
+    """The record of a picture that is in hand, with its `sha1` or the reason that it has none."""
+    if record.error or isinstance(picture, UnreadablePicture):
+        return record._replace(error=record.error or str(picture))
+    return record._replace(sha1=sha1_of(picture))
+
+
 def with_hashes(records: pa.Table, store: Store, folder: Location) -> pa.Table:
     """Fills in `sha1`, or else `error`, for the files that have neither. `folder` remembers the answers."""
     wanted = pc.and_(pc.is_null(records["sha1"]), pc.is_null(records["error"]))
@@ -50,8 +58,7 @@ def with_hashes(records: pa.Table, store: Store, folder: Location) -> pa.Table:
     answers = pa.concat_tables([known, fresh], promote_options="default")
     rows = pc.index_in(pc.if_else(wanted, files, None), value_set=answers["file"])
     for name in ("sha1", "error"):
-        column = pc.coalesce(records[name], answers[name].take(rows))
-        records = records.set_column(records.schema.get_field_index(name), name, column)
+        records = with_column(records, name, pc.coalesce(records[name], answers[name].take(rows)))
     return records
 
 

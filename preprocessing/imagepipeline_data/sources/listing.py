@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
@@ -28,7 +28,7 @@ class Record(NamedTuple):
     offset: int | None = None
     length: int | None = None
     member: str | None = None
-    """The column, array or layout inside `uri`, for readers that need one."""
+    """The column, array or layout inside `uri`, or the size and time of a whole file."""
 
     group: str | None = None
     """Pictures of one group share a split."""
@@ -63,6 +63,16 @@ def table_of(records: Iterable[Record]) -> pa.Table:
     while batch := list(islice(remaining, 4096)):
         batches.append(pa.record_batch(list(zip(*batch, strict=True)), schema=SCHEMA))
     return pa.Table.from_batches(batches, SCHEMA)
+
+
+def records_of(table: pa.Table) -> Iterator[Record]:
+    """The reverse, for a table with `key` and any other columns of `SCHEMA`."""
+    for batch in table.to_batches(1024):
+        yield from (Record(**row) for row in batch.to_pylist())
+
+
+def with_column(records: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
+    return records.set_column(SCHEMA.get_field_index(name), name, values.cast(SCHEMA.field(name).type))
 
 
 @dataclass(frozen=True)

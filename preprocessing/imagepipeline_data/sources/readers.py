@@ -1,56 +1,79 @@
-"""Fetches the bytes that a listing's records point at."""
+"""Fetches the bytes that a listing's records point at. A record's `reader` says how."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
+from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.unreadable import ChangedPicture, UnreadablePicture
 from imagepipeline_data.sources.hashes import sha1_of, stamp_of
-from imagepipeline_data.sources.listing import ADDRESS_COLUMNS, Record
+from imagepipeline_data.sources.listing import ADDRESS_COLUMNS, Record, records_of
+from imagepipeline_data.sources.synthetic import draw_pictures
+from imagepipeline_data.sources.table import read_table_pictures
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.spans import Span, read_spans
 
-_ROWS_AT_ONCE = 1024
 _SPANS_AT_ONCE = 64
+_GONE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
 
 Pictures = Iterator[bytes | UnreadablePicture]
 
 
 def read_pictures(records: pa.Table) -> Pictures:
     """Each record's file, in order. Records that follow each other in one file share their reads."""
-    for (reader, uri), run in itertools.groupby(
-        _records(records), lambda record: (record.reader, record.uri)
-    ):
-        yield from _READERS[reader](Location.parse(uri or ""), run)
+    addresses = records_of(records.select(["key", "sha1", *ADDRESS_COLUMNS]))
+    for (reader, uri), run in itertools.groupby(addresses, lambda record: (record.reader, record.uri)):
+        if reader == "synthetic":
+            yield from draw_pictures(run)
+        elif uri is None:
+            yield from (UnreadablePicture("it has no file") for _ in run)
+        elif reader == "file":
+            yield from (_read_file(Location.parse(uri), record) for record in run)
+        elif reader == "span":
+            yield from _read_spans(Location.parse(uri), run)
+        else:
+            yield from _read_inside(Location.parse(uri), list(run), _container_reader(reader))
 
 
-def _records(records: pa.Table) -> Iterator[Record]:
-    for batch in records.select(["key", "sha1", *ADDRESS_COLUMNS]).to_batches(_ROWS_AT_ONCE):
-        yield from (Record(**row) for row in batch.to_pylist())
+def _read_file(file: Location, record: Record) -> bytes | UnreadablePicture:
+    try:
+        data, entry = file.read_bytes(), file.stat()
+    except _GONE as error:
+        return ChangedPicture(f"{file} can no longer be read: {error.strerror or error}")
+    untouched = record.member is None or (entry is not None and stamp_of(entry) == record.member)
+    return data if untouched or sha1_of(data) == record.sha1 else _changed(file)
 
 
-def _read_file(file: Location, records: Iterator[Record]) -> Pictures:
-    for record in records:
-        try:
-            data, entry = file.read_bytes(), file.stat()
-        except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-            yield ChangedPicture(f"{file} can no longer be read: {error.strerror or error}")
-            continue
-        untouched = record.member is None or (entry is not None and stamp_of(entry) == record.member)
-        yield data if untouched or sha1_of(data) == record.sha1 else _changed(file)
-
-
-def _read_span(file: Location, records: Iterator[Record]) -> Pictures:
+def _read_spans(file: Location, records: Iterator[Record]) -> Pictures:
     while some := list(itertools.islice(records, _SPANS_AT_ONCE)):
         yield from read_spans([Span(file, record.offset or 0, record.length or 0) for record in some])
 
 
+def _read_inside(
+    file: Location, records: list[Record], read: Callable[[Location, Iterable[Record]], Pictures]
+) -> Pictures:
+    """Decoded pictures are cached by `sha1`, so other bytes at the same place must never pass for them."""
+    done = 0
+    try:
+        for record, data in zip(records, read(file, records), strict=True):
+            done += 1
+            yield data if isinstance(data, bytes) and sha1_of(data) == record.sha1 else _changed(file)
+    except (*_GONE, UserError):  # It was whole when it was listed.
+        yield from (_changed(file) for _ in records[done:])
+
+
+def _container_reader(name: str) -> Callable[[Location, Iterable[Record]], Pictures]:
+    if name == "tfrecord":
+        from imagepipeline_data.sources.tfrecords import read_examples
+
+        return read_examples
+    if name == "hdf5":
+        from imagepipeline_data.sources.hdf5 import read_arrays
+
+        return read_arrays
+    return {"table": read_table_pictures}[name]
+
+
 def _changed(file: Location) -> ChangedPicture:
     return ChangedPicture(f"{file} has changed since the run began")
-
-
-_READERS: dict[str, Callable[[Location, Iterator[Record]], Pictures]] = {
-    "file": _read_file,
-    "span": _read_span,
-}

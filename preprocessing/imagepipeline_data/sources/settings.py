@@ -1,10 +1,44 @@
 """The `source` section of a job."""
 
-from typing import Any, Self
+import codecs
+import os
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
+from imagepipeline_data.limits import MAX_CLASSES
 from imagepipeline_data.settings import PathSetting, Settings
+from imagepipeline_data.sources.commons.settings import CommonsSettings
+from imagepipeline_data.sources.words import label_from
+
+KINDS = ("folder", "manifest", "table", "tfrecords", "hdf5", "commons", "synthetic")
+SPLIT_KEYS = ("train", "validation", "test")
+_KINDS_BY_SUFFIX = {
+    **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".parquet"], "manifest"),
+    **dict.fromkeys([".xlsx", ".xls", ".ods"], "manifest"),  # Which says how to save them as CSV.
+    **dict.fromkeys([".tfrecord", ".tfrecords", ".tfrec"], "tfrecords"),
+    **dict.fromkeys([".h5", ".hdf5"], "hdf5"),
+    ".avro": "table",
+}
+
+
+def kind_of_file(path: str) -> str | None:
+    """The kind of source that a file's name suggests."""
+    return _KINDS_BY_SUFFIX.get(os.path.splitext(path)[1].lower())  # noqa: PTH122
+
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] >= bounds[1]:
+        raise ValueError("give the value of black and then the higher one of white, as in [0, 1]")
+    return bounds
+
+
+Paths = Annotated[
+    tuple[PathSetting, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+Range = Annotated[tuple[float, float], AfterValidator(_ascending)]
+OptionalColumn = str | Literal[False] | None
+"""A name, or false to pass over a column that has the usual name."""
 
 
 class FolderSettings(Settings):
@@ -15,11 +49,157 @@ class FolderSettings(Settings):
         return {"path": value} if isinstance(value, str) else value
 
 
+class FilesSettings(Settings):
+    """A source that is kept in some files, whole or split by split."""
+
+    path: Paths = ()
+    """Files, folders of them, or patterns such as `part-*.parquet`."""
+    train: Paths = ()
+    validation: Paths = ()
+    """`eval` is another name for it."""
+    test: Paths = ()
+    classes: tuple[Annotated[str, AfterValidator(label_from)], ...] = ()
+    """The names of numeric labels, in order."""
+    first_id: Literal[0, 1] | None = None
+    """The number of the first of `classes`. The default is to tell it from the labels."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        if isinstance(value, dict) and "eval" in value and "validation" not in value:
+            return {"validation" if key == "eval" else key: item for key, item in value.items()}
+        return {"path": value} if isinstance(value, str | list | tuple) else value
+
+    @model_validator(mode="after")
+    def _is_whole_or_split(self) -> Self:
+        splits = [name for name in SPLIT_KEYS if getattr(self, name)]
+        if self.path and splits:
+            raise ValueError(
+                f"`path` is all the pictures, so it cannot go with `{splits[0]}`. Rename it `train`."
+            )
+        if not (self.path or self.train):
+            raise ValueError("give `path`, or else `train` with `validation`, `test` or both")
+        if self.first_id is not None and not self.classes:
+            raise ValueError("`first_id` numbers the names in `classes`. Give those too.")
+        if len(set(self.classes)) < len(self.classes):
+            twice = next(name for name in self.classes if self.classes.count(name) > 1)
+            raise ValueError(f'`classes` has "{twice}" twice. Give each class once.')
+        return self
+
+
+class Columns(Settings):
+    """Which column holds what, where the names are not the usual ones."""
+
+    label: str | None = None
+    group: OptionalColumn = None
+    split: OptionalColumn = None
+    weight: OptionalColumn = None
+
+
+class ManifestColumns(Columns):
+    path: str | None = None
+
+
+class TableColumns(Columns):
+    image: str | None = None
+    """Raw or base64 bytes. A nested field is written with dots."""
+    key: OptionalColumn = None
+    error: OptionalColumn = None
+    """Says why a row has no picture."""
+
+
+class ManifestSettings(FilesSettings):
+    root: PathSetting | None = None
+    """Where the manifest's relative paths start. The default is its own folder."""
+    columns: ManifestColumns = Field(default_factory=ManifestColumns)
+    encoding: str | None = None
+    """For a file that is not Unicode or Windows-1252."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str | None) -> str | None:
+        try:
+            return encoding and codecs.lookup(encoding).name
+        except LookupError:
+            raise ValueError(
+                f'"{encoding}" is not an encoding. Give one such as cp1251 or shift_jis.'
+            ) from None
+
+
+class TableSettings(FilesSettings):
+    columns: TableColumns = Field(default_factory=TableColumns)
+
+
+class TfrecordSettings(FilesSettings):
+    image: str | None = None
+    """The feature that holds a file's bytes or a flat list of pixels."""
+    label: str | None = None
+    shape: tuple[PositiveInt, PositiveInt] | None = None
+    """The height and width of a flat list of pixels. The default is a square."""
+    range: Range = (0, 255)
+    """Black and white in such a list."""
+
+
+class Hdf5Settings(FilesSettings):
+    images: str | None = None
+    """The array of pictures, with channels first, last or absent, or of files' bytes."""
+    labels: str | None = None
+    """The array of names, numbers or one-hot rows."""
+    range: Range | None = None
+    """Black and white. The default is to tell them from the array's type and first pictures."""
+
+
+class SyntheticSettings(Settings):
+    pictures: int = Field(600, ge=1, le=10_000_000)
+    classes: int = Field(3, ge=2, le=MAX_CLASSES)
+    seed: int = Field(0, ge=0)
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return {} if value is True else {"pictures": value} if type(value) is int else value
+
+
 class SourceSettings(Settings):
     folder: FolderSettings | None = None
+    manifest: ManifestSettings | None = None
+    table: TableSettings | None = None
+    tfrecords: TfrecordSettings | None = None
+    hdf5: Hdf5Settings | None = None
+    commons: CommonsSettings | None = None
+    synthetic: SyntheticSettings | None = None
+
+    pixels: TableSettings | None = None
+    """A table that has the bytes of a manifest's or Commons' pictures, by key."""
+    exclude: Paths = ()
+    """Files that list keys to leave out."""
+    percent: float = Field(100, gt=0, le=100)
+    """How much of each class to use."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return {kind_of_file(value) or "folder": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:
-        if self.folder is None:
-            raise ValueError("say where the pictures are, as in `source: {folder: photos}`")
+        given = [kind for kind in KINDS if getattr(self, kind) is not None]
+        if not given:
+            raise ValueError(
+                "say where the pictures are, as in `source: {folder: photos}`. "
+                f"The kinds are: {', '.join(KINDS)}."
+            )
+        if len(given) > 1:
+            raise ValueError(f"{' and '.join(given)} each say where the pictures are. Keep one of them.")
+        if self.pixels and given[0] not in ("manifest", "commons"):
+            raise ValueError(f"`pixels` goes with a manifest or commons. A {given[0]} source has its own.")
         return self
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in KINDS if getattr(self, kind) is not None)
+
+    @property
+    def first_path(self) -> str | None:
+        """What the source is called on disk, if it is there."""
+        where = getattr(self, self.kind)
+        if isinstance(where, FilesSettings):
+            return (where.path or where.train)[0]
+        return self.folder.path if self.folder else None

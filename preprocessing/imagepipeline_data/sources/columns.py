@@ -1,0 +1,124 @@
+"""Which column of a manifest or table holds what, and what its cells mean."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from imagepipeline_data.errors import UserError, did_you_mean
+from imagepipeline_data.sources.listing import Record
+from imagepipeline_data.sources.settings import Columns
+from imagepipeline_data.sources.words import SPLIT_WORDS, label_from
+from imagepipeline_data.storage import Location
+
+Names = Mapping[str, Sequence[str]]
+"""For each role, the names that its column may have, the likeliest first."""
+
+LABELLING: Names = {
+    "label": (
+        "label",
+        "labels",
+        "class",
+        "class_name",
+        "category",
+        "num_id",
+        "class_id",
+        "label_id",
+        "target",
+    ),
+    "group": ("group", "group_id"),
+    "split": ("split",),
+    "weight": ("weight", "sample_weight"),
+}
+_DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")  # 1,234 could be either of two numbers.
+
+
+def plain_name(name: str) -> str:
+    """What is left of a column's name without letter case, spaces, dashes and underscores."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def candidates(usual: Names, chosen: Columns) -> Names:
+    """The usual names, unless the job chose another or none."""
+    choices = {role: getattr(chosen, role) for role in usual}
+    return {role: [name] if name else usual[role] for role, name in choices.items() if name is not False}
+
+
+def choose_columns(
+    present: Sequence[str], wanted: Names, required: Collection[str], file: Location, setting: str
+) -> dict[str, str]:
+    """The name in `present` of each role that has a column. `setting` is where the user can name one."""
+    columns = {}
+    for role, names in wanted.items():
+        matches = ([one for one in present if plain_name(one) == plain_name(name)] for name in names)
+        found = next(filter(None, matches), [])
+        if len(found) > 1:
+            raise UserError(f'{file} has {len(found)} columns called "{found[0]}". Rename all but one.')
+        if found:
+            columns[role] = found[0]
+        elif role in required:
+            hint = did_you_mean(names[0], filter(None, present))
+            raise UserError(f'{file} has no column "{names[0]}". {hint} Name yours in {setting}.{role}.')
+    return columns
+
+
+def named_roles(usual: Names, chosen: Columns) -> set[str]:
+    """A column that the job names must be there."""
+    return {role for role in usual if getattr(chosen, role)}
+
+
+def text_of(cell: Any) -> str | None:
+    """A cell as a person would write it, or None for a blank one. Text such as `NA` or `007` stays text."""
+    if isinstance(cell, list | tuple | dict):
+        raise ValueError(f"{cell} is not a single value. A picture has one path and one label.")
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return None
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="replace")
+    elif isinstance(cell, bool):
+        cell = str(cell).lower()
+    elif isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)
+    return str(cell).strip(" \t\r\n\0\xa0\u200b\ufeff\u3000") or None
+
+
+def labelled_record(record: Record, cells: Mapping[str, Any]) -> Record:
+    """Adds what a row's cells say, by role. Raises ValueError for a cell that makes no sense."""
+    label, group, split, weight = (text_of(cells.get(role)) for role in LABELLING)
+    return record._replace(
+        label=label and label_from(label),
+        group=group and label_from(group),
+        split=split and _split(split),
+        weight=_weight(weight) if weight else None,
+    )
+
+
+def _split(text: str) -> str:
+    if text.lower() not in SPLIT_WORDS:
+        raise ValueError(f'"{text}" is not a split. Write train, validation or test, or leave it blank.')
+    return SPLIT_WORDS[text.lower()]
+
+
+def _weight(text: str) -> float:
+    try:
+        weight = float(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)
+    except ValueError:
+        weight = math.nan
+    if not 0 <= weight < 1e30:
+        raise ValueError(
+            f'"{text}" is not a weight. Write a number of 0 or more, as in 1.5, or leave it blank.'
+        )
+    return weight
+
+
+def column_notes(
+    columns: Mapping[str, str], file: Location, named: Collection[str], setting: str
+) -> list[str]:
+    """Tells of columns that change the training although the job did not name them."""
+    return [
+        f'The column "{columns[role]}" of {file.name} gives each picture its {role}. '
+        f"To pass over it, set {setting}.{role} to false."
+        for role in ("group", "split", "weight")
+        if role in columns and role not in named
+    ]

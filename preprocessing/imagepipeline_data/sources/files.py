@@ -1,0 +1,119 @@
+"""Finds the files that a source's settings name, and remembers what was found inside them."""
+
+import fnmatch
+import posixpath
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.keys import key_of
+from imagepipeline_data.progress import progress
+from imagepipeline_data.sources.hashes import stamp_of
+from imagepipeline_data.sources.listing import SCHEMA, with_column
+from imagepipeline_data.sources.settings import SPLIT_KEYS, FilesSettings
+from imagepipeline_data.storage import Entry, Location, Store
+from imagepipeline_data.storage.documents import encode_table, read_table
+
+_THREADS = 4
+_CLUTTER = frozenset(
+    {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+    | {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "_success"}
+)
+_PAPERWORK = ("license", "licence", "copying", "copyright", "readme", "notice", "authors", "credits")
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder is what operating systems and tools leave lying about."""
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def is_paperwork(name: str) -> bool:
+    return name.lower().startswith(_PAPERWORK)
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    location: Location
+    name: str
+    """Its path below the folder that holds all the source's files."""
+    stamp: str
+    split: str | None
+
+
+def find_files(settings: FilesSettings, setting: str) -> list[SourceFile]:
+    files = [
+        SourceFile(location, location.name, stamp_of(entry), None if key == "path" else key)
+        for key in ("path", *SPLIT_KEYS)
+        for path in getattr(settings, key)
+        for location, entry in files_at(path, setting if key == "path" else f"{setting}.{key}")
+    ]
+    top = posixpath.commonpath([file.location.parent.path for file in files])
+    return [replace(file, name=posixpath.relpath(file.location.path, top)) for file in files]
+
+
+def files_at(path: str, setting: str) -> list[tuple[Location, Entry]]:
+    """A file, or the files below a folder, or those that a pattern matches."""
+    location = Location.parse(path)
+    if files := [file for match in _matches(location) for file in _data_files(*match)]:
+        return files
+    problem = (
+        "holds no files" if location.exists() else "matches nothing" if "*" in path else "does not exist"
+    )
+    raise UserError(f"{setting}: {location} {problem}. Check the path.")
+
+
+def _matches(pattern: Location) -> Iterator[tuple[Location, Entry]]:
+    """A name that exists is never taken for a pattern, whatever characters it has."""
+    if entry := pattern.stat():
+        yield pattern, entry
+    elif any(character in pattern.path for character in "*?["):
+        for folder, parent in _matches(pattern.parent):
+            entries = folder.entries() if parent.is_folder else []
+            exact = [entry for entry in entries if entry.name == pattern.name]
+            for entry in exact or filter(_is_data, entries):
+                if exact or fnmatch.fnmatchcase(entry.name, pattern.name):
+                    yield folder / entry.name, entry
+
+
+def _data_files(location: Location, entry: Entry) -> Iterator[tuple[Location, Entry]]:
+    if entry.is_folder:
+        for child in filter(_is_data, location.entries()):
+            yield from _data_files(location / child.name, child)
+    else:
+        yield location, entry
+
+
+def _is_data(entry: Entry) -> bool:
+    """Hadoop's writers start the names of their markers and unfinished output with an underscore."""
+    return not (is_clutter(entry.name) or is_paperwork(entry.name) or entry.name.startswith("_"))
+
+
+def scan_files(files: Sequence[SourceFile], scan: Callable[[SourceFile], pa.Table]) -> pa.Table:
+    """The records of all the files, in order, of which several are read at a time."""
+    with ThreadPoolExecutor(_THREADS) as pool, progress("Listing", len(files), "files") as advance:
+
+        def scan_one(file: SourceFile) -> pa.Table:
+            try:
+                records = scan(file)
+            except PermissionError:
+                raise UserError(f"There is no permission to read {file.location}.") from None
+            advance(1)
+            splits = pa.repeat(file.split, len(records)) if file.split else records["split"]
+            return with_column(records, "split", splits)
+
+        return pa.concat_tables(pool.map(scan_one, files))
+
+
+def remembered(store: Store, file: SourceFile, question: object, scan: Callable[[], pa.Table]) -> pa.Table:
+    """What `scan` says of this file, from the store while the file and the question are unchanged."""
+    folder = store / f"cache/hashes/{key_of(file.location.uri)}"
+    answer = folder / f"{key_of(file.name, file.stamp, question)}.parquet"
+    with suppress(FileNotFoundError):
+        return read_table(answer).cast(SCHEMA)
+    records = scan()
+    store.write_once(answer, encode_table(records))
+    return records

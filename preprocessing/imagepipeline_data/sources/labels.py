@@ -1,0 +1,88 @@
+"""What is done to the labels and splits of any source, once all its records are in."""
+
+import unicodedata
+from collections import defaultdict
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.limits import MAX_CLASSES
+from imagepipeline_data.sources.listing import with_column
+from imagepipeline_data.sources.settings import FilesSettings
+
+
+def classes_of(records: pa.Table, setting: str) -> list[str]:
+    classes = pc.unique(records["label"]).drop_null()
+    if len(classes) > MAX_CLASSES:
+        raise UserError(
+            f"{setting} has {len(classes):,} classes, over the limit of {MAX_CLASSES:,}. "
+            f'Check that labels such as "{classes[0]}" are not file names or ids.'
+        )
+    return classes.to_pylist()
+
+
+def with_class_names(records: pa.Table, settings: FilesSettings, setting: str) -> pa.Table:
+    """Turns numeric labels into the names in `classes`."""
+    labels, names = classes_of(records, setting), settings.classes
+    numbers = [_number(label, setting) for label in labels]
+    first = _first_id(numbers, len(names), setting) if settings.first_id is None else settings.first_id
+    if strays := [number for number in numbers if not 0 <= number - first < len(names)]:
+        raise UserError(
+            f"{setting}.classes names the labels {first} to {first + len(names) - 1}, but there is also a "
+            f"label {strays[0]}. Add its name, or correct {setting}.first_id."
+        )
+    named = pa.array([names[number - first] for number in numbers], pa.string())
+    return with_column(
+        records, "label", named.take(pc.index_in(records["label"], pa.array(labels, pa.string())))
+    )
+
+
+def _number(label: str, setting: str) -> int:
+    whole, _, fraction = label.partition(".")
+    if not whole.removeprefix("-").isdecimal() or fraction.strip("0"):
+        raise UserError(
+            f'{setting}.classes names numeric labels, but "{label}" is no number. Leave `classes` out.'
+        )
+    return int(whole)
+
+
+def _first_id(numbers: list[int], classes: int, setting: str) -> int:
+    if 0 in numbers or not numbers:
+        return 0
+    if max(numbers) >= classes:
+        return 1
+    raise UserError(
+        f"The labels run from {min(numbers)} to {max(numbers)}, so the {classes} names in {setting}.classes "
+        f"could count from 0 or from 1. Set {setting}.first_id."
+    )
+
+
+def lookalike_notes(classes: list[str]) -> list[str]:
+    """Classes `A` and `a` may be meant, so they are kept apart, but more often one is a slip."""
+    spellings = defaultdict(list)
+    for label in classes:
+        spellings[unicodedata.normalize("NFKC", label).casefold().removesuffix(".0").rstrip(".")].append(
+            label
+        )
+    alike = [
+        " and ".join(f'"{label}"' for label in labels) for labels in spellings.values() if len(labels) > 1
+    ]
+    return (
+        [f"These labels look alike but count as different classes: {'; '.join(alike[:10])}."] if alike else []
+    )
+
+
+def with_blanks_rejected(records: pa.Table) -> pa.Table:
+    reasons = pc.if_else(records["label"].is_null(), "it has no label", None)
+    return with_column(records, "error", pc.coalesce(records["error"], reasons))
+
+
+def with_test_split(records: pa.Table) -> pa.Table:
+    """Of two given splits the second is the test split. Training alone is the same as none given."""
+    given = set(pc.unique(records["split"].filter(pc.is_null(records["error"]))).to_pylist())
+    if given == {"train"}:
+        return with_column(records, "split", pa.nulls(len(records)))
+    if given == {"train", "validation"}:
+        return with_column(records, "split", pc.replace_substring(records["split"], "validation", "test"))
+    return records

@@ -1,0 +1,94 @@
+"""Which of a source's records are used: each key once, none that is excluded, and perhaps a percentage."""
+
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline_data.sources.columns import choose_columns, text_of
+from imagepipeline_data.sources.files import files_at
+from imagepipeline_data.sources.listing import with_column
+from imagepipeline_data.sources.sheets import open_sheet
+from imagepipeline_data.storage import Location
+from imagepipeline_data.text import text_from
+
+_KEY = ("key", "path", "file_name")
+
+Selected = tuple[pa.Table, list[str]]
+"""The records that stay, and notes on the others."""
+
+
+def plain_keys(keys: pa.Array) -> pa.Array:
+    """One spelling of slashes and accents, for comparing keys from different files."""
+    return pc.utf8_normalize(pc.replace_substring(keys, "\\", "/"), "NFD")
+
+
+def plain_titles(keys: pa.Array) -> pa.Array:
+    """The same for Commons, whose tables write `File:A b.jpg` as `A_b.jpg`."""
+    return pc.replace_substring_regex(pc.replace_substring(plain_keys(keys), "_", " "), "^File:", "")
+
+
+def with_unique_keys(records: pa.Table) -> Selected:
+    """Drops a row that repeats another. One that only shares its key, say with another label, is numbered."""
+    counts = pc.value_counts(records["key"])
+    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+    if not len(repeated):
+        return records, []
+    involved = pc.is_in(records["key"], value_set=repeated).to_numpy()
+    rows = records.select(["key", "label", "split", "sha1", "uri"]).filter(involved).to_pylist()
+    kept, keys = np.ones(len(records), bool), []
+    versions: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+    for position, row in zip(np.flatnonzero(involved), rows, strict=True):
+        version, seen = (row["label"], row["split"], row["sha1"] or row["uri"]), versions[row["key"]]
+        kept[position] = version not in seen
+        seen.add(version)
+        keys.append(row["key"] if len(seen) == 1 else f"{row['key']} ({len(seen)})")
+    renamed = pc.replace_with_mask(records["key"].combine_chunks(), involved, pa.array(keys))
+    note = (
+        f'{len(repeated)} keys, such as "{repeated[0]}", are listed more than once. Exact repeats count once.'
+    )
+    return with_column(records, "key", renamed).filter(kept), [note]
+
+
+def without_excluded(records: pa.Table, lists: Sequence[str], *, titles: bool) -> Selected:
+    if not lists:
+        return records, []
+    keys = {
+        key for path in lists for file, _ in files_at(path, "source.exclude") for key in _listed_keys(file)
+    }
+    # An apostrophe is how a spreadsheet, or our list of suspects, keeps a cell from being a formula.
+    spellings = pa.array([*keys, *(key[1:] for key in keys if key.startswith("'"))], pa.string())
+    plain = plain_titles if titles else plain_keys
+    kept = records.filter(pc.invert(pc.is_in(plain(records["key"]), value_set=plain(spellings))))
+    return kept, [f"source.exclude lists {len(keys)} keys, and left out {len(records) - len(kept)} pictures."]
+
+
+def _listed_keys(file: Location) -> list[str]:
+    sheet = open_sheet(file, [_KEY])
+    if sheet.has_header:
+        column = choose_columns(sheet.names, {"key": _KEY}, ["key"], file, "source.exclude")["key"]
+        cells = [row[0] for _, row in sheet.rows([column])]
+    else:
+        cells = text_from(file.read_bytes()).content.splitlines()
+    return list(filter(None, map(text_of, cells)))
+
+
+def percentage_of(records: pa.Table, percent: float) -> Selected:
+    """That share of each class in each split, rounded up. A larger share holds all of a smaller one."""
+    if percent == 100:
+        return records, []
+    ranks = np.fromiter((_rank(key.as_py()) for key in records["key"]), np.uint64, len(records))
+    strata = records.select(["label", "split"]).append_column("row", pa.array(np.arange(len(records))))
+    kept = np.zeros(len(records), bool)
+    for stratum in strata.group_by(["label", "split"]).aggregate([("row", "list")])["row_list"]:
+        rows = stratum.values.to_numpy()
+        kept[rows[np.argsort(ranks[rows])[: math.ceil(round(len(rows) * percent / 100, 9))]]] = True
+    return records.filter(kept), [f"source.percent kept {kept.sum()} of {len(records)} pictures."]
+
+
+def _rank(key: str) -> int:
+    return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest())

@@ -1,0 +1,141 @@
+"""Rows under a header, from CSV, TSV, JSON lines, Parquet or Avro. The content tells which."""
+
+import csv
+import io
+import itertools
+import json
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.columnar import is_table, open_table
+from imagepipeline_data.sources.columns import plain_name
+from imagepipeline_data.storage import Location
+from imagepipeline_data.text import text_from
+
+_DELIMITERS = ",;\t|"
+_HEADER_LINES = 50
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)  # Left by copying from a chat or a README.
+_JSON = re.compile(r'\s*(//.*\s*)*(\[\s*)?\{\s*"')
+
+Rows = Iterator[tuple[str, list[Any]]]
+"""Where each row is, as in `line 7`, and its cells."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    names: list[str]
+    rows: Callable[[Sequence[str]], Rows]
+    """Reads the named columns."""
+    encoding: str = "utf-8"
+    has_header: bool = True
+    """False when no line of a delimited file has an expected name, so that `names` is just its first line."""
+
+
+def open_sheet(file: Location, expected: Sequence[Collection[str]], encoding: str | None = None) -> Sheet:
+    """`expected` has the likely names of each column, by which the header is told from a title above it."""
+    with file.open() as stream:
+        start = stream.read(4)
+    if is_table(start):
+        return _table(file)
+    if start in _WORKBOOKS:
+        raise UserError(f"{file} is a workbook or an archive. Save the sheet as CSV, and give that file.")
+    text, encoding = text_from(file.read_bytes(), encoding)
+    text = _FENCE.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+    if _JSON.match(text):
+        return Sheet(*_json(file, text), encoding)
+    return _delimited(file, text, [{plain_name(name) for name in names} for names in expected], encoding)
+
+
+def _table(file: Location) -> Sheet:
+    def rows(names: Sequence[str]) -> Rows:
+        with open_table(file) as table:
+            yield from ((f"row {number}", cells) for number, (_, cells) in enumerate(table.rows(names), 1))
+
+    with open_table(file) as table:
+        return Sheet(table.names, rows)
+
+
+def _json(file: Location, text: str) -> tuple[list[str], Callable[[Sequence[str]], Rows]]:
+    def parse(part: str, first_line: int) -> Any:
+        try:
+            return json.loads(part)
+        except (ValueError, RecursionError) as error:
+            line = first_line + getattr(error, "lineno", 1) - 1
+            problem = getattr(error, "msg", error)
+            raise UserError(
+                f"{file}, line {line}: this is not JSON ({problem}). Give one object a line."
+            ) from None
+
+    def objects() -> Iterator[tuple[str, dict[str, Any]]]:
+        if text.lstrip().startswith("["):
+            values = ((f"item {number}", value) for number, value in enumerate(parse(text, 1), 1))
+        else:
+            lines = enumerate(io.StringIO(text), 1)
+            values = ((f"line {at}", parse(line.rstrip(), at)) for at, line in lines if line.strip())
+        for place, value in values:
+            if not isinstance(value, dict):
+                raise UserError(
+                    f'{file}, {place}: give an object, as in {{"path": "a.jpg", "label": "cat"}}.'
+                )
+            yield place, value
+
+    def rows(names: Sequence[str]) -> Rows:
+        return ((place, [value.get(name) for name in names]) for place, value in objects())
+
+    return list(dict.fromkeys(name for _, value in objects() for name in value)), rows
+
+
+def _delimited(file: Location, text: str, expected: list[set[str]], encoding: str) -> Sheet:
+    top = text.split("\n", _HEADER_LINES)[:_HEADER_LINES]
+    guesses = [
+        (sum(not names.isdisjoint(map(plain_name, cells)) for names in expected), at, delimiter, cells)
+        for at, line in enumerate(top)
+        for delimiter in _DELIMITERS
+        if any(cells := _cells_of(line, delimiter))
+    ]
+    if not guesses:
+        return Sheet([], lambda names: iter(()), encoding, has_header=False)
+    # The line with the most expected names; of equals, the one that has the most cells and comes first.
+    matched, header_at, delimiter, header = max(guesses, key=lambda one: (one[0], len(one[3]), -one[1]))
+    if len(header) == 1:
+        delimiter = "\t"  # A lone column may have commas without quotes.
+
+    def rows(names: Sequence[str]) -> Rows:
+        positions = [header.index(name) for name in names]
+        for number, cells in _lines(file, text, header_at + 1, delimiter):
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise UserError(
+                    f"{file}, line {number}: there are {len(cells)} cells under {len(header)} column names. "
+                    f"Put quotes around a value that has a {delimiter!r} in it."
+                )
+            # Files that were joined end to end repeat their header.
+            if any(map(str.strip, cells)) and [cell.strip() for cell in cells] != header:
+                yield f"line {number}", [cells[at] if at < len(cells) else None for at in positions]
+
+    return Sheet(header, rows, encoding, has_header=matched > 0)
+
+
+def _cells_of(line: str, delimiter: str) -> list[str]:
+    start = line[: csv.field_size_limit()]
+    return [
+        cell.strip() for cell in next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])
+    ]
+
+
+def _lines(file: Location, text: str, skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    lines = itertools.islice(io.StringIO(text), skipped, None)
+    # Unless strict, a quote that is never closed would swallow the rest of the file in silence.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    number = skipped + 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(
+            f"{file}, line {number}: a quote is out of place or never closed ({error})."
+        ) from None

@@ -1,0 +1,139 @@
+"""Parquet or Avro files that hold the pictures themselves, as a source or as the pixels for another."""
+
+import base64
+import binascii
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.images.unreadable import UnreadablePicture
+from imagepipeline_data.keys import key_of_rows
+from imagepipeline_data.sources.columnar import Place, Table, open_table
+from imagepipeline_data.sources.columns import (
+    LABELLING,
+    candidates,
+    choose_columns,
+    column_notes,
+    labelled_record,
+    named_roles,
+    text_of,
+)
+from imagepipeline_data.sources.files import SourceFile, find_files, remembered, scan_files
+from imagepipeline_data.sources.hashes import identified
+from imagepipeline_data.sources.listing import (
+    ADDRESS_COLUMNS,
+    Listing,
+    Record,
+    Request,
+    records_of,
+    table_of,
+    with_column,
+)
+from imagepipeline_data.sources.settings import TableSettings
+from imagepipeline_data.storage import Location, Store
+
+_PICTURE = {
+    "image": (
+        *("image.image_bytes_b64", "image.bytes", "image.image_bytes", "image_bytes_b64", "image_bytes"),
+        *("image", "img.bytes", "img", "bytes", "content", "jpg", "png"),
+    ),
+    "key": ("key", "image_file_name", "file_name", "path", "image.path", "image_id", "id"),
+    "error": ("image.error", "error"),
+}
+
+
+def list_table(settings: TableSettings, request: Request) -> Listing:
+    usual = {**_PICTURE, **LABELLING} if request.labelled else _PICTURE
+    wanted, named = candidates(usual, settings.columns), named_roles(usual, settings.columns)
+    setting, notes = "source.table.columns", set()
+
+    def scan(file: SourceFile) -> pa.Table:
+        with open_table(file.location) as table:
+            columns = choose_columns(table.names, wanted, {"image", "label", *named}, file.location, setting)
+            if file == files[0]:
+                notes.update(column_notes(columns, file.location, named, setting))
+            return remembered(
+                request.store, file, ("table", columns), lambda: _hashed(file, _rows(table, columns, file))
+            )
+
+    files = find_files(settings, "source.table")
+    records = scan_files(files, scan)
+    return Listing(records, tuple(sorted(notes)))
+
+
+def with_pixels(
+    records: pa.Table, settings: TableSettings, store: Store, spelling: Callable[[pa.Array], pa.Array]
+) -> pa.Table:
+    """Points the records that the table has at it. Keys are compared in their `spelling`."""
+    wanted, named = candidates(_PICTURE, settings.columns), named_roles(_PICTURE, settings.columns)
+    keys = spelling(records["key"].combine_chunks())
+
+    def scan(file: SourceFile) -> pa.Table:
+        with open_table(file.location) as table:
+            required = {"image", "key", *named}
+            columns = choose_columns(table.names, wanted, required, file.location, "source.pixels.columns")
+            rows = remembered(store, file, ("keys", columns), lambda: table_of(_rows(table, columns, file)))
+        # The table may hold a whole wiki, so only the pictures that are asked for are ever read.
+        hits = rows.filter(pc.is_in(spelling(rows["key"].combine_chunks()), value_set=keys))
+        if not len(hits):
+            return hits
+        question = ("hits", columns, key_of_rows(hits["key"].to_pylist()))
+        return remembered(store, file, question, lambda: _hashed(file, records_of(hits)))
+
+    found = scan_files(find_files(settings, "source.pixels"), scan)
+    found = found.filter(pc.is_null(found["error"]))
+    matches = pc.index_in(keys, value_set=spelling(found["key"].combine_chunks()))
+    for name in ("sha1", "error", *ADDRESS_COLUMNS):
+        column = pc.if_else(pc.is_valid(matches), found[name].take(matches), records[name])
+        records = with_column(records, name, column)
+    return records
+
+
+def read_table_pictures(file: Location, records: Iterable[Record]) -> Iterator[bytes | UnreadablePicture]:
+    """A record's `member` is the row's number in its block, a space, and the column."""
+    with open_table(file) as table:
+        for column, run in itertools.groupby(records, lambda record: str(record.member).partition(" ")[2]):
+            places = (Place(record.offset or 0, int(str(record.member).partition(" ")[0])) for record in run)
+            yield from (_bytes_of(cell, column) for cell in table.values(column, places))
+
+
+def _rows(table: Table, columns: dict[str, str], file: SourceFile) -> Iterator[Record]:
+    """Every row's record, without touching the pictures."""
+    roles = [role for role in columns if role != "image"]
+    for number, (place, row) in enumerate(table.rows([columns[role] for role in roles])):
+        cells = dict(zip(roles, row, strict=True))
+        try:
+            problem = text_of(cells.get("error") or None)
+            record = Record(
+                text_of(cells.get("key")) or f"{file.name}#{number}",
+                error=problem and f"the table has an error for it: {problem}",
+                reader="table",
+                uri=file.location.uri,
+                offset=place.offset,
+                member=f"{place.index} {columns['image']}",
+            )
+            yield labelled_record(record, cells) if "label" in cells else record
+        except ValueError as error:
+            raise UserError(f"{file.location}, row {number + 1}: {error}") from None
+
+
+def _hashed(file: SourceFile, records: Iterable[Record]) -> pa.Table:
+    records, addresses = itertools.tee(records)
+    return table_of(map(identified, records, read_table_pictures(file.location, addresses)))
+
+
+def _bytes_of(cell: Any, column: str) -> bytes | UnreadablePicture:
+    if not cell:
+        return UnreadablePicture(f'its "{column}" is empty')
+    if isinstance(cell, bytes) and not column.lower().endswith(("b64", "base64")):
+        return cell
+    try:
+        text = cell.encode() if isinstance(cell, str) else cell
+        # After the comma of a data URL, and with the line breaks that MIME encoders add.
+        return base64.b64decode(b"".join(text.rpartition(b",")[2].split()), altchars=b"-_", validate=True)
+    except (binascii.Error, AttributeError):
+        return UnreadablePicture(f'its "{column}" holds neither bytes nor base64')

@@ -1,0 +1,19 @@
+"""Text files as editors and spreadsheets save them."""
+
+from typing import NamedTuple
+
+
+class Text(NamedTuple):
+    content: str
+    encoding: str
+
+
+def text_from(data: bytes, encoding: str | None = None) -> Text:
+    """Reads in the given encoding, or else that of a byte-order mark, or else UTF-8, or else Windows-1252."""
+    from bs4.dammit import UnicodeDammit
+
+    if not data:  # Beautiful Soup 4.14 would log that it could not decode it.
+        return Text("", "utf-8")
+
+    read = UnicodeDammit(data, [encoding] if encoding else [], user_encodings=["utf-8", "windows-1252"])
+    return Text(read.unicode_markup or "", read.original_encoding or "utf-8")
