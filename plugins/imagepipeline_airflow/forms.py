@@ -15,7 +15,8 @@ from imagepipeline.spec.load import JOB_SUFFIXES
 from imagepipeline_airflow.params import optional, overrides_from, required
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.commons.settings import classes_from_text
-from imagepipeline_data.storage import Store
+from imagepipeline_data.sources.settings import kind_of_file
+from imagepipeline_data.storage import Location, Store
 
 Params = Mapping[str, Any]
 
@@ -74,7 +75,7 @@ class CommonsForm:
         return {
             "name": required("Model name", "Its name in the registry: letters, digits, dots and dashes."),
             "categories": required(
-                "Categories", f"{_LINES} One class alone is told from random files.", format="multiline"
+                "Categories", f"{_LINES} One class alone is learnt against random files.", format="multiline"
             ),
             "contact": optional(
                 "Contact",
@@ -119,17 +120,25 @@ class AddClassesForm:
 
 
 def located(source: str, jobs: Path) -> str:
-    """The path or URI of a source that a trigger names. Relative paths start at the jobs folder."""
+    """The URI of what a trigger names. Relative paths start at the jobs folder."""
     source = source.strip()
-    if "://" not in source:
-        source = os.path.normpath(jobs / Path(source).expanduser())
-    path = Path(os.path.normpath(source))
-    if path.suffix.lower() in JOB_SUFFIXES and not path.is_relative_to(jobs) and not path.is_dir():
+    location = Location.parse(source if "://" in source else jobs / Path(source).expanduser())
+    if location.is_local and Path(location.path).is_relative_to(os.path.normpath(jobs)):
+        return location.uri
+    if kind_of_file(location.name) and not location.name.lower().endswith(JOB_SUFFIXES):
+        return location.uri
+    # Any other file would be read as a job, whatever it is called.
+    entry = location.stat()
+    if entry is None:
         raise UserError(
-            f"source: {source} is outside the jobs folder. A job file can run code, so a trigger may name "
+            f"source: {location} does not exist on the worker. Give a folder or a manifest there."
+        )
+    if not entry.is_folder:
+        raise UserError(
+            f"source: {location} is outside the jobs folder. A job file can run code, so a trigger may name "
             f"only those in {jobs}. Move it there."
         )
-    return source
+    return location.uri
 
 
 def _classes(params: Params) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from airflow.sdk import DAG, BaseOperator, Context
-from airflow.sdk.exceptions import AirflowFailException, AirflowTimetableInvalid
+from airflow.sdk.exceptions import AirflowFailException
+from croniter import CroniterError, croniter
 
 from imagepipeline.spec import Job, load_job
 from imagepipeline_airflow.chain import stages_dag
@@ -83,8 +84,10 @@ def _check_schedule(job: Job, others: dict[Path, Job]) -> None:
         if other.name == job.name:
             raise UserError(f'name: {file.name} already retrains "{job.name}". Give each job its own name.')
     try:
-        DAG("trial", schedule=job.schedule, start_date=_START, max_active_runs=1).validate()
-    except AirflowTimetableInvalid:
+        timetable = DAG("trial", schedule=job.schedule, start_date=_START, max_active_runs=1).timetable
+        if expression := getattr(timetable, "expression", None):
+            croniter(expression).get_next()  # Airflow's own check lets the 31st of February through.
+    except CroniterError:
         raise UserError(
             f'schedule: "{job.schedule}" is not a schedule. Give a cron line such as "0 3 * * 1", '
             "or @hourly, @daily, @weekly, @monthly, @quarterly or @yearly."

@@ -96,10 +96,10 @@ def once(
 def _conf_for(job: str) -> dict[str, Any]:
     folds = load_job(job).train.folds  # A mistake in it should not have to wait for Airflow to start.
     location = Location.parse(job)
-    if location.name.lower().endswith(JOB_SUFFIXES):
-        if not location.is_local:
-            raise UserError(f"Airflow reads job files from the local disk. Copy {location} there.")
-        os.environ["IMAGEPIPELINE_JOBS"] = location.parent.path
+    if location.is_local:
+        os.environ["IMAGEPIPELINE_JOBS"] = location.parent.path  # A trigger may name only job files there.
+    elif location.name.lower().endswith(JOB_SUFFIXES):
+        raise UserError(f"Airflow reads job files from the local disk. Copy {location} there.")
     return {"source": location.uri} | ({"folds": folds} if folds else {})
 
 

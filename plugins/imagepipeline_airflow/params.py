@@ -70,8 +70,9 @@ def running_params(section: str) -> dict[str, Param]:
     return {
         "launcher": optional(
             "Launcher",
-            "Where the work runs. Local is the Airflow worker.",
+            "Where the work runs. The default is local: on the Airflow worker.",
             enum=[None, *launchers],
+            values_display={"null": "As the job says"},
             section=section,
         ),
         "overrides": optional(

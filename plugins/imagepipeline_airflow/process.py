@@ -16,7 +16,7 @@ GRACE_SECONDS = 4.0
 _POLL_SECONDS = 0.5
 
 
-def stop_group(leader: subprocess.Popen[str], grace: float = GRACE_SECONDS) -> None:
+def stop_group(leader: subprocess.Popen[str], grace: float) -> None:
     """SIGTERM comes first: it is what makes a stage kill its YARN application and save a checkpoint."""
     if leader.poll() is None:
         signal_group(leader, signal.SIGTERM)
@@ -64,7 +64,7 @@ class Command:
         return status, self._output.read()
 
     def stop(self) -> None:
-        stop_group(self._process)
+        stop_group(self._process, GRACE_SECONDS)
 
 
 @contextmanager

@@ -1,0 +1,168 @@
+import json
+from typing import get_args
+
+import pytest
+from pydantic import BaseModel
+
+from imagepipeline.spec import Job, load_job
+from imagepipeline.spec.load import read_job
+from imagepipeline_airflow.forms import AddClassesForm, CommonsForm, SourceForm
+from imagepipeline_airflow.overrides import ALLOWED, checked_override
+from imagepipeline_airflow.params import training_params
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.settings import HookSetting, PathSetting
+
+HOSTILE = """"it's" {{ 7 * 7 }} $(exit 1) <b>цапля 🐦</b> \\n"""
+
+
+def submit(form, **values):
+    """Validates as Airflow does, and reads."""
+    fields = form.fields() | training_params()
+    return form.read(
+        {
+            name: field.resolve(values[name]) if name in values else field.resolve()
+            for name, field in fields.items()
+        }
+    )
+
+
+def test_each_field_reaches_its_setting_and_empty_ones_leave_the_job_alone(tmp_path):
+    (tmp_path / "pets.yaml").write_text("{source: {folder: photos}, train: {epochs: 7}}")
+    untouched = submit(SourceForm(tmp_path), source="pets.yaml", name="", backbone="", overrides=[""])
+    assert load_job(untouched.job, untouched.overrides) == load_job(str(tmp_path / "pets.yaml"))
+
+    values = {"backbone": "resnet18", "size": 96, "epochs": 3, "batch_size": 8, "learning_rate": 1e-5}
+    request = submit(
+        SourceForm(tmp_path),
+        source=" pets.yaml ",
+        name="007",
+        launcher="yarn",
+        overrides=["train.seed = 4"],
+        **values,
+    )
+    job = load_job(request.job, request.overrides)
+    assert (job.name, job.model.backbone, job.image.size, job.cluster.launcher) == (
+        "007",
+        "resnet18",
+        96,
+        "yarn",
+    )
+    assert (job.train.epochs, job.train.batch_size, job.train.learning_rate, job.train.seed) == (
+        3,
+        8,
+        1e-5,
+        4,
+    )
+
+
+@pytest.mark.parametrize("name", ["job.yaml", "job.YML", "job.json", "job", "job.conf"])
+def test_a_trigger_cannot_name_a_job_file_outside_the_jobs_folder(tmp_path, name):
+    (tmp_path / name).write_text("source: {folder: photos}")
+    for source in (f"{tmp_path}/{name}", f"../{name}", f"file://{tmp_path}/jobs/../{name}"):
+        with pytest.raises(UserError, match="outside the jobs folder"):
+            submit(SourceForm(tmp_path / "jobs"), source=source)
+
+
+def test_a_trigger_can_name_any_folder_or_manifest(tmp_path):
+    for source in (str(tmp_path), str(tmp_path / "labels.csv")):
+        assert submit(SourceForm(tmp_path / "jobs"), source=source).job == source
+    with pytest.raises(UserError, match="does not exist"):
+        submit(SourceForm(tmp_path / "jobs"), source="../photos")
+
+
+@pytest.mark.parametrize(
+    "values", [{"backbone": "hf://some/one"}, {"epochs": 0}, {"size": "big"}, {"launcher": "ssh"}]
+)
+def test_airflow_refuses_values_of_the_wrong_kind(tmp_path, values):
+    with pytest.raises(ValueError, match="Failed validating"):
+        submit(SourceForm(tmp_path), source="photos", **values)
+
+
+def test_the_commons_form_makes_a_job_in_which_names_are_as_typed():
+    categories = f'{HOSTILE}: Ardea "cinerea" $(id) | Herons\n\nhttps://commons.wikimedia.org/wiki/Category:Ciconia_ciconia'
+    request = submit(
+        CommonsForm(), name="waders", categories=categories, contact="me@example.org", depth=0, cap=9
+    )
+    job = read_job(request.text, request.overrides)
+    assert {name: one.categories for name, one in job.source.commons.classes.items()} == {
+        HOSTILE: ('Ardea "cinerea" $(id)', "Herons"),
+        "Ciconia ciconia": ("Ciconia ciconia",),
+    }
+    assert (job.name, job.source.commons.contact, job.source.commons.cap) == ("waders", "me@example.org", 9)
+
+
+def test_a_form_without_categories_or_for_an_unknown_model_is_refused():
+    with pytest.raises(UserError, match="one category a line"):
+        submit(CommonsForm(), name="waders", categories=" \n")
+    with pytest.raises(UserError, match='no model "nobody"'):
+        submit(AddClassesForm(), model="nobody", categories="Herons")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "model.factory=os:system",
+        "model.json=/tmp/model.json",
+        "model.backbone=hf://some/one",
+        "code=[/tmp/hooks.py]",
+        "train.step=os:system",
+        "train={input: 'os:system'}",
+        "train.loss=os:system",
+        r'train.metrics=["os\x3asystem"]',
+        "train.seeds=1",
+        "cluster.env.LD_PRELOAD=x",
+        "cluster.worker={env: {A: b}}",
+        "cluster.environment.python=/bin/sh",
+        "preprocess.options=[--runner=x]",
+        "source.commons.api=http://127.0.0.1/",
+        "promote.mlflow=http://127.0.0.1/",
+        "train.seed",
+    ],
+)
+def test_overrides_that_run_code_or_redirect_traffic_are_refused(line):
+    with pytest.raises(UserError, match=r"^overrides: "):
+        checked_override(line)
+
+
+def test_allowed_overrides_take_effect():
+    lines = [
+        "train.optimizer={name: sgd, momentum: 0.9}",
+        "train.metrics=[f1, 'auc']",
+        "train.fine_tune.epochs=2",
+    ]
+    job = read_job(
+        json.dumps({"name": "n", "source": {"folder": "/p"}}).encode(), list(map(checked_override, lines))
+    )
+    assert (job.train.optimizer.momentum, job.train.metrics, job.train.fine_tune.epochs) == (
+        0.9,
+        ("f1", "auc"),
+        2,
+    )
+
+
+def parts_of(annotation):
+    yield annotation
+    for argument in get_args(annotation):
+        yield from parts_of(argument)
+
+
+def is_section(part):
+    return isinstance(part, type) and issubclass(part, BaseModel)
+
+
+def settings_below(section, prefix=""):
+    """Each dotted key, and whether it holds a hook, a path or environment variables."""
+    marks = (get_args(HookSetting)[1].metadata[0], get_args(PathSetting)[-1])
+    for name, field in section.model_fields.items():
+        key, parts = prefix + (field.alias or name), [*parts_of(field.annotation), *field.metadata]
+        yield key, name == "env" or any(mark in parts for mark in marks) or HookSetting in parts
+        for part in filter(is_section, parts):
+            yield from settings_below(part, f"{key}.")
+
+
+def test_every_allowed_key_exists_and_has_no_hook_path_or_variable_below_it():
+    settings = dict(settings_below(Job))
+    risky = {key for key, is_risky in settings.items() if is_risky}
+    assert {"model.factory", "code", "cluster.worker.env", "source.folder.path"} <= risky
+    assert set(ALLOWED) <= settings.keys()
+    assert not [key for key in risky for allowed in ALLOWED if f"{key}.".startswith(f"{allowed}.")]
