@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -48,6 +49,10 @@ def _name_or_hook(names: tuple[str, ...]) -> AfterValidator:
         return value
 
     return AfterValidator(check)
+
+
+def _unless_false(value: Any) -> Any:
+    return None if value is False else value
 
 
 class OptimizerSettings(Settings):
@@ -168,13 +173,11 @@ class FineTuneSettings(PhaseSettings):
 
     @classmethod
     def expand(cls, value: Any) -> Any:
-        if value is False:
-            raise ValueError("to skip fine-tuning, leave this key out or set it to null")
         return {} if value is True else value
 
 
 class TrainSettings(PhaseSettings):
-    fine_tune: FineTuneSettings | None = None
+    fine_tune: Annotated[FineTuneSettings | None, BeforeValidator(_unless_false)] = None
     """A second phase, which unfreezes the backbone."""
     freeze_layers: NonNegativeInt | None = None
     """In the last phase, train all but the first N layers that have weights."""

@@ -1,5 +1,6 @@
 """Holds Ctrl-C and SIGTERM back until training has saved its place."""
 
+import logging
 import signal
 import threading
 import time
@@ -10,9 +11,11 @@ from typing import Any
 _ECHO_SECONDS = 2.0
 """One Ctrl-C can arrive twice, from the terminal and from the launcher."""
 
+log = logging.getLogger(__name__)
+
 
 @contextmanager
-def deferred_signals() -> Iterator[Callable[[], bool]]:
+def deferred_signals(*, announce: bool) -> Iterator[Callable[[], bool]]:
     """Yields a function that tells whether a signal came. It takes effect when the block ends.
 
     A second signal, a while after the first, takes effect at once.
@@ -22,6 +25,8 @@ def deferred_signals() -> Iterator[Callable[[], bool]]:
     def note(number: int, _frame: Any) -> None:
         if not first:
             first.append((number, time.monotonic()))
+            if announce:
+                log.info("Stopping after this step, to save a checkpoint")
         elif time.monotonic() - first[0][1] > _ECHO_SECONDS:
             raise KeyboardInterrupt
 

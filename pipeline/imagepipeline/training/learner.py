@@ -68,7 +68,9 @@ class Learner:
         scale = 1.0 if self._loss_scale is None else tf.convert_to_tensor(self._loss_scale)
 
         def objective(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-            penalty = sum(tf.cast(each, tf.float32) for each in self.model.losses)
+            # In a stateless scope, Keras 3.15's `model.losses` fails on weights that the scope does not hold.
+            decays = [variable.regularizer(variable) for variable in self._trained if variable.regularizer]
+            penalty = sum(tf.cast(each, tf.float32) for each in (*decays, *scope.losses))
             return (self._weighted_loss(labels, logits, part) + penalty / parts) * scale
 
         # The scope catches BatchNorm's updates, which would drift apart if each replica kept its own.

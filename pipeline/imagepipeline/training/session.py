@@ -99,7 +99,7 @@ def _fit(context: Context, team: Team, phase: Phase, watch: Watch | None) -> Fit
     shards = own_shards([train, validation], engine.parts, engine.mine) if phase.on_pictures else []
     with (
         context.staging.staged(shards, context.job.cluster.staging_mb << 20),
-        deferred_signals() as signalled,
+        deferred_signals(announce=context.topology.is_chief) as signalled,
     ):
         try:
             fitted = Loop(context.job, phase, engine, sources, context.checkpoints(phase), watch).run(

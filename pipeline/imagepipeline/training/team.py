@@ -100,7 +100,7 @@ class Team:
 
     def stay(self) -> None:
         """Waits for the chief to publish. After a signal it waits for the chief's checkpoint."""
-        with deferred_signals() as interrupted:
+        with deferred_signals(announce=False) as interrupted:
             grace = _CHIEF_GRACE_SECONDS
             while grace > 0 and not self._context.task.output.exists():
                 time.sleep(_POLL_SECONDS)

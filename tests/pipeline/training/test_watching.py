@@ -1,0 +1,39 @@
+import re
+
+import pytest
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG, parse_session_start_info_plugin_data
+from tensorboard.util.tensor_util import make_ndarray
+from tests.support import tiny
+
+
+def test_the_log_and_tensorboard_show_how_training_went(workshop, listening):
+    lines = []
+    with listening(lines.append):
+        trained = workshop.train(tensorboard=True, log_every_steps=4, metrics=["f1"], warmup_steps=8)
+    steps = [line for line in lines if line.startswith("Step ")]
+    assert len(steps) == trained.phase["steps"] // 4
+    assert re.fullmatch(
+        r"Step 4 of \d+: loss \S+, accuracy \S+, f1 \S+, learning_rate 0.01, pictures_per_second \S+",
+        steps[0],
+    )
+    header = next(at for at, line in enumerate(lines) if "val_loss" in line)
+    row = dict(zip(lines[header].split(), lines[header + 1].split(), strict=False))
+    assert float(row["val_f1"]) == pytest.approx(trained.curve("validation_f1")[0], abs=1e-3)
+
+    events = EventAccumulator((trained.outcome.output / "tensorboard").path).Reload()
+
+    def values(tag):
+        return [make_ndarray(event.tensor_proto) for event in events.Tensors(tag)]
+
+    assert values("head/validation_loss") == pytest.approx(trained.curve("validation_loss"))
+    assert len(values("head_steps/learning_rate")) == len(steps)
+    assert values("final/validation_f1") == pytest.approx([trained.summary["validation"]["f1"]])
+    assert int(values("samples")[0][0]) == 4 * (tiny.SIZE + 2)
+    assert re.search(rb"\nred \| \d+ \| ", values("head/validation_f1_by_class")[-1].item())
+    start = events.SummaryMetadata(SESSION_START_INFO_TAG).plugin_data.content
+    assert parse_session_start_info_plugin_data(start).hparams["train.learning_rate"].number_value == 0.02
+
+
+def test_tensorboard_can_be_left_out(workshop):
+    assert not (workshop.train(tensorboard=False).outcome.output / "tensorboard").exists()

@@ -1,0 +1,125 @@
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+from tests.support.training import Trained, checkpoints_of
+
+from imagepipeline_data.storage import Store
+
+TWO = {"worker": {"instances": 1}}
+GATED = {"metrics": ["training_hooks:gate"], "log_every_steps": 1}
+
+
+def test_two_workers_end_with_the_weights_of_one_process_while_an_evaluator_scores(workshop, start, tmp_path):
+    # The clip is tight enough to bind, so clipping each worker's own gradient would give other weights.
+    settings = GATED | {"optimizer": {"name": "sgd", "momentum": 0.9, "clip_norm": 0.1}, "epochs": 1}
+    tuning = {"epochs": 2, "learning_rate": 0.2}
+    alone = workshop.train(**settings, fine_tune=tuning | {"batch_size": 16})
+    run = workshop.prepare(
+        **settings,
+        fine_tune=tuning | {"batch_size": 8},
+        batch_per_worker=True,
+        checkpoints={"every_epochs": 1},
+        job={"cluster": TWO | {"evaluator": {"instances": 1}}},
+        store=Store.at(tmp_path),
+    )
+    launch = start(run, gate_call=alone.history["epochs"][1]["step"] * 2 + 3)
+    launch.wait_for(lambda: "of fine_tune: loss" in launch.log)
+    launch.open_gate()
+    together = launch.result()
+
+    assert "conv_1/kernel" in alone.changed()
+    assert together.distance_to(alone) < 1e-5
+    assert together.curve("validation_loss") == pytest.approx(alone.curve("validation_loss"), abs=1e-5)
+    assert together.history["coverage"] == alone.history["coverage"]
+    assert all(each["seen"] == 3 * each["train"] for each in together.history["coverage"])
+    assert list(together.summary["devices"]) == ["chief-0", "worker-0"]
+
+    pictures = sum(each["train"] + each["validation"] for each in together.history["coverage"])
+    shares = [int(line.split()[2]) for line in launch.log.splitlines() if "Embedding:" in line]
+    assert (
+        max(shares)
+        < pictures
+        == json.loads((together.outcome.output / "summary.json").read_bytes())["embedded"]
+    )
+
+    scored = next(each for each in together.history["evaluator"] if each["phase"] == "fine_tune")
+    assert scored["validation_loss"] == pytest.approx(together.curve("validation_loss")[1], abs=1e-5)
+
+
+def test_ctrl_c_and_a_killed_worker_change_nothing_in_the_result(workshop, start):
+    settings = GATED | {"augment": True, "epochs": 4, "job": {"cluster": TWO}}
+    undisturbed = workshop.train("noisy", **settings)
+    run = workshop.prepare("noisy", **settings, fresh_start=True, checkpoints={"every_epochs": 1})
+
+    def saved_step():
+        return checkpoints_of(run, "model").latest().progress.step
+
+    launch = start(run, gate_call=2)
+    launch.process.send_signal(signal.SIGINT)
+    launch.wait_for(lambda: "Stopping after this step" in launch.log)
+    launch.open_gate()
+    assert launch.end() != 0
+    assert saved_step() == 3, launch.log
+
+    launch = start(run, gate_call=7)
+    launch.members["worker-0"].kill()
+    assert launch.end() == 1
+    assert "worker-0" in launch.log.splitlines()[-1]
+    last_epoch = undisturbed.curve("step")[0]
+    assert saved_step() == last_epoch
+
+    resumed = Trained.of(run)
+    assert resumed.phase["resumed_at_step"] == last_epoch
+    assert resumed.distance_to(undisturbed) == 0
+    assert resumed.curve("loss") == undisturbed.curve("loss")
+
+
+def test_a_stalled_peer_ends_the_attempt_instead_of_hanging_it(workshop, start):
+    launch = start(workshop.prepare("plain", **GATED, stall_seconds=20, job={"cluster": TWO}), gate_call=2)
+    assert launch.end() == 1
+    assert "waited for it beyond train.stall_seconds" in launch.log
+
+
+MIRRORED = """
+import json, numpy as np, tensorflow as tf
+cpu, = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 3)
+from imagepipeline.spec import parse_job
+from imagepipeline.training.feed import Load, Part
+from imagepipeline.training.learner import Learner
+from imagepipeline.training.replicas import Replicas
+from tests.support.training_hooks import noisy
+
+strategy = tf.distribute.MirroredStrategy(["CPU:1", "CPU:2"])
+job = parse_job({"name": "x", "source": {"synthetic": True}})
+with strategy.scope():
+    learner = Learner(noisy((8, 8, 3), 2), job, hooked=False, scale_loss=True)
+before = learner.model.get_weights()
+parts = [
+    Part(np.full((2, 8, 8, 3), at, "float32"), np.int32([0, 1]), np.float32([.2, .3]), np.full((2, 2), at))
+    for at in (20, 200)
+]
+load = Load(0, [np.arange(2), np.arange(2, 4)], parts)
+(seen,) = Replicas(learner, None, strategy).train(iter([load]), lambda step: 0.1, lambda: False)
+copies = [strategy.experimental_local_results(weight.value) for weight in learner.model.weights]
+print(json.dumps({
+    "logits": len(seen.logits),
+    "alike": [bool(np.array_equal(*pair)) for pair in copies],
+    "moved": [not np.array_equal(pair[0], old) for pair, old in zip(copies, before)],
+}))
+"""
+
+
+def test_the_devices_of_one_process_keep_equal_weights_and_batch_norm_statistics(pytestconfig):
+    """Two logical CPUs stand in for a machine's GPUs."""
+    child = subprocess.run(
+        [sys.executable, "-c", MIRRORED], cwd=pytestconfig.rootpath, capture_output=True, text=True
+    )
+    assert child.returncode == 0, child.stderr
+    found = json.loads(child.stdout)
+    assert found["logits"] == 4
+    assert all(found["alike"])
+    assert all(found["moved"][2:6]), "gamma, beta, mean and variance"

@@ -1,0 +1,75 @@
+"""What a user might list under `code`: tiny models, and hooks for every part of training."""
+
+import itertools
+import json
+import os
+import time
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+
+def _model(shape, classes, *, frozen=False, batch_norm=False, dropout=False):
+    layers = [keras.layers.Conv2D(8, 3, 2, activation="tanh", name="conv_1", trainable=not frozen)]
+    layers += [keras.layers.BatchNormalization(momentum=0.9, name="norm", trainable=not frozen)] * batch_norm
+    layers += [keras.layers.Dropout(0.3)] * dropout
+    layers += [keras.layers.Conv2D(8, 3, 2, activation="tanh", name="conv_2", trainable=not frozen)]
+    top = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(classes, name="dense")]
+    return keras.Sequential([keras.Input(shape), keras.layers.Rescaling(1 / 64, -2), *layers, *top])
+
+
+def plain(shape, classes):
+    return _model(shape, classes)
+
+
+def frozen(shape, classes):
+    return _model(shape, classes, frozen=True, batch_norm=True)
+
+
+def noisy(shape, classes):
+    return _model(shape, classes, batch_norm=True, dropout=True)
+
+
+def always_the_first_class(labels, logits):
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(tf.zeros_like(labels), logits)
+
+
+def one_number(labels, logits):
+    return tf.reduce_mean(always_the_first_class(labels, logits))
+
+
+def pictures(labels, probabilities):
+    return len(labels)
+
+
+def doubt(labels, probabilities):
+    """Gets worse as training goes on."""
+    return 1 - probabilities[range(len(labels)), labels].mean()
+
+
+def swap_red_and_blue(picture, seed):
+    return picture[..., ::-1]
+
+
+def only_biases(model, inputs, labels, objective):
+    with tf.GradientTape() as tape:
+        logits = model(inputs, training=True)
+        loss = objective(labels, logits)
+    variables = model.trainable_variables
+    pairs = zip(tape.gradient(loss, variables), variables, strict=True)
+    return logits, [gradient if variable.name == "bias" else None for gradient, variable in pairs]
+
+
+_calls = itertools.count(1)
+
+
+def gate(labels, probabilities):
+    """A metric that holds the chief in the middle of training, for as long as a test needs it there."""
+    role = json.loads(os.environ.get("TF_CONFIG", "{}")).get("task", {}).get("type")
+    if "GATE" in os.environ and role == "chief" and next(_calls) == int(os.environ["GATE_CALL"]):
+        closed = Path(os.environ["GATE"])
+        closed.touch()
+        while closed.exists():
+            time.sleep(0.05)
+    return 0.0
