@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 UV := uv==0.13.15
 
-.PHONY: help setup lock lint format run test test-commons test-airflow test-launchers
+.PHONY: help setup lock lint format run test test-commons test-airflow test-launchers test-mlflow bench
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
@@ -47,4 +47,10 @@ test-airflow: $(READY) ## Test against a real scheduler and API server, with a b
 test-launchers: $(READY) ## Test training in several processes: local, MPI, Slurm and Ray
 	$(SUITE) tests/servers/distributed tests/servers/launchers
 
--include docker/cluster.mk
+test-mlflow: $(READY) ## Test logging to a real MLflow server
+	$(SUITE) tests/servers/mlflow
+
+bench: $(READY) ## Measure speed and memory beside the alternatives; ONLY=name picks benchmarks
+	$(BIN)/python -m benchmarks $(ONLY)
+
+include docker/cluster.mk

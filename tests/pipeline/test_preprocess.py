@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from tests.support.tiny import SIZE, picture, write_photos
 
 import imagepipeline
 from imagepipeline import UserError
 from imagepipeline.runs import Run
 from imagepipeline.stages import run_stage
-from tests.support.tiny import SIZE, picture, write_photos
 
 
 @pytest.fixture

@@ -85,8 +85,8 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
         return
     lines = [("Run", result["run"])]
     if dataset := result.get("dataset"):
-        counts = f"{dataset['images']} pictures in {len(dataset['classes'])} classes, {dataset['rejected']} rejected"
-        lines += [("Dataset", counts), ("", dataset["uri"])]
+        size = f"{dataset['images']} pictures in {len(dataset['classes'])} classes"
+        lines += [("Dataset", f"{size}, {dataset['rejected']} rejected"), ("", dataset["uri"])]
     lines.append(("Work", ", ".join(f"{count} {kind}" for kind, count in result["work"].items())))
     if metrics := result.get("metrics"):
         lines.append(

@@ -77,7 +77,7 @@ def _own_line(hosts: list[Host]) -> int:
     lines = [rank for rank, host in enumerate(hosts) if own in (host.label, host.name)]
     if len(lines) != 1:
         raise UserError(
-            f'"{own}" matches {len(lines)} lines of cluster.hosts that this task uses. Say which is meant with '
+            f'"{own}" matches {len(lines)} lines of cluster.hosts that this task uses. Choose with '
             f"--host HOST:PORT. {did_you_mean(own, [host.label for host in hosts])}"
         )
     return lines[0]

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 
 from imagepipeline.launch.discovery import find_topology
 from imagepipeline.launch.failures import record_failure
@@ -43,10 +44,9 @@ def main() -> None:
     if TETHER_VARIABLE in os.environ and os.environ.get("OMPI_COMM_WORLD_RANK", "0") == "0":
         threading.Thread(target=_exit_with_launcher, daemon=True).start()
     task = Task.from_json(os.environ[ENVIRONMENT_VARIABLE])
-    try:
+    # No failing status after Ctrl-C: `srun` would kill the chief before it has saved its checkpoint.
+    with suppress(KeyboardInterrupt):
         work(task, find_topology(task))
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def ingest(
     for note in listing.notes:
         log.info("%s", note)
     run = Run.freeze(store, job, min(as_of or now, now), listing)
-    if any(getattr(source, "commons", None) for source in (job.source, *job.test_sets.values())):
+    if any(source.commons for source in (job.source, *job.test_sets.values())):
         from imagepipeline_data.sources.commons.downloads import download_cache
 
         run.pin(download_cache(store).folder)

@@ -1,0 +1,10 @@
+"""`make bench`: runs the named benchmarks, or all that need no cluster, one after another."""
+
+import subprocess
+import sys
+
+ON_ONE_MACHINE = ("preprocessing", "whole_run", "fine_tuning", "scoring", "scale", "label_noise")
+
+for name in sys.argv[1:] or ON_ONE_MACHINE:
+    print(f"\n## {name}\n", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

@@ -1,0 +1,76 @@
+"""Photos to a promoted model on a frozen ResNet-18: the first time, with more photos, and unchanged."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from benchmarks.photos import CACHE, DATA, small_photos
+from benchmarks.timing import Timed, header, imagepipeline, row, timed
+
+SETTINGS = ("--set", "model.backbone=resnet18", "--set", "image.size=160")
+
+
+def new_store(folder: Path) -> Path:
+    """Empty but for the pretrained weights, whose download is no part of any figure."""
+    fetched = CACHE / "resnet18"
+    if not (fetched / "weights").exists():
+        imagepipeline("run", DATA / "flowers", "--store", fetched, *SETTINGS, "--until", "export")
+    shutil.copytree(fetched / "weights", folder / "weights")
+    return folder
+
+
+def ours(photos: Path, store: Path) -> Timed:
+    return imagepipeline("run", photos, "--store", store, *SETTINGS)
+
+
+def peer(name: str, run: Timed) -> Any:
+    return timed(sys.executable, "-m", "benchmarks.keras_peers", name, run.result["run"]).result
+
+
+def flowers(scratch: Path) -> None:
+    run = ours(DATA / "flowers", new_store(scratch / "flowers-store"))
+    fit = peer("frozen_fit", run)
+    row(
+        "1,500 flowers",
+        f"{run.seconds:.1f} s, accuracy {run.result['metrics']['accuracy']:.3f}",
+        "Keras `fit`, 50 epochs (2 timed, then scaled)",
+        f"{fit['seconds']:.0f} s, accuracy {fit['accuracy']:.3f}",
+        f"{fit['seconds'] / run.seconds:.1f}x as fast",
+    )
+
+
+def ten_thousand(scratch: Path) -> None:
+    photos, store = scratch / "photos", new_store(scratch / "store")
+    shutil.copytree(small_photos(10_000), photos)
+    first = ours(photos, store)
+    bare = peer("bare_pass", first)["seconds"]
+    row(
+        "10,000 photos",
+        f"{first.seconds:.1f} s",
+        "the bare backbone pass",
+        f"{bare:.1f} s",
+        f"{first.seconds / bare:.2f}x its time",
+    )
+    again = ours(photos, store)
+    shutil.copytree(small_photos(1000, start=10_000), photos, dirs_exist_ok=True)
+    for work, run in (("Again, unchanged", again), ("Again, with 10% more", ours(photos, store))):
+        row(
+            work,
+            f"{run.seconds:.1f} s",
+            "the first run",
+            f"{first.seconds:.1f} s",
+            f"{run.seconds / first.seconds:.1%} of its time",
+        )
+
+
+def main() -> None:
+    header("Work", "Ours", "Beside", "Theirs", "Ratio")
+    with tempfile.TemporaryDirectory() as scratch:
+        flowers(Path(scratch))
+        ten_thousand(Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,169 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import psutil
+import pytest
+from tests.support import tiny
+
+import imagepipeline
+from imagepipeline import RetriableError
+from imagepipeline.launch import Task, launch
+from imagepipeline.runs import Run
+from imagepipeline_data.storage.store import read_summary
+
+STARTERS = ["local", "mpi", "slurm", "ray"]
+HOST_MAP = """\
+# host:port      GPUs  device ids
+127.0.0.1:7102   2     1,3          # two of its four
+
+127.0.0.1:7101   1     0   master
+127.0.0.1:7103   0
+"""
+
+
+@pytest.fixture
+def launcher(request):
+    request.getfixturevalue(request.param)
+    return request.param
+
+
+@pytest.fixture
+def task_of(tmp_path, store):
+    def make(errand, launcher, cluster=None, **arguments):
+        cluster = {
+            "launcher": launcher,
+            **(cluster or {"worker": {"instances": 2, "env": {"GREETING": "a b"}}}),
+        }
+        run = imagepipeline.run(
+            tiny.write_job(tmp_path, cluster=cluster), store=store.root.uri, until="ingest"
+        )["run"]
+        (tmp_path / "pids").mkdir()
+        arguments["pids"] = str(tmp_path / "pids")
+        return Task(
+            "train", f"tests.servers.launchers.errands:{errand}", Run.open(run), store / "out", arguments
+        )
+
+    return make
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def pids(tmp_path):
+    return [int(text) for file in (tmp_path / "pids").iterdir() if (text := file.read_text())]
+
+
+def all_end(tmp_path):
+    def is_running(pid):
+        try:
+            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    assert len(pids(tmp_path)) == 3
+    wait_for(lambda: not any(map(is_running, pids(tmp_path))))
+
+
+@pytest.mark.parametrize("launcher", STARTERS, indirect=True)
+def test_each_process_finds_its_role_and_its_peers(task_of, launcher):
+    launch(task := task_of("roll_call", launcher))
+    everyone = read_summary(task.output)["everyone"]
+    assert [(each["name"], each["greeting"]) for each in everyone] == [
+        ("chief-0", None),
+        ("worker-0", "a b"),
+        ("worker-1", "a b"),
+    ]
+    assert len({each["pid"] for each in everyone}) == 3
+    assert len({json.dumps(each["addresses"]) for each in everyone}) == 1
+
+
+@pytest.mark.parametrize("how", ["raises", "killed"])
+@pytest.mark.parametrize("launcher", STARTERS, indirect=True)
+def test_when_one_rank_fails_all_stop_and_it_is_named(task_of, launcher, how, tmp_path):
+    with pytest.raises(RetriableError, match=r"^worker-1 \(rank 2\)") as failure:
+        launch(task_of("last_rank_fails", launcher, how=how))
+    assert ("ZeroDivisionError: the real cause" in str(failure.value)) == (how == "raises")
+    all_end(tmp_path)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("launcher", STARTERS[:3], indirect=True)
+def test_no_process_outlives_its_launcher_and_ctrl_c_leaves_time_to_save(task_of, launcher, stop, tmp_path):
+    script = (
+        "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "from imagepipeline.launch import Task, launch; launch(Task.from_json(sys.argv[1]))"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", script, task_of("wait_for_ever", launcher).to_json()]
+    ) as submitter:
+        wait_for(lambda: len(pids(tmp_path)) == 3)
+        submitter.send_signal(stop)
+    all_end(tmp_path)
+    assert (tmp_path / "checkpoint").exists() == (stop == signal.SIGINT)
+
+
+def launch_by_hand(task, starts):
+    """Starts a worker for each pair of arguments and environment, as a user would on each host."""
+    with ThreadPoolExecutor(1) as pool, ExitStack() as stack:
+        launched = pool.submit(launch, task)
+        wait_for((task.folder / "task.json").exists)
+        workers = [
+            stack.enter_context(
+                subprocess.Popen(tiny.command("worker", task.folder, *arguments), env=os.environ | variables)
+            )
+            for arguments, variables in starts
+        ]
+        return launched.exception(), [worker.wait(timeout=90) for worker in workers]
+
+
+def host_map_task(task_of, tmp_path, errand, **arguments):
+    (tmp_path / "hosts.txt").write_text(HOST_MAP)
+    starts = [(["--host", f"127.0.0.1:{port}"], {}) for port in (7101, 7102, 7103)]
+    return task_of(errand, "manual", {"hosts": "hosts.txt"}, **arguments), starts
+
+
+def test_a_host_map_gives_roles_ports_and_devices(task_of, tmp_path):
+    task, starts = host_map_task(task_of, tmp_path, "roll_call")
+    assert launch_by_hand(task, starts) == (None, [0, 0, 0])
+    everyone = read_summary(task.output)["everyone"]
+    assert [each["devices"] for each in everyone] == ["0", "1,3", ""]
+    assert everyone[0]["addresses"] == {
+        "chief": ["127.0.0.1:7101"],
+        "worker": ["127.0.0.1:7102", "127.0.0.1:7103"],
+    }
+
+
+def test_workers_started_by_hand_stop_when_one_is_killed(task_of, tmp_path):
+    error, statuses = launch_by_hand(*host_map_task(task_of, tmp_path, "last_rank_fails", how="killed"))
+    assert str(error).startswith("worker-1 (rank 2)")
+    assert statuses == [1, 1, -signal.SIGKILL]
+
+
+def test_tf_config_gives_the_role(task_of):
+    cluster = {"chief": ["127.0.0.1:7101"], "worker": ["127.0.0.1:7102", "127.0.0.1:7103"]}
+    roles = [("worker", 1), ("chief", 0), ("worker", 0)]
+    starts = [
+        ([], {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": role, "index": at}})})
+        for role, at in roles
+    ]
+    assert launch_by_hand(task := task_of("roll_call", "manual"), starts) == (None, [0, 0, 0])
+    assert [each["addresses"] for each in read_summary(task.output)["everyone"]] == [cluster] * 3
+
+
+@pytest.mark.parametrize("launcher", STARTERS[1:], indirect=True)
+def test_two_ranks_train_a_whole_model(launcher, tmp_path, store):
+    job = tiny.write_job(tmp_path, frozen=False, cluster={"launcher": launcher, "worker": {"instances": 1}})
+    result = imagepipeline.run(job, ["train.epochs=2"], store=store.root.uri, until="train")
+    history = json.loads((Run.open(result["run"]).output("train") / "history.json").read_bytes())
+    assert history["epochs"][-1]["validation_accuracy"] >= 0.9
+    assert len(result["training"]["devices"]) == 2
