@@ -4,11 +4,12 @@ import io
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 from tests.support.sources import contents, encoded, listed, photo
 from tests.support.tiny import picture
 
 from imagepipeline_data.images.decode import UnreadablePicture, pixels, prepare
+from imagepipeline_data.images.framing import framed
 from imagepipeline_data.images.recipe import Recipe
 
 RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)
@@ -45,6 +46,13 @@ def test_stretch_fills_a_frame_that_is_not_square():
     stretched = seen(encoded(flag(), "PNG"), size=(128, 96), resize="stretch")
     assert stretched.shape == (128, 96, 3)
     assert near(stretched[2, [16, 48, 80]], [RED, GREEN, BLUE])
+
+
+@pytest.mark.parametrize("size", [(57, 91), (120, 70), (20, 24)])
+def test_the_filter_is_pillows_bicubic(size):
+    original = Image.fromarray(np.random.default_rng(0).integers(60, 200, (*size, 3), dtype=np.uint8))
+    expected = ImageOps.fit(original, (32, 32), Image.Resampling.BICUBIC)
+    assert near(np.asarray(framed(original, Recipe(size=32)), float), expected, 2)
 
 
 def test_channels_follow_the_recipe_and_not_the_file():

@@ -6,12 +6,14 @@ from contextlib import suppress
 from typing import Any, Self
 
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.limits import MAX_JOB_VALUES
 
+_DEEPEST = 32
 _PASTED_SPACES = re.compile(r"^[ \xa0]+|(?<=[:,-])\xa0", re.MULTILINE)
 _HINTS = {
     "'\\t'": "Indent with spaces, not tabs.",
@@ -52,13 +54,13 @@ def parse_yaml(text: str, origin: str) -> Any:
             with suppress(json.JSONDecodeError):  # YAML lacks JSON's escapes for emoji.
                 return json.loads(text)
         yaml = YAML(typ="safe", pure=True)
-        yaml.Constructor = _Constructor
+        yaml.Constructor, yaml.max_depth = _Constructor, _DEEPEST
         root = yaml.compose(_PASTED_SPACES.sub(lambda spaces: " " * len(spaces[0]), text))
         if root is None:
             return None
         _check_size(root, origin)
         return yaml.constructor.construct_document(root)
-    except RecursionError:
+    except (RecursionError, MaxDepthExceededError):
         raise UserError(f"{origin} is nested too deeply to be a job.") from None
     except (YAMLError, TypeError, ValueError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or str(error)

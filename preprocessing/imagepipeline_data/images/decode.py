@@ -1,20 +1,20 @@
 """The one decoder, for training and prediction alike: any picture file in, a small upright JPEG out.
 
 The decoding process starts once for each core and again after a crash, so this module and those below
-it import only Pillow until a rarer format asks for more.
+it import only Pillow and the resizer until a rarer format asks for more.
 """
 
 from __future__ import annotations
 
 import io
-import math
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 from PIL import Image
 
 from imagepipeline_data.images.colour import in_srgb, opaque
 from imagepipeline_data.images.fingerprint import fingerprint
 from imagepipeline_data.images.formats import open_picture
+from imagepipeline_data.images.framing import Frame, framed
 from imagepipeline_data.images.unreadable import ChangedPicture, UnreadablePicture
 
 if TYPE_CHECKING:
@@ -36,16 +36,6 @@ _TURNS = {
 }
 
 
-class Frame(Protocol):
-    """What decoding needs of a `Recipe`."""
-
-    @property
-    def shape(self) -> tuple[int, int, int]: ...
-
-    @property
-    def resize(self) -> str: ...
-
-
 class Prepared(NamedTuple):
     jpeg: bytes
     fingerprint: bytes
@@ -62,7 +52,7 @@ def prepare(data: bytes, recipe: Frame) -> Prepared:
     except Exception as error:  # Given damaged bytes, the format libraries raise nearly every type.
         raise UnreadablePicture(f"the picture is cut short or damaged: {error}") from error
     stored = io.BytesIO()
-    _framed(picture, recipe).save(stored, "JPEG", quality=JPEG_QUALITY, comment=b"")
+    framed(picture, recipe).save(stored, "JPEG", quality=JPEG_QUALITY)
     return Prepared(stored.getvalue(), fingerprint(picture))
 
 
@@ -90,22 +80,3 @@ def _turn(picture: Image.Image) -> Image.Transpose | None:
         return _TURNS.get(picture.getexif().get(_ORIENTATION_TAG, 1))
     except Exception:  # noqa: BLE001  (however the metadata is broken, the pixels are good)
         return None
-
-
-def _framed(picture: Image.Image, recipe: Frame) -> Image.Image:
-    height, width, channels = recipe.shape
-    size, box = (width, height), (0.0, 0.0, float(picture.width), float(picture.height))
-    scales = width / picture.width, height / picture.height
-    if recipe.resize == "crop":
-        left = max(0.0, (picture.width - width / max(scales)) / 2)
-        top = max(0.0, (picture.height - height / max(scales)) / 2)
-        box = left, top, picture.width - left, picture.height - top
-    elif recipe.resize == "pad":
-        across, down = (max(1, math.floor(side * min(scales) + 0.5)) for side in picture.size)
-        size = across, down
-    framed = picture.resize(size, Image.Resampling.BICUBIC, box)
-    if size != (width, height):
-        inner, framed = framed, Image.new(framed.mode, (width, height), "white")
-        framed.paste(inner, ((width - inner.width) // 2, (height - inner.height) // 2))
-    mode = "L" if channels == 1 else "RGB"
-    return framed if framed.mode == mode else framed.convert(mode)

@@ -18,7 +18,8 @@ from typing import IO, cast
 
 from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.images import child
-from imagepipeline_data.images.decode import Frame, Prepared, UnreadablePicture
+from imagepipeline_data.images.decode import Prepared, UnreadablePicture
+from imagepipeline_data.images.framing import Frame
 
 HANG_SECONDS = 60.0
 _START_SECONDS = 300.0

@@ -1,6 +1,6 @@
 """Lists any source: its own records, less what the job leaves out, each with its identity."""
 
-import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 import pyarrow as pa
@@ -18,33 +18,47 @@ from imagepipeline_data.sources.table import list_table, with_pixels
 
 
 def list_source(settings: SourceSettings, request: Request) -> Listing:
-    setting, where = f"source.{settings.kind}", getattr(settings, settings.kind)
-    listing = _list(settings, request)
-    records = listing.records
-    if request.labelled and isinstance(where, FilesSettings) and where.classes:
-        records = labels.with_class_names(records, where, setting)
-    lookalikes = labels.lookalike_notes(labels.classes_of(records, setting))
+    notes: list[str] = []
+    select = before_downloading(settings, request, notes)
+    if settings.commons:
+        from imagepipeline_data.sources.commons.source import list_commons
 
-    # Before hashing, so that files that are left out are never read.
-    records, repeats = selection.with_unique_keys(records)
-    records, excluded = selection.without_excluded(records, settings.exclude, titles=bool(settings.commons))
-    records, share = selection.percentage_of(records, settings.percent)
-    if settings.pixels and settings.manifest:
-        records = with_pixels(records, settings.pixels, request.store, selection.plain_keys)
-    if request.labelled:
-        records = labels.with_blanks_rejected(records)
+        listing = list_commons(settings.commons, request, select)
+        records = listing.records
+    else:
+        listing = _list_stored(settings, request)
+        hashes = request.store / f"cache/hashes/{key_of(settings.first_path)}"
+        records = with_hashes(select(listing.records), request.store, hashes)
     if settings.pixels:
         records = records.sort_by([("uri", "ascending"), ("offset", "ascending")])  # Tables read forwards.
-    records = with_hashes(
-        records, request.store, request.store / f"cache/hashes/{key_of(settings.first_path)}"
-    )
-
+    if request.labelled:
+        records = labels.with_test_split(labels.with_blanks_rejected(records))
     _check_not_empty(records, settings, request)
-    notes = (*listing.notes, *lookalikes, *repeats, *excluded, *share)
-    return replace(listing, records=labels.with_test_split(records), notes=notes)
+    return replace(listing, records=records, notes=(*listing.notes, *notes))
 
 
-def _list(settings: SourceSettings, request: Request) -> Listing:
+def before_downloading(
+    settings: SourceSettings, request: Request, notes: list[str] | None = None
+) -> Callable[[pa.Table], pa.Table]:
+    """What is done to records before their files are fetched or hashed, so that no unused one is."""
+    setting, where = f"source.{settings.kind}", getattr(settings, settings.kind)
+    spelling = selection.plain_titles if settings.commons else selection.plain_keys
+
+    def select(records: pa.Table) -> pa.Table:
+        if request.labelled and isinstance(where, FilesSettings) and where.classes:
+            records = labels.with_class_names(records, where, setting)
+        lookalikes = labels.lookalike_notes(labels.classes_of(records, setting))
+        records, repeats = selection.with_unique_keys(records)
+        records, excluded = selection.without_excluded(records, settings.exclude, spelling)
+        records, share = selection.percentage_of(records, settings.percent)
+        if notes is not None:
+            notes.extend([*lookalikes, *repeats, *excluded, *share])
+        return with_pixels(records, settings.pixels, request.store, spelling) if settings.pixels else records
+
+    return select
+
+
+def _list_stored(settings: SourceSettings, request: Request) -> Listing:
     """The kinds that need a library of their own are imported only when they are used."""
     if settings.folder:
         return list_folder(settings.folder, request)
@@ -60,15 +74,6 @@ def _list(settings: SourceSettings, request: Request) -> Listing:
         from imagepipeline_data.sources.hdf5 import list_hdf5
 
         return list_hdf5(settings.hdf5, request)
-    if settings.commons:
-        from imagepipeline_data.sources.commons.source import list_commons
-
-        pixels = None
-        if settings.pixels:
-            pixels = functools.partial(
-                with_pixels, settings=settings.pixels, store=request.store, spelling=selection.plain_titles
-            )
-        return list_commons(settings.commons, request, pixels)
     assert settings.synthetic
     return list_synthetic(settings.synthetic, request)
 

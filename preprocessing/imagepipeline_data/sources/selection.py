@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -54,7 +54,9 @@ def with_unique_keys(records: pa.Table) -> Selected:
     return with_column(records, "key", renamed).filter(kept), [note]
 
 
-def without_excluded(records: pa.Table, lists: Sequence[str], *, titles: bool) -> Selected:
+def without_excluded(
+    records: pa.Table, lists: Sequence[str], plain: Callable[[pa.Array], pa.Array]
+) -> Selected:
     if not lists:
         return records, []
     keys = {
@@ -62,7 +64,6 @@ def without_excluded(records: pa.Table, lists: Sequence[str], *, titles: bool) -
     }
     # An apostrophe is how a spreadsheet, or our list of suspects, keeps a cell from being a formula.
     spellings = pa.array([*keys, *(key[1:] for key in keys if key.startswith("'"))], pa.string())
-    plain = plain_titles if titles else plain_keys
     kept = records.filter(pc.invert(pc.is_in(plain(records["key"]), value_set=plain(spellings))))
     return kept, [f"source.exclude lists {len(keys)} keys, and left out {len(records) - len(kept)} pictures."]
 
