@@ -1,0 +1,117 @@
+"""Finds out whether this host is ready for a job, without starting any of its work."""
+
+import importlib.util
+import shutil
+import socket
+import urllib.request
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from urllib.parse import urlsplit
+
+from imagepipeline.hooks import code_files
+from imagepipeline.launch.hostmap import with_host_map
+from imagepipeline.model.resolve import resolve_model
+from imagepipeline.spec import Job
+from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.storage import Location, Store
+
+_LAUNCH_COMMANDS = {"mpi": "mpirun", "slurm": "srun"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    ok: bool
+    detail: str
+    """What was found, or what is wrong and how to mend it."""
+
+
+def attempt(check: str, look: Callable[[], str]) -> Finding:
+    try:
+        return Finding(check, True, look())
+    except (UserError, RetriableError, OSError) as error:
+        return Finding(check, False, str(error))
+
+
+def examine(job: Job, store: Store) -> Iterator[Finding]:
+    yield attempt("packages", lambda: _packages(job))
+    yield (writable := attempt("store", lambda: _store(store)))
+    if writable.ok or store.root.is_local:  # Or each would wait for the same silent HDFS.
+        yield attempt("source", lambda: _sources(job))
+        yield attempt("model", lambda: _model(job, store))
+    yield attempt("proxy", _proxy)
+    if job.cluster.launcher == "yarn":
+        from imagepipeline.doctor_yarn import examine_yarn
+
+        yield from examine_yarn(job, store)
+    else:
+        yield attempt("launcher", lambda: _launcher(job))
+
+
+def _packages(job: Job) -> str:
+    extras = {"apache_beam": "beam", "tensorflow": "train"}
+    extras |= {"yarn": {"tf_yarn": "yarn"}, "ray": {"ray": "ray"}}.get(job.cluster.launcher, {})
+    if missing := [extra for module, extra in extras.items() if not importlib.util.find_spec(module)]:
+        raise UserError(f"Some are missing. Install ImagePipeline with the extras [{','.join(missing)}].")
+    return ", ".join(extras) + f", with ImagePipeline {metadata.version('imagepipeline')}"
+
+
+def _store(store: Store) -> str:
+    with store.attempt() as scratch:
+        try:
+            (scratch / "draft").write_bytes(b"probe")
+        except OSError as error:
+            raise UserError(f"{store.root} cannot be written to: {error}. Give another --store.") from None
+        (scratch / "draft").publish(scratch / "published")
+        (scratch / "published").read_bytes()
+    room = f", with {shutil.disk_usage(store.root.path).free >> 30} GiB free" if store.root.is_local else ""
+    return f"{store.root} takes files{room}"
+
+
+def _sources(job: Job) -> str:
+    sources = {"source": job.source} | {f"test_sets.{name}": each for name, each in job.test_sets.items()}
+    for key, source in sources.items():
+        if path := source.first_path:
+            place = Location.parse(path)
+            while not place.exists() and set("*?[") & set(place.path):  # Ingest expands a pattern.
+                place = place.parent
+            if not place.exists():
+                raise UserError(f"{key}: {place} does not exist. Relative paths start at the job file.")
+    return ", ".join(source.first_path or source.kind for source in sources.values())
+
+
+def _model(job: Job, store: Store) -> str:
+    code_files(job)
+    resolved = resolve_model(job, store)
+    name = resolved.model.backbone_name or resolved.model.json_file or resolved.model.factory
+    return f"{name}, at {' x '.join(map(str, resolved.image.shape))}"
+
+
+def _proxy() -> str:
+    proxies = urllib.request.getproxies_environment()
+    if not (url := proxies.get("https") or proxies.get("http")):
+        return "none is set"
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        host, port = parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+    except ValueError:
+        raise UserError("https_proxy or http_proxy is not a URL. Write it as http://HOST:PORT.") from None
+    try:
+        socket.create_connection((host, port), timeout=10).close()
+    except OSError as error:
+        raise UserError(
+            f"{host}:{port} takes no connection ({error}). Correct https_proxy, or unset it."
+        ) from None
+    if not all(urllib.request.proxy_bypass(name) for name in ("localhost", "127.0.0.1")):
+        raise UserError(
+            f"{host}:{port} would get this host's own traffic too. Add localhost,127.0.0.1 to no_proxy."
+        )
+    return f"{host}:{port}, except for this host"
+
+
+def _launcher(job: Job) -> str:
+    launcher = with_host_map(job).cluster.launcher
+    if (command := _LAUNCH_COMMANDS.get(launcher)) and not shutil.which(command):
+        raise UserError(f"cluster.launcher is {launcher}, and {command} is not on PATH. Install or load it.")
+    return launcher
