@@ -30,8 +30,7 @@ def client_variables(state: Path, secured: bool) -> dict[str, str]:
         "JAVA_HOME": os.environ.get("JAVA_HOME") or str(Path(java).resolve().parents[1]),
         "JAVA_TOOL_OPTIONS": java_options,
         "HADOOP_CONF_DIR": f"{state}/conf",
-        # Containers inherit this, and need a bare Python of our version.
-        "PATH": f"{state}/bin:{sys.base_prefix}/bin:{os.environ['PATH']}:/usr/sbin",
+        "PATH": f"{state}/bin:{os.environ['PATH']}:/usr/sbin",
         **(kerberos.variables(state) if secured else {}),
     }
 

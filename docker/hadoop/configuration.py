@@ -1,5 +1,6 @@
 """The ports and the site files of the development cluster. Every address is on loopback."""
 
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -115,7 +116,9 @@ def _yarn(state: Path, jars: Path) -> Properties:
         "yarn.nodemanager.hostname": HOST,
         "yarn.nodemanager.resource.memory-mb": 32768,
         "yarn.nodemanager.resource.cpu-vcores": 16,
-        "yarn.nodemanager.env-whitelist": "PATH,LANG,JAVA_HOME,JAVA_TOOL_OPTIONS,HADOOP_CONF_DIR",
+        "yarn.nodemanager.env-whitelist": "LANG,JAVA_HOME,JAVA_TOOL_OPTIONS,HADOOP_CONF_DIR",
+        # Containers need a bare Python of the submitter's version.
+        "yarn.nodemanager.admin-env": f"PATH={state}/bin:{sys.base_prefix}/bin:/usr/bin:/bin",
         "yarn.nodemanager.vmem-check-enabled": "false",
         "yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage": 99.5,
         # Aggregation needs Hadoop's native library, and kills the NodeManagers without it.

@@ -17,11 +17,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from skein.exceptions import SkeinError
+
 from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, Task
 from imagepipeline.launch.topology import Topology
 from imagepipeline.launch.yarn.master import EXPLAINED, SHIPPED, TASK_FILE, Master, own_place
 from imagepipeline.launch.yarn.relay import Sender
 from imagepipeline.spec.cluster import Role
+from imagepipeline_data.errors import RetriableError
 
 _WATCH_SECONDS = 2
 _GRACE_SECONDS = {"evaluator": 60, "worker": 2}
@@ -49,7 +52,7 @@ def main() -> int:
             master.end("SUCCEEDED")
         return 0
     # Other workers may stand in for one that was killed, but an exception would strike them too.
-    if status > 0 or not task.survives([topology.name]):
+    if status != EXPLAINED and (status > 0 or not task.survives([topology.name])):
         how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
         master.end("FAILED", f"{topology.name} {how}.\n{last_words}")
     return EXPLAINED
@@ -62,9 +65,7 @@ def _meet(master: Master, task: Task, key: str, address: str) -> dict[Role, list
     }
     while True:
         known = {
-            name: pair.value.decode()
-            for role in keys
-            for name, pair in master.kv.get_prefix(f"{role}:").items()
+            name: value.decode() for role in keys for name, value in master.kv.get_prefix(f"{role}:").items()
         }
         if all(name in known for names in keys.values() for name in names):
             return {role: [known[name] for name in names] for role, names in keys.items()}
@@ -95,14 +96,23 @@ def _work(master: Master, task: Task, topology: Topology) -> tuple[int, str]:
     reader = threading.Thread(target=_copy, args=(worker.stdout, sender, tail), daemon=True)
     reader.start()
     try:
-        while worker.poll() is None and not master.end_if_crippled(task):
-            with suppress(subprocess.TimeoutExpired):
-                worker.wait(_WATCH_SECONDS)
+        status = _watch(master, task, worker, topology.is_chief)
     finally:
         worker.kill()
     reader.join(2)  # A process that the worker left behind may hold the pipe open.
     sender.close()
-    return worker.wait(), "".join(tail)[-6000:]
+    return status, "".join(tail)[-6000:]
+
+
+def _watch(master: Master, task: Task, worker: subprocess.Popen[str], is_chief: bool) -> int:
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            return worker.wait(_WATCH_SECONDS)
+        with suppress(RetriableError, SkeinError):  # What the worker can outlast, its watcher must too.
+            if is_chief and task.output.exists():
+                return 0  # A frozen worker can keep the chief from ever exiting.
+            if master.end_if_crippled(task):
+                return EXPLAINED
 
 
 def import_path() -> str:

@@ -16,8 +16,9 @@ from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import Document
 from imagepipeline_data.storage.leases import hold
 
-TRAINING = ("imagepipeline[train]", "skein")
-PREPROCESSING = ("imagepipeline[beam]", "skein")
+_SKEIN = ("skein", "setuptools")  # skein 0.8.2 imports distutils, which Python 3.12 gets from setuptools.
+TRAINING = ("imagepipeline[train]", *_SKEIN)
+PREPROCESSING = ("imagepipeline[beam]", *_SKEIN)
 LINK = "environment"
 """What the archive is called in a container's working folder."""
 

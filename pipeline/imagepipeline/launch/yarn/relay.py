@@ -58,5 +58,5 @@ class Sender:
 
 def log_output(master: Master) -> None:
     for key, batch in master.kv.pop_prefix(_PREFIX).items():
-        for line in batch.value.decode(errors="replace").splitlines():
+        for line in batch.decode(errors="replace").splitlines():
             log.info("[%s] %s", key.split("/")[1], _TIME_OF_DAY.sub("", line))

@@ -68,7 +68,7 @@ class Blueprint:
         logs = shlex.quote((self.folder / START_LOGS).uri)
         return f"""\
 # YARN removes the working folder with the container, so whatever a library writes has to land in it.
-mkdir tmp
+mkdir -p tmp
 export HOME="$PWD" TMPDIR="$PWD/tmp"
 {exports}
 export PYTHONPATH="$PWD/{SHIPPED}${{PYTHONPATH:+:$PYTHONPATH}}"
@@ -93,8 +93,9 @@ export PYTHONPATH="$PWD/{SHIPPED}${{PYTHONPATH:+:$PYTHONPATH}}"
         return skein.ACLs(enable=True, ui_users=lists["view_users"], **lists)
 
     def master(self, security: skein.Security) -> skein.Master:
-        options = " ".join(self.run.job.cluster.hadoop.java_options)
-        return skein.Master(security=security, env={"JAVA_TOOL_OPTIONS": options} if options else {})
+        options = ["-XX:TieredStopAtLevel=1", *self.run.job.cluster.hadoop.java_options]
+        # Not JAVA_TOOL_OPTIONS, in which the nodes may have settings of their own.
+        return skein.Master(security=security, env={"_JAVA_OPTIONS": " ".join(options)})
 
     def file_systems(self, *others: str) -> list[str]:
         """Those that containers need a delegation token for."""

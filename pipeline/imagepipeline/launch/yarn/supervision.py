@@ -47,6 +47,7 @@ class Application:
         self._driver, self._security, self._wait_minutes = driver, security, wait_minutes
         self._started = self._reminded = time.monotonic()
         self._placed: set[str] = set()
+        self._lost: set[str] = set()
         self._is_complete = False
         log.info("YARN application: %s", self.report.tracking_url)
 
@@ -84,6 +85,9 @@ class Application:
     def _note_placements(self, master: Master) -> None:
         containers = master.containers()
         for name, container in containers.items():
+            if container.state in ("FAILED", "KILLED") and name not in self._lost:
+                self._lost.add(name)
+                log.info("%s was lost. %s", name, container.exit_message)
             if container.yarn_container_id and name not in self._placed:
                 self._placed.add(name)
                 log.info(
