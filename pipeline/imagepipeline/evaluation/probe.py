@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-FOLDS = 5
-_SHRINKAGE = 0.3
+FOLDS = 10
+_SHRINKAGE = 0.5
 _WIDEST = 1024
 """Wider features are projected down, since the sums grow with the square of the width."""
 
@@ -58,13 +58,18 @@ def second_opinions(
 
 
 def _preparation(sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    centre = np.nan_to_num(sample).mean(axis=0)  # Products of uncentred floats would lose their digits.
+    centre = _rooted(sample).mean(axis=0)  # Products of uncentred floats would lose their digits.
     if len(centre) <= _WIDEST:
-        return lambda features: np.nan_to_num(features) - centre
+        return lambda features: _rooted(features) - centre
     from sklearn.random_projection import SparseRandomProjection
 
     projection = SparseRandomProjection(_WIDEST, dense_output=True, random_state=0).fit(centre[None])
-    return lambda features: projection.transform(np.nan_to_num(features) - centre)
+    return lambda features: projection.transform(_rooted(features) - centre)
+
+
+def _rooted(features: np.ndarray) -> np.ndarray:
+    """Activations have long tails, and their roots are nearer to the Gaussians that the fit assumes."""
+    return np.nan_to_num(np.copysign(np.sqrt(np.abs(features)), features), posinf=0, neginf=0)
 
 
 def _fit(products: np.ndarray, sums: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -153,10 +153,9 @@ def _unneeded_segments(cache: Cache, needs: _Needs, deadline: float) -> Iterator
     ]
     needed = set()
     if old and path in needs.pictures:
-        index = cache.index()
-        needed = set(
-            index["segment"].filter(pc.is_in(index["sha1"], needs.pictures[path])).unique().to_pylist()
-        )
+        index = pa.concat_tables(cache.segment_index(each.name).select(["sha1", "segment"]) for each in old)
+        holding = index["segment"].filter(pc.is_in(index["sha1"], needs.pictures[path]))
+        needed = set(holding.unique().to_pylist())
     return (Garbage(f"{path}/{segment.name}", segment.size) for segment in old if segment.name not in needed)
 
 

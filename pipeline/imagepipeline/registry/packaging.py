@@ -8,7 +8,6 @@ from importlib import metadata
 from imagepipeline.evaluation.files import METRICS, REPORT
 from imagepipeline.evaluation.spreadsheets import write_csv
 from imagepipeline.model.classifier import DESCRIPTION, HEAD, MODEL, TRAINED_ON, Classifier
-from imagepipeline.registry.card import model_card
 from imagepipeline.registry.history import Registry
 from imagepipeline.registry.version import ATTRIBUTION, CARD, MANIFEST, SAVED_MODEL, Threshold, Version
 from imagepipeline.runs import Run
@@ -29,6 +28,7 @@ def package(run: Run, registry: Registry) -> Location:
 
     def write(draft: Location) -> Document:
         from imagepipeline.model.serving import write_saved_model
+        from imagepipeline.registry.card import model_card
 
         metrics = read_json(run.output("evaluate") / METRICS)
         for name in (MODEL, HEAD, DESCRIPTION, TRAINED_ON):

@@ -1,0 +1,48 @@
+import json
+import shutil
+
+import pytest
+from typer.testing import CliRunner
+
+from imagepipeline.cli import app
+from imagepipeline.registry.history import Registry
+from imagepipeline.stages import result_of, run_stage
+from imagepipeline_data.storage import Store
+from tests.support import tiny
+from tests.support.promoters import day, evaluated
+
+
+class Project:
+    """A job with its own photos, and a store in which it is at version 1, as of the 10th."""
+
+    def __init__(self, folder):
+        self.folder, self.job, self.photos = folder, folder / "tiny.yaml", folder / "photos"
+        self.store = Store.at(folder / "store")
+        self.registry = Registry(self.store, "tiny")
+
+    def evaluated(self, *overrides, as_of=None):
+        return evaluated(self.job, self.store, *overrides, as_of=as_of)
+
+    def run(self, *overrides, as_of=None):
+        run = self.evaluated(*overrides, as_of=as_of)
+        return result_of(run, run.outcome("evaluate"), run_stage(run, "promote"))
+
+    def command(self, *arguments):
+        arguments = [*map(str, arguments), "--store", self.store.root.uri]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+
+    def json(self, *arguments):
+        return json.loads(self.command(*arguments, "--json"))
+
+
+@pytest.fixture(scope="session")
+def _first_version(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("first-version"))
+    tiny.write_job(project.folder)
+    assert project.run(as_of=day(10))["version"] == 1
+    return project.folder
+
+
+@pytest.fixture
+def project(_first_version, tmp_path):
+    return Project(shutil.copytree(_first_version, tmp_path / "project"))

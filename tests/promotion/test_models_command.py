@@ -1,0 +1,95 @@
+import hashlib
+import json
+
+import pytest
+
+from imagepipeline.registry.history import Registry, Verdict
+from imagepipeline_data.errors import UserError
+from tests.support.promoters import day
+
+
+def test_list_and_show_describe_the_versions(project):
+    [model] = project.json("models", "list")
+    assert model.items() >= {"name": "tiny", "version": 1, "versions": 1}.items()
+    [version] = project.json("models", "list", "tiny")
+    assert version.items() >= {"version": 1, "status": "current", "baseline": True}.items()
+    shown = project.json("models", "show", "tiny")
+    assert (shown["classes"], shown["dataset"]["images"]) == (["blue", "green", "red"], 240)
+    assert (shown["job"]["train"]["epochs"], shown["as_of"]) == (6, day(10).isoformat())
+    assert {"imagepipeline", "tensorflow", "keras"} <= set(shown["code"])
+    assert "2026-03-10" in project.command("models", "list").splitlines()[1]
+    assert "no earlier version" in project.command("models", "show", "tiny")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (("show", "tinny"), 'Did you mean "tiny"'),
+        (("show", "../tiny"), "cannot be a name"),
+        (("list", "tinny"), "There is no model"),
+        (("show", "tiny", "--version", 2), "has no version 2"),
+        (("rollback", "tiny"), "no earlier one"),
+        (("rollback", "tiny", "--to", 0), "has no version 0"),
+    ],
+)
+def test_a_mistake_is_named(project, arguments, words):
+    with pytest.raises(UserError, match=words):
+        project.command("models", *arguments)
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_export_gives_all_that_a_deployment_needs_and_overwrites_nothing(project, tmp_path, exists):
+    target = tmp_path / "out/deployed"
+    if exists:
+        target.mkdir(parents=True)
+    project.command("models", "export", "tiny", target)
+    assert [path.name for path in target.parent.iterdir()] == ["deployed"]
+    assert {path.name for path in target.iterdir()} == {
+        *("model.keras", "saved_model", "MODEL_CARD.md", "attribution.csv", "report.html", "version.json")
+    }
+    card = (target / "MODEL_CARD.md").read_text()
+    classes = json.loads(card.split("```json")[1].split("```")[0])
+    assert classes == json.loads((target / "version.json").read_text())["classes"] == ["blue", "green", "red"]
+    assert "[pictures, 32, 32, 3]" in card
+    assert len((target / "attribution.csv").read_text().splitlines()) == 241
+    with pytest.raises(UserError, match="is in the way"):
+        project.command("models", "export", "tiny", target)
+
+
+def test_the_code_in_the_model_card_runs(project, tmp_path, monkeypatch):
+    project.command("models", "export", "tiny", tmp_path / "out")
+    monkeypatch.chdir(tmp_path / "out")
+    (project.photos / "green/000.jpg").rename("photo.jpg")
+    names = {}
+    exec((tmp_path / "out/MODEL_CARD.md").read_text().split("```python")[1].split("```")[0], names)
+    assert names["answer"]["label"].numpy().tolist() == [b"green"]
+
+
+def test_which_models_used_a_file_is_answered_by_content_key_or_hash(project, tmp_path):
+    renamed = (project.photos / "red/007.jpg").rename(tmp_path / "renamed.jpg")
+    for picture in (renamed, "red/007.jpg", hashlib.sha1(renamed.read_bytes()).hexdigest()):
+        [use] = project.json("models", "using", picture)
+        assert use.items() >= {"name": "tiny", "version": 1, "key": "red/007.jpg", "label": "red"}.items()
+    assert project.json("models", "using", project.job) == []
+
+
+def test_rollbacks_walk_back_through_what_was_current_and_skip_what_was_rolled_back(store):
+    registry = Registry(store, "walk")
+
+    def promote():
+        history = registry.history()
+        fields = dict.fromkeys(("run", "model_key", "basis", "report", "folder"), "x")
+        number, scores = len(history.promotions) + 1, {"accuracy": 1, "balanced_accuracy": 1}
+        verdict = Verdict(outcome="promoted", reasons=(), as_of=day(1), version=number, **fields, **scores)
+        assert registry.append(verdict, after=history)
+        assert not registry.append(verdict, after=history)
+
+    for _ in range(4):
+        promote()
+    assert registry.roll_back(to=2).number == 2
+    assert registry.history().rolled_back == {3, 4}
+    promote()
+    assert [registry.roll_back().number for _ in range(2)] == [2, 1]
+    assert registry.roll_back(to=4).number == 4
+    assert registry.history().rolled_back == {2, 3, 5}
+    assert registry.roll_back().number == 1

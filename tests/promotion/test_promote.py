@@ -1,0 +1,209 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from imagepipeline.stages import promote, run_stage
+from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.errors import UserError
+from tests.support import tiny
+from tests.support.promoters import day
+
+ANOTHER = "train.epochs=7"
+USELESS = ("train.learning_rate=1e-9", "train.epochs=1")
+
+
+def reasons(result):
+    return " ".join(result["verdict"]["reasons"])
+
+
+def beside_report(result, name):
+    return Path(result["report"]).with_name(name)
+
+
+def rows_of(file):
+    with file.open(encoding="utf-8-sig", newline="") as stream:
+        return list(csv.DictReader(stream))
+
+
+def test_every_test_picture_is_predicted_exactly_once(project):
+    run = project.evaluated()
+    result = run_stage(run, "promote").summary
+    rows = rows_of(beside_report(result, "predictions.csv"))
+    test = Dataset.open(run.output("preprocess")).split("test", ["key"])["key"].to_pylist()
+    assert sorted(row["key"] for row in rows) == sorted(test)
+    accuracy = np.mean([row["label"] == row["predicted"] for row in rows])
+    assert run.outcome("evaluate").summary["metrics"]["accuracy"] == pytest.approx(accuracy)
+    assert accuracy > 0.9
+
+
+def test_a_run_with_nothing_new_makes_no_version_and_imports_nothing_heavy(project):
+    script = """if True:
+        import json, sys, imagepipeline
+        result = imagepipeline.run(sys.argv[1], store=sys.argv[2])
+        print(json.dumps([result, sorted({"tensorflow", "sklearn", "scipy", "jinja2"} & set(sys.modules))]))
+    """
+    printed = subprocess.check_output([sys.executable, "-c", script, project.job, project.store.root.uri])
+    result, heavy = json.loads(printed)
+    assert heavy == []
+    assert (result["verdict"]["promoted"], result["verdict"]["outcome"], result["version"]) == (
+        False,
+        "unchanged",
+        1,
+    )
+    assert result["report"] == project.registry.version(1).report.uri
+    assert len(project.registry.versions()) == 1
+
+
+def test_promoting_a_run_twice_changes_nothing(project):
+    run = project.evaluated(ANOTHER)
+    first = promote.run(run)
+    files = sorted(path for path, _ in project.store.root.walk())
+    assert promote.run(run).summary == first.summary
+    assert sorted(path for path, _ in project.store.root.walk()) == files
+    assert (first.summary["version"], first.summary["verdict"]["promoted"]) == (2, True)
+
+
+def test_a_worse_model_is_rejected_with_a_report_and_counted_until_an_override_promotes_it(project):
+    first, second = project.run(*USELESS), project.run(*USELESS)
+    assert (first["verdict"]["promoted"], first["version"], first["current_version"]) == (False, None, 1)
+    assert "more than 2 points worse than version 1" in reasons(first)
+    assert "Not promoted" in Path(first["report"]).read_text()
+    assert (
+        json.loads(beside_report(first, "verdict.json").read_text())["reasons"] == first["verdict"]["reasons"]
+    )
+    assert [first["rejections_in_a_row"], second["rejections_in_a_row"]] == [1, 2]
+
+    forced = project.run(*USELESS, "promote.override=for a drill")
+    assert (forced["version"], forced["rejections_in_a_row"]) == (2, 0)
+    assert project.json("models", "show", "tiny")["override"] == "for a drill"
+    assert project.registry.history().baselines == (2,)
+
+
+def test_older_data_never_replaces_newer_whichever_run_ends_first(project):
+    older, newer = (
+        project.evaluated(ANOTHER, "promote.override=please", as_of=day(11)),
+        project.evaluated(as_of=day(12)),
+    )
+    assert run_stage(newer, "promote").summary["verdict"]["outcome"] == "unchanged"
+    result = run_stage(older, "promote").summary
+    assert (result["verdict"]["outcome"], result["current_version"], result["rejections_in_a_row"]) == (
+        "outdated",
+        1,
+        0,
+    )
+    assert project.run(ANOTHER, as_of=day(13))["version"] == 2
+
+
+def test_a_version_that_became_current_after_evaluate_is_scored_with_its_own_recipe(project):
+    waiting = project.evaluated(ANOTHER, as_of=day(11))
+    tiny.write_model_json(project.folder / "model.json", size=24)
+    assert project.run("image.size=24", as_of=day(11))["version"] == 2
+    result = run_stage(waiting, "promote").summary
+    compared = json.loads(beside_report(result, "verdict.json").read_text())["comparisons"]
+    assert [each["version"] for each in compared] == [1, 2]
+    assert compared[1]["difference"]["version"] == project.registry.verdicts()[1].balanced_accuracy
+
+
+def test_classes_are_matched_by_name_and_losing_one_needs_an_override(project):
+    shutil.rmtree(project.photos / "blue")
+    tiny.write_photos(project.photos, ["yellow"])
+    result = project.run("promote.min_test_pictures=10")
+    assert reasons(result).startswith('It has lost the class "blue"')
+    [compared] = json.loads(beside_report(result, "verdict.json").read_text())["comparisons"]
+    assert (compared["added"], compared["lost"]) == (["yellow"], ["blue"])
+    assert min(compared["difference"]["candidate"], compared["difference"]["version"]) > 0.9
+
+
+def test_pictures_that_either_model_has_seen_are_left_out_even_as_resized_copies(project):
+    trained = Dataset.open(project.evaluated().output("preprocess")).split("train", ["key", "label"])
+    source = project.folder / "resplit"
+    tiny.write_photos(source / "train", numbers=range(100, 130))
+    tiny.write_photos(source / "test", numbers=range(200, 212))
+    for row in trained.slice(0, 10).to_pylist():
+        copy = tiny.picture(row["label"], int(Path(row["key"]).stem)).resize((84, 72))
+        copy.save(source / "test" / row["key"], quality=80)
+
+    heir = (f"source.folder={source}", "name=heir")
+    warm = project.run(*heir, "model.warm_start={model: tiny}")
+    assert "leaves out 10 of the 46 test pictures" in reasons(warm)
+
+    fresh = project.run(*heir, *USELESS)
+    [compared] = json.loads(beside_report(fresh, "verdict.json").read_text())["comparisons"]
+    assert (fresh["metrics"]["pictures"], compared["pictures"]) == (46, 36)
+    uses = project.json("models", "using", project.photos / trained["key"][0].as_py())
+    assert {"name": "heir", "split": "warm start"}.items() <= uses[0].items()
+
+
+def test_what_was_rolled_back_is_not_promoted_again_by_any_run(project):
+    project.run(ANOTHER)
+    assert project.json("models", "rollback", "tiny", "--reason", "complaints")["version"] == 1
+    result = project.run(ANOTHER, "promote.override=left in the job file")
+    assert (result["version"], result["current_version"]) == (None, 1)
+    assert "version 2, which was rolled back" in reasons(result)
+    assert project.json("models", "rollback", "tiny", "--to", 2)["version"] == 2
+    assert project.run(ANOTHER)["verdict"]["outcome"] == "unchanged"
+
+
+def test_an_extra_test_set_gets_its_own_scores_and_floor(project):
+    uploads = tiny.write_photos(project.folder / "uploads", ["red", "green", "yellow"], range(300, 310))
+    (uploads / "green").rename(uploads / "blue")
+    (uploads / "red/broken.jpg").write_text("<html>")
+    settings = (ANOTHER, f"test_sets.uploads.folder={uploads}")
+    result = project.run(*settings, "promote.test_sets.uploads.min_balanced_accuracy=0.9")
+    assert (
+        result["metrics"]["test_sets"]["uploads"].items()
+        >= {"pictures": 20, "balanced_accuracy": 0.5}.items()
+    )
+    assert 'the test set "uploads", below the floor of 90.0%' in reasons(result)
+    assert "11 left out" in Path(result["report"]).read_text()
+    assert project.run(*settings)["version"] == 2
+
+
+def test_a_detectors_threshold_ships_with_a_new_version_of_the_same_weights(project):
+    result = project.run("promote.detector={class: red, precision: 0.9, prevalence: 0.01}")
+    assert (result["version"], result["work"]["embedded"]) == (2, 0)
+    assert "cannot be shown with so few pictures" in reasons(result)
+    threshold = project.registry.current().threshold
+    assert [threshold.label_for(label, threshold.score - 0.01) for label in ("red", "blue")] == [
+        "unsure",
+        "blue",
+    ]
+    assert threshold.label_for("red", threshold.score) == "red"
+    assert "The area under the curve" in Path(result["report"]).read_text()
+    assert '"label": "red"' in (project.registry.current().folder / "MODEL_CARD.md").read_bytes().decode()
+
+
+def test_a_misspelt_class_in_a_floor_stops_the_run_before_any_work(project):
+    with pytest.raises(UserError, match='Did you mean "green"'):
+        project.evaluated("promote.min_class_recall.gren=0.5")
+    assert len((project.store / "runs/tiny").entries()) == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "method"), [((), "a linear model"), (("train.folds=2",), "cross-validation model")]
+)
+def test_wrong_labels_top_the_suspects_and_the_list_excludes_them(project, settings, method):
+    for number in range(400, 410):
+        tiny.picture("green", number).save(project.photos / f"red/wrong-{number}.jpg")
+    run = project.evaluated(*settings)
+    result = run_stage(run, "promote").summary
+    manifest = Dataset.open(run.output("preprocess")).manifest(["key", "split"]).to_pylist()
+    findable = {row["key"] for row in manifest if "wrong" in row["key"] and row["split"] != "test"}
+    suspects = rows_of(beside_report(result, "suspects.csv"))
+    assert {row["key"] for row in suspects[: len(findable)]} == findable
+    assert 0 < len(findable) < 10
+    assert all(row["split"] != "test" for row in suspects)
+    page = Path(result["report"]).read_text()
+    assert method in page
+    assert ("Mean ± standard deviation" in page) == bool(settings)
+
+    if not settings:
+        cleaned = project.evaluated(f"source.exclude={beside_report(result, 'suspects.csv')}")
+        kept = Dataset.open(cleaned.output("preprocess")).manifest(["key"])["key"].to_pylist()
+        assert set(kept) == {row["key"] for row in manifest} - {row["key"] for row in suspects}

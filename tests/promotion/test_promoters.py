@@ -1,0 +1,5 @@
+from tests.support.promoters import PromoterTests
+
+
+class TestOnALocalDisk(PromoterTests):
+    pass
