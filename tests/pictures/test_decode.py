@@ -4,12 +4,12 @@ import io
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 from tests.support.sources import contents, encoded, listed, photo
 from tests.support.tiny import picture
 
 from imagepipeline_data.images.decode import UnreadablePicture, pixels, prepare
-from imagepipeline_data.images.framing import framed
+from imagepipeline_data.images.framing import Bitmap
 from imagepipeline_data.images.recipe import Recipe
 
 RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)
@@ -52,7 +52,7 @@ def test_stretch_fills_a_frame_that_is_not_square():
 def test_the_filter_is_pillows_bicubic(size):
     original = Image.fromarray(np.random.default_rng(0).integers(60, 200, (*size, 3), dtype=np.uint8))
     expected = ImageOps.fit(original, (32, 32), Image.Resampling.BICUBIC)
-    assert near(np.asarray(framed(original, Recipe(size=32)), float), expected, 2)
+    assert near(np.asarray(Bitmap(original).framed(Recipe(size=32)), float), expected, 2)
 
 
 def test_channels_follow_the_recipe_and_not_the_file():
@@ -123,6 +123,12 @@ def test_a_colour_profile_is_applied():
     swapped = srgb.replace(b"rXYZ", b"_XYZ").replace(b"bXYZ", b"rXYZ").replace(b"_XYZ", b"bXYZ")
     renamed = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
     assert near(seen(encoded(Image.new("RGB", (9, 9), RED), "PNG", icc_profile=renamed)), BLUE)
+
+
+def test_megabytes_of_metadata_keep_the_picture():
+    metadata = PngImagePlugin.PngInfo()
+    metadata.add_text("XML:com.adobe.xmp", "history " * 500_000, zip=True)
+    assert near(seen(encoded(flag(), "PNG", pnginfo=metadata))[16, 16], GREEN, 20)
 
 
 def test_cmyk_is_converted():

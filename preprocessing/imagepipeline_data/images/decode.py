@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from PIL import Image
 
 from imagepipeline_data.images.colour import in_srgb, opaque
-from imagepipeline_data.images.fingerprint import fingerprint
+from imagepipeline_data.images.fingerprint import SIDE, fingerprint
 from imagepipeline_data.images.formats import open_picture
-from imagepipeline_data.images.framing import Frame, framed
+from imagepipeline_data.images.framing import Bitmap, Frame
 from imagepipeline_data.images.unreadable import ChangedPicture, UnreadablePicture
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Prepared(NamedTuple):
 def prepare(data: bytes, recipe: Frame) -> Prepared:
     """The stored form of a picture file. Raises UnreadablePicture."""
     try:
-        picture = _as_seen(data, max(*recipe.shape[:2], _FINGERPRINT_SIDE))
+        bitmap = Bitmap(_as_seen(data, max(*recipe.shape[:2], _FINGERPRINT_SIDE)))
     except UnreadablePicture:
         raise
     except MemoryError:
@@ -52,8 +52,8 @@ def prepare(data: bytes, recipe: Frame) -> Prepared:
     except Exception as error:  # Given damaged bytes, the format libraries raise nearly every type.
         raise UnreadablePicture(f"the picture is cut short or damaged: {error}") from error
     stored = io.BytesIO()
-    framed(picture, recipe).save(stored, "JPEG", quality=JPEG_QUALITY)
-    return Prepared(stored.getvalue(), fingerprint(picture))
+    bitmap.framed(recipe).save(stored, "JPEG", quality=JPEG_QUALITY)
+    return Prepared(stored.getvalue(), fingerprint(bitmap.miniature(SIDE)))
 
 
 def pixels(jpeg: bytes) -> np.ndarray:

@@ -3,7 +3,7 @@
 import io
 import re
 
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
 from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.limits import MAX_PIXELS, too_many_bytes
@@ -21,6 +21,7 @@ _LOOKALIKES = {
 }
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would refuse a phone's largest photos.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Photoshop writes megabytes of XMP.
 
 
 def open_picture(data: bytes, side: int) -> Image.Image:

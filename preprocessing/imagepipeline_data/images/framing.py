@@ -7,7 +7,10 @@ from PIL import Image
 
 # Pillow's antialiased bicubic filter in SIMD. Pillow's own takes as long as decoding a small photo.
 _BICUBIC = ResizeAlg.convolution(FilterType.catmull_rom)
-_LAYOUTS = {"L": ("L", PixelType.U8), "RGB": ("RGBX", PixelType.U8x4)}
+_STRETCH = ResizeOptions(_BICUBIC)
+_CROP = ResizeOptions(_BICUBIC, fit_into_destination=True)
+_AVERAGE = ResizeOptions(ResizeAlg.convolution(FilterType.bilinear))
+_PIXEL_TYPES = {"L": PixelType.U8, "RGB": PixelType.U8x3}
 
 
 class Frame(Protocol):
@@ -20,26 +23,30 @@ class Frame(Protocol):
     def resize(self) -> str: ...
 
 
-def framed(picture: Image.Image, recipe: Frame) -> Image.Image:
-    """Takes a picture in RGB or L."""
-    height, width, channels = recipe.shape
-    if recipe.resize == "pad":
-        scale = min(width / picture.width, height / picture.height)
-        across, down = (max(1, round(side * scale)) for side in picture.size)
-        result = Image.new(picture.mode, (width, height), "white")
-        result.paste(
-            _resized(picture, across, down, crop=False), ((width - across) // 2, (height - down) // 2)
-        )
-    else:
-        result = _resized(picture, width, height, crop=recipe.resize == "crop")
-    mode = "L" if channels == 1 else "RGB"
-    return result if result.mode == mode else result.convert(mode)
+class Bitmap:
+    """A copy of a picture in RGB or L, for the resizer. Its `resize_pil` would read Pillow's C structures."""
 
+    def __init__(self, picture: Image.Image) -> None:
+        self._mode = picture.mode
+        self._data = ImageData(picture.width, picture.height, _PIXEL_TYPES[picture.mode], picture.tobytes())
 
-def _resized(picture: Image.Image, width: int, height: int, *, crop: bool) -> Image.Image:
-    # Through bytes, since `resize_pil` reads Pillow's private C structures, which change between releases.
-    layout, kind = _LAYOUTS[picture.mode]
-    source = ImageData(picture.width, picture.height, kind, picture.tobytes("raw", layout))
-    target = ImageData(width, height, kind)
-    Resizer().resize(source, target, ResizeOptions(_BICUBIC, use_alpha=False, fit_into_destination=crop))
-    return Image.frombytes(picture.mode, (width, height), target.get_buffer(), "raw", layout)
+    def miniature(self, side: int) -> Image.Image:
+        """The whole picture, averaged into a square."""
+        return self._resized(side, side, _AVERAGE)
+
+    def framed(self, recipe: Frame) -> Image.Image:
+        height, width, channels = recipe.shape
+        if recipe.resize == "pad":
+            scale = min(width / self._data.width, height / self._data.height)
+            across, down = (max(1, round(side * scale)) for side in (self._data.width, self._data.height))
+            result = Image.new(self._mode, (width, height), "white")
+            result.paste(self._resized(across, down, _STRETCH), ((width - across) // 2, (height - down) // 2))
+        else:
+            result = self._resized(width, height, _CROP if recipe.resize == "crop" else _STRETCH)
+        mode = "L" if channels == 1 else "RGB"
+        return result if result.mode == mode else result.convert(mode)
+
+    def _resized(self, width: int, height: int, options: ResizeOptions) -> Image.Image:
+        target = ImageData(width, height, _PIXEL_TYPES[self._mode])
+        Resizer().resize(self._data, target, options)
+        return Image.frombytes(self._mode, (width, height), target.get_buffer())

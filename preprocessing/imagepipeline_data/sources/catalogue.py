@@ -83,10 +83,9 @@ def _check_not_empty(records: pa.Table, settings: SourceSettings, request: Reque
     if not len(records):
         raise UserError(f"{source} has no pictures{' outside source.exclude' if settings.exclude else ''}.")
     if request.labelled and not records["error"].null_count:
-        hint = (
-            " Paths start at the manifest's folder, or at source.manifest.root." if settings.manifest else ""
-        )
+        key, reason = records["key"][0].as_py(), records["error"][0].as_py()
+        if settings.manifest and reason.endswith("does not exist"):
+            reason += ". Paths start at the manifest's folder, or at source.manifest.root"
         raise UserError(
-            f"{source} has {len(records)} pictures and none can be used. "
-            f'The first is "{records["key"][0]}": {records["error"][0]}.{hint}'
+            f'{source} has {len(records)} pictures and none can be used. The first is "{key}": {reason}.'
         )

@@ -80,7 +80,8 @@ def text_of(cell: Any) -> str | None:
         cell = str(cell).lower()
     elif isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
-    return str(cell).strip(" \t\r\n\0\xa0\u200b\ufeff\u3000") or None
+    text = str(cell).encode(errors="replace").decode()  # JSON can spell half a character.
+    return text.strip(" \t\r\n\0\xa0\u200b\ufeff\u3000") or None
 
 
 def labelled_record(record: Record, cells: Mapping[str, Any]) -> Record:

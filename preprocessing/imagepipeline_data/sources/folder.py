@@ -99,7 +99,9 @@ class _Walk:
             elif not self._may_be_picture(entry.name):
                 continue
             elif not key.isascii() and _printable(key) != key:
-                yield Record(_printable(key), label, error="its name is not UTF-8: rename it", split=split)
+                yield Record(
+                    _printable(key), label, error="its name, or the locale, is not UTF-8", split=split
+                )
             else:
                 yield file_record(key, label, folder + entry.name, entry, split)
         if self._root.is_local:

@@ -113,9 +113,14 @@ def _located(records: Iterator[Record], root: Location) -> Iterator[Record]:
 def _find(root: Location, written: str, tidied: str) -> tuple[Location, Entry | None]:
     """The file as it was written, or else with forward slashes and accents in either Unicode form."""
     for path in dict.fromkeys([written, tidied, unicodedata.normalize("NFD", tidied)]):
+        location = _below(root, path)
         try:
-            if entry := (location := _below(root, path)).stat():
+            if (location.is_local or ":" not in location.path) and (entry := location.stat()):
                 return location, entry
+        except UnicodeEncodeError as error:
+            raise UserError(
+                f'"{path}" cannot be opened while file names are {error.encoding}. Set LANG=C.UTF-8.'
+            ) from None
         except (OSError, ValueError) as error:
             if isinstance(error, OSError) and error.errno not in _NO_SUCH_NAME:
                 raise
