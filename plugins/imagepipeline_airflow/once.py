@@ -114,6 +114,7 @@ def _run_dag(home: Path, conf: dict[str, Any], watcher: _Watcher) -> None:
     watcher.console.print(f"Starting Airflow for the DAG {dag_id}.\n", style="bold")
     with (home / "airflow.log").open("w+") as log, redirect_stdout(log), redirect_stderr(log):
         from airflow.dag_processing.dagbag import DagBag
+        from airflow.sdk.exceptions import AirflowFailException
         from airflow.utils.db import initdb
 
         from imagepipeline_airflow.operators import CommandFailed, CommandRefused
@@ -126,9 +127,10 @@ def _run_dag(home: Path, conf: dict[str, Any], watcher: _Watcher) -> None:
             watcher.watch(task)
         if bag.dags[dag_id].test(logical_date=None, run_conf=conf).state == "success":
             return
-        # The stage has given its own message on the terminal.
         if isinstance(watcher.failure, CommandRefused):
-            raise typer.Exit(2)
+            raise typer.Exit(2)  # The stage has given its own message on the terminal.
+        if isinstance(watcher.failure, AirflowFailException):
+            raise UserError(str(watcher.failure))
         if isinstance(watcher.failure, CommandFailed):
             raise RetriableError(f"{watcher.failure} Running this again resumes from what is stored.")
         log.seek(0)

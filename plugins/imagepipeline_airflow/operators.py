@@ -31,11 +31,11 @@ _BACKFILL_POLL = timedelta(seconds=20)
 
 
 class CommandRefused(AirflowFailException):
-    """A mistake of the user's. Airflow does not retry it."""
+    """The command found a mistake of the user's. Airflow does not retry it."""
 
 
 class CommandFailed(AirflowException):
-    """Any other failure, which Airflow retries."""
+    """Any other failure of the command, which Airflow retries."""
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def refusing_mistakes() -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        raise CommandRefused(str(error)) from None
+        raise AirflowFailException(str(error)) from None
 
 
 def checked_params(context: Context) -> dict[str, Any]:
@@ -76,7 +76,7 @@ class CommandOperator(BaseOperator):
     def call(self, context: Context, *arguments: str, stdin: bytes = b"") -> Result:
         python = self.python or os.environ.get("IMAGEPIPELINE_PYTHON") or sys.executable
         if not which(python):
-            raise CommandRefused(
+            raise AirflowFailException(
                 f'The interpreter "{python}" is not on this host. Correct IMAGEPIPELINE_PYTHON, '
                 "or `python` in the DAG's default_args."
             )
@@ -189,7 +189,7 @@ def result_of(task_id: str, context: Context) -> Result:
     """What that task's command printed, in this DAG run."""
     result = context["ti"].xcom_pull(task_ids=task_id, map_indexes=None)
     if result is None:
-        raise CommandRefused(f"The task {task_id} has left no result in this DAG run. Clear it to run it.")
+        raise AirflowFailException(f"{task_id} has left no result in this DAG run. Clear that task.")
     return result
 
 

@@ -99,7 +99,10 @@ def _environment(home: Path, url: str, port: int, dags: Path | None) -> dict[str
         core__simple_auth_manager_users=f"{USER}:admin",
         core__simple_auth_manager_passwords_file=str(home / "passwords.json"),
         dag_processor__dag_bundle_config_list=json.dumps(bundles),
-        workers__execution_api_timeout="60",  # The first call can outlast the default of five seconds.
+        # The defaults are too short for a machine that is also training.
+        core__dagbag_import_timeout="240",
+        dag_processor__dag_file_processor_timeout="300",
+        workers__execution_api_timeout="60",
     )
 
 
