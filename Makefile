@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 UV := uv==0.13.15
 
-.PHONY: help setup lock lint format run test test-commons test-airflow test-launchers test-mlflow bench
+.PHONY: help setup lock lint format run test test-commons test-airflow test-launchers test-mlflow test-disk test-install bench
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
@@ -49,6 +49,12 @@ test-launchers: $(READY) ## Test training in several processes: local, MPI, Slur
 
 test-mlflow: $(READY) ## Test logging to a real MLflow server
 	$(SUITE) tests/servers/mlflow
+
+test-disk: $(READY) ## Test a store on a file system that fills up
+	unshare --map-root-user --mount $(BIN)/pytest --no-skips tests/servers/disk
+
+test-install: $(READY) ## Test a wheel, and an install from a git URL, of the last commit
+	$(BIN)/pytest --no-skips tests/servers/install
 
 bench: $(READY) ## Measure speed and memory beside the alternatives; ONLY=name picks benchmarks
 	$(BIN)/python -m benchmarks $(ONLY)

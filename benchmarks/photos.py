@@ -41,7 +41,7 @@ def _crops(name: str, originals: list[Path], numbers: range, least: float | None
 
 
 def _crop(original: Path, numbers: range, folder: Path, least: float | None, side: int | None) -> None:
-    """With `least`, a crop keeps that share of each side or more, and is scaled back. Without, 4 MP or more."""
+    """A crop keeps at least that share of each side and is scaled back, or else keeps 4 MP or more."""
     photo = Image.open(original).convert("RGB")
     for number in numbers:
         choose = random.Random(number)

@@ -142,5 +142,5 @@ def test_the_number_of_workers_does_not_change_a_byte(preprocess, store):
 
 
 def test_an_unknown_runner_is_the_users_mistake(preprocess):
-    with pytest.raises(UserError, match="preprocess.runner"):
+    with pytest.raises(UserError, match=r"preprocess\.runner"):
         preprocess("preprocess.runner=NoSuchRunner")

@@ -120,7 +120,7 @@ def test_a_mistake_gets_one_message_and_exit_2_before_any_training(tmp_path, mak
 
 
 def killed_while_writing(store, arguments, after):
-    """Starts a stage, and kills it as soon as `after` says so and an attempt is open. True if that came to pass."""
+    """Starts a stage, and kills it once `after` holds and an attempt is open. False if it ended first."""
     leftovers = set(store.glob("attempts/*"))
     with subprocess.Popen(
         tiny.command("stage", *arguments), start_new_session=True, stderr=subprocess.DEVNULL

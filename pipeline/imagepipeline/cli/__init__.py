@@ -1,12 +1,12 @@
 """The command line, and the one place where errors become messages and exit codes."""
 
-import importlib.util
+import errno
 import signal
 import sys
 
 import typer
 
-from imagepipeline.cli import run
+from imagepipeline.cli import doctor, gc, models, predict, preview, run, score, worker
 from imagepipeline.logs import start_logging
 from imagepipeline_data.errors import RetriableError, UserError
 
@@ -16,18 +16,23 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(run.run)
-for _name in ("predict", "score", "preview", "doctor", "gc", "models", "worker"):
-    if importlib.util.find_spec(f"{__name__}.{_name}"):
-        _module = importlib.import_module(f"{__name__}.{_name}")
-        if _name == "models":
-            app.add_typer(_module.app, name="models")
-        else:
-            app.command(_name)(getattr(_module, _name))
-app.command()(run.stage)
+for command in (
+    run.run,
+    predict.predict,
+    score.score,
+    preview.preview,
+    doctor.doctor,
+    gc.gc,
+    run.stage,
+    worker.worker,
+):
+    app.command()(command)
 app.command(
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False
 )(run.up)
+app.add_typer(models.app, name="models")
+
+_EXTRAS = {"apache_beam": "beam", "keras": "train", "tensorflow": "train", "skein": "yarn", "tf_yarn": "yarn"}
 
 
 def main() -> None:
@@ -36,6 +41,26 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="imagepipeline")
-    except (UserError, RetriableError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, UserError) else 1)
+    except Exception as error:
+        if (explained := _explain(error)) is None:
+            raise
+        print(f"Error: {explained}", file=sys.stderr)
+        sys.exit(2 if isinstance(explained, UserError) else 1)
+
+
+def _explain(error: Exception) -> UserError | RetriableError | None:
+    """None for what may be a bug, which deserves its traceback."""
+    match error:
+        case UserError() | RetriableError():
+            return error
+        case ModuleNotFoundError(name=str(name)) if name in _EXTRAS:
+            return UserError(
+                f"{sys.executable} lacks {name}. Install ImagePipeline there with its `{_EXTRAS[name]}` extra."
+            )
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT):
+            return RetriableError(
+                f"The disk is full ({error}). Free some, as `imagepipeline gc` does, and run again."
+            )
+        case OSError(errno=errno.EACCES | errno.EROFS | errno.ENOTDIR, filename=str(path)):
+            return UserError(f"Cannot use {path}: {error.strerror}. Mend that, or give another path.")
+    return None
