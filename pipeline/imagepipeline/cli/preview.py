@@ -30,6 +30,7 @@ def _preview(reference: str, overrides: Sequence[str], store: Store) -> dict[str
     from imagepipeline.added_classes import with_added_classes
     from imagepipeline.registry.history import Registry
     from imagepipeline.spec.load import load_job
+    from imagepipeline_data.sources.catalogue import before_downloading
     from imagepipeline_data.sources.commons.preview import preview_commons
     from imagepipeline_data.sources.listing import Request
 
@@ -41,7 +42,8 @@ def _preview(reference: str, overrides: Sequence[str], store: Store) -> dict[str
             f"{reference} has no source.commons, and so nothing to download. "
             "To see what another source holds, use `run --until preprocess`."
         )
-    return preview_commons(job.source.commons, Request(store, job.name, max(job.image.shape[:2])))
+    request = Request(store, job.name, max(job.image.shape[:2]))
+    return preview_commons(job.source.commons, request, before_downloading(job.source, request))
 
 
 def _show(result: dict[str, Any]) -> None:

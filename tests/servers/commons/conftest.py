@@ -69,8 +69,8 @@ def proxy(wiki, monkeypatch):
 def listing(proxy, store):
     """Lists a source through the proxy. Keyword arguments are settings, but for those of the request."""
 
-    def listing(*, name="model", side=64, as_of=None, labelled=True, pixels=None, **settings):
+    def listing(*, name="model", side=64, as_of=None, labelled=True, select=None, **settings):
         source = CommonsSettings.model_validate(proxy.settings(**settings))
-        return list_commons(source, Request(store, name, side, as_of, labelled), pixels)
+        return list_commons(source, Request(store, name, side, as_of, labelled), select)
 
     return listing

@@ -66,7 +66,6 @@ def test_preview_shows_sizes_overlaps_and_subcategories_and_downloads_nothing(
 
     listing(classes={"bird": "Birds", "red": "Reds"})
     text = succeed(*arguments, "--set", "source.commons.classes.rest=Gulls")
-    print(text)
     assert AWKWARD_CLASS in text
     assert "To download: 10 pictures" in text
 
@@ -112,6 +111,10 @@ def test_a_dataset_keeps_the_credits_and_takes_from_a_table_what_that_has(job, p
         depth=2,
     )
     arguments = ("run", birds, "--store", store.root, "--until", "preprocess", "--json")
+
+    preview = json.loads(succeed("preview", birds, "--store", store.root, "--json"))
+    assert [one["pictures"] for one in preview["classes"]] == [11, 10]
+    assert preview["download"]["pictures"] == 1 + 10
 
     first = json.loads(succeed(*arguments))
 

@@ -72,7 +72,7 @@ def test_a_file_that_changes_after_the_listing_is_not_cached_as_its_old_self(lis
         return records
 
     wiki.add_pictures("Racing", pictures("red", [600, 601], "Racing"))
-    found = listing(classes=["Racing"], labelled=False, pixels=replace_one)
+    found = listing(classes=["Racing"], labelled=False, select=replace_one)
     assert errors(found) == {"File:Racing 600.jpg": "replaced or removed since it was listed"}
 
 
@@ -129,7 +129,7 @@ def test_only_what_the_users_table_lacks_is_downloaded(listing, proxy):
                 row.update(reader="parquet", uri="/table.parquet", sha1=row["key"])
         return pa.Table.from_pylist(rows, records.schema)
 
-    found = listing(classes=TWO, pixels=reds_from_a_table)
+    found = listing(classes=TWO, select=reds_from_a_table)
 
     assert found.records["reader"].to_pylist() == ["parquet"] * 12 + ["span"] * 12
     assert found.downloaded == len(proxy.requests("media", "Blue")) == len(proxy.downloads()) == 12

@@ -9,7 +9,7 @@ from imagepipeline_data.sources.commons.downloads import Downloads
 from imagepipeline_data.sources.commons.files import File
 from imagepipeline_data.sources.commons.selection import Chosen, survey
 from imagepipeline_data.sources.commons.settings import CommonsSettings
-from imagepipeline_data.sources.commons.source import Pixels, facts_of, notes_of, records_and_misses
+from imagepipeline_data.sources.commons.source import Select, facts_of, notes_of, records_and_misses
 from imagepipeline_data.sources.listing import Request
 
 _LARGEST = 5
@@ -19,20 +19,21 @@ _SECONDS_PER_REQUEST = 0.2
 
 
 def preview_commons(
-    settings: CommonsSettings, request: Request, pixels: Pixels | None = None
+    settings: CommonsSettings, request: Request, select: Select | None = None
 ) -> dict[str, Any]:
     """Downloads no picture, and leaves no choice behind that a later run would follow."""
     found = survey(settings, request, remember=False)
-    _, misses = records_and_misses([chosen for chosen in found.classes if not chosen.waits], pixels)
+    records, misses = records_and_misses([chosen for chosen in found.classes if not chosen.waits], select)
     missing = Downloads(request.store, settings, misses, request.shorter_side).missing()
     size = sum(_thumbnail_bytes(file, request.shorter_side) for file in missing)
+    kept = set(records["key"].to_pylist())
     limits = settings.limits
     fetching = max(
         size * 8e-6 / limits.megabits_per_second, len(missing) * _SECONDS_PER_REQUEST / limits.connections
     )
     asking = math.ceil(len(missing) / BATCH) * request_seconds(settings)
     return {
-        "classes": [facts_of(one) | {"largest_subcategories": _largest(one)} for one in found.classes],
+        "classes": [_class(chosen, kept) for chosen in found.classes],
         "overlaps": [
             {"classes": list(names), "files": count} for names, count in found.overlaps.most_common()
         ],
@@ -41,9 +42,17 @@ def preview_commons(
     }
 
 
-def _largest(chosen: Chosen) -> list[dict[str, Any]]:
+def _class(chosen: Chosen, kept: set[str]) -> dict[str, Any]:
+    files = [file for file in chosen.files if chosen.waits or file.title in kept]
+    facts = facts_of(chosen) | {"pictures": len(files), "largest_subcategories": _largest(chosen, files)}
+    if dropped := len(chosen.files) - len(files):
+        facts["left_out"]["by source.exclude or source.percent"] = dropped
+    return facts
+
+
+def _largest(chosen: Chosen, files: list[File]) -> list[dict[str, Any]]:
     """By the pictures that each brings with all below it, since that is what excluding it would take away."""
-    paths = (chosen.candidates.members.get(file.page_id, ()) for file in chosen.files)
+    paths = (chosen.candidates.members.get(file.page_id, ()) for file in files)
     counts = Counter(path[:end] for path in paths for end in range(2, len(path) + 1))
     largest = sorted(counts, key=lambda path: (-counts[path], path))[:_LARGEST]
     return [{"category": path[-1], "depth": len(path) - 1, "pictures": counts[path]} for path in largest]

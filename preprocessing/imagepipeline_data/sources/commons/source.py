@@ -13,16 +13,16 @@ from imagepipeline_data.sources.commons.selection import Chosen, Survey, survey
 from imagepipeline_data.sources.commons.settings import CommonsSettings
 from imagepipeline_data.sources.listing import Listing, Record, Request, table_of
 
-Pixels = Callable[[pa.Table], pa.Table]
-"""Gives an address to the records whose bytes the user has already. It may also drop records."""
+Select = Callable[[pa.Table], pa.Table]
+"""Drops the records that the job leaves out, and gives an address to those whose bytes the user has."""
 
 
-def list_commons(settings: CommonsSettings, request: Request, pixels: Pixels | None = None) -> Listing:
+def list_commons(settings: CommonsSettings, request: Request, select: Select | None = None) -> Listing:
     found = survey(settings, request)
     if request.labelled:
         _refuse_empty_classes(found, request)
     classes = [chosen for chosen in found.classes if not (chosen.waits and request.labelled)]
-    records, misses = records_and_misses(classes, pixels)
+    records, misses = records_and_misses(classes, select)
     downloads = Downloads(request.store, settings, misses, request.shorter_side)
     downloads.complete()
     return Listing(
@@ -33,11 +33,11 @@ def list_commons(settings: CommonsSettings, request: Request, pixels: Pixels | N
     )
 
 
-def records_and_misses(classes: list[Chosen], pixels: Pixels | None) -> tuple[pa.Table, list[File]]:
+def records_and_misses(classes: list[Chosen], select: Select | None) -> tuple[pa.Table, list[File]]:
     """A record for each picture, and the files that must come from the wiki or from the download cache."""
     records = table_of(_records(classes))
-    if pixels:
-        records = pixels(records)
+    if select:
+        records = select(records)
     files = {file.title: file for chosen in classes for file in chosen.files}
     rows = zip(records["key"].to_pylist(), records["uri"].to_pylist(), strict=True)
     return records, [files[key] for key, uri in rows if uri is None and key in files]
@@ -86,7 +86,7 @@ def _refuse_empty_classes(found: Survey, request: Request) -> None:
     if _waiting(found) and sum(not chosen.waits for chosen in found.classes) < 2:
         fix = "Take a later date." if request.as_of else "Raise `depth`, or lower `parent.min_pictures`."
         raise UserError(
-            f"source.commons has fewer than two classes while these wait for pictures: {_waiting(found)}. {fix}"
+            f"source.commons has fewer than two classes while these wait: {_waiting(found)}. {fix}"
         )
     for chosen in found.classes:
         if not chosen.files and not chosen.waits:
@@ -102,7 +102,7 @@ def _by_reason(counts: Counter[str]) -> str:
 
 
 def _records(classes: list[Chosen]) -> Iterator[Record]:
-    rejected = {}
+    rejected: dict[str, Record] = {}
     for chosen in classes:
         label = chosen.candidates.name
         for file in sorted(chosen.files):
