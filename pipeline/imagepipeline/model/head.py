@@ -6,8 +6,9 @@ import keras
 import numpy as np
 
 STANDARDISER = "standardise"
-_VARIANCE_FLOOR = 0.1
-"""As a share of the mean variance. It keeps a feature that hardly varies from being blown up into noise."""
+_BIAS_PACE = 16
+"""Centred features leave it to the bias to tell a common class from a rare one, and one weight among
+hundreds would take thousands of steps to get there. Scaling around the layer speeds up the bias alone."""
 
 
 def new_head(width: int, classes: int, dropout: float | None) -> keras.Model:
@@ -19,8 +20,9 @@ def new_head(width: int, classes: int, dropout: float | None) -> keras.Model:
     )(features)
     if dropout:
         hidden = keras.layers.Dropout(dropout, name="head_dropout")(hidden)
-    logits = keras.layers.Dense(classes, kernel_initializer="zeros", name="logits")(hidden)
-    return keras.Model(features, logits, name="head")
+    hidden = keras.layers.Rescaling(1 / _BIAS_PACE, name="head_shrink")(hidden)
+    hidden = keras.layers.Dense(classes, kernel_initializer="zeros", name="logits")(hidden)
+    return keras.Model(features, keras.layers.Rescaling(_BIAS_PACE, name="head_grow")(hidden), name="head")
 
 
 def is_new(head: keras.Model) -> bool:
@@ -38,4 +40,5 @@ def standardise(head: keras.Model, batches: Iterable[np.ndarray]) -> None:
         squares = squares + np.square(batch, dtype=np.float64).sum(axis=0)
     mean = sums / count
     variance = np.maximum(squares / count - mean**2, 0)
-    head.get_layer(STANDARDISER).set_weights([mean, variance + (_VARIANCE_FLOOR * variance.mean() or 1.0)])
+    # Adding the mean variance keeps a feature that hardly varies from being blown up into noise.
+    head.get_layer(STANDARDISER).set_weights([mean, variance + (variance.mean() or 1.0)])

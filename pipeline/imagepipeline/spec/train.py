@@ -194,8 +194,8 @@ class TrainSettings(PhaseSettings):
     """The validation score that picks the best checkpoint: `loss`, `accuracy` or one of `metrics`."""
     keep: Literal["best", "last"] = "best"
     """Which weights a phase ends with."""
-    balance_classes: bool = True
-    """Weigh pictures so that every class counts the same."""
+    balance_classes: float = Field(0.5, ge=0, le=1)
+    """From 0 or false, where every picture counts the same, to 1 or true, where every class does."""
     augment: AugmentSettings = Field(default_factory=AugmentSettings)
     input: HookSetting | None = None
     """A function from `(picture, seed)` to the picture to train on."""

@@ -24,11 +24,10 @@ class Examples:
     """They average 1."""
 
     @classmethod
-    def of(cls, rows: pa.Table, balance_classes: bool) -> Examples:
+    def of(cls, rows: pa.Table, balance_classes: float) -> Examples:
         labels = rows["class_index"].to_numpy()
         weights = rows["weight"].fill_null(1).to_numpy().astype(np.float64)
-        if balance_classes:
-            weights /= np.bincount(labels)[labels]
+        weights /= np.bincount(labels)[labels] ** balance_classes
         if weights.any():
             weights /= weights.mean()
         return cls(rows.combine_chunks(), labels, weights.astype(np.float32))

@@ -72,7 +72,8 @@ def phases_of(job: Job, *, frozen_backbone: bool) -> list[Phase]:
     factor = _SGD_RATE_FACTOR if train.optimizer.name == "sgd" else 1
     is_alone = train.fine_tune is None
     if frozen_backbone and not (is_alone and needs_pictures):
-        first = Phase("head", train, train.batch_size, train.learning_rate or 1e-3 * factor, is_alone)
+        head_rate = 1e-2 if train.optimizer.name == "sgd" else 2e-3
+        first = Phase("head", train, train.batch_size, train.learning_rate or head_rate, is_alone)
     else:
         rate = train.learning_rate or (1e-4 if frozen_backbone and unfreezes else 1e-3) * factor
         first = Phase("model", train, _step_size(job, train.batch_size), rate, is_alone)

@@ -75,7 +75,7 @@ def publish_fold(context: Context, team: Team, fitted: list[Fitted]) -> None:
     validation, held_out = context.division.validation, context.division.held_out
     if (inherited := _inherited(context)) is not None:  # A warm start has trained on these already.
         is_known = pc.is_in(held_out.rows["sha1"], value_set=inherited["sha1"].combine_chunks())
-        held_out = Examples.of(held_out.rows.filter(pc.invert(is_known)), balance_classes=False)
+        held_out = Examples.of(held_out.rows.filter(pc.invert(is_known)), balance_classes=0)
         if not len(held_out):
             raise UserError(
                 f"model.warm_start was trained on every picture of fold {context.fold}, so none can "

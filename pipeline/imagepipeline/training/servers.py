@@ -55,7 +55,8 @@ class Dispatcher:
         self._results: queue.SimpleQueue[tuple[Any, Any]] = queue.SimpleQueue()
 
     def send(self, tag: Any, function: Any, *arguments: Any) -> None:
-        remote = self._coordinator.schedule(function, arguments)
+        # TensorFlow 2.22 would convert arrays on the worker, holding the GIL for as long as that is frozen.
+        remote = self._coordinator.schedule(function, tf.nest.map_structure(tf.constant, arguments))
         self.in_flight += 1
         # A RemoteValue can only be waited for, and that of a frozen worker never arrives.
         threading.Thread(target=self._fetch, args=(tag, remote), daemon=True).start()
@@ -118,7 +119,7 @@ class Asynchronous(_Coordinated):
     def _run(self, part: Part, step: tf.Tensor, rate: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         lesson, logits = self.learner.learn(self._decoder.decode(part), 1)
         self.learner.begin(step, rate)
-        self.learner.apply(lesson)
+        tf.distribute.get_strategy().run(self.learner.apply, (lesson,))
         return logits, lesson.loss
 
 

@@ -1,0 +1,94 @@
+"""Fine-tuning's pictures per second, beside the same step on tensors in memory and beside Keras `fit`."""
+
+import argparse
+import itertools
+import tempfile
+import time
+from pathlib import Path
+
+import keras
+import numpy as np
+from benchmarks.photos import small_photos
+from benchmarks.timing import header, row
+
+from imagepipeline.model.network import load_network
+from imagepipeline.runs import Run
+from imagepipeline.spec import load_job
+from imagepipeline.stages import run_stage
+from imagepipeline.stages.ingest import ingest
+from imagepipeline.training.feed import Load, Part
+from imagepipeline.training.layers import choose_layers
+from imagepipeline.training.learner import Learner
+from imagepipeline.training.replicas import Replicas
+from imagepipeline_data.storage import Store
+
+BATCH = 32
+RATE = 1e-5
+
+
+def unfrozen(run: Run) -> keras.Model:
+    network = load_network(run.output("export"))
+    choose_layers(network, run.job.train)
+    return network
+
+
+def ours(run: Run) -> tuple[float, int]:
+    """The speed of the train stage's second epoch, as the first pays for tracing, and that epoch's steps."""
+    phase = run_stage(run, "train").summary["training"]["phases"][-1]
+    return phase["pictures_per_second"], phase["steps"] // phase["epochs"]
+
+
+def in_memory(run: Run, steps: int) -> float:
+    engine = Replicas(Learner(unfrozen(run), run.job, hooked=False, scale_loss=False), None)
+    pixels = keras.random.uniform((BATCH, *run.job.image.shape), 0, 255)
+    labels, weights = np.arange(BATCH, dtype="int32") % 2, np.full(BATCH, 1 / BATCH, "float32")
+    load = Load(0, [np.arange(BATCH)], [Part(pixels, labels, weights, np.zeros((BATCH, 2), "int64"))])
+
+    def train(count: int) -> float:
+        started = time.monotonic()
+        list(engine.train(itertools.repeat(load, count), lambda step: RATE, lambda: False))
+        return count * BATCH / (time.monotonic() - started)
+
+    train(2)
+    return train(steps)
+
+
+def keras_fit(run: Run, photos: Path, steps: int) -> float:
+    network = unfrozen(run)
+    network.compile(
+        keras.optimizers.AdamW(RATE), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    )
+    pictures = keras.utils.image_dataset_from_directory(
+        photos, batch_size=BATCH, image_size=run.job.image.shape[:2], crop_to_aspect_ratio=True, verbose=False
+    )
+    network.fit(pictures.take(2), verbose=0)
+    started = time.monotonic()
+    network.fit(pictures.take(steps), verbose=0)
+    return steps * BATCH / (time.monotonic() - started)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--photos", type=int, default=900)
+    parser.add_argument("--model", default="model.backbone=resnet18", help="as for --set")
+    parser.add_argument("--size", type=int, default=160)
+    options = parser.parse_args()
+    photos = small_photos(options.photos)
+    tuning = f"train.fine_tune={{epochs: 2, batch_size: {BATCH}, learning_rate: {RATE}}}"
+    job = load_job(str(photos), [options.model, f"image.size={options.size}", "train.epochs=1", tuning])
+    with tempfile.TemporaryDirectory() as store:
+        run, _ = ingest(job, Store.at(store))
+        run_stage(run, "preprocess")
+        run_stage(run, "export")
+        speed, steps = ours(run)
+        peers = {
+            "the same step on tensors in memory": in_memory(run, steps),
+            "Keras `fit` with `image_dataset_from_directory`": keras_fit(run, photos, steps),
+        }
+    header("Work", "Ours", "Beside", "Theirs", "Ratio")
+    for name, theirs in peers.items():
+        row("Fine-tuning", f"{speed:.1f}/s", name, f"{theirs:.1f}/s", f"{speed / theirs:.0%} of its speed")
+
+
+if __name__ == "__main__":
+    main()
