@@ -26,7 +26,7 @@ def drifting(random: np.random.Generator, right: np.ndarray, accuracy: float, ga
 
 
 def independent(random: np.random.Generator, right: np.ndarray, accuracy: float, gain: float) -> np.ndarray:
-    """A fifth of the pictures are hard and each model tosses a coin for them, so any two differ on a tenth."""
+    """Each model tosses a coin for the same fifth of the pictures, so any two differ on a tenth."""
     hard = np.arange(len(right)) // CLASSES % 5 == 0
     chance = 0.5 + (accuracy + gain - ACCURACY) / (2 * DISAGREEMENT)
     return np.where(hard, random.random(len(right)) < chance, right)
@@ -43,7 +43,7 @@ def promotion_rate(gain: float, pictures: int, *, class_added: bool = False, tri
     return promoted / trials
 
 
-def weekly(gain: float, pictures: int, successor: Successor, *, trials: int = 100) -> tuple[float, float]:
+def weekly(gain: float, pictures: int, successor: Successor, *, trials: int = 20) -> tuple[float, float]:
     """The mean loss of true accuracy by the last week, and the share of weeks with a promotion."""
     random, losses, promotions = np.random.default_rng(0), [], 0
     sizes = (pictures * GROWTH ** np.arange(1, WEEKS + 1)).astype(int)

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 import imagepipeline
 from imagepipeline.evaluation.suspects import from_features
-from imagepipeline.model.classifier import Classifier
 from imagepipeline.model.features import feature_cache
 from imagepipeline.runs import Run
 from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.storage.store import read_summary
 
 MODELS = {"ResNet-18 at 160 px": ["model.backbone=resnet18", "image.size=160"], "The default": []}
 SWAPPED = 0.1
@@ -21,11 +21,11 @@ TRIALS = 20
 
 def shares_found(run: Run) -> list[float]:
     """For each trial, the share of swapped labels among as many top suspects as were swapped."""
-    classifier = Classifier.open(run.output("train"))
-    pictures = Dataset.open(run.output("preprocess")).manifest().filter(pc.field("split") != "test")
-    cache = feature_cache(run.store, classifier.backbone_key)
+    dataset = Dataset.open(run.output("preprocess"))
+    pictures = dataset.manifest().filter(pc.field("split") != "test")
+    cache = feature_cache(run.store, read_summary(run.output("export"))["backbone_key"])
     pictures = pictures.filter(pc.is_valid(cache.find(pictures["sha1"])["sha1"]))
-    found, classes, shares = cache.find(pictures["sha1"]), classifier.classes, []
+    found, classes, shares = cache.find(pictures["sha1"]), dataset.classes, []
     for seed in range(TRIALS):
         random, labels = np.random.default_rng(seed), pictures["class_index"].to_numpy().copy()
         swapped = random.choice(len(labels), round(SWAPPED * len(labels)), replace=False)

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-
 from benchmarks.gate import ACCURACY, drifting, independent, promotion_rate, weekly
 
 

@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from tests.support import tiny
+from tests.support.promoters import assert_loads, assert_whole
 
 from imagepipeline.stages import run_stage
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.leases import hold
-from tests.support import tiny
-from tests.support.promoters import assert_loads, assert_whole
 
 
 def files(project):

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
+from tests.support import tiny
+from tests.support.promoters import day
 
 from imagepipeline.evaluation.charts import Axis, learning_curve
 from imagepipeline.runs import Run
@@ -15,8 +17,6 @@ from imagepipeline.stages import STAGES, run_stage
 from imagepipeline_data.sources.catalogue import list_source
 from imagepipeline_data.sources.listing import Record, Request, table_of
 from imagepipeline_data.storage import Store
-from tests.support import tiny
-from tests.support.promoters import day
 
 AWKWARD = '=1+1 <b id="injected">{{ 7*7 }} $(id) ő'
 CLASSES = [AWKWARD, *(f"Species number {at}" for at in range(199))]
@@ -24,7 +24,7 @@ CLASSES = [AWKWARD, *(f"Species number {at}" for at in range(199))]
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    """Of a rejected model with 200 classes, whose pictures have pages and categories as Commons gives them."""
+    """Of a rejected model with 200 classes, whose pictures have pages and categories as on Commons."""
     folder, random = tmp_path_factory.mktemp("many-classes"), np.random.default_rng(0)
     for at, label in enumerate(CLASSES):
         (folder / "photos" / label).mkdir(parents=True)
