@@ -6,7 +6,8 @@ import sys
 
 
 def start_logging() -> None:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    # Below 3, TensorFlow 2.22 logs an error on each host without a GPU. Real ones arrive as exceptions.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Importing Beam 2.78 warns about a BigQuery client that we have no use for.
     logging.getLogger().addFilter(lambda record: "apitools" not in str(record.msg))
     handler = logging.StreamHandler(sys.stderr)

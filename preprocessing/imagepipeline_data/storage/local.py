@@ -15,8 +15,10 @@ class LocalFileSystem:
     def stat(self, path: str) -> Entry | None:
         try:
             status = os.stat(path)  # noqa: PTH116  (pathlib triples the cost of listing a large folder)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                return None
+            raise
         return Entry(
             path.rpartition("/")[2], stat.S_ISDIR(status.st_mode), status.st_size, status.st_mtime_ns
         )
