@@ -22,7 +22,7 @@ class Place(NamedTuple):
     """Where a row is: in Parquet its number, and in Avro its block's offset and its number in the block."""
 
     offset: int
-    index: int = 0
+    row: int = 0
 
 
 class _Parquet:

@@ -57,8 +57,10 @@ class _Walk:
             )
         if splits and (strays := [name for name in self._folders("") if name not in splits]):
             self._notes.append(f"Folders beside the split folders were left out: {', '.join(strays)}.")
-        for prefix, split in [(f"{name}/", split) for name, split in splits.items()] or [("", None)]:
-            yield from self._classes(prefix, split)
+        for name, split in splits.items():
+            yield from self._classes(f"{name}/", split)
+        if not splits:
+            yield from self._classes("", None)
 
     def _split_folders(self) -> dict[str, str]:
         """A class may well be called "train", so split folders are told by the class folders in them."""

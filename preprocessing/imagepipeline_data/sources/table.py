@@ -49,7 +49,8 @@ _PICTURE = {
 def list_table(settings: TableSettings, request: Request) -> Listing:
     usual = {**_PICTURE, **LABELLING} if request.labelled else _PICTURE
     wanted, named = candidates(usual, settings.columns), named_roles(usual, settings.columns)
-    setting, notes = "source.table.columns", set()
+    setting = "source.table.columns"
+    notes: set[str] = set()
 
     def scan(file: SourceFile) -> pa.Table:
         with open_table(file.location) as table:
@@ -114,7 +115,7 @@ def _rows(table: Table, columns: dict[str, str], file: SourceFile) -> Iterator[R
                 reader="table",
                 uri=file.location.uri,
                 offset=place.offset,
-                member=f"{place.index} {columns['image']}",
+                member=f"{place.row} {columns['image']}",
             )
             yield labelled_record(record, cells) if "label" in cells else record
         except ValueError as error:

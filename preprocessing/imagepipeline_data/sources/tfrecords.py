@@ -31,8 +31,7 @@ Example = Mapping[str, Sequence[Any]]
 
 
 def list_tfrecords(settings: TfrecordSettings, request: Request) -> Listing:
-    labels = _NUMBERS if settings.classes else _NAMES + _NUMBERS
-    labels = () if not request.labelled else (settings.label,) if settings.label else labels
+    labels = _label_features(settings) if request.labelled else ()
     question = ("tfrecords", settings.image, labels, settings.shape, settings.range)
 
     def scan(file: SourceFile) -> pa.Table:
@@ -47,6 +46,12 @@ def read_examples(file: Location, records: Iterable[Record]) -> Iterator[bytes |
         for record in records:
             stream.seek(record.offset or 0)
             yield _picture(decode_example(stream.read(record.length or 0)), *json.loads(str(record.member)))
+
+
+def _label_features(settings: TfrecordSettings) -> Sequence[str]:
+    if settings.label:
+        return [settings.label]
+    return _NUMBERS if settings.classes else _NAMES + _NUMBERS
 
 
 @contextmanager
@@ -66,7 +71,7 @@ def _records(file: SourceFile, settings: TfrecordSettings, labels: Sequence[str]
         for number, (offset, payload) in enumerate(read_records(stream)):
             example = decode_example(payload)
             image = _feature(example, [settings.image] if settings.image else _IMAGES, "image", file)
-            layout = [image, _shape(example[image], settings, file), settings.range]
+            layout = image, _shape(example[image], settings, file), settings.range
             key = next((text_of(example[name][0]) for name in _KEYS if example.get(name)), None)
             record = Record(
                 key or f"{file.name}#{number}",
