@@ -10,6 +10,7 @@ from contextlib import ExitStack
 
 from imagepipeline.doctor import Finding, attempt
 from imagepipeline.launch.yarn import host
+from imagepipeline.launch.yarn.dask import require_dask
 from imagepipeline.launch.yarn.placement import check_placement, find_queue, require_hdfs
 from imagepipeline.spec import Job
 from imagepipeline.spec.cluster import ROLES, ClusterSettings, HadoopSettings
@@ -59,6 +60,7 @@ def _environments(cluster: ClusterSettings) -> str:
     from imagepipeline.launch.yarn.environments import PREPROCESSING, TRAINING, check_archive
     from imagepipeline.launch.yarn.packing import installed_closure
 
+    require_dask()
     found = []
     for use, settings, requirements in [
         ("training", cluster.environment, TRAINING),

@@ -77,7 +77,7 @@ export PYTHONPATH="$PWD/{SHIPPED}${{PYTHONPATH:+:$PYTHONPATH}}"
     {{ {environment.command}; }} 2>start.log
     status=$?
     cat start.log >&2
-    if [ $status != 0 ] && [ $status != {EXPLAINED} ]; then
+    if [ $status != 0 ] && [ $status != {EXPLAINED} ] && [ $status -lt 128 ]; then
         PATH="$PATH:$HADOOP_HOME/bin:$HADOOP_HDFS_HOME/bin"
         hdfs dfs -mkdir -p {logs} && hdfs dfs -put start.log {logs}/"$SKEIN_CONTAINER_ID"
     fi

@@ -72,6 +72,8 @@ class Application:
 
     def failure(self, folder: Location) -> UserError | RetriableError:
         """Why it ended, going by what YARN and the start-up scripts say."""
+        if self.report.final_status == "KILLED":
+            return RetriableError(f"{self.id} was killed: {self.report.diagnostics}")
         if logs := (folder / START_LOGS).entries():
             first = min(logs, key=lambda entry: entry.modified_ns).name
             output = (folder / START_LOGS / first).read_bytes().decode(errors="replace")[-6000:]
@@ -79,8 +81,7 @@ class Application:
                 f"The container {first} of {self.id} failed outside its task. If its Python cannot start, "
                 f"check the environment's settings under `cluster`.\n{output}"
             )
-        how = "was killed" if self.report.final_status == "KILLED" else "ended without its output"
-        return explained(f"{self.id} {how}: {self.report.diagnostics}")
+        return explained(f"{self.id} ended without its output: {self.report.diagnostics}")
 
     def _note_placements(self, master: Master) -> None:
         containers = master.containers()
