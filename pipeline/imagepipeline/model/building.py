@@ -1,5 +1,6 @@
 """Builds a job's untrained network, writes it, and checks that what was written comes back the same."""
 
+import json
 import logging
 from collections.abc import Sequence
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from imagepipeline.model.classifier import TRAINED_ON
 from imagepipeline.model.head import new_head
-from imagepipeline.model.network import join, key_of_backbone, load_network, save_network
+from imagepipeline.model.network import ARCHITECTURE, join, key_of_backbone, load_network, save_network
 from imagepipeline.model.origins import Origin
 from imagepipeline.model.own import own_model, root_cause
 from imagepipeline.model.pretrained import named_backbone
@@ -61,6 +62,15 @@ def _build(run: Run, recipe: Recipe, classes: int) -> keras.Model:
 
 
 def _check_reload(network: keras.Model, folder: Location) -> None:
+    architecture = (folder / ARCHITECTURE).read_bytes().decode()
+    for name, registered in keras.saving.get_custom_objects().items():
+        if json.dumps(name) in architecture and not registered.__module__.startswith(
+            ("keras.", "keras_hub.")
+        ):
+            raise UserError(
+                f'The model uses "{name}" from {registered.__module__}, and would load only where that is '
+                "imported. Build it from layers of Keras and keras-hub, and from keras.ops."
+            )
     try:
         reloaded = load_network(folder)
     except (ValueError, TypeError) as error:

@@ -69,7 +69,7 @@ def pass_pictures(
 
     cache = picture_cache(store, recipe)
     rows = stored_rows(cache, sha1s)
-    return named(rows, forward(model, map(pixels, cache.read(rows)), picture_batch_size()))
+    return named(rows, forward(model, map(pixels, cache.read(rows)), picture_batch_size(), is_long=True))
 
 
 def stored_rows(cache: Cache, sha1s: Sha1s) -> pa.Table:

@@ -11,14 +11,17 @@ import tensorflow as tf
 CPU_BATCH = 16
 GPU_BATCH = 128
 HEAD_BATCH = 256
+_MOST_CONSTANTS = 30_000_000  # The graph is copied several times while it is optimised.
 
 
 def picture_batch_size() -> int:
     return GPU_BATCH if tf.config.list_logical_devices("GPU") else CPU_BATCH
 
 
-def forward(model: keras.Model, inputs: Iterable[np.ndarray], batch_size: int) -> Iterator[np.ndarray]:
-    """The float32 output for each input, in order.
+def forward(
+    model: keras.Model, inputs: Iterable[np.ndarray], batch_size: int, *, is_long: bool = False
+) -> Iterator[np.ndarray]:
+    """The float32 output for each input, in order. A pass that `is_long` starts slower and runs faster.
 
     The last batch is padded. With one shape there is one trace, and an input's result does not depend on
     how many others came with it, down to the last bit.
@@ -29,7 +32,7 @@ def forward(model: keras.Model, inputs: Iterable[np.ndarray], batch_size: int) -
         rows = list(islice(remaining, batch_size))
         return np.stack(rows + rows[:1] * (batch_size - len(rows))) if rows else None, len(rows)
 
-    compute = _traced(model)
+    compute = _traced(model, as_constants=is_long and _gains_from_constants(model))
     with ThreadPoolExecutor(1, thread_name_prefix="next-batch") as reader:
         batch, count = next_batch()
         while count:
@@ -38,8 +41,17 @@ def forward(model: keras.Model, inputs: Iterable[np.ndarray], batch_size: int) -
             batch, count = coming.result()
 
 
-def _traced(model: keras.Model) -> Callable[..., tf.Tensor]:
+def _gains_from_constants(model: keras.Model) -> bool:
+    """Given constant weights, TensorFlow folds each BatchNormalization into the convolution before it."""
+    norms = sum(weight.name == "moving_mean" for weight in model.weights)
+    return norms > 1 and model.count_params() <= _MOST_CONSTANTS
+
+
+def _traced(model: keras.Model, *, as_constants: bool) -> Callable[..., tf.Tensor]:
+    values = [(weight, weight.numpy()) for weight in model.weights] if as_constants else []
+
     def compute(batch: tf.Tensor) -> tf.Tensor:
-        return tf.cast(model(tf.cast(batch, tf.float32), training=False), tf.float32)
+        with keras.StatelessScope([(weight, tf.constant(value)) for weight, value in values]):
+            return tf.cast(model(tf.cast(batch, tf.float32), training=False), tf.float32)
 
     return tf.function(compute, autograph=False)

@@ -1,5 +1,6 @@
 """Classifies files and folders on the spot, with the decoder that training used. Nothing is stored."""
 
+import os
 import posixpath
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -24,7 +25,7 @@ _MISSING = "it does not exist"
 
 
 def list_files(paths: Sequence[str], store: Store) -> pa.Table:
-    """A record for each file, and for each picture below each folder. Keys are paths as the user gave them."""
+    """A record for each file, and for each picture below each folder. Keys are the paths as given."""
     records = pa.concat_tables(_records_at(path, store) for path in paths)
     if not len(records):
         raise UserError(f"There are no pictures in {', '.join(paths)}.")
@@ -34,6 +35,8 @@ def list_files(paths: Sequence[str], store: Store) -> pa.Table:
 
 
 def _records_at(path: str, store: Store) -> pa.Table:
+    if (printable := os.fsencode(path).decode(errors="backslashreplace")) != path:
+        return table_of([Record(printable, error="its name is not UTF-8: rename it")])
     location = Location.parse(path)
     entry = location.stat()
     if entry is None:

@@ -27,6 +27,7 @@ SCHEMA = pa.schema(
     ]
 )
 BATCH_ROWS = 8192
+_WORKER = "imagepipeline.scoring.worker:predict"
 
 Request = tuple[Classifier, pa.Table]
 """A classifier, and a table whose `sha1` column names pictures of the run."""
@@ -58,7 +59,9 @@ def ensure_predicted(run: Run, name: str, requests: Sequence[Request]) -> Work:
         return Work(decoded=decoded)
     if had_ended:
         output.remove()  # `gc` has taken predictions since, or a picture has become readable.
-    launch(Task(name, "imagepipeline.scoring.worker:predict", run, output, {"parts": parts}))
+    train = run.job.train
+    own_process = train.device == "cpu" or any(train.threads.model_dump().values())
+    launch(Task(name, _WORKER, run, output, {"parts": parts}, own_process=own_process))
     return Work(decoded=decoded, embedded=read_summary(output)["embedded"])
 
 

@@ -18,7 +18,7 @@ from imagepipeline_data.storage import Location, Store
 
 
 def score_source(version: Version, job: Job, store: Store, out: Location) -> dict[str, Any]:
-    """Returns what `score --json` prints. The job gives the source and where to run; the version, the rest."""
+    """Returns what `score --json` prints. The job gives only the source, and where to run."""
     check_writable(out)
     _refuse_to_replace(out, _mentions(job.source.model_dump(mode="json"), out.uri))
     classifier = version.classifier

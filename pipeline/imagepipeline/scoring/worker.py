@@ -8,11 +8,13 @@ from imagepipeline.model.classifier import HEAD, Classifier
 from imagepipeline.model.forward import HEAD_BATCH, forward
 from imagepipeline.model.network import load_model, shared_model
 from imagepipeline.scoring.ranking import encode_ranking, prediction_cache
+from imagepipeline.training.devices import claim_devices
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.documents import read_table
 
 
 def predict(task: Task, topology: Topology) -> None:
+    claim_devices(task.run.job, topology)
     store, embedded = task.run.store, 0
     for folder, request in task.arguments["parts"]:
         sha1s = read_table(store / request)["sha1"]
