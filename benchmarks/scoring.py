@@ -1,0 +1,72 @@
+"""`imagepipeline score` beside the bare backbone pass, and its memory at ten times the rows."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.photos import small_photos
+from benchmarks.timing import Timed, header, imagepipeline, row, timed
+from tests.support.tiny import write_model_json
+
+TRAINING_PHOTOS = 300
+RESNET = ("--set=model.backbone=resnet18", "--set=image.size=160")
+
+
+def promoted(store: Path, *options: str) -> None:
+    """Trains the model "bench" on photos that are never scored."""
+    photos = small_photos(TRAINING_PHOTOS, start=1_000_000)
+    imagepipeline("run", photos, "--store", store, "--set=name=bench", *options)
+
+
+def scored(store: Path, photos: Path, count: int) -> Timed:
+    """The whole process, with nothing of these photos cached."""
+    score = imagepipeline("score", "bench", photos, "--store", store, "--out", store.with_suffix(".parquet"))
+    if score.result["work"]["embedded"] != count:
+        raise SystemExit(f"Expected to embed {count} photos: {score.result}")
+    return score
+
+
+def speed(scratch: Path, count: int) -> None:
+    store, photos = scratch / "speed", small_photos(count)
+    promoted(store, *RESNET)
+    ours = count / scored(store, photos, count).seconds
+    # The peer takes its network and its number of pictures from a run.
+    run = imagepipeline("run", photos, "--store", store, *RESNET, "--until", "export").result["run"]
+    bare = count / timed(sys.executable, "-m", "benchmarks.keras_peers", "bare_pass", run).result["seconds"]
+    row(
+        f"Score {count:,} photos with ResNet-18",
+        f"{ours:.1f} a second",
+        "the bare backbone pass",
+        f"{bare:.1f} a second",
+        f"{ours / bare:.0%} of its speed",
+    )
+
+
+def memory(scratch: Path, count: int) -> None:
+    model, peaks = write_model_json(scratch / "model.json", outputs=5), []
+    for rows in (count, 10 * count):
+        promoted(scratch / f"memory-{rows}", f"--set=model.json={model}")
+        peaks.append(scored(scratch / f"memory-{rows}", small_photos(rows, side=64), rows).peak_mb)
+    few, many = peaks
+    row(
+        f"Score {10 * count:,} photos with a tiny backbone",
+        f"{many:.0f} MB",
+        f"{count:,} photos",
+        f"{few:.0f} MB",
+        f"{many / few:.2f}x the peak memory",
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--photos", type=int, default=10_000)
+    count = parser.parse_args().photos
+    header("Work", "Ours", "Beside", "Theirs", "Ratio")
+    with tempfile.TemporaryDirectory() as scratch:
+        speed(Path(scratch), count)
+        memory(Path(scratch), count)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,198 @@
+import csv
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from tests.support import tiny
+
+import imagepipeline
+from imagepipeline.model.classifier import TRAINED_ON
+from imagepipeline.registry.history import Registry
+from imagepipeline.registry.version import Threshold, Version
+from imagepipeline.runs import Run
+from imagepipeline.scoring import predictions, ranking
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage.documents import read_json, read_table
+
+NO_WORK = {"downloaded": 0, "decoded": 0, "embedded": 0}
+
+
+@pytest.fixture
+def score(cli, tmp_path):
+    def score(source, *options, name="tiny"):
+        out = tmp_path / "scores/out.parquet"
+        result = json.loads(cli("score", name, source, "--out", out, "--json", *options))
+        return result, pq.read_table(out).to_pylist()
+
+    return score
+
+
+def test_each_picture_gets_one_row_that_agrees_with_predict(score, cli, uploads, monkeypatch):
+    shutil.copy(uploads / "red 100.jpg", uploads / "red copy.jpg")
+    monkeypatch.setattr(predictions, "BATCH_ROWS", 7)
+    result, rows = score(uploads)
+
+    assert (result["scored"], result["rejected"], result["work"]["embedded"]) == (41, 3, 40)
+    assert list(rows[0]) == ["key", "label", "score", "version", "error"]
+    predicted = json.loads(cli("predict", "tiny", uploads, "--json"))
+    for row, each in zip(rows, predicted, strict=True):
+        assert row == {
+            "key": each["image"].removeprefix(f"{uploads}/"),
+            "label": each.get("label"),
+            "score": pytest.approx(max(each["scores"].values()), abs=1e-5) if "label" in each else None,
+            "version": 1,
+            "error": each.get("error"),
+        }
+        assert row["error"] or row["label"] in row["key"]
+    assert Run.open(result["run"]).outcome("score").summary["scored"] == 41
+
+
+def test_scoring_again_costs_what_is_new_and_needs_no_tensorflow(score, store, uploads, tmp_path):
+    _, rows = score(uploads)
+    arguments = [
+        "score",
+        "tiny",
+        uploads,
+        "--out",
+        tmp_path / "again.parquet",
+        "--store",
+        store.root,
+        "--json",
+    ]
+    python, *command = tiny.command(*arguments)
+    again = subprocess.run([python, "-X", "importtime", *command], capture_output=True, text=True, check=True)
+    assert json.loads(again.stdout)["work"] == NO_WORK
+    assert (
+        "pyarrow" in again.stderr and "tensorflow" not in again.stderr and "apache_beam" not in again.stderr
+    )
+    assert pq.read_table(tmp_path / "again.parquet").to_pylist() == rows
+
+    tiny.picture("green", 100).save(uploads / "green.jpg")
+    assert score(uploads)[0]["work"] == {"downloaded": 0, "decoded": 1, "embedded": 1}
+
+
+def test_scoring_after_a_head_only_retraining_embeds_nothing(score, job, store, uploads):
+    _, before = score(uploads)
+    assert imagepipeline.run(job, ["train.epochs=3"], store=store.root.uri)["version"] == 2
+    result, after = score(uploads)
+    assert result["work"] == NO_WORK and {row["version"] for row in after} == {2}
+    assert [row["score"] for row in after] != [row["score"] for row in before]
+    assert score(uploads, "--version", 1)[1] == before
+
+
+def test_two_workers_give_the_rows_of_one_and_embed_each_picture_once(score, store, uploads):
+    _, alone = score(uploads)
+    (store / "cache/features").remove()
+    ranking.prediction_cache(store, Registry(store, "tiny").version().classifier).folder.remove()
+    result, together = score(uploads, "--set", "cluster.worker.instances=1")
+    assert together == alone and result["work"]["embedded"] == 40
+    (features,) = (store / "cache/features").entries()
+    assert len((store / f"cache/features/{features.name}").entries()) == 2
+
+
+KILLED_AFTER_ONE_SEGMENT = """
+import os, signal
+from imagepipeline.cli import main
+from imagepipeline_data.cache import SegmentWriter
+
+add = SegmentWriter.add
+def add_then_die(writer, sha1, value, **facts):
+    add(writer, sha1, value, **facts)
+    if "features" in writer._cache.folder.path and len(writer._rows) == 15:
+        writer.flush()
+        os.kill(os.getpid(), signal.SIGKILL)
+SegmentWriter.add = add_then_die
+main()
+"""
+
+
+def test_a_killed_scoring_leaves_no_file_and_resumes(score, store, uploads, tmp_path):
+    arguments = [
+        "score",
+        "tiny",
+        uploads,
+        "--out",
+        tmp_path / "scores/out.parquet",
+        "--store",
+        store.root.uri,
+    ]
+    killed = subprocess.run([sys.executable, "-c", KILLED_AFTER_ONE_SEGMENT, *arguments], capture_output=True)
+    assert killed.returncode == -signal.SIGKILL and not list((tmp_path / "scores").iterdir())
+
+    result, rows = score(uploads)
+    assert result["work"] == {"downloaded": 0, "decoded": 0, "embedded": 25}
+    assert len({row["key"] for row in rows}) == len(rows) == 43
+
+
+def test_csv_keeps_names_as_text_and_says_unsure(cli, uploads, tmp_path, monkeypatch):
+    monkeypatch.setattr(Version, "threshold", Threshold("red", 1.01))
+    (uploads / "red 100.jpg").rename(uploads / '=SUM(1,"é").jpg')
+    cli("score", "tiny", uploads, "--out", tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open(encoding="utf-8", newline="") as file:
+        rows = {row["key"]: row for row in csv.DictReader(file)}
+    assert rows['\'=SUM(1,"é").jpg']["label"] == "unsure" and len(rows) == 43
+    assert (
+        rows["deeper/blue 100.png"]["label"] == "blue" and float(rows["deeper/blue 100.png"]["score"]) > 0.4
+    )
+    assert rows["empty.jpg"]["label"] == rows["empty.jpg"]["score"] == "" and rows["empty.jpg"]["error"]
+
+
+def test_a_source_of_nothing_but_bad_pictures_still_gets_its_rows(score, tmp_path):
+    (tmp_path / "list.csv").write_text("path\nabsent.jpg\n")
+    result, (row,) = score(tmp_path / "list.csv")
+    assert (result["scored"], result["rejected"]) == (0, 1) and "does not exist" in row["error"]
+
+
+def test_a_bad_out_is_refused_before_any_work_and_nothing_is_lost(cli, store, uploads, tmp_path):
+    (manifest := uploads / "list.csv").write_text("path\nred 100.jpg\n")
+    (tmp_path / "folder.csv").mkdir()
+    for out, message in [
+        (tmp_path / "out.xlsx", r"must end in \.parquet or \.csv"),
+        (tmp_path / "folder.csv", "is a folder"),
+        (manifest / "out.csv", "cannot be written"),
+        (manifest, "is part of the source"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            cli("score", "tiny", manifest, "--out", out)
+    assert manifest.read_text() == "path\nred 100.jpg\n" and len((store / "runs").entries()) == 1
+
+
+def test_with_many_classes_the_likeliest_twenty_are_kept():
+    probabilities = np.random.default_rng(0).dirichlet(np.ones(200)).astype("float32")
+    ranked = np.frombuffer(ranking.encode_ranking(probabilities), ranking.RANKED)
+    assert ranked["score"].tolist() == sorted(probabilities, reverse=True)[:20]
+    assert np.array_equal(probabilities[ranked["class"]], ranked["score"])
+
+
+def test_a_fine_tuned_model_scores_without_the_feature_cache(score, job, store, uploads):
+    overrides = ["name=tuned", "train.fine_tune={epochs: 1}"]
+    assert imagepipeline.run(job, overrides, store=store.root.uri)["version"] == 1
+    result, rows = score(uploads, name="tuned")
+    assert Registry(store, "tuned").version().classifier.backbone_key is None
+    assert result["work"]["embedded"] == 40 and all(
+        row["error"] or row["label"] in row["key"] for row in rows
+    )
+
+
+def test_a_warm_start_from_a_version_or_a_run_carries_its_weights_and_pictures(job, store, tmp_path):
+    def export(*overrides):
+        run = Run.open(imagepipeline.run(job, overrides, store=store.root.uri, until="export")["run"])
+        return run, read_json(run.output("export") / "warm_start.json")
+
+    version = Registry(store, "tiny").version()
+    (first_run,) = (store / "runs/tiny").entries()
+    for origin in ("{model: tiny}", store / f"runs/tiny/{first_run.name}"):
+        run, listed = export(f"model.warm_start={origin}")
+        assert len(listed["loaded"]) == 4 and not listed["skipped"]
+        assert read_table(run.output("export") / TRAINED_ON) == read_table(version.folder / TRAINED_ON)
+
+    others = tiny.write_photos(tmp_path / "others", ("red", "green", "yellow"), range(12))
+    run, listed = export("name=other", f"source.folder={others}", "model.warm_start={model: tiny}")
+    assert run.job.model.warm_start.version == 1
+    assert listed["skipped"] == dict.fromkeys(["dense/kernel", "dense/bias"], "the origin has other classes")
+    assert run.outcome("export").summary["model"]["backbone_key"] == version.classifier.backbone_key
