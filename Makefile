@@ -13,6 +13,9 @@ setup: $(READY) ## Make .venv from the lock file
 $(READY): requirements.lock pyproject.toml setup.py
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet $(UV); }
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.lock
+	@# tf-yarn 0.7.0 ships an empty distributed/__init__.py, which may have overwritten Dask's.
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --no-deps \
+		--reinstall-package distributed -c requirements.lock distributed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --editable .
 	touch $@
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 import pyarrow as pa
 
+from imagepipeline.launch.yarn.dask import dask_runner, require_dask
 from imagepipeline.runs import Run
 from imagepipeline_data.beam.decoding import decode_missing
 from imagepipeline_data.beam.runner import Runner, StartRunner
@@ -20,10 +21,11 @@ def lazy_runner(run: Run) -> Iterator[StartRunner]:
 
         @functools.cache
         def start() -> Runner:
-            if run.job.cluster.launcher == "yarn" and run.job.preprocess.runner is None:
-                from imagepipeline.launch.yarn.dask import dask_runner
-
+            named = run.job.preprocess.runner
+            if named is None and run.job.cluster.launcher == "yarn":
                 return stack.enter_context(dask_runner(run))
+            if named and "dask" in named.lower():
+                require_dask()
             return Runner.from_settings(run.job.preprocess)
 
         yield start

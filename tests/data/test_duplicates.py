@@ -92,6 +92,17 @@ def test_logos_do_not_collapse_but_their_copies_are_found():
     assert (groups[: len(logos)] == groups[len(logos) :]).all()
 
 
+def test_handwritten_digits_do_not_chain_into_groups():
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    groups = groups_of(
+        [fingerprint_of(Image.fromarray(255 - (ink * 15).astype("uint8")), "PNG") for ink in digits.images]
+    )
+    assert np.bincount(groups).max() <= 15
+    assert (digits.target[groups] == digits.target).all()
+
+
 def test_plain_colours_and_recoloured_shapes_are_not_copies():
     plain = [Image.new("RGB", (64, 64), (level, 100, 100)) for level in range(0, 250, 2)]
     shapes = [logo("Shape", colour) for colour in ("red", "green", "blue")]

@@ -14,11 +14,11 @@ _ROUNDS, _SIGNS, _NEIGHBOURS = 24, 40, 3
 _BLOCK = 4096
 
 # Correlations ignore a change of exposure or contrast. Edges tell apart two scenes with one layout.
-_MIN_LAYOUT, _MIN_EDGES = 0.95, 0.85
+_MIN_LAYOUT, _MIN_EDGES = 0.88, 0.85
 _MAX_CHROMA_SHIFT = 10.0
-# Logos, diagrams and scans of forms resemble each other without being copies. A picture that is mostly
+# Logos, glyphs and scans of forms resemble each other without being copies. A picture that is mostly
 # background, or has a crowd of lookalikes, matches only what is equal to it but for compression noise.
-_BACKGROUND_SHARE, _CROWD = 0.5, 12
+_BACKGROUND_SHARE, _MOST_LOOKALIKES, _MOST_EDITED_COPIES = 0.5, 4, 12
 _MIN_EDGES_OF_EQUALS, _MAX_DIFFERENCE_OF_EQUALS = 0.99, 8
 
 
@@ -36,7 +36,10 @@ def near_pairs(fingerprints: np.ndarray, first_new: int = 0) -> np.ndarray:
         _compare(fingerprints[pairs[rows, 0]], fingerprints[pairs[rows, 1]]) for rows in _blocks(len(pairs))
     ]
     alike, equal = np.concatenate([np.empty((2, 0), bool), *verdicts], axis=1)
-    crowded = np.bincount(pairs[alike].ravel(), minlength=count) > _CROWD
+    lookalikes, copies = (
+        np.bincount(pairs[kind].ravel(), minlength=count) for kind in (~(alike | equal), alike)
+    )
+    crowded = (lookalikes > _MOST_LOOKALIKES) | (copies > _MOST_EDITED_COPIES)
     return pairs[equal | (alike & ~crowded[pairs].any(axis=1))]
 
 
