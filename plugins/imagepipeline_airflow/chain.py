@@ -30,7 +30,7 @@ class ListFoldsOperator(BaseOperator):
 
 def new_dag(params: Mapping[str, Param], **arguments: Any) -> DAG:
     """`arguments` are those of `DAG`."""
-    defaults = {
+    defaults: dict[str, Any] = {
         "schedule": None,
         "catchup": False,
         "tags": ["imagepipeline"],

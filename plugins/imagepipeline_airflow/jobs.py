@@ -95,7 +95,7 @@ def _check_schedule(job: Job, others: dict[Path, Job]) -> None:
 
 
 def _job_dag(file: Path, job: Job, arguments: dict[str, Any]) -> DAG:
-    defaults = {
+    defaults: dict[str, Any] = {
         "description": f"Retrain {job.name} as {file.name} says, and promote it if it passes the gate.",
         "start_date": _START,
         "max_active_runs": 1,

@@ -11,7 +11,7 @@ from imagepipeline_airflow.forms import AddClassesForm, CommonsForm, SourceForm
 
 def training_dag(jobs: Path, **arguments: Any) -> DAG:
     """Trains on a folder, a manifest, or a job file in the folder `jobs`."""
-    defaults = {
+    defaults: dict[str, Any] = {
         "dag_id": "imagepipeline_train",
         "description": "Train on a folder, a manifest or a job file, and promote the model if it is good.",
     }
@@ -20,7 +20,7 @@ def training_dag(jobs: Path, **arguments: Any) -> DAG:
 
 def cross_validation_dag(jobs: Path, **arguments: Any) -> DAG:
     """The training DAG, with a mapped task for each fold."""
-    defaults = {
+    defaults: dict[str, Any] = {
         "dag_id": "imagepipeline_cross_validate",
         "description": "Train and promote a model, with the mean and spread of k folds in its report.",
     }
@@ -32,7 +32,7 @@ def cross_validation_dag(jobs: Path, **arguments: Any) -> DAG:
 
 def commons_dag(**arguments: Any) -> DAG:
     """Trains on the Commons categories that are typed into its form."""
-    defaults = {
+    defaults: dict[str, Any] = {
         "dag_id": "imagepipeline_commons",
         "description": "Train a model on Wikimedia Commons categories, with no file to edit.",
     }
@@ -41,7 +41,7 @@ def commons_dag(**arguments: Any) -> DAG:
 
 def add_classes_dag(**arguments: Any) -> DAG:
     """Adds Commons categories to a model as classes. Once promoted, they stay in its later runs."""
-    defaults = {
+    defaults: dict[str, Any] = {
         "dag_id": "imagepipeline_add_classes",
         "description": "Add Commons categories to a model as new classes, at the cost of the new pictures.",
         "max_active_runs": 1,  # So that a second addition starts from the version that the first one made.

@@ -23,7 +23,7 @@ _SETTINGS = {
 
 
 def required(title: str, description: str, kind: str = "string", **schema: Any) -> Param:
-    not_empty = {"minLength": 1} if kind == "string" else {}
+    not_empty: dict[str, Any] = {"minLength": 1} if kind == "string" else {}
     return Param(title=title, description=description, type=kind, **not_empty, **schema)
 
 

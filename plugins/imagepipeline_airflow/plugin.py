@@ -1,6 +1,6 @@
 """Adds the Models page to Airflow's UI. Airflow finds this through an entry point."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
@@ -16,7 +16,9 @@ async def _pages(scope: Any, receive: Any, send: Any) -> None:
 
 class ImagePipelinePlugin(AirflowPlugin):
     name = "imagepipeline"
-    fastapi_apps: ClassVar = [{"name": "ImagePipeline", "url_prefix": URL_PREFIX, "app": _pages}]
-    external_views: ClassVar = [
-        {"name": "Models", "href": page_path(), "destination": "nav", "url_route": "imagepipeline"}
-    ]
+
+    def __init__(self) -> None:
+        self.fastapi_apps = [{"name": "ImagePipeline", "url_prefix": URL_PREFIX, "app": _pages}]
+        self.external_views = [
+            {"name": "Models", "href": page_path(), "destination": "nav", "url_route": "imagepipeline"}
+        ]

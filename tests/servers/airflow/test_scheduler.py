@@ -1,0 +1,290 @@
+"""Scheduled runs, the forms and backfills, on the real scheduler and API server."""
+
+import csv
+from contextlib import suppress
+from datetime import UTC, datetime
+from urllib.parse import urlsplit
+
+import httpx
+import psutil
+import pytest
+from playwright.sync_api import expect
+from tests.support import tiny
+from tests.support.airflow_server import until
+
+from imagepipeline.registry.history import Registry
+from imagepipeline.runs import Run
+from imagepipeline.stages import STAGES
+
+COLOURS = "imagepipeline_retrain_colours"
+HOSTILE = """<img src=x onerror="document.title='run'"> {{ 7 * 7 }} $(touch it's)"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def scheduled(airflow):
+    """Both jobs' first runs. They go on while the first tests look at other things."""
+    dags = (COLOURS, "imagepipeline_retrain_stale")
+    for dag_id in ("imagepipeline_score_colours", *dags):
+        assert airflow.api(airflow.dag(dag_id))["is_paused"], "nothing may start unasked"
+        airflow.unpause(dag_id)
+    return [airflow.runs(dag_id)[0] for dag_id in dags]
+
+
+@pytest.fixture(scope="module")
+def submitted(airflow, page):
+    page.goto(airflow.dag("imagepipeline_commons"))
+    page.get_by_role("button", name="Trigger").click()
+    page.locator("[name=element_name]").fill("typed")
+    categories = f"""{HOSTILE}: Yellow "things" $(touch it's)\nCategory:Blue_things"""
+    page.locator("[name=element_categories]").fill(categories)
+    page.locator("[name=element_cap]").fill("35")
+    page.get_by_text("Training (optional)").click()
+    page.locator("[name=element_epochs]").fill("5")
+    page.locator("[name=element_overrides]").fill("train.seed=7")
+    page.locator("[name=element_overrides]").blur()
+    page.get_by_role("dialog").get_by_role("button", name="Trigger").click()
+    (run,) = airflow.runs("imagepipeline_commons")
+    page.goto("about:blank")  # Airflow's pages keep polling.
+    return run
+
+
+@pytest.fixture(scope="module")
+def from_the_form(submitted):
+    return submitted.ended()
+
+
+@pytest.fixture(scope="module")
+def extended(airflow, scheduled):
+    scheduled[0].ended()
+    airflow.runs("imagepipeline_score_colours")[0].ended()  # Or it might score with the next version.
+    return airflow.trigger(
+        "imagepipeline_add_classes", model="colours", categories="blue: Blue things"
+    ).ended()
+
+
+@pytest.fixture(scope="module")
+def repeated(airflow, extended):
+    return airflow.trigger(COLOURS).ended()
+
+
+@pytest.fixture(scope="module")
+def backfilled(airflow, repeated):
+    airflow.cli(
+        "backfill", "create", "--dag-id", COLOURS, "--from-date", "2024-06-01", "--to-date", "2024-07-01"
+    )
+    return [run.ended() for run in airflow.runs(COLOURS, 2, run_type="backfill")]
+
+
+def test_a_broken_job_file_is_an_import_error_beside_the_others_dags(airflow):
+    (error,) = until(lambda: airflow.api("/importErrors")["import_errors"])
+    assert "broken.yaml" in error["stack_trace"]
+    assert 'Did you mean "schedule"?' in error["stack_trace"]
+    assert not airflow.api(f"/dags/{COLOURS}")["has_import_errors"]
+
+
+def test_mistakes_in_a_trigger_fail_with_their_message_and_are_not_retried(airflow):
+    mistakes = {
+        'unknown key "epoch". Did you mean "epochs"?': {"source": "../photos", "epoch": 3},
+        'a trigger cannot set "model.factory"': {
+            "source": "../photos",
+            "overrides": ["model.factory=os:getcwd"],
+        },
+        'only one class, "red"': {"source": "../uploads"},
+    }
+    runs = {message: airflow.trigger("imagepipeline_train", **conf) for message, conf in mistakes.items()}
+    for message, run in runs.items():
+        ingest = run.ended("failed").task("ingest")
+        assert (ingest["try_number"], ingest["max_tries"]) == (1, 2)
+        assert message in run.log("ingest")
+
+
+def test_a_fault_is_retried_a_running_task_shows_its_yarn_link_and_marking_it_failed_stops_it(airflow, site):
+    run = airflow.trigger("cluster", source="photos")
+    link = until(lambda: run.links("preprocess")["YARN application"])
+    assert link.startswith("http://127.0.0.1:8088/cluster/app/application_")
+    assert (run.task("preprocess")["state"], run.task("preprocess")["try_number"]) == ("running", 2)
+    assert "The NameNode is not answering." in run.log("preprocess")
+    until(lambda: link in run.log("preprocess", attempt=2))
+
+    stage = psutil.Process(int(link.rpartition("_")[2]))
+    airflow.api(f"{run.path}/taskInstances/preprocess", "PATCH", {"new_state": "failed"})
+    until(lambda: not stage.is_running())
+    assert (site / f"killed-{stage.pid}").exists()
+    assert run.ended("failed").links("preprocess")["YARN application"] == link
+
+
+def test_the_form_sends_what_was_typed_with_its_types(submitted):
+    filled_in = {key: value for key, value in submitted.facts["conf"].items() if value is not None}
+    assert filled_in.pop("categories").startswith(HOSTILE)
+    assert filled_in == {"name": "typed", "cap": 35, "epochs": 5, "overrides": ["train.seed=7"]}
+
+
+def test_a_scheduled_run_promotes_and_its_asset_starts_the_scoring_dag(airflow, scheduled, site):
+    run = scheduled[0].ended()
+    assert run.facts["run_type"] == "scheduled"
+    assert run.facts["logical_date"]
+    assert {task["task_id"]: task["state"] for task in run.tasks()} == dict.fromkeys(
+        [*STAGES, "alert"], "success"
+    )
+    assert run.result("promote")["version"] == 1
+
+    scoring = airflow.runs("imagepipeline_score_colours")[0].ended()
+    assert (scoring.facts["run_type"], scoring.facts["logical_date"]) == ("asset_triggered", None)
+    with (site / "scores/1.csv").open(encoding="utf-8-sig") as file:
+        assert [(row["label"], row["version"]) for row in csv.DictReader(file)] == [("red", "1")] * 5
+
+
+def test_folds_are_mapped_tasks_and_rejections_fail_the_alert_without_updating_the_asset(airflow, scheduled):
+    run = scheduled[1].ended("failed")
+    states = {(task["task_id"], task["map_index"]): task["state"] for task in run.tasks()}
+    assert states.pop(("alert", -1)) == "failed"
+    assert set(states.values()) == {"success"}
+    assert [index for task_id, index in sorted(states) if task_id == "fold"] == [0, 1]
+    frozen = Run.open(run.result("ingest")["run"])
+    assert [frozen.outcome(f"fold-{index}").summary["fold"]["index"] for index in (0, 1)] == [0, 1]
+    assert '"stale" is going stale. Rejections in a row: 1.' in run.log("alert")
+    assert airflow.promotions("stale") == []
+
+
+def test_the_other_forms_cross_validate_and_score(airflow, scheduled, site):
+    for run in scheduled:
+        until(lambda run=run: run.task("promote")["state"] == "success")
+    plain = airflow.trigger("imagepipeline_train", source="stale.yaml")
+    mapped = airflow.trigger("imagepipeline_cross_validate", source="stale.yaml", folds=2)
+    scoring = airflow.trigger(
+        "imagepipeline_score", model="colours", source="../uploads", out="../v{version}.csv", version=1
+    )
+
+    assert {task["task_id"] for task in plain.ended().tasks()} == set(STAGES)
+    assert Run.open(plain.result("ingest")["run"]).outcome("fold-1"), "evaluate runs folds that have no task"
+    assert [task["task_id"] for task in mapped.ended().tasks()].count("fold") == 2
+    assert scoring.ended().result("score")["scored"] == 5
+    assert (site / "v1.csv").exists()
+
+
+def test_added_classes_cost_only_their_own_pictures(airflow, extended, site_store):
+    version = Registry(site_store, "colours").version()
+    assert (version.number, list(version.classifier.classes)) == (2, ["green", "red", "blue"])
+    assert extended.result("preprocess")["dataset"]["images"] == 140
+    assert 0 < max(extended.work().values()) <= 40
+    assert airflow.promotions("colours") == [1, 2]
+
+
+def test_categories_typed_into_the_form_become_a_model_and_stay_text(from_the_form, site_store):
+    version = Registry(site_store, "typed").version()
+    assert set(version.classifier.classes) == {HOSTILE, "Blue things"}
+    assert (version.job.train.epochs, version.job.train.seed) == (5, 7)
+    assert from_the_form.result("preprocess")["dataset"]["images"] == 70
+
+
+def test_a_model_from_the_form_takes_no_class_twice(airflow, from_the_form):
+    run = airflow.trigger("imagepipeline_add_classes", model="typed", categories="navy: Blue things")
+    assert '"typed" already has a class with the name or a category of "navy"' in run.ended("failed").log(
+        "ingest"
+    )
+
+
+def test_a_later_run_without_a_logical_date_keeps_them_and_repeats_nothing(airflow, repeated):
+    assert repeated.facts["logical_date"] is None
+    assert "blue" in repeated.result("preprocess")["dataset"]["classes"]
+    assert repeated.work() == {"downloaded": 0, "decoded": 0, "embedded": 0}
+    assert repeated.result("promote")["verdict"]["outcome"] == "unchanged"
+    assert airflow.promotions("colours") == [1, 2]
+
+
+def test_a_backfill_trains_as_of_each_date_one_at_a_time_and_replaces_no_newer_model(backfilled, site_store):
+    june, july = backfilled
+    assert [Run.open(run.result("ingest")["run"]).as_of for run in backfilled] == [
+        datetime(2024, month, 1, tzinfo=UTC) for month in (6, 7)
+    ]
+    assert [run.result("preprocess")["dataset"]["images"] for run in backfilled] == [120, 140]
+    assert july.facts["start_date"] < june.task("promote")["start_date"], "Airflow started both at once"
+    assert Run.open(july.result("ingest")["run"]).folder.name[:15] >= compact(
+        june.task("promote")["end_date"]
+    )
+    assert june.result("promote")["verdict"]["outcome"] == "outdated"
+    assert Registry(site_store, "colours").version().number == 2
+
+
+def compact(moment):
+    """As a run's folder starts."""
+    return f"{datetime.fromisoformat(moment):%Y%m%dT%H%M%S}"
+
+
+def test_the_plugin_page_lists_models_versions_and_verdicts_and_opens_reports(page, backfilled, scheduled):
+    scheduled[1].ended("failed")
+    page.goto("/")
+    page.get_by_role("link", name="Models").click()
+    plugin = page.frame_locator("iframe")
+    expect(plugin.get_by_role("row").filter(has_text="stale")).to_contain_text("rejected", timeout=120_000)
+    plugin.get_by_role("link", name="colours").click()
+    plugin.locator("#verdicts").wait_for()
+    assert plugin.locator("#versions td:first-child").all_inner_texts() == ["2 current", "1"]
+    assert plugin.locator("#verdicts td:nth-child(2)").all_inner_texts()[1:] == [
+        "outdated",
+        "unchanged",
+        "promoted as 2",
+        "promoted as 1",
+    ]
+    assert plugin.locator(".chart circle").count() == 5
+    plugin.locator("#versions").get_by_role("link", name="Report").first.click()
+    plugin.locator("#confusion").wait_for()
+    expect(plugin.locator("h1")).to_contain_text("colours")
+
+
+def test_tasks_link_to_their_report_where_hostile_names_stay_text(page, from_the_form):
+    assert len({from_the_form.links(stage)["Report"] for stage in STAGES}) == 1
+    page.goto(f"{from_the_form.page}/tasks/promote/details")
+    report = page.get_by_role("link", name="Report", exact=True).get_attribute("href")
+    for path in (report, "/imagepipeline/models/typed"):
+        page.goto(path)
+        assert HOSTILE in page.inner_text("body")
+        assert page.locator("img[src=x]").count() == 0
+
+
+def test_the_plugins_routes_refuse_an_anonymous_request(airflow, from_the_form):
+    paths = ["/imagepipeline/", "/imagepipeline/models/typed", from_the_form.links("promote")["Report"]]
+    for path in paths:
+        assert "typed" in airflow.http.get(path).raise_for_status().text
+        for headers, status in (({}, 401), ({"Authorization": "Bearer wrong"}, 403)):
+            reply = httpx.get(airflow.url + path, headers=headers, trust_env=False, timeout=120)
+            assert (reply.status_code, "typed" in reply.text) == (status, False)
+
+
+def test_a_page_that_is_not_there_says_so(airflow):
+    for path, message in {
+        "models/nobody": "There is no model",
+        "models/%3Cb%3E": "&lt;b&gt;",
+        "models/colours/reports/later": "no report yet",
+    }.items():
+        reply = airflow.http.get(f"/imagepipeline/{path}")
+        assert (reply.status_code, message in reply.text) == (404, True)
+
+
+def test_up_refuses_a_home_or_a_port_that_is_taken(airflow, tmp_path):
+    for home, message in ((airflow.home, "already up"), (tmp_path, "Give another --port")):
+        refused = tiny.imagepipeline("up", "--port", urlsplit(airflow.url).port, "--home", home)
+        assert (refused.returncode, message in refused.stderr) == (2, True)
+
+
+def test_up_listens_on_loopback_alone_and_stops_a_running_stage_with_everything_else(airflow, site):
+    """Last, since it ends the suite's Airflow."""
+    run = airflow.trigger("cluster", source="photos")
+    stage = until(lambda: run.links("preprocess")["YARN application"]).rpartition("_")[2]
+    listening = set()
+    processes = psutil.Process(airflow.process.pid).children(recursive=True)
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            listening |= {one.laddr for one in process.net_connections() if one.status == "LISTEN"}
+    assert listening == {("127.0.0.1", urlsplit(airflow.url).port)}
+
+    airflow.process.terminate()
+    assert airflow.process.wait(120) == 0
+    assert (site / f"killed-{stage}").exists()
+    until(lambda: not any(map(is_alive, processes)))
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False

@@ -1,0 +1,133 @@
+"""`imagepipeline up`, and a client for the Airflow that it starts."""
+
+import re
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+import httpx
+from tests.support import tiny
+
+from imagepipeline_airflow.home import private_environment
+
+
+def until(condition):
+    """Waits for `condition` to return something true, and returns that. Only the test times out."""
+    while not (value := condition()):
+        time.sleep(1)
+    return value
+
+
+class Airflow:
+    def __init__(self, process, home, greeting):
+        self.process, self.home, self.greeting = process, home, greeting
+        self.url = re.search(r"Log in at (\S+)", greeting)[1]
+        self.user, self.password = re.search(r"User +(\S+)\s+Password +(\S+)", greeting).groups()
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        login = self.http.post("/auth/token", json={"username": self.user, "password": self.password})
+        self.http.headers["Authorization"] = f"Bearer {login.json()['access_token']}"
+
+    def api(self, path, method="GET", json=None, **params):
+        reply = self.http.request(method, f"/api/v2{path}", json=json, params=params)
+        assert reply.is_success, reply.text
+        return reply.json()
+
+    def cli(self, *arguments):
+        command = [sys.executable, "-m", "airflow", *arguments]
+        done = subprocess.run(command, env=private_environment(self.home), capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    def dag(self, dag_id):
+        until(lambda: self.http.get(f"/api/v2/dags/{dag_id}").is_success)
+        return f"/dags/{dag_id}"
+
+    def unpause(self, dag_id):
+        self.api(self.dag(dag_id), "PATCH", {"is_paused": False})
+
+    def trigger(self, dag_id, logical_date=None, **conf):
+        created = self.api(
+            f"{self.dag(dag_id)}/dagRuns", "POST", {"logical_date": logical_date, "conf": conf}
+        )
+        return DagRun(self, created)
+
+    def runs(self, dag_id, at_least=1, **filters):
+        """Oldest first."""
+
+        def listed():
+            runs = self.api(f"/dags/{dag_id}/dagRuns", order_by="run_after", **filters)["dag_runs"]
+            return runs if len(runs) >= at_least else None
+
+        return [DagRun(self, run) for run in until(listed)]
+
+    def promotions(self, model):
+        events = self.api("/assets/events", order_by="timestamp")["asset_events"]
+        return [
+            event["extra"]["version"] for event in events if event["name"] == f"imagepipeline/models/{model}"
+        ]
+
+
+class DagRun:
+    def __init__(self, airflow, facts):
+        self.airflow, self.facts = airflow, facts
+        self.path = f"/dags/{facts['dag_id']}/dagRuns/{quote(facts['dag_run_id'])}"
+        self.page = self.path.replace("dagRuns", "runs")
+
+    def ended(self, expected="success"):
+        def state():
+            self.facts = self.airflow.api(self.path)
+            return self.facts["state"] in ("success", "failed")
+
+        until(state)
+        failed = [task for task in self.tasks() if task["state"] == "failed"]
+        assert self.facts["state"] == expected, [
+            self.log(task["task_id"], task["map_index"]) for task in failed
+        ]
+        return self
+
+    def tasks(self):
+        return self.airflow.api(f"{self.path}/taskInstances")["task_instances"]
+
+    def task(self, task_id):
+        return self.airflow.api(f"{self.path}/taskInstances/{task_id}")
+
+    def result(self, task_id):
+        path = f"{self.path}/taskInstances/{task_id}/xcomEntries/return_value"
+        return self.airflow.api(path, deserialize=True)["value"]
+
+    def work(self):
+        parts = [
+            self.result(task)["work"] for task in ("ingest", "preprocess", "train", "evaluate", "promote")
+        ]
+        return {kind: sum(part[kind] for part in parts) for kind in parts[0]}
+
+    def links(self, task_id):
+        return self.airflow.api(f"{self.path}/taskInstances/{task_id}/links")["extra_links"]
+
+    def log(self, task_id, map_index=-1, attempt=1):
+        """One try's lines and errors."""
+        lines = self.airflow.api(f"{self.path}/taskInstances/{task_id}/logs/{attempt}", map_index=map_index)[
+            "content"
+        ]
+        errors = [error["exc_value"] for line in lines for error in line.get("error_detail", ())]
+        return "\n".join([*(line["event"] for line in lines), *errors])
+
+
+@contextmanager
+def running_airflow(folder: Path, *options, env):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    home, output = folder / "airflow", folder / "up.txt"
+    with output.open("w") as file:
+        command = tiny.command("up", "--port", port, "--home", home, *options)
+        process = subprocess.Popen(command, env=env, stdout=file, stderr=file)
+    try:
+        until(lambda: process.poll() is not None or "Ctrl-C" in output.read_text())
+        assert process.poll() is None, output.read_text()
+        yield Airflow(process, home, output.read_text())
+    finally:
+        process.terminate()
+        process.wait(120)
