@@ -34,7 +34,8 @@ class Comparison:
 
 def paired_difference(truth: np.ndarray, candidate: np.ndarray, version: np.ndarray) -> Difference | None:
     """Takes each picture's class, and whether each of the two models got it right."""
-    _, classes, sizes = np.unique(truth, return_inverse=True, return_counts=True)
+    counts = np.bincount(truth)
+    classes, sizes = (np.cumsum(counts > 0) - 1)[truth], counts[counts > 0]
     if len(sizes) < 2:
         return None
     gains = candidate.astype(float) - version

@@ -73,7 +73,7 @@ def export(version: Version, target: Location) -> None:
     entry = target.stat()
     if entry and (not entry.is_folder or target.entries()):
         raise UserError(f"{target} is in the way. Name a folder that is empty or does not exist yet.")
-    draft = target.parent / f".{target.name}-{uuid.uuid4().hex}"
+    draft = (target if entry else target.parent) / f".{target.name}-{uuid.uuid4().hex}"
     try:
         for name in DEPLOYED:
             (version.folder / name).copy_to(draft / name)

@@ -1,5 +1,6 @@
 """Mirrors runs and versions to MLflow. The store stays the truth, so MLflow being down stops nothing."""
 
+import importlib.util
 import logging
 import os
 from collections.abc import Iterator
@@ -34,6 +35,9 @@ def log_run(run: Run, verdict: Verdict, settings: MlflowSettings) -> None:
 
 
 def log_rollback(registry: Registry, settings: MlflowSettings) -> None:
+    if not importlib.util.find_spec("mlflow"):
+        log.warning("MLflow is not installed here, so its alias will move only with the next run.")
+        return
     with _client(registry, settings) as client:
         _log_current_version(client, registry, settings)
 
