@@ -14,7 +14,6 @@ from imagepipeline.launch.yarn.placement import require_hdfs
 from imagepipeline.runs import Run
 from imagepipeline_data.beam.runner import Runner
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.storage import Location
 
 log = logging.getLogger(__name__)
 
@@ -25,18 +24,21 @@ def dask_runner(run: Run) -> Iterator[Runner]:
     require_dask()
     from imagepipeline.launch.yarn.dask_cluster import dask_cluster
 
-    files = [Location.parse(uri) for uri in pc.unique(run.pictures(["uri"])["uri"].drop_null()).to_pylist()]
-    local = [file.path for file in files if file.is_local]
-    with dask_cluster(run, {file.origin for file in files} - {""}) as client:
-        # A mount that the nodes share shows all of a source or none of it, but test sets may lie elsewhere.
-        sample = local[:: 1 + len(local) // 100] + local[-1:]
+    records = run.pictures(["uri", "error"])
+    uris = records.filter(records["error"].is_null())["uri"].drop_null()
+    origins = pc.unique(pc.struct_field(pc.extract_regex(uris, "^(?P<origin>hdfs://[^/]*)"), 0)).drop_null()
+    local = uris.filter(pc.starts_with(uris, "/"))
+    # A mount that the nodes share shows all of a source or none of it, but test sets may lie elsewhere.
+    places = [local[at].as_py() for at in (*range(0, len(local), 1 + len(local) // 100), -1) if len(local)]
+    sample = list(filter(os.path.exists, places))
+    with dask_cluster(run, set(origins.to_pylist())) as client:
         if all(client.run(lambda: all(map(os.path.exists, sample))).values()):
             containers = run.job.cluster.preprocess
             options = (f"--dask_client_address={client.scheduler.address}", *run.job.preprocess.options)
             yield Runner("DaskRunner", containers.instances * containers.vcores, options)
             return
     log.warning(
-        "The nodes cannot see %s, so this host decodes. Put the source on HDFS to use YARN.", local[0]
+        "The nodes cannot see %s, so this host decodes. Put the source on HDFS to use YARN.", sample[0]
     )
     yield Runner.from_settings(run.job.preprocess)
 

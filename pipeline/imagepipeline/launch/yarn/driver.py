@@ -25,7 +25,7 @@ _REFUSALS = (
     "non-leaf queue",
     "does not have permission to submit",
     "cannot submit applications",
-    "Permission denied",
+    "Permission denied: user=",
 )
 
 
