@@ -16,10 +16,10 @@ _BLOCK = 4096
 # Correlations ignore a change of exposure or contrast. Edges tell apart two scenes with one layout.
 _MIN_LAYOUT, _MIN_EDGES = 0.88, 0.85
 _MAX_CHROMA_SHIFT = 10.0
-# Logos, glyphs and scans of forms resemble each other without being copies. A picture that is mostly
-# background, or has a crowd of lookalikes, matches only what is equal to it but for compression noise.
-_BACKGROUND_SHARE, _MOST_LOOKALIKES, _MOST_EDITED_COPIES = 0.5, 4, 12
-_MIN_EDGES_OF_EQUALS, _MAX_DIFFERENCE_OF_EQUALS = 0.99, 8
+# Logos, glyphs and scans of forms resemble each other without being copies. So a picture with a crowd of
+# lookalikes needs a closer match, and one that is mostly background must be equal but for compression noise.
+_MOST_LOOKALIKES, _MOST_EDITED_COPIES, _MIN_EDGES_IN_A_CROWD = 4, 12, 0.97
+_BACKGROUND_SHARE, _MIN_EDGES_OF_EQUALS, _MAX_DIFFERENCE_OF_EQUALS = 0.5, 0.99, 8
 
 
 def as_matrix(fingerprints: Sequence[bytes]) -> np.ndarray:
@@ -35,12 +35,12 @@ def near_pairs(fingerprints: np.ndarray, first_new: int = 0) -> np.ndarray:
     verdicts = [
         _compare(fingerprints[pairs[rows, 0]], fingerprints[pairs[rows, 1]]) for rows in _blocks(len(pairs))
     ]
-    alike, equal = np.concatenate([np.empty((2, 0), bool), *verdicts], axis=1)
+    alike, sure = np.concatenate([np.empty((2, 0), bool), *verdicts], axis=1)
     lookalikes, copies = (
-        np.bincount(pairs[kind].ravel(), minlength=count) for kind in (~(alike | equal), alike)
+        np.bincount(pairs[kind].ravel(), minlength=count) for kind in (~(alike | sure), alike)
     )
     crowded = (lookalikes > _MOST_LOOKALIKES) | (copies > _MOST_EDITED_COPIES)
-    return pairs[equal | (alike & ~crowded[pairs].any(axis=1))]
+    return pairs[sure | (alike & ~crowded[pairs].any(axis=1))]
 
 
 def near_any(fingerprints: Sequence[bytes], others: Sequence[bytes]) -> np.ndarray:
@@ -89,13 +89,14 @@ def _candidates(fingerprints: np.ndarray, first_new: int) -> np.ndarray:
 
 
 def _compare(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Two rows of flags: whether each pair is alike, and whether it is equal but for noise."""
+    """Two rows of flags: whether each pair is alike, and whether it is a copy even in a crowd."""
     one, other = _brightness(first), _brightness(second)
     difference = np.abs(first.astype(np.int16) - second)
     edges = np.einsum("ij,ij->i", _unit(_edges(one)), _unit(_edges(other)))
     alike = (edges >= _MIN_EDGES) & (difference[:, SIDE**2 :].mean(axis=1) <= _MAX_CHROMA_SHIFT)
     equal = (edges >= _MIN_EDGES_OF_EQUALS) & (difference.max(axis=1) <= _MAX_DIFFERENCE_OF_EQUALS)
-    return np.stack([alike & ~(_is_mostly_background(one) & _is_mostly_background(other)), equal])
+    alike &= ~(_is_mostly_background(one) & _is_mostly_background(other))
+    return np.stack([alike, equal | (alike & (edges >= _MIN_EDGES_IN_A_CROWD))])
 
 
 def _brightness(fingerprints: np.ndarray) -> np.ndarray:
