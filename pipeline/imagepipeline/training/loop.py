@@ -75,7 +75,8 @@ class Loop:
             while not self._is_over():
                 self._train_epoch(loads, interrupted)
                 self._end_epoch()
-                hands_over = self._is_over() and not self._phase.is_last
+                # Other workers and retries take a finished phase's weights from its last checkpoint.
+                hands_over = self._is_over() and (interrupted() or not self._phase.is_last)
                 if hands_over or self._is_due() or (every_epochs and not len(progress.epochs) % every_epochs):
                     self._save()
         if self._best:

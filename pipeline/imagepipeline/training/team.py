@@ -10,6 +10,7 @@ from imagepipeline.model.features import embed_share
 from imagepipeline.model.network import load_network
 from imagepipeline.training import servers
 from imagepipeline.training.context import Context
+from imagepipeline.training.dispatcher import Dispatcher, connect, start_server
 from imagepipeline.training.engine import Engine
 from imagepipeline.training.interruption import deferred_signals
 from imagepipeline.training.layers import choose_layers, use_mixed_precision
@@ -35,11 +36,10 @@ class Team:
         self.uses_servers = context.phases[-1].on_pictures and job.cluster.strategy != "all_reduce"
         self._strategy: Any = None
         if self.uses_servers and topology.is_chief:
-            coordinator = servers.connect(topology)
-            self._strategy = coordinator.strategy
-            self._dispatcher = servers.Dispatcher(coordinator, topology.size - 1, job.train.stall_seconds)
+            self._strategy = connect(topology, job.cluster.spares)
+            self._dispatcher = Dispatcher(topology.size - 1, job.train.stall_seconds)
         elif self.uses_servers:
-            self._server = servers.start_server(topology)
+            self._server = start_server(topology)
         elif context.phases[-1].on_pictures:
             self._strategy = all_reduce_strategy(topology, len(devices["gpus"]), job.train.stall_seconds)
 

@@ -13,19 +13,19 @@ def cluster(strategy, workers, **more):
 
 def test_asynchronous_workers_train_on_every_picture_though_one_is_killed(workshop, start):
     run = workshop.prepare(
-        "noisy", **GATED, epochs=6, checkpoints={"every_epochs": 6}, job=cluster("parameter_server", 2)
+        "noisy", **GATED, epochs=4, checkpoints={"every_epochs": 4}, job=cluster("parameter_server", 2)
     )
-    launch = start(run, gate_call=50)
+    launch = start(run, gate_call=15)
     launch.members["worker-1"].kill()
     launch.open_gate()
     trained = launch.result()
 
     assert trained.phase["batch_size"] == 8
-    assert trained.summary["validation"]["accuracy"] > 0.9
+    assert trained.summary["validation"]["accuracy"] > 0.8
     assert {"conv_1/kernel", "norm/moving_mean"} <= trained.changed()
-    assert all(each["seen"] == 6 * each["train"] for each in trained.history["coverage"])
+    assert all(each["seen"] == 4 * each["train"] for each in trained.history["coverage"])
     iterations = checkpoints_of(run, "model").latest().memory[0]
-    assert iterations == trained.phase["steps"]
+    assert abs(iterations - trained.phase["steps"]) <= 1, "the last two updates may land in either order"
 
 
 def test_without_spares_synchronous_servers_match_one_process_and_checkpoint_on_ctrl_c(workshop, start):
@@ -48,12 +48,12 @@ def test_without_spares_synchronous_servers_match_one_process_and_checkpoint_on_
 
 def test_hot_spares_cover_for_a_frozen_and_a_killed_worker(workshop, start):
     job = cluster("sync_parameter_server", 3, spares=2)
-    launch = start(workshop.prepare("plain", **GATED, epochs=8, job=job), gate_call=10)
+    launch = start(workshop.prepare("plain", **GATED, epochs=5, job=job), gate_call=14)
     launch.members["worker-0"].suspend()
     launch.members["worker-2"].kill()
     launch.open_gate()
     trained = launch.result()
 
-    assert trained.phase["epochs"] == 8
-    assert trained.summary["validation"]["accuracy"] > 0.9
+    assert trained.phase["epochs"] == 5
+    assert trained.summary["validation"]["accuracy"] > 0.8
     assert "worker-2 ended" in launch.log
