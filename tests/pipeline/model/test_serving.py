@@ -1,0 +1,142 @@
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+from tests.support import tiny
+
+import imagepipeline
+from imagepipeline.model.serving import write_saved_model
+from imagepipeline.model.tf_decoding import decode
+from imagepipeline.registry.history import Registry
+from imagepipeline.registry.version import Threshold
+from imagepipeline.scoring.files import list_files, predict_files
+from imagepipeline_data.images.decode import pixels, prepare
+from imagepipeline_data.images.recipe import Recipe
+
+DEPLOYMENT = """
+import json, sys
+sys.modules["imagepipeline"] = sys.modules["imagepipeline_data"] = None  # Importing them now fails.
+import keras, numpy as np, tensorflow as tf
+from PIL import Image
+
+version, detector, originals, stored = json.load(sys.stdin)
+
+def serve(folder, files):
+    served = tf.saved_model.load(folder).signatures["serving_default"](
+        image_bytes=[open(file, "rb").read() for file in files]
+    )
+    return {
+        "labels": [label.decode() for label in served["label"].numpy()],
+        "classes": [name.decode() for name in served["classes"][0].numpy()],
+        "probabilities": served["probabilities"].numpy().tolist(),
+    }
+
+model = keras.saving.load_model(version + "/model.keras")
+json.dump(
+    {
+        "keras": model(np.stack([Image.open(file) for file in stored]).astype("float32")).numpy().tolist(),
+        "stored": serve(version + "/saved_model", stored),
+        "originals": serve(version + "/saved_model", originals),
+        "detector": serve(detector, stored),
+    },
+    sys.stdout,
+)
+"""
+
+
+def test_a_version_works_without_our_package_and_agrees_with_predict(shared_data, tmp_path, store):
+    for kind in (each for each in (shared_data / "flowers").iterdir() if each.is_dir()):
+        (tmp_path / "photos" / kind.name).mkdir(parents=True)
+        for photo in sorted(kind.iterdir())[:60]:
+            (tmp_path / "photos" / kind.name / photo.name).symlink_to(photo)
+    job = {
+        "name": "flowers",
+        "source": {"folder": str(tmp_path / "photos")},
+        "model": {"json": str(tiny.write_model_json(tmp_path / "model.json", 5, size=64))},
+        "train": {"epochs": 20, "learning_rate": 0.05},
+    }
+    imagepipeline.run(job, store=store.root.uri)
+    version = Registry(store, "flowers").version()
+    classes = list(version.classifier.classes)
+    predicted = list(predict_files(version, list_files([str(tmp_path / "photos")], store)))
+    labels = np.array([each["label"] for each in predicted])
+    scores = np.array([[each["scores"][name] for name in classes] for each in predicted])
+    assert len(set(labels)) >= 3
+
+    originals, stored = [each["image"] for each in predicted], []
+    for number, file in enumerate(originals):
+        stored.append(str(tmp_path / f"{number}.jpg"))
+        (tmp_path / stored[-1]).write_bytes(
+            prepare((tmp_path / file).read_bytes(), version.classifier.recipe).jpeg
+        )
+    flagged = np.sort(scores.max(axis=1)[labels == "sunflowers"])
+    threshold = Threshold("sunflowers", float(flagged[len(flagged) // 2 :][:2].mean()))
+    write_saved_model(version.classifier, store / "detector", threshold)
+    request = json.dumps([version.folder.path, (store / "detector").path, originals, stored])
+    process = subprocess.run(
+        [sys.executable, "-c", DEPLOYMENT], input=request, capture_output=True, text=True
+    )
+    assert process.returncode == 0, process.stderr
+    served = json.loads(process.stdout)
+
+    np.testing.assert_allclose(served["keras"], scores, atol=1e-5)
+    np.testing.assert_allclose(served["stored"]["probabilities"], scores, atol=1e-5)
+    assert served["stored"]["classes"] == classes
+    assert np.mean(served["originals"]["labels"] == labels) >= 0.98
+    hedged = [threshold.label_for(*pair) for pair in zip(labels, scores.max(axis=1), strict=True)]
+    assert served["detector"]["labels"] == hedged and {"unsure", "sunflowers"} <= set(hedged)
+
+
+def encoded(picture, kind, **options):
+    file = io.BytesIO()
+    picture.save(file, kind, **options)
+    return file.getvalue()
+
+
+def distance(data, recipe):
+    """The mean difference between the two decoders' pixels, in levels out of 255."""
+    served = decode(tf.constant(data), recipe).numpy().astype(float)
+    return np.abs(served - pixels(prepare(data, recipe).jpeg)).mean()
+
+
+@pytest.mark.parametrize("resize", ["crop", "pad", "stretch"])
+@pytest.mark.parametrize(("size", "grayscale"), [(32, False), ((24, 40), True)])
+def test_the_saved_model_frames_a_picture_as_training_did(resize, size, grayscale):
+    data = encoded(tiny.picture("red", 0, (57, 91)), "JPEG")
+    assert distance(data, Recipe(size=size, resize=resize, grayscale=grayscale)) < 1.5
+
+
+@pytest.mark.parametrize("byte_order", "<>")
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_the_saved_model_turns_a_photo_upright(orientation, byte_order):
+    exif = Image.Exif()
+    exif.endian, exif[0x0112] = byte_order, orientation
+    assert distance(encoded(tiny.picture("red", 0), "JPEG", exif=exif), Recipe(size=32)) < 1.5
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "JPEG L",
+        "JPEG CMYK",
+        "PNG RGBA",
+        "PNG LA",
+        "PNG L",
+        "PNG P",
+        "GIF P",
+        "BMP RGB",
+        "WEBP RGB",
+        "WEBP RGBA",
+    ],
+)
+def test_the_saved_model_reads_the_formats_that_its_card_lists(case):
+    kind, mode = case.split()
+    picture = tiny.picture("blue", 0).convert(mode, palette=Image.Palette.ADAPTIVE)
+    if mode.endswith("A"):
+        picture.putalpha(tiny.picture("green", 1).convert("L"))
+    assert distance(encoded(picture, kind), Recipe(size=32)) < 1.5
