@@ -103,12 +103,12 @@ def _areas_under_roc(answers: Answers, support: np.ndarray) -> tuple[dict[int, E
         beaten = 1 - _share_below(scores[inside], scores[~inside])
         area, pull = beats.mean(), np.empty(len(answers))
         pull[inside], pull[~inside] = (beats - area) / len(beats), (beaten - area) / len(beaten)
-        areas[at] = from_variance(area, pull @ pull, min(len(beats), len(beaten)))
+        areas[at] = from_variance(area, float(pull @ pull), min(len(beats), len(beaten)))
         influence += pull
     if not areas:
         return {}, None
     mean = float(np.mean([area["value"] for area in areas.values()]))
-    return areas, from_variance(mean, influence @ influence / len(areas) ** 2, len(answers))
+    return areas, from_variance(mean, float(influence @ influence) / len(areas) ** 2, len(answers))
 
 
 def _share_below(others: np.ndarray, scores: np.ndarray) -> np.ndarray:
