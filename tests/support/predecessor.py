@@ -36,7 +36,7 @@ def write_records(file, numbers):
 def write_checkpoint(prefix, shared_data):
     """A TensorFlow checkpoint of the MobileNetV2 in model.json, with the names in var_name.json.
 
-    Returns its values by the map's keys. They stand in for ImageNet's: random, with the batch statistics
+    Its values stand in for ImageNet's: random, with the batch statistics
     of some pictures, and shifted to where ReLU6 is linear so that colour survives all the layers.
     """
     import keras
@@ -51,15 +51,16 @@ def write_checkpoint(prefix, shared_data):
             layer.beta.assign(np.full(layer.beta.shape, 3.0))
     pictures = np.stack([_pixels(colour, number) for colour in COLOURS for number in range(2)])
     base(pictures * SCALE, training=True)
+    dense = keras.layers.Dense(1, kernel_initializer="zeros", name="dense")
+    dense.build((None, base.output_shape[-1]))
 
-    values, objects = {}, defaultdict(dict)
+    owners, objects = {layer.name: layer for layer in (*base.layers, dense)}, defaultdict(dict)
     for name, stored_name in json.loads((shared_data / "predecessor/var_name.json").read_text()).items():
         layer, weight = name.split("/")
-        values[name] = getattr(base.get_layer(layer), weight.removeprefix("depthwise_")).numpy()
-        objects[stored_name.split("/")[0]][weight] = tf.Variable(values[name])
+        value = getattr(owners[layer], weight.removeprefix("depthwise_")).numpy()
+        objects[stored_name.split("/")[0]][weight] = tf.Variable(value)
     layers = {name: tf.train.Checkpoint(**variables) for name, variables in objects.items()}
     tf.train.Checkpoint(**layers).write(str(prefix))
-    return values
 
 
 def write_job(folder, shared_data, **sections):

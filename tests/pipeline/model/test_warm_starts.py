@@ -141,5 +141,5 @@ def test_the_predecessors_files_train_unchanged(shared_data, tmp_path, store):
         name.replace("depthwise_kernel", "kernel"): stored
         for name, stored in json.loads((shared_data / "predecessor/var_name.json").read_text()).items()
     }
-    assert list(listed["skipped"]) == ["dense/kernel", "dense/bias"] and not listed["unused"]
+    assert not listed["skipped"] and not listed["unused"]
     assert result["metrics"]["accuracy"] >= 0.9
