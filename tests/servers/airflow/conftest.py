@@ -116,6 +116,6 @@ def page(airflow):
         page.locator("input[name=username]").fill(airflow.user)
         page.locator("input[name=password]").fill(airflow.password)
         page.locator("button[type=submit]").click()
-        page.get_by_role("link", name="Models").wait_for()
+        page.get_by_role("link", name="Models", exact=True).wait_for()
         yield page
         browser.close()

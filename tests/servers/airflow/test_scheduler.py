@@ -214,7 +214,7 @@ def compact(moment):
 def test_the_plugin_page_lists_models_versions_and_verdicts_and_opens_reports(page, backfilled, scheduled):
     scheduled[1].ended("failed")
     page.goto("/")
-    page.get_by_role("link", name="Models").click()
+    page.get_by_role("link", name="Models", exact=True).click()
     plugin = page.frame_locator("iframe")
     expect(plugin.get_by_role("row").filter(has_text="stale")).to_contain_text("rejected", timeout=120_000)
     plugin.get_by_role("link", name="colours").click()
