@@ -7,7 +7,7 @@ RUN mvn --batch-mode --quiet --file /pom.xml dependency:copy-dependencies \
 
 FROM python:3.11-slim-bookworm
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends krb5-user openjdk-17-jre-headless procps \
+    && apt-get install --yes --no-install-recommends krb5-user openjdk-17-jdk-headless procps \
     && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /opt/imagepipeline

@@ -16,6 +16,8 @@ import kerberos
 from configuration import GPU_LABEL, NAME_SERVICE, PORTS, address, write_site_files
 
 CACHE = Path(__file__).resolve().parents[2] / ".cache/hadoop"
+MARKER = "development-cluster"
+"""Only a folder with this file in it is ever emptied."""
 
 
 def client_variables(state: Path, secured: bool) -> dict[str, str]:
@@ -42,6 +44,9 @@ def run(command: list[str], environment: Mapping[str, str]) -> None:
 def up(state: Path, jars: Path, secured: bool) -> dict[str, str]:
     """Starts an empty cluster, and returns the environment variables that point a client at it."""
     state.mkdir(parents=True, exist_ok=True)
+    if any(state.iterdir()):
+        raise SystemExit(f"{state} holds files that are not a cluster's. Give --state an empty folder.")
+    (state / MARKER).touch()
     client = client_variables(state, secured)
     environment = administrator = {**os.environ, **client}
     write_site_files(state, jars, secured)
@@ -59,6 +64,8 @@ def up(state: Path, jars: Path, secured: bool) -> dict[str, str]:
 
     start("resourcemanager")
     run([*daemons.java_command(state, jars, "namenode-1"), "-format", "-nonInteractive"], environment)
+    quick_chmod = Path(__file__).with_name("QuickLocalFs.java")
+    run(["javac", "-proc:none", "-cp", f"{jars}/*", "-d", f"{state}/conf", str(quick_chmod)], environment)
     shutil.copytree(state / "namenode-1", state / "namenode-2")
     start("namenode-1", "namenode-2", "datanode", "nodemanager-cpu")
 
@@ -85,7 +92,7 @@ def up(state: Path, jars: Path, secured: bool) -> dict[str, str]:
 
 def down(state: Path) -> None:
     daemons.stop(state)
-    if (state / "conf").exists():
+    if (state / MARKER).exists():
         run(["chmod", "-R", "u+w", str(state)], os.environ)  # NodeManagers write-protect their caches.
         for entry in state.iterdir():
             shutil.rmtree(entry) if entry.is_dir() else entry.unlink()

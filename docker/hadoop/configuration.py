@@ -61,6 +61,7 @@ def _own_properties(state: Path, daemon: str) -> Properties:
         "yarn.nodemanager.resource.memory-mb": 8192,
     }
     return {
+        "fs.AbstractFileSystem.file.impl": "org.apache.hadoop.fs.local.QuickLocalFs",
         "yarn.nodemanager.address": address(daemon),
         "yarn.nodemanager.webapp.address": address(daemon, 1),
         "yarn.nodemanager.localizer.address": address(daemon, 2),

@@ -3,7 +3,6 @@
 import shlex
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -53,8 +52,6 @@ def java_command(state: Path, jars: Path, daemon: str) -> list[str]:
         "-Xmx384m",
         "--add-opens=java.base/java.lang=ALL-UNNAMED",
         "-Dhadoop.log.level=INFO",
-        # Lacking Hadoop's native library, a NodeManager starts a chmod for each file that it unpacks.
-        *(["-Djdk.lang.Process.launchMechanism=VFORK"] if sys.platform == "linux" else []),
         # Environments pass through these two encrypted, and only the full compiler uses the CPU's AES.
         *([] if kind in ("datanode", "nodemanager") else [_QUICK_START]),
         "-cp",
