@@ -7,6 +7,7 @@ import logging
 import tempfile
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from pathlib import Path
 import dask
 import skein
 from distributed import Client, KilledWorker
+from distributed.versions import VersionMismatchWarning
 from skein.exceptions import SkeinError
 
 from imagepipeline.launch.yarn.dask_container import SCHEDULER_KEY, dask_settings
@@ -54,6 +56,11 @@ def dask_cluster(run: Run, origins: set[str]) -> Iterator[Client]:
 
         security.to_directory(str(scratch))
         stack.enter_context(dask.config.set(dask_settings(scratch / "skein.crt", scratch / "skein.pem")))
+        own = run.job.cluster.preprocess_environment
+        if not (
+            own.archive or own.python
+        ):  # The versions are the submitter's, less what Dask can do without.
+            stack.enter_context(warnings.catch_warnings(action="ignore", category=VersionMismatchWarning))
         try:
             client = _connect(application, folder, run.job.cluster.preprocess.instances)
             with _followed(application, client):
