@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ from imagepipeline_data.storage import Store
 if TYPE_CHECKING:
     import keras
 
-Sha1s = pa.Array | pa.ChunkedArray
+Sha1s: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def feature_cache(store: Store, backbone_key: str) -> Cache:

@@ -23,8 +23,8 @@ class Scaling:
     reverses_channels: bool = False
 
     def overridden_by(self, settings: ModelSettings) -> Scaling:
-        given = {"mean": settings.mean, "scale": settings.scale}
-        return replace(self, **{name: value for name, value in given.items() if value is not None})
+        mean = self.mean if settings.mean is None else settings.mean
+        return replace(self, mean=mean, scale=settings.scale or self.scale)
 
     def __call__(self, pixels: keras.KerasTensor) -> keras.KerasTensor:
         scale = np.asarray(self.scale, float)

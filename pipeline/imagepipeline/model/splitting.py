@@ -45,7 +45,8 @@ def split(
 
 def _cut(model: keras.Model) -> tuple[list[keras.Model], list[keras.Layer]]:
     """Models that lead from the input to the features, one after another, and the layers after those."""
-    tensor, head = model.outputs[0], []
+    tensor = model.outputs[0]
+    head: list[keras.Layer] = []
     bodies: list[keras.Model] = []
     while True:
         layer, sources = _producer(tensor)
