@@ -3,7 +3,16 @@
 import subprocess
 import sys
 
-ON_ONE_MACHINE = ("preprocessing", "whole_run", "fine_tuning", "scoring", "scale", "label_noise")
+ON_ONE_MACHINE = (
+    "preprocessing",
+    "whole_run",
+    "fine_tuning",
+    "scoring",
+    "scale",
+    "head",
+    "label_noise",
+    "gate",
+)
 
 for name in sys.argv[1:] or ON_ONE_MACHINE:
     print(f"\n## {name}\n", flush=True)

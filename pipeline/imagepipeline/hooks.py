@@ -1,10 +1,10 @@
 """Finds the user's own functions, which a job names as `module:function`."""
 
 import hashlib
-import importlib
+import importlib.util
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +12,33 @@ from imagepipeline.spec import Job
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
 
+_added_folders: set[str] = set()
+
 
 def load_hook(job: Job, setting: str, reference: str) -> Callable[..., Any]:
     """Imports from the job's `code` or from the environment. `setting` is the job key, for messages."""
     for path in job.code:
         if (folder := os.path.dirname(path)) not in sys.path:  # noqa: PTH120
             sys.path.append(folder)
+            _added_folders.add(folder)
     module, _, function = reference.partition(":")
     try:
         return getattr(importlib.import_module(module), function)
-    except (ImportError, AttributeError) as error:
+    except (ImportError, AttributeError, SyntaxError) as error:
         raise UserError(
             f'{setting} names "{reference}", which cannot be loaded: {error}. '
             "List its file or package under `code`, or install it."
         ) from None
+
+
+def forget_code(job: Job) -> None:
+    """Makes this process import the job's code afresh: it may hold an older edit, or another job's."""
+    sys.path[:] = [folder for folder in sys.path if folder not in _added_folders]
+    _added_folders.clear()
+    packages = {Path(path).stem for path in job.code}
+    for module in [module for module in sys.modules if module.partition(".")[0] in packages]:
+        del sys.modules[module]
+    importlib.invalidate_caches()
 
 
 def code_files(job: Job) -> dict[str, Path]:
@@ -40,8 +53,22 @@ def code_files(job: Job) -> dict[str, Path]:
     return files
 
 
-def code_key(job: Job) -> str:
-    """Part of the key of whatever a hook helps to make, so that editing the hook makes it again."""
-    return key_of(
-        {name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in code_files(job).items()}
-    )
+def code_key(job: Job, references: Iterable[str]) -> str:
+    """Part of the key of whatever these hooks help to make, so that editing one makes it again."""
+    files = code_files(job)
+    for module in {reference.partition(":")[0] for reference in references}:
+        top, *below = module.split(".")
+        if top not in (Path(path).stem for path in job.code):
+            files |= {module: file for file in _installed_files(top, below)}
+    return key_of({name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()})
+
+
+def _installed_files(top: str, below: list[str]) -> Iterator[Path]:
+    """Finds a module's file without importing its package, which may well import TensorFlow."""
+    if (spec := importlib.util.find_spec(top)) is None:
+        return
+    if not below and spec.has_location:
+        yield Path(str(spec.origin))
+    for folder in spec.submodule_search_locations or ():
+        path = Path(folder, *below)
+        yield from filter(Path.is_file, (path.with_suffix(".py"), path / "__init__.py"))

@@ -14,13 +14,16 @@ from imagepipeline.spec import parse_job
 from imagepipeline.spec.load import JOB_SUFFIXES
 from imagepipeline_airflow.params import optional, overrides_from, required
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.sources.commons.settings import classes_from_text
+from imagepipeline_data.sources.commons.settings import CommonsSettings, classes_from_text
 from imagepipeline_data.sources.settings import kind_of_file
 from imagepipeline_data.storage import Location, Store
 
 Params = Mapping[str, Any]
 
-_LINES = 'One class a line: a category, the address of its page, or "class: Category | Category".'
+_LINES = (
+    'One class a line: a category, the address of its page, or "class: Category | Category". '
+    'Write "Category:" before a name that holds a colon.'
+)
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,7 @@ class AddClassesForm:
         job["source"]["commons"]["added_classes"] = added  # Ingest merges in those added before.
         job["promote"]["override"] = None  # The reason to pass the gate was that version's alone.
         commons = parse_job(job).source.commons
-        if commons and (known := [name for name in added if name not in commons.standing_additions]):
+        if commons and (known := _already_there(commons, current.source.commons)):
             raise UserError(
                 f'"{current.name}" already has a class with the name or a category of "{known[0]}". '
                 "Leave that line out."
@@ -119,10 +122,16 @@ class AddClassesForm:
         return Request.for_document(job, params)
 
 
+def _already_there(asked: CommonsSettings, current: CommonsSettings) -> list[str]:
+    """The classes to add whose name or category the model has, from its job or from an earlier addition."""
+    trial = asked.model_copy(update={"classes": current.standing_additions | current.classes})
+    return [name for name in asked.added_classes if name not in trial.standing_additions]
+
+
 def located(source: str, jobs: Path) -> str:
     """The URI of what a trigger names. Relative paths start at the jobs folder."""
     source = source.strip()
-    location = Location.parse(source if "://" in source else jobs / Path(source).expanduser())
+    location = Location.parse(source if "://" in source else jobs / os.path.expanduser(source))  # noqa: PTH111
     if location.is_local and Path(location.path).is_relative_to(os.path.normpath(jobs)):
         return location.uri
     if kind_of_file(location.name) and not location.name.lower().endswith(JOB_SUFFIXES):

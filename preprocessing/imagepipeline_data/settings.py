@@ -50,5 +50,6 @@ def _anchor(path: str, info: ValidationInfo) -> str:
 PathSetting = Annotated[str, Field(min_length=1), AfterValidator(_anchor)]
 """A local path or a URI. A relative path starts at `base` in the validation context: the job's folder."""
 
-HookSetting = Annotated[str, Field(pattern=r"^[A-Za-z_][\w.]*:[A-Za-z_]\w*$")]
+HOOK_PATTERN = r"^[A-Za-z_][\w.]*:[A-Za-z_]\w*$"
+HookSetting = Annotated[str, Field(pattern=HOOK_PATTERN)]
 """The user's own function, as `module:function`."""

@@ -114,6 +114,24 @@ def test_given_two_splits_validation_is_carved_from_the_first_for_good(store):
     assert all(later[key]["split"] == row["split"] for key, row in rows.items())
 
 
+def test_a_blank_among_given_splits_costs_no_class(store):
+    chosen = [each | {"split": SPLITS[at % 3]} for at, each in enumerate(two_classes(60))]
+    untested = [picture(number, "c", split="train") for number in range(100, 110)]
+    assert assign(store, [*chosen, *untested, picture(99, "a")])[0].classes == ("a", "b", "c")
+
+
+def test_refused_splits_do_not_bind_the_next_try(store):
+    copies = [picture(100 + number, "ab"[number], shows=number, split="test") for number in (0, 1)]
+    with pytest.raises(UserError, match="no usable picture in test"):
+        assign(store, two_classes(split="train") + copies)
+    assert {row["split"] for row in assign(store, two_classes())[1].values()} == set(SPLITS)
+
+
+def test_numeric_labels_are_numbered_by_value(store):
+    pictures = [picture(number, str(number % 12)) for number in range(60)]
+    assert assign(store, pictures)[0].classes == tuple(map(str, range(12)))
+
+
 def test_added_classes_never_renumber_old_ones(store):
     def of(*labels):
         return [picture(1000 * ord(label) + number, label) for label in labels for number in range(5)]

@@ -1,4 +1,4 @@
-"""No known file crashes or hangs the decoder, so a start-up hook in the child makes two that do."""
+"""No known file crashes or hangs the decoder, so a start-up hook in the child makes some that do."""
 
 import itertools
 import subprocess
@@ -6,12 +6,13 @@ import sys
 
 import psutil
 import pytest
-from tests.support.sources import photo
 
 from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.images.decode import UnreadablePicture, prepare
 from imagepipeline_data.images.isolation import prepare_all
 from imagepipeline_data.images.recipe import Recipe
+from imagepipeline_data.images.unreadable import UnreadableForNow
+from tests.support.sources import photo
 
 RECIPE = Recipe(size=(24, 32), resize="pad")
 FAULTS = """
@@ -27,6 +28,8 @@ def faulty_open(file, **options):
         ctypes.string_at(0)
     if file.getvalue() == b"hang":
         signal.pause()
+    if file.getvalue() == b"huge":
+        raise MemoryError
     return real_open(file, **options)
 
 Image.open = faulty_open
@@ -52,12 +55,14 @@ def test_results_come_in_order_and_equal_those_of_this_process():
 
 
 @pytest.mark.parametrize(
-    ("file", "seconds", "reason"), [(b"crash", 60, "crashed (Segmentation"), (b"hang", 3, "hung for 3")]
+    ("file", "seconds", "reason"),
+    [(b"crash", 60, "crashed (Segmentation"), (b"hang", 3, "hung for 3"), (b"huge", 60, "not enough memory")],
 )
 def test_a_crash_or_hang_costs_one_file(at_start, file, seconds, reason):
     at_start(FAULTS)
     before, bad, after = prepare_all([photo(0), file, photo(1)], RECIPE, hang_seconds=seconds)
     assert reason in str(bad)
+    assert isinstance(bad, UnreadableForNow)
     assert [before, after] == [prepare(photo(number), RECIPE) for number in (0, 1)]
 
 

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from tests.support.tiny import SIZE, picture, write_photos
 
 import imagepipeline
 from imagepipeline import UserError
 from imagepipeline.runs import Run
 from imagepipeline.stages import run_stage
+from tests.support.tiny import SIZE, picture, write_photos
 
 
 @pytest.fixture
@@ -144,3 +144,18 @@ def test_the_number_of_workers_does_not_change_a_byte(preprocess, store):
 def test_an_unknown_runner_is_the_users_mistake(preprocess):
     with pytest.raises(UserError, match=r"preprocess\.runner"):
         preprocess("preprocess.runner=NoSuchRunner")
+
+
+def test_classes_keep_the_order_that_the_source_gives(preprocess, photos):
+    rows = [
+        f"{colour}/{number:03d}.jpg,{at}" for at, colour in enumerate(["red", "blue"]) for number in range(30)
+    ]
+    (photos / "list.csv").write_text("\n".join(["path,label", *rows]))
+    source = {"manifest": {"path": str(photos / "list.csv"), "classes": ["warm", "cold"]}}
+    assert preprocess(source=source)["dataset"]["classes"] == ["warm", "cold"]
+
+
+def test_a_detector_for_a_class_that_was_left_out_stops_before_training(preprocess, photos):
+    write_photos(photos, ["yellow"], range(2))
+    with pytest.raises(UserError, match='"yellow" is too small'):
+        preprocess("promote.detector={class: yellow, precision: 0.9, prevalence: 0.1}")

@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from tests.support import tiny
-from tests.support.promoters import assert_loads, assert_whole
 
 from imagepipeline.stages import run_stage
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.leases import hold
+from tests.support import tiny
+from tests.support.promoters import assert_loads, assert_whole
 
 
 def files(project):
@@ -99,3 +99,12 @@ def test_a_folder_that_is_no_store_is_left_alone(project, tmp_path):
     with pytest.raises(UserError, match="is not a store"):
         project.command("gc", "--older-than", 0)
     assert (tmp_path / "home/datasets/precious").exists()
+
+
+def test_the_users_own_files_in_a_stores_folder_are_left_alone(project):
+    theirs = ["datasets/photos/a.jpg", "checkpoints/mine.h5", "runs/last-year/notes/a.txt"]
+    for path in theirs:
+        (project.store / path).write_bytes(b"mine")
+    let_days_pass(project, 400)
+    assert project.json("gc")["garbage"]
+    assert set(theirs) <= files(project)

@@ -37,10 +37,14 @@ _EXTRAS = {"apache_beam": "beam", "keras": "train", "tensorflow": "train", "skei
 
 def main() -> None:
     start_logging()
+    run_app(app, "imagepipeline")
+
+
+def run_app(program: typer.Typer, name: str) -> None:
     # Schedulers stop a task with SIGTERM. It gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(prog_name="imagepipeline")
+        program(prog_name=name)
     except Exception as error:
         if (explained := _explain(error)) is None:
             raise

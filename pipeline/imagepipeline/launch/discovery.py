@@ -59,7 +59,13 @@ def meet(task: Task, rank: int, host: Host | None = None) -> Topology:
     """Leaves this process's address in the store, and waits for everybody else's."""
     name = host.name if host else own_host()
     files = [task.folder / f"addresses/{number}.json" for number in range(len(task.members))]
-    with socket.create_server((name, (host and host.port) or 0)) as reserved:
+    try:
+        reserved = socket.create_server((name, (host and host.port) or 0))
+    except OSError as error:
+        raise UserError(
+            f'Cannot listen as "{name}": {error}. Correct cluster.hosts or {HOST_VARIABLE}.'
+        ) from None
+    with reserved:
         if not task.run.store.write_once(
             files[rank], encode_json({"address": f"{name}:{reserved.getsockname()[1]}"})
         ):
@@ -84,7 +90,10 @@ def _own_line(hosts: list[Host]) -> int:
 
 
 def _from_tf_config(task: Task) -> Topology:
-    topology = Topology.from_tf_config(json.loads(os.environ["TF_CONFIG"]))
+    try:
+        topology = Topology.from_tf_config(json.loads(os.environ["TF_CONFIG"]))
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"TF_CONFIG must be JSON with `cluster` and `task`, and is not: {error!r}") from None
     given = {role: len(addresses) for role, addresses in topology.addresses.items() if addresses}
     if given != task.instances:
         raise UserError(f"TF_CONFIG describes the processes {given}, but {task.name} takes {task.instances}.")

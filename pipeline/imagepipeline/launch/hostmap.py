@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from imagepipeline.spec import Job
+from imagepipeline.spec import Job, parse_job
 from imagepipeline.spec.cluster import ROLES
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
@@ -74,5 +74,5 @@ def with_host_map(job: Job) -> Job:
             f"cluster.hosts lists {lines} processes, but the roles' instances add up to {processes}. "
             "Give one line for each process."
         )
-    worker = cluster.worker.model_copy(update={"instances": cluster.instances("worker") + lines - processes})
-    return job.model_copy(update={"cluster": cluster.model_copy(update={"worker": worker})})
+    workers = cluster.instances("worker") + lines - processes
+    return parse_job(job.model_dump(mode="json"), [f"cluster.worker.instances={workers}"])

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def launch(task: Task) -> None:
-    if len(task.members) == 1 and not task.own_process:
+    if len(task.members) == 1 and not (task.own_process or task.run.job.cluster.variables("chief")):
         task.perform(Topology())
         return
     with sole_launch(task) as needed:

@@ -6,7 +6,7 @@ from typing import Any
 from imagepipeline.launch.discovery import meet
 from imagepipeline.launch.failures import failure_of
 from imagepipeline.launch.hostmap import Host
-from imagepipeline.launch.supervision import sole_launch
+from imagepipeline.launch.supervision import sole_launch, wait_until
 from imagepipeline.launch.task import Task
 from imagepipeline.launch.worker import work
 from imagepipeline.logs import start_logging
@@ -50,10 +50,23 @@ def launch(task: Task) -> None:
                 )
                 actors.append(placed.remote())
             calls = [actor.work.remote(task.to_json(), rank) for rank, actor in enumerate(actors)]
+            _await_placement(task, calls)
             _watch(task, dict(zip(calls, (member.name for member in task.members), strict=True)))
         finally:
             for actor in actors:
                 ray.kill(actor)
+
+
+def _await_placement(task: Task, calls: list[Any]) -> None:
+    def is_settled() -> bool:
+        return len((task.folder / "addresses").entries()) == len(calls) or bool(ray.wait(calls, timeout=0)[0])
+
+    wait_until(is_settled, 60 * (minutes := task.run.job.cluster.wait_minutes))
+    if not is_settled():
+        raise RetriableError(
+            f"Ray did not place all {len(calls)} processes within cluster.wait_minutes ({minutes:g}). "
+            "Ask for fewer vcores or gpus, or wait for a quieter cluster."
+        )
 
 
 def _watch(task: Task, running: dict[Any, str]) -> None:

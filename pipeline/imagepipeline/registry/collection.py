@@ -4,6 +4,7 @@ A run pins an output and then waits for the lease "gc" to be free before it look
 unpinned while that lease is held can be moved away, and no run will have counted on it.
 """
 
+import re
 import time
 import uuid
 from collections.abc import Iterator
@@ -40,6 +41,8 @@ _OUTPUTS = (
 _SCRATCH = ("attempts/*", "tasks/*")
 _DOWNLOADS = "cache/downloads/*"
 _TRASH = "trash"
+_OUR_NAME = re.compile(r"[0-9a-f]{24}|^\d{8}T\d{6}-[0-9a-f]{8}$")
+"""Holds a key, or is a run's id. A store may share its folder with the user's own `datasets/`."""
 _INGEST_SECONDS = 24 * 3600
 """An ingest has no run to pin with until it ends, so its scratch and downloads are spared this long."""
 
@@ -78,7 +81,7 @@ def collect(store: Store, *, grace: timedelta, expiry: timedelta, dry_run: bool 
             # Removing a folder in place could be cut short, and leave a part that passes for the whole.
             with suppress(FileNotFoundError):
                 (store / each.path).publish(store / f"{_TRASH}/{uuid.uuid4().hex}")
-    for moved in _matching(store.root, f"{_TRASH}/*"):
+    for moved in _ours(store.root, f"{_TRASH}/*"):
         moved.remove()
     return garbage
 
@@ -87,7 +90,7 @@ def _garbage(store: Store, grace: timedelta, expiry: timedelta) -> Iterator[Garb
     now, needs = time.time(), _Needs()
     old = now - grace.total_seconds()
     # Runs before versions: a run that ends in between has put its version in the registry by then.
-    for run in _matching(store.root, "runs/*/*"):
+    for run in _ours(store.root, "runs/*/*"):
         _add_run(needs, store, run, old=old, expired=now - expiry.total_seconds())
     for name in model_names(store):
         history = (registry := Registry(store, name)).history()
@@ -101,7 +104,7 @@ def _garbage(store: Store, grace: timedelta, expiry: timedelta) -> Iterator[Garb
     settled = min(old, now - _INGEST_SECONDS)
     deadlines = dict.fromkeys(_OUTPUTS, old) | dict.fromkeys(_SCRATCH, min(settled, needs.live_since))
     for pattern, deadline in deadlines.items():
-        for output in _matching(store.root, pattern):
+        for output in _ours(store.root, pattern):
             if (path := store.relative(output)) not in needs.paths:
                 size, _, modified = _survey(output)
                 if modified < deadline:
@@ -165,6 +168,10 @@ def _pins(run: Location) -> set[str]:
 
 def _downloads(store: Store) -> set[str]:
     return {store.relative(folder) for folder in _matching(store.root, _DOWNLOADS)}
+
+
+def _ours(folder: Location, pattern: str) -> list[Location]:
+    return [match for match in _matching(folder, pattern) if _OUR_NAME.search(match.name)]
 
 
 def _matching(folder: Location, pattern: str) -> list[Location]:

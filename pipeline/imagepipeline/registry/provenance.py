@@ -1,6 +1,5 @@
 """Which versions, of any model, used a picture."""
 
-import hashlib
 import unicodedata
 from collections.abc import Iterator
 
@@ -9,6 +8,7 @@ import pyarrow.compute as pc
 from imagepipeline.model.classifier import TRAINED_ON
 from imagepipeline.registry.history import Registry, model_names
 from imagepipeline.registry.version import MANIFEST
+from imagepipeline_data.sources.hashes import sha1_of
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import Document, read_table
 
@@ -38,7 +38,7 @@ def _content_hash(picture: str) -> Iterator[str]:
     if not picture.startswith(("http://", "https://")):
         file = Location.parse(picture)
         if (entry := file.stat()) and not entry.is_folder:
-            yield hashlib.sha1(file.read_bytes(), usedforsecurity=False).hexdigest()
+            yield sha1_of(file.read_bytes())
 
 
 def _hashes_by_name(version: Location, name: str) -> list[str]:

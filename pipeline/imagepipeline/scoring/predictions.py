@@ -59,9 +59,9 @@ def ensure_predicted(run: Run, name: str, requests: Sequence[Request]) -> Work:
         return Work(decoded=decoded)
     if had_ended:
         output.remove()  # `gc` has taken predictions since, or a picture has become readable.
-    train = run.job.train
-    own_process = train.device == "cpu" or any(train.threads.model_dump().values())
-    launch(Task(name, _WORKER, run, output, {"parts": parts}, own_process=own_process))
+    launch(
+        Task(name, _WORKER, run, output, {"parts": parts}, own_process=run.job.train.configures_tensorflow)
+    )
     return Work(decoded=decoded, embedded=read_summary(output)["embedded"])
 
 

@@ -16,7 +16,7 @@ from pydantic import (
 
 from imagepipeline.spec.cluster import ClusterSettings
 from imagepipeline_data.errors import did_you_mean
-from imagepipeline_data.settings import HookSetting, Settings
+from imagepipeline_data.settings import HOOK_PATTERN, HookSetting, Settings
 
 CROSSENTROPIES = (
     "crossentropy",
@@ -42,7 +42,7 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 
 def _name_or_hook(names: tuple[str, ...]) -> AfterValidator:
     def check(value: str) -> str:
-        if value not in names and not re.fullmatch(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*", value):
+        if value not in names and not re.fullmatch(HOOK_PATTERN, value):
             raise ValueError(
                 f'"{value}" is neither a name we know nor `module:function`. {did_you_mean(value, names)}'
             )
@@ -230,6 +230,11 @@ class TrainSettings(PhaseSettings):
         return self
 
     @property
+    def configures_tensorflow(self) -> bool:
+        """TensorFlow takes devices and threads only before its first operation, so in a new process."""
+        return self.device == "cpu" or any(self.threads.model_dump().values())
+
+    @property
     def hooks(self) -> dict[str, str]:
         """The user's functions, by the setting that names each."""
         named = {"loss": self.loss, "input": self.input, "step": self.step}
@@ -239,6 +244,7 @@ class TrainSettings(PhaseSettings):
 
 def check_training(train: TrainSettings, cluster: ClusterSettings) -> None:
     """Refuses what cannot work on this cluster."""
+    _check_roles(cluster)
     is_all_reduce = cluster.strategy == "all_reduce" and cluster.instances("worker")
     if is_all_reduce and train.fine_tune and cluster.chief.gpus != cluster.worker.gpus:
         raise ValueError(
@@ -251,6 +257,24 @@ def check_training(train: TrainSettings, cluster: ClusterSettings) -> None:
         raise ValueError(
             f"train.fine_tune.batch_size is {train.fine_tune.batch_size}, too few for {trainers(cluster)} "
             "processes to share. Raise it, or set train.batch_per_worker."
+        )
+
+
+def _check_roles(cluster: ClusterSettings) -> None:
+    strategy, workers, servers = cluster.strategy, cluster.instances("worker"), cluster.instances("ps")
+    if strategy == "all_reduce" and servers:
+        raise ValueError(
+            f"cluster.ps.instances is {servers}, but all_reduce has no parameter servers. "
+            "Remove cluster.ps, or set cluster.strategy to parameter_server."
+        )
+    if strategy != "all_reduce" and not (workers and servers):
+        raise ValueError(f"{strategy} needs cluster.ps.instances and cluster.worker.instances of 1 or more.")
+    if cluster.spares and strategy != "sync_parameter_server":
+        raise ValueError(f"cluster.spares goes with the strategy sync_parameter_server, not with {strategy}.")
+    if cluster.spares and cluster.spares >= workers:
+        raise ValueError(
+            f"cluster.spares is {cluster.spares}, which leaves none of the {workers} workers to wait for. "
+            "Lower it, or raise cluster.worker.instances."
         )
 
 

@@ -18,7 +18,6 @@ from imagepipeline.registry.history import Registry
 from imagepipeline.registry.version import Threshold
 from imagepipeline.runs import Outcome, Run, Work
 from imagepipeline_data.dataset import Dataset
-from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of, key_of_rows
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.storage import Location
@@ -46,10 +45,6 @@ def run(run: Run) -> Outcome:
     )
     extra = run.pictures(["test_set", "key", "label", "sha1"]).filter(pc.field("test_set").is_valid())
     detector = run.job.promote.detector
-    if detector and detector.label not in candidate.classifier.classes:
-        raise UserError(
-            f'promote.detector.class: "{detector.label}" was too small to train on. Add pictures of it.'
-        )
     key = key_of(
         EVALUATION_VERSION,
         candidate.classifier.key,

@@ -33,7 +33,7 @@ def _key(run: Run, dataset: Dataset, origin: Origin | None) -> str:
         settings.backbone_name,
         settings.model_dump(exclude={"backbone", "json_file", "weights", "warm_start"}),
         [key_of_files(_files_at(path)) if path else None for path in (settings.json_file, settings.weights)],
-        code_key(job) if settings.factory else None,
+        code_key(job, [settings.factory]) if settings.factory else None,
         (origin.key, origin.classifier and dataset.classes) if origin else None,
         dataset.recipe.key,
         len(dataset.classes),

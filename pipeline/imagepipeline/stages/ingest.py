@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.added_classes import with_added_classes
-from imagepipeline.hooks import code_files
+from imagepipeline.hooks import code_files, forget_code
 from imagepipeline.launch.hostmap import with_host_map
 from imagepipeline.model.resolve import resolve_model
 from imagepipeline.registry.history import Registry
@@ -39,6 +39,7 @@ def ingest(
             job = with_added_classes(job, current.job)
         job = resolve_model(job, store)
         code_files(job)  # A missing file stops the run now, not in a container.
+        forget_code(job)
     request = Request(store, job.name, max(job.image.shape[:2]), as_of, labelled)
     listing = list_source(job.source, request)
     if labelled:

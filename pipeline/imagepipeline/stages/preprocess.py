@@ -33,9 +33,12 @@ def run(run: Run) -> Outcome:
         selection = select_pictures(records, cache, decoded.unread, job.preprocess)
 
         current = Registry(run.store, job.name).current()
-        assignment = assign_splits(
-            run.store, job.name, selection.kept, current.classifier.classes if current else ()
-        )
+        first_classes = (*(current.classifier.classes if current else ()), *job.source.classes)
+        assignment = assign_splits(run.store, job.name, selection.kept, first_classes)
+        if (detector := job.promote.detector) and detector.label not in assignment.classes:
+            raise UserError(
+                f'promote.detector.class: "{detector.label}" is too small to train on. Add pictures of it.'
+            )
         too_small = pc.is_in(selection.kept["label"], value_set=pa.array(assignment.too_small, pa.string()))
         rejected = selection.without_those(too_small, "its class is too small to fill three splits").rejected
         summary = _summary(run, assignment, rejected)
@@ -80,12 +83,6 @@ def _summary(run: Run, assignment: Assignment, rejected: pa.Table) -> Document:
     counts = {label: dict.fromkeys(SPLITS, 0) for label in assignment.classes}
     for row in pictures.group_by(["label", "split"]).aggregate([([], "count_all")]).to_pylist():
         counts[row["label"]][row["split"]] = row["count_all"]
-    scored = pictures["split"].filter(pc.is_null(pictures["unscored"])).unique().to_pylist()
-    if empty := [split for split in SPLITS if split not in scored]:
-        raise UserError(
-            f"The splits in source leave no usable picture in {' or '.join(empty)}. Add pictures "
-            "that are not copies of training pictures, or give no splits and let them be chosen."
-        )
     leaks = pc.sum(pc.equal(pictures["unscored"], LEAK), min_count=0).as_py()
     notes = [
         f'"{label}" is too small to fill three splits, and is left out.' for label in assignment.too_small

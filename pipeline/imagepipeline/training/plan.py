@@ -108,7 +108,7 @@ def train_key(run: Run, fold: int | None = None) -> str:
         job.train.model_dump(exclude=_NO_BEARING_ON_THE_RESULT),
         [phase.batch_size for phase in phases],
         (job.cluster.strategy, job.cluster.spares) if phases[-1].on_pictures else None,
-        code_key(job) if job.train.hooks else None,
+        code_key(job, job.train.hooks.values()) if job.train.hooks else None,
         run.folder.name if job.train.fresh_start else None,
         None if fold is None else (fold, job.train.folds),
     )
@@ -128,8 +128,7 @@ def ensure_trained(run: Run, fold: int | None = None) -> Outcome:
         run.pin(run.store / f"trainings/{train_key(run, fold)}"),
         {"fold": fold},
         roles=ROLES if fold is None else ("chief", "worker", "ps"),
-        # TensorFlow takes these only before its first operation, and export may have run one here.
-        own_process=job.train.device == "cpu" or any(job.train.threads.model_dump().values()),
+        own_process=job.train.configures_tensorflow,
     )
     is_new = not task.output.exists()
     if is_new:

@@ -10,9 +10,9 @@ import pyarrow as pa
 from imagepipeline_data.beam.runner import StartRunner
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import RetriableError
-from imagepipeline_data.images.decode import ChangedPicture, UnreadablePicture
 from imagepipeline_data.images.isolation import prepare_all
 from imagepipeline_data.images.recipe import Recipe
+from imagepipeline_data.images.unreadable import UnreadableForNow, UnreadablePicture
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.progress import Advance
 from imagepipeline_data.sources.listing import ADDRESS_COLUMNS
@@ -26,7 +26,7 @@ _LARGEST_PIECE = 2560
 class Decoded:
     count: int
     unread: dict[str, str]
-    """Why the bytes of some pictures could not be fetched, by `sha1`."""
+    """Why some pictures could not be decoded this time, by `sha1`."""
 
 
 def decode_missing(store: Store, records: pa.Table, recipe: Recipe, start_runner: StartRunner) -> Decoded:
@@ -38,7 +38,7 @@ def decode_missing(store: Store, records: pa.Table, recipe: Recipe, start_runner
     from imagepipeline_data.beam.pieces import for_each_piece
 
     with store.attempt() as scratch:
-        # A file that has gone says nothing about the picture, so that failure must not outlive this call.
+        # A file that has gone, or a lack of memory, says nothing about a picture and must not be remembered.
         failures = replace(cache, folder=scratch)
         runner = start_runner()
         for_each_piece(
@@ -70,7 +70,7 @@ class _Decode:
         with self.cache.writer() as pictures, self.failures.writer() as failures:
             for sha1, result in zip(piece["sha1"].to_pylist(), results, strict=True):
                 if isinstance(result, UnreadablePicture):
-                    writer = failures if isinstance(result, ChangedPicture) else pictures
+                    writer = failures if isinstance(result, UnreadableForNow) else pictures
                     writer.add(sha1, b"", error=str(result))
                 else:
                     pictures.add(sha1, result.jpeg, fingerprint=result.fingerprint)

@@ -8,11 +8,13 @@ import sys
 from typing import NamedTuple
 
 from imagepipeline_data.images.decode import UnreadablePicture, prepare
+from imagepipeline_data.images.unreadable import UnreadableForNow
 
 REQUEST = struct.Struct("<Q")
 """The length of the file that follows."""
-REPLY = struct.Struct("<II")
-"""The lengths of the JPEG and the fingerprint that follow. With no JPEG, the second part is the reason."""
+REPLY = struct.Struct("<II?")
+"""The lengths of the JPEG and the fingerprint that follow. With no JPEG, the second part is the reason,
+and the flag says that it may pass."""
 READY = b"\0ready"
 
 
@@ -33,12 +35,14 @@ def serve(frame: _Frame, hang_seconds: float) -> None:
             data = requests.read(*REQUEST.unpack(header))
             # The parent times each file. This ends a hung decoder whose parent was killed.
             signal.setitimer(signal.ITIMER_REAL, 2 * hang_seconds)
+            may_pass = False
             try:
                 jpeg, rest = prepare(data, frame)
             except UnreadablePicture as error:
                 jpeg, rest = b"", str(error).encode(errors="replace")
+                may_pass = isinstance(error, UnreadableForNow)
             signal.setitimer(signal.ITIMER_REAL, 0)
-            replies.write(REPLY.pack(len(jpeg), len(rest)) + jpeg + rest)
+            replies.write(REPLY.pack(len(jpeg), len(rest), may_pass) + jpeg + rest)
             replies.flush()
 
 

@@ -15,7 +15,7 @@ from imagepipeline_data.images.colour import in_srgb, opaque
 from imagepipeline_data.images.fingerprint import SIDE, fingerprint
 from imagepipeline_data.images.formats import open_picture
 from imagepipeline_data.images.framing import Bitmap, Frame
-from imagepipeline_data.images.unreadable import ChangedPicture, UnreadablePicture
+from imagepipeline_data.images.unreadable import ChangedPicture, UnreadableForNow, UnreadablePicture
 
 if TYPE_CHECKING:
     import numpy as np
@@ -48,7 +48,9 @@ def prepare(data: bytes, recipe: Frame) -> Prepared:
     except UnreadablePicture:
         raise
     except MemoryError:
-        raise UnreadablePicture("there is not enough memory to decode it") from None
+        raise UnreadableForNow("there is not enough memory to decode it") from None
+    except ImportError as error:
+        raise UnreadableForNow(f"its decoder is not installed: {error}") from None
     except Exception as error:  # Given damaged bytes, the format libraries raise nearly every type.
         raise UnreadablePicture(f"the picture is cut short or damaged: {error}") from error
     stored = io.BytesIO()

@@ -20,6 +20,7 @@ from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.images import child
 from imagepipeline_data.images.decode import Prepared, UnreadablePicture
 from imagepipeline_data.images.framing import Frame
+from imagepipeline_data.images.unreadable import UnreadableForNow
 
 HANG_SECONDS = 60.0
 _START_SECONDS = 300.0
@@ -78,14 +79,14 @@ class _Decoder:
         return result
 
     def _answer(self) -> Prepared | UnreadablePicture:
-        # Reasons are cached for good, and a child can be lost through no fault of the file: try twice.
+        # A child can be lost through no fault of the file, so the file gets a second one.
         for _ in range(2):
             try:
                 return self._running().receive()
             except _Lost as lost:
                 self.stop()
                 reason = str(lost)
-        return UnreadablePicture(reason)
+        return UnreadableForNow(reason)
 
     def _running(self) -> _Child:
         if self._child is None:
@@ -137,9 +138,11 @@ class _Child:
         self._outbox.put(data)
 
     def receive(self) -> Prepared | UnreadablePicture:
-        lengths = child.REPLY.unpack(self._read(child.REPLY.size, self._hang_seconds))
+        *lengths, may_pass = child.REPLY.unpack(self._read(child.REPLY.size, self._hang_seconds))
         jpeg, rest = (self._read(length, self._hang_seconds) for length in lengths)
-        return Prepared(jpeg, rest) if jpeg else UnreadablePicture(rest.decode())
+        if jpeg:
+            return Prepared(jpeg, rest)
+        return (UnreadableForNow if may_pass else UnreadablePicture)(rest.decode())
 
     def stop(self) -> None:
         self._process.kill()

@@ -5,5 +5,9 @@ class UnreadablePicture(Exception):
     """These bytes hold no picture that can be decoded. The message is the reason."""
 
 
-class ChangedPicture(UnreadablePicture):
-    """The source no longer has what was listed. That says nothing about the listed bytes: do not cache it."""
+class UnreadableForNow(UnreadablePicture):
+    """The cause may lie with the host or the source instead of the bytes, so it must not be cached."""
+
+
+class ChangedPicture(UnreadableForNow):
+    """The source no longer has what was listed."""

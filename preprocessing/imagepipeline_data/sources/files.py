@@ -89,7 +89,8 @@ def _data_files(location: Location, entry: Entry) -> Iterator[tuple[Location, En
 
 def _is_data(entry: Entry) -> bool:
     """Hadoop's writers start the names of their markers and unfinished output with an underscore."""
-    return not (is_clutter(entry.name) or is_paperwork(entry.name) or entry.name.startswith("_"))
+    is_notice = not entry.is_folder and entry.name.lower().partition(".")[0] in _PAPERWORK
+    return not (is_clutter(entry.name) or entry.name.startswith("_") or is_notice)
 
 
 def scan_files(files: Sequence[SourceFile], scan: Callable[[SourceFile], pa.Table]) -> pa.Table:

@@ -197,6 +197,12 @@ class SourceSettings(Settings):
         return next(kind for kind in KINDS if getattr(self, kind) is not None)
 
     @property
+    def classes(self) -> tuple[str, ...]:
+        """The classes whose order the user gave."""
+        where = getattr(self, self.kind)
+        return where.classes if isinstance(where, FilesSettings) else ()
+
+    @property
     def first_path(self) -> str | None:
         """What the source is called on disk, if it is there."""
         where = getattr(self, self.kind)

@@ -44,6 +44,9 @@ def assign_splits(
         assignment, arrivals = _decide(pictures, ledger, first_classes)
         if len(assignment.classes) < 2:
             raise UserError(_too_few_classes(name, assignment))
+        _check_filled(
+            assignment.pictures
+        )  # Before appending: the ledger would hold the user to these splits.
         if ledger.append(arrivals, assignment.classes):
             return assignment
 
@@ -84,10 +87,13 @@ def _decide(pictures: pa.Table, ledger: Ledger, first_classes: Sequence[str]) ->
     filled = np.zeros((len(labels), len(SPLITS)), bool)
     filled[label[counts], split[counts]] = True
     # A user who chose the splits may well leave a class out of one.
-    stays = filled[:, TRAIN] if (given != UNDECIDED).all() else filled.all(axis=1)
+    placed = np.isin(np.arange(len(labels)), label[given != UNDECIDED])
+    stays = np.where(placed, filled[:, TRAIN], filled.all(axis=1))
     present = set(labels.filter(stays).to_pylist())
     classes = tuple(
-        each for each in dict.fromkeys([*first_classes, *ledger.classes, *sorted(present)]) if each in present
+        each
+        for each in dict.fromkeys([*first_classes, *ledger.classes, *_in_order(present)])
+        if each in present
     )
 
     reasons = pa.array([LEAK, CONFLICT]).take(pa.array(conflicted.astype(int), mask=counts))
@@ -105,6 +111,19 @@ def _decide(pictures: pa.Table, ledger: Ledger, first_classes: Sequence[str]) ->
         pictures["key"].filter(conflicted & kept).combine_chunks(),
     )
     return assignment, _arrivals(decided, groups, kept, len(past))
+
+
+def _in_order(labels: set[str]) -> list[str]:
+    return sorted(sorted(labels), key=int) if all(map(str.isdecimal, labels)) else sorted(labels)
+
+
+def _check_filled(pictures: pa.Table) -> None:
+    scored = pictures["split"].filter(pc.is_null(pictures["unscored"])).unique().to_pylist()
+    if empty := [split for split in SPLITS if split not in scored]:
+        raise UserError(
+            f"The splits in source leave no usable picture in {' or '.join(empty)}. Add pictures "
+            "that are not copies of training pictures, or give no splits and let them be chosen."
+        )
 
 
 def _codes(splits: pa.ChunkedArray) -> np.ndarray:

@@ -21,8 +21,8 @@ def _as_list(value: Any) -> Any:
 
 
 def _web_address(url: str) -> str:
-    if not re.fullmatch(r"https?://[^\s/?#]+(/\S*)?", url):
-        raise ValueError(f'"{url}" is not a URL. It starts with https:// or http://.')
+    if not re.fullmatch(r"https?://([^\s/?#@]+@)?([^\s/?#:@]+|\[[\w:]+\])(:\d{1,5})?(/\S*)?", url):
+        raise ValueError(f'"{url}" is not a URL. Write it as https://HOST[:PORT]/PATH.')
     return url
 
 
