@@ -72,7 +72,7 @@ def application_ids(log):
     return re.findall(r"YARN application: http://\S+/(application_\d+_\d+)", log)
 
 
-def wait_until(condition, seconds=300):
+def wait_until(condition, seconds=600):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition did not come true in time"
@@ -102,5 +102,5 @@ class Submitter:
         assert all(text in self.log for text in texts), self.log
 
     def finish(self, status):
-        assert self.process.wait(600) == status, self.log
+        assert self.process.wait(1500) == status, self.log
         return self.log

@@ -1,0 +1,34 @@
+"""What can be told of the image and the compose file without a Docker engine."""
+
+import re
+import shlex
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from imagepipeline.spec import parse_job
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_image_copies_all_that_the_package_is_built_from():
+    lines = re.findall(r"^COPY (?!--from)(.*)", (ROOT / "docker/Dockerfile").read_text(), re.M)
+    copied = {path for line in lines for path in shlex.split(line)[:-1]}
+    assert [path for path in copied if not (ROOT / path).exists()] == []
+    assert copied >= {init.parts[-3] for init in ROOT.glob("*/imagepipeline*/__init__.py")} | {
+        "dags",
+        "setup.py",
+    }
+
+
+def test_only_airflows_page_is_published_and_only_to_this_machine():
+    services = YAML(typ="safe").load(ROOT / "docker/compose.yaml")["services"]
+    assert [port for service in services.values() for port in service.get("ports", ())] == [
+        "127.0.0.1:8080:8080"
+    ]
+    assert {service.get("network_mode") for service in services.values()} == {None, "service:postgres"}
+
+
+def test_the_site_defaults_send_jobs_to_yarn(monkeypatch):
+    monkeypatch.setenv("IMAGEPIPELINE_SITE", str(ROOT / "docker/site.yaml"))
+    assert parse_job({"source": {"synthetic": True}}).cluster.launcher == "yarn"
