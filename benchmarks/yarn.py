@@ -1,0 +1,117 @@
+"""What YARN costs: the wait for the first step, and what two workers lose to each other.
+
+Needs a cluster: `make cluster-up KERBEROS=1`, and its env.sh.
+"""
+
+import argparse
+import json
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from benchmarks.timing import header, imagepipeline, row
+
+from imagepipeline_data.storage import Store
+
+BEAM_ON_THIS_HOST = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
+
+
+def exported(store: Store, job: dict[str, Any]) -> str:
+    """A run that is ready to train."""
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+        shared = {"name": "yarn", "source": {"synthetic": 600}, "preprocess": {"runner": BEAM_ON_THIS_HOST}}
+        json.dump(shared | job, file)
+        file.flush()
+        return imagepipeline("run", file.name, "--store", store.root, "--until", "export").result["run"]
+
+
+def seconds_until(words: str, *command: object) -> float:
+    """From the start of a process to the first line that it prints with these words."""
+    started, lines, seconds = time.monotonic(), [], None
+    arguments = [sys.executable, "-m", *map(str, command)]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        for line in process.stdout or ():
+            lines.append(line)
+            if seconds is None and words in line:
+                seconds = time.monotonic() - started
+    if seconds is None or process.returncode:
+        raise SystemExit("".join(lines))
+    return seconds
+
+
+def first_step(store: Store, repeats: int) -> None:
+    def ours(seed: int) -> float:
+        job = {
+            "image": {"size": 32},
+            "model": {"factory": "bare_task:build"},
+            "code": [str(Path(__file__).with_name("bare_task.py"))],
+            "train": {"steps": 2, "log_every_steps": 1, "seed": seed},
+            "cluster": {"launcher": "yarn"},
+        }
+        return seconds_until("Step 1 of", "imagepipeline", "stage", "train", exported(store, job))
+
+    cold = ours(0)
+    (environment,) = (store / "environments").entries()
+    archive = store / f"environments/{environment.name}/environment.tar"
+    pairs = [
+        (ours(seed), seconds_until("First step", "benchmarks.bare_tf_yarn", archive))
+        for seed in range(1, 1 + repeats)
+    ]
+    cached, bare = map(min, zip(*pairs, strict=True))
+    row(
+        "First step, environment cached",
+        f"{cached:.1f} s",
+        f"bare tf-yarn: {bare:.1f} s",
+        f"{cached / bare:.2f}x",
+    )
+    row("First step, environment still to be packed", f"{cold:.0f} s", "", "")
+
+
+def scaling(store: Store, size: int, steps: int) -> None:
+    def prepared(seed: int, workers: int) -> str:
+        train = {"steps": steps, "batch_size": 32, "batch_per_worker": True, "threads": 1, "seed": seed}
+        job = {
+            "image": {"size": size},
+            "model": {"backbone": "resnet18", "pretrained": False},
+            "train": train | {"patience": None, "validation": {"steps": 1}},
+            "cluster": {"launcher": "yarn", "worker": {"instances": workers}},
+        }
+        return exported(store, job)
+
+    def rate(run: str) -> float:
+        return imagepipeline("stage", "train", run).result["training"]["phases"][-1]["pictures_per_second"]
+
+    with ThreadPoolExecutor(2) as pool:
+        apart = sum(pool.map(rate, [prepared(0, 0), prepared(1, 0)]))
+    together = rate(prepared(2, 1))
+    row(
+        f"Two one-core workers, ResNet-18 at {size} px",
+        f"{together:.1f} pictures/s",
+        f"two independent trainers: {apart:.1f}",
+        f"{together / apart:.0%}",
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", default="hdfs:///tmp", help="where to make a store")
+    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--size", type=int, default=160)
+    parser.add_argument("--steps", type=int, default=16)
+    options = parser.parse_args()
+    store = Store.at(f"{options.folder}/imagepipeline-benchmark-{secrets.token_hex(4)}")
+    header("Work", "Ours", "Beside", "Ratio")
+    try:
+        first_step(store, options.repeats)
+        scaling(store, options.size, options.steps)
+    finally:
+        store.root.remove()
+
+
+if __name__ == "__main__":
+    main()
