@@ -41,6 +41,9 @@ class Driver(skein.Client):
         except SkeinError as error:
             raise explained(f"YARN failed: {error}") from None
 
+    def __del__(self) -> None:
+        """`start_driver` has closed it. skein's second try prints a traceback at the interpreter's exit."""
+
     def live_applications(self, tag: str) -> list[str]:
         return [report.id for report in self.get_applications(states=_LIVE) if tag in report.tags]
 
