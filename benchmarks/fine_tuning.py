@@ -8,9 +8,9 @@ from pathlib import Path
 
 import keras
 import numpy as np
+
 from benchmarks.photos import small_photos
 from benchmarks.timing import header, row
-
 from imagepipeline.model.network import load_network
 from imagepipeline.runs import Run
 from imagepipeline.spec import load_job

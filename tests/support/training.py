@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from tests.support.tiny import SIZE, write_photos
 
 from imagepipeline.model.classifier import MODEL, Classifier
 from imagepipeline.runs import Outcome, Run
@@ -16,6 +15,7 @@ from imagepipeline.training.plan import train_key
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.documents import read_json
+from tests.support.tiny import SIZE, write_photos
 
 HOOKS = Path(__file__).with_name("training_hooks.py")
 QUICK = {"epochs": 2, "batch_size": 16, "learning_rate": 0.02, "keep": "last", "tensorboard": False}

@@ -11,6 +11,7 @@ import threading
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context, executor
 
 from imagepipeline.launch import Topology
 from imagepipeline_data.errors import RetriableError
@@ -80,10 +81,14 @@ class Dispatcher:
         return tag, result
 
     def _serve(self, index: int) -> None:
+        # Threads share one executor unless told otherwise, and with it one worker's errors and waits.
+        own = executor.new_executor(enable_async=False, enable_streaming_enqueue=False)
         while True:
             tag, function, arguments = job = self._jobs.get()
             try:
-                self._results.put((tag, _run_on(index, function, arguments)))
+                with context.executor_scope(own):
+                    result = _run_on(index, function, arguments)
+                self._results.put((tag, result))
             except Exception as error:  # noqa: BLE001  (a dead worker shows as any of several errors)
                 self._working.remove(index)
                 if self._working:

@@ -2,6 +2,7 @@ import logging
 from contextlib import contextmanager
 
 import pytest
+
 from tests.support.training import Workshop
 
 

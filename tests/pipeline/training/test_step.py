@@ -8,7 +8,6 @@ import pytest
 import tensorflow as tf
 from scipy.special import softmax
 from sklearn import metrics
-from tests.support import tiny, training_hooks
 
 from imagepipeline.model.head import is_new, new_head, standardise
 from imagepipeline.model.network import join
@@ -22,6 +21,7 @@ from imagepipeline.training.scores import fit_temperature, measure
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.decode import pixels
 from imagepipeline_data.records import encode_example
+from tests.support import tiny, training_hooks
 
 RANDOM = np.random.default_rng(0)
 FEATURES = RANDOM.normal(size=(8, 4)).astype("float32")

@@ -4,8 +4,6 @@ import signal
 
 import numpy as np
 import pytest
-from tests.support import tiny
-from tests.support.training import Trained, checkpoints_of
 
 from imagepipeline.model.classifier import TRAINED_ON
 from imagepipeline.runs import Work
@@ -13,6 +11,8 @@ from imagepipeline.stages import run_stage
 from imagepipeline.training import sources
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import read_table
+from tests.support import tiny
+from tests.support.training import Trained, checkpoints_of
 
 HEAD = {"dense/kernel", "dense/bias"}
 DOUBT = {"metrics": ["training_hooks:doubt"], "monitor": "training_hooks:doubt"}

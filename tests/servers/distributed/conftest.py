@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
+
 from tests.support.tiny import command
 from tests.support.training import Trained, Workshop
 

@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from tests.support.training import Trained, checkpoints_of
 
 from imagepipeline_data.storage import Store
+from tests.support.training import Trained, checkpoints_of
 
 TWO = {"worker": {"instances": 1}}
 GATED = {"metrics": ["training_hooks:gate"], "log_every_steps": 1}

@@ -48,7 +48,7 @@ def test_without_spares_synchronous_servers_match_one_process_and_checkpoint_on_
 
 def test_hot_spares_cover_for_a_frozen_and_a_killed_worker(workshop, start):
     job = cluster("sync_parameter_server", 3, spares=2)
-    launch = start(workshop.prepare("plain", **GATED, epochs=5, job=job), gate_call=14)
+    launch = start(workshop.prepare("plain", **GATED, epochs=5, job=job), gate_call=3)
     launch.members["worker-0"].suspend()
     launch.members["worker-2"].kill()
     launch.open_gate()
