@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.timing import header, imagepipeline, row
-
 from imagepipeline_data.storage import Store
 
 BEAM_ON_THIS_HOST = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"

@@ -94,7 +94,8 @@ def down(state: Path) -> None:
     daemons.stop(state)
     if (state / MARKER).exists():
         run(["chmod", "-R", "u+w", str(state)], os.environ)  # NodeManagers write-protect their caches.
-        for entry in state.iterdir():
+        # The marker goes last, so that an interrupted removal can be finished.
+        for entry in sorted(state.iterdir(), key=lambda entry: entry.name == MARKER):
             shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
 
 

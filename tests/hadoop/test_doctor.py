@@ -2,10 +2,10 @@ import json
 import socket
 
 import pytest
-from tests.support import tiny
 from typer.testing import CliRunner
 
 from imagepipeline.cli import app
+from tests.support import tiny
 
 
 @pytest.fixture

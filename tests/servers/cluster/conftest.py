@@ -3,11 +3,11 @@ import secrets
 import signal
 
 import pytest
-from tests.support import hadoop
 
 from imagepipeline.launch.yarn.driver import start_driver
 from imagepipeline.spec.cluster import HadoopSettings
 from imagepipeline_data.storage import Store
+from tests.support import hadoop
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 from distributed import LocalCluster
-from tests.support import hadoop, tiny
 
 import imagepipeline
 from imagepipeline.launch.yarn.dask import dask_runner
@@ -16,6 +15,7 @@ from imagepipeline_data.beam.decoding import decode_missing
 from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.pictures import picture_cache
+from tests.support import hadoop, tiny
 
 ON_YARN = {"launcher": "yarn", "preprocess_environment": {"python": sys.executable}}
 

@@ -2,12 +2,12 @@ import json
 import os
 
 import pytest
-from tests.support import hadoop, tiny
 
 from imagepipeline.launch.yarn.driver import start_driver
 from imagepipeline.launch.yarn.placement import check_placement
 from imagepipeline.spec.cluster import HadoopSettings, RoleSettings
 from imagepipeline_data.errors import RetriableError, UserError
+from tests.support import hadoop, tiny
 
 
 def doctor(store, *settings, **options):

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
-from tests.support import hadoop
-from tests.support.storage_contract import StorageContract
 
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage import Location, hdfs
 from imagepipeline_data.storage.hdfs_calls import TIMEOUT_VARIABLE
 from imagepipeline_data.storage.hdfs_site import Site, find_conf_dir
+from tests.support import hadoop
+from tests.support.storage_contract import StorageContract
 
 READ = """
 import sys

@@ -15,9 +15,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from packaging.utils import canonicalize_name
-from tests.support import hadoop, predecessor, tiny
-from tests.support.promoters import PromoterTests
-from tests.support.training import Trained, Workshop
 
 import imagepipeline
 from imagepipeline.registry.history import Registry
@@ -30,6 +27,9 @@ from imagepipeline_airflow.links import yarn_url
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.hdfs_calls import TIMEOUT_VARIABLE
 from imagepipeline_data.storage.store import read_summary
+from tests.support import hadoop, predecessor, tiny
+from tests.support.promoters import PromoterTests
+from tests.support.training import Trained, Workshop
 
 pytestmark = pytest.mark.timeout(1800)
 

@@ -5,11 +5,11 @@ import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from tests.support.sources import column, contents, listed, photo, write_files
 
 from imagepipeline.spec import load_job
 from imagepipeline_data.records import encode_example, frame
 from imagepipeline_data.storage import Location
+from tests.support.sources import column, contents, listed, photo, write_files
 
 SOURCES = {
     "photos": "folder",

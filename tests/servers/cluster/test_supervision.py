@@ -13,8 +13,6 @@ from pathlib import Path
 
 import pytest
 import skein
-from tests.support import cheap_tasks, hadoop
-from tests.support.cheap_tasks import task_of
 
 from imagepipeline.launch import launch
 from imagepipeline.launch.yarn.master import Master
@@ -26,6 +24,8 @@ from imagepipeline_data.sources.listing import Listing, table_of
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import read_json
 from imagepipeline_data.storage.store import read_summary
+from tests.support import cheap_tasks, hadoop
+from tests.support.cheap_tasks import task_of
 
 ONE_WORKER = {"worker": {"instances": 1}}
 
