@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import imagepipeline
+from benchmarks.photos import DATA
 from imagepipeline.evaluation.suspects import from_features
 from imagepipeline.model.features import feature_cache
 from imagepipeline.runs import Run
@@ -40,7 +41,12 @@ def shares_found(run: Run) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("photos", help="a folder of class folders, whose labels are taken as true")
+    parser.add_argument(
+        "photos",
+        nargs="?",
+        default=DATA / "flowers",
+        help="a folder of class folders, whose labels are taken as true",
+    )
     parser.add_argument("--store", help="a store that may already hold the features")
     arguments = parser.parse_args()
     print("| Backbone | Swapped among the top suspects | Lowest | Highest |\n|---|---|---|---|")

@@ -59,7 +59,7 @@ def code_key(job: Job, references: Iterable[str]) -> str:
     for module in {reference.partition(":")[0] for reference in references}:
         top, *below = module.split(".")
         if top not in (Path(path).stem for path in job.code):
-            files |= {module: file for file in _installed_files(top, below)}
+            files |= {f"{module}/{file.name}": file for file in _installed_files(top, below)}
     return key_of({name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()})
 
 

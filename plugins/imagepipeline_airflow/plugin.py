@@ -4,6 +4,8 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
+from imagepipeline_airflow.sqlite import OneWriteAtATime
+
 from imagepipeline_airflow.links import URL_PREFIX, page_path
 
 
@@ -22,3 +24,10 @@ class ImagePipelinePlugin(AirflowPlugin):
         self.external_views = [
             {"name": "Models", "href": page_path(), "destination": "nav", "url_route": "imagepipeline"}
         ]
+
+
+class SqlitePlugin(AirflowPlugin):
+    """Only for the Airflow that `imagepipeline up` starts."""
+
+    name = "imagepipeline_sqlite"
+    fastapi_root_middlewares = [{"name": "one write at a time", "middleware": OneWriteAtATime}]  # noqa: RUF012

@@ -1,5 +1,7 @@
 """Makes the processes of `imagepipeline up`, and Airflow's command line beside them, take turns at SQLite."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from sqlalchemy import Connection, Engine, event
@@ -26,3 +28,21 @@ def _lock_first(connection: Connection, _name: str) -> None:
     driver: Any = connection.connection.driver_connection
     if not driver.in_transaction:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+
+class OneWriteAtATime:
+    """ASGI middleware for the API server.
+
+    Airflow 3.3 writes its audit log on the event loop. If another request holds SQLite's lock then, that
+    request needs the loop in order to commit, and both wait until the timeout.
+    """
+
+    def __init__(self, app: Callable[..., Awaitable[None]]) -> None:
+        self._app, self._turn = app, asyncio.Lock()
+
+    async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
+        if scope.get("method", "GET") in ("GET", "HEAD"):
+            await self._app(scope, receive, send)
+        else:
+            async with self._turn:
+                await self._app(scope, receive, send)

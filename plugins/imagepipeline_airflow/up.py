@@ -33,7 +33,12 @@ USER = "admin"
 # `airflow standalone` will not do, because its log servers listen on every interface.
 _COMPONENTS = (("api-server",), ("dag-processor",), ("scheduler", "--skip-serve-logs"))
 _STOP_SECONDS = 20.0
-_LOCAL_SETTINGS = "from imagepipeline_airflow.sqlite import wait_for_locks\n\nwait_for_locks()\n"
+_SQLITE_FILES = {
+    "config/airflow_local_settings.py": (
+        "from imagepipeline_airflow.sqlite import wait_for_locks\n\nwait_for_locks()\n"
+    ),
+    "plugins/imagepipeline_sqlite.py": "from imagepipeline_airflow.plugin import SqlitePlugin\n",
+}
 
 
 def up(
@@ -149,10 +154,10 @@ def _password(home: Path) -> str:
 
 def _prepare_database(home: Path, environment: dict[str, str]) -> None:
     """The first command also writes airflow.cfg, with the secrets that the components must share."""
-    local_settings = home / "config/airflow_local_settings.py"
-    if not local_settings.exists():
-        local_settings.parent.mkdir(exist_ok=True)
-        local_settings.write_text(_LOCAL_SETTINGS)
+    for name, text in _SQLITE_FILES.items():
+        if not (file := home / name).exists():
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(text)
     done = home / f"migrated-{version('apache-airflow-core')}"
     if all(file.exists() for file in (done, home / "airflow.db", home / "airflow.cfg")):
         return

@@ -59,7 +59,7 @@ def _explain(error: Exception) -> UserError | RetriableError | None:
             return error
         case ModuleNotFoundError(name=str(name)) if name in _EXTRAS:
             return UserError(
-                f"{sys.executable} lacks {name}. Install ImagePipeline there with its `{_EXTRAS[name]}` extra."
+                f"{sys.executable} lacks {name}. Install ImagePipeline with its `{_EXTRAS[name]}` extra."
             )
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
             return RetriableError(

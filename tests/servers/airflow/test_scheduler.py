@@ -1,6 +1,7 @@
 """Scheduled runs, the forms and backfills, on the real scheduler and API server."""
 
 import csv
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
@@ -249,6 +250,14 @@ def test_the_plugins_routes_refuse_an_anonymous_request(airflow, from_the_form):
         for headers, status in (({}, 401), ({"Authorization": "Bearer wrong"}, 403)):
             reply = httpx.get(airflow.url + path, headers=headers, trust_env=False, timeout=120)
             assert (reply.status_code, "typed" in reply.text) == (status, False)
+
+
+def test_writes_that_overlap_do_not_lock_the_database(airflow):
+    def write(number):
+        return airflow.api("/variables", "POST", {"key": f"key-{number}", "value": "x"})["key"]
+
+    with ThreadPoolExecutor(6) as pool:
+        assert len(set(pool.map(write, range(24)))) == 24
 
 
 def test_a_page_that_is_not_there_says_so(airflow):
