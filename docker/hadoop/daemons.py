@@ -20,7 +20,7 @@ CLASSES = {
 TOOLS = {
     "hdfs": {"dfs": "org.apache.hadoop.fs.FsShell", "haadmin": "org.apache.hadoop.hdfs.tools.DFSHAAdmin"},
     "yarn": {
-        "application": "org.apache.hadoop.yarn.client.cli.ApplicationCLI",
+        "application": "org.apache.hadoop.yarn.client.cli.ApplicationCLI application",
         "node": "org.apache.hadoop.yarn.client.cli.NodeCLI",
         "rmadmin": "org.apache.hadoop.yarn.client.cli.RMAdminCLI",
     },
@@ -34,13 +34,13 @@ def write_scripts(state: Path, jars: Path) -> None:
     (state / "bin").mkdir()
     classpath = shlex.quote(":".join(map(str, [state / "conf", *sorted(jars.glob("*.jar"))])))
     for name, tools in TOOLS.items():
-        cases = "".join(f"    {tool}) class={main} ;;\n" for tool, main in tools.items())
+        cases = "".join(f"    {tool}) main='{main}' ;;\n" for tool, main in tools.items())
         script = state / "bin" / name
         script.write_text(
             f"#!/bin/sh\nclasspath={classpath}\n"
             f'case "$1" in\n    classpath) echo "$classpath"; exit ;;\n{cases}'
             f'    *) echo "This {name} offers: classpath {" ".join(tools)}" >&2; exit 2 ;;\nesac\nshift\n'
-            f'exec "$JAVA_HOME/bin/java" {_QUICK_START} -cp "$classpath" "$class" "$@"\n'
+            f'exec "$JAVA_HOME/bin/java" {_QUICK_START} -cp "$classpath" $main "$@"\n'
         )
         script.chmod(0o755)
 
