@@ -8,10 +8,10 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.photos import CACHE, large_photos, small_photos
-from benchmarks.timing import Timed, header, imagepipeline, row, timed
 from PIL import Image
 
+from benchmarks.photos import CACHE, large_photos, small_photos
+from benchmarks.timing import Timed, header, imagepipeline, row, timed
 from imagepipeline_data.beam.runner import usable_cores
 
 SIZE = 160

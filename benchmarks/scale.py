@@ -5,9 +5,8 @@ from pathlib import Path
 
 from benchmarks.photos import small_photos
 from benchmarks.timing import Timed, header, imagepipeline, row
-from tests.support.tiny import write_model_json
-
 from imagepipeline.stages import STAGES
+from tests.support.tiny import write_model_json
 
 FEW, MANY = 10_000, 100_000
 

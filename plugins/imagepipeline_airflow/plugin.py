@@ -4,9 +4,8 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
-from imagepipeline_airflow.sqlite import OneWriteAtATime
-
 from imagepipeline_airflow.links import URL_PREFIX, page_path
+from imagepipeline_airflow.sqlite import OneWriteAtATime
 
 
 async def _pages(scope: Any, receive: Any, send: Any) -> None:

@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from tests.support import tiny
 
 from imagepipeline.registry.history import Registry
 from imagepipeline.stages import STAGES
 from imagepipeline_airflow.digits import digits_folder
+from tests.support import tiny
 
 
 @pytest.fixture

@@ -2,10 +2,10 @@ import stat
 from pathlib import Path
 
 import pytest
-from tests.support.storage_contract import StorageContract
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
+from tests.support.storage_contract import StorageContract
 
 
 class TestLocalStore(StorageContract):

@@ -8,10 +8,10 @@ import h5py
 import numpy as np
 import pytest
 from PIL import Image
-from tests.support.sources import column, contents, listed, photo
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.records import encode_example, frame
+from tests.support.sources import column, contents, listed, photo
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 12, 12, 3), dtype=np.uint8)
 

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
-from tests.support.sources import contents, encoded, listed, photo
-from tests.support.tiny import picture
 
 from imagepipeline_data.images.decode import UnreadablePicture, pixels, prepare
 from imagepipeline_data.images.framing import Bitmap
 from imagepipeline_data.images.recipe import Recipe
+from tests.support.sources import contents, encoded, listed, photo
+from tests.support.tiny import picture
 
 RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)
 

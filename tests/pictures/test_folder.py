@@ -3,11 +3,11 @@ import os
 import unicodedata
 
 import pytest
-from tests.support.sources import column, contents, listed, photo, write_files
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.decode import ChangedPicture
 from imagepipeline_data.storage import Store
+from tests.support.sources import column, contents, listed, photo, write_files
 
 
 @pytest.fixture

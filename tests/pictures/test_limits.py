@@ -8,6 +8,7 @@ import zlib
 
 import pytest
 from PIL import Image
+
 from tests.support.sources import encoded, write_files
 
 CAPPED = """

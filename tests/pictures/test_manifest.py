@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from tests.support.sources import column, contents, listed, photo, write_files
 
 from imagepipeline_data.errors import UserError
+from tests.support.sources import column, contents, listed, photo, write_files
 
 NAMES = ["a/1.jpg", "a/crème, brûlée.jpg", "b/x; y.jpg", "b/niño.jpg"]
 

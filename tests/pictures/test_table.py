@@ -8,7 +8,6 @@ import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from tests.support.sources import column, contents, listed, photo
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.decode import ChangedPicture
@@ -17,6 +16,7 @@ from imagepipeline_data.sources.readers import read_pictures
 from imagepipeline_data.sources.selection import plain_titles
 from imagepipeline_data.sources.settings import TableSettings
 from imagepipeline_data.sources.table import with_pixels
+from tests.support.sources import column, contents, listed, photo
 
 TEXT = ["null", "string"]
 IMAGE = {

@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 import pytest
-from tests.support import tiny
 
 import imagepipeline
+from tests.support import tiny
 
 NO_WORK = {"downloaded": 0, "decoded": 0, "embedded": 0}
 HEAVY = ("tensorflow", "keras", "apache_beam", "tf_yarn", "airflow")

@@ -2,14 +2,14 @@ import json
 import shutil
 
 import pytest
-from tests.support import tiny
-from tests.support.promoters import day, evaluated
 from typer.testing import CliRunner
 
 from imagepipeline.cli import app
 from imagepipeline.registry.history import Registry
 from imagepipeline.stages import result_of, run_stage
 from imagepipeline_data.storage import Store
+from tests.support import tiny
+from tests.support.promoters import day, evaluated
 
 
 class Project:

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from benchmarks.gate import ACCURACY, drifting, independent, promotion_rate, weekly
 
 

@@ -2,10 +2,10 @@ import hashlib
 import json
 
 import pytest
-from tests.support.promoters import day
 
 from imagepipeline.registry.history import Registry, Verdict
 from imagepipeline_data.errors import UserError
+from tests.support.promoters import day
 
 
 def test_list_and_show_describe_the_versions(project):

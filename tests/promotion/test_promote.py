@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tests.support import tiny
-from tests.support.promoters import day
 
 from imagepipeline.stages import promote, run_stage
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
+from tests.support import tiny
+from tests.support.promoters import day
 
 ANOTHER = "train.epochs=7"
 USELESS = ("train.learning_rate=1e-9", "train.epochs=1")

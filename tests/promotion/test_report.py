@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
-from tests.support import tiny
-from tests.support.promoters import day
 
 from imagepipeline.evaluation.charts import Axis, learning_curve
 from imagepipeline.runs import Run
@@ -17,6 +15,8 @@ from imagepipeline.stages import STAGES, run_stage
 from imagepipeline_data.sources.catalogue import list_source
 from imagepipeline_data.sources.listing import Record, Request, table_of
 from imagepipeline_data.storage import Store
+from tests.support import tiny
+from tests.support.promoters import day
 
 AWKWARD = '=1+1 <b id="injected">{{ 7*7 }} $(id) ő'
 CLASSES = [AWKWARD, *(f"Species number {at}" for at in range(199))]

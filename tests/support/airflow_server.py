@@ -10,9 +10,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 import httpx
-from tests.support import tiny
 
 from imagepipeline_airflow.home import private_environment
+from tests.support import tiny
 
 
 def until(condition):

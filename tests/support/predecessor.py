@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 
 import numpy as np
+
 from tests.support import tiny
 
 SIDE = 160

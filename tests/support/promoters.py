@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 from itertools import count
 
 import numpy as np
-from tests.support import tiny
 
 from imagepipeline.registry.history import Registry
 from imagepipeline.runs import Run
 from imagepipeline.spec import load_job
 from imagepipeline.stages import run_stage
 from imagepipeline_data.storage import Location
+from tests.support import tiny
 
 # The promoters are forks of one process that has only imported, which spares each of them TensorFlow's start.
 PROCESSES = multiprocessing.get_context("forkserver")

@@ -2,12 +2,11 @@
 
 import io
 
-from tests.support.tiny import picture
-
 from imagepipeline_data.sources.catalogue import list_source
 from imagepipeline_data.sources.listing import Request
 from imagepipeline_data.sources.readers import read_pictures
 from imagepipeline_data.sources.settings import SourceSettings
+from tests.support.tiny import picture
 
 
 def listed(store, *, labelled=True, **source):

@@ -14,6 +14,7 @@ from pathlib import Path
 import httpx
 import pytest
 from PIL import Image
+
 from tests.support import tiny
 
 MEDIAWIKI = Path("/usr/share/mediawiki")

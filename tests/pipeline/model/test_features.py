@@ -5,7 +5,6 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from keras import layers
-from tests.support import tiny
 
 from imagepipeline.launch import Topology
 from imagepipeline.model.features import embed_share, feature_cache
@@ -14,6 +13,7 @@ from imagepipeline_data.images.decode import pixels
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.sources.hashes import sha1_of
+from tests.support import tiny
 
 RECIPE = Recipe(size=16)
 

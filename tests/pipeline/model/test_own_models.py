@@ -4,9 +4,9 @@ import keras
 import numpy as np
 import pytest
 from keras import layers
-from tests.support import tiny
 
 from imagepipeline_data.errors import UserError
+from tests.support import tiny
 
 PIXELS = np.random.default_rng(0).uniform(0, 2, (4, 8, 8, 3)).astype("float32")
 

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
-from tests.support import tiny
 
 import imagepipeline
 from imagepipeline.model.serving import write_saved_model
@@ -17,6 +16,7 @@ from imagepipeline.registry.version import Threshold
 from imagepipeline.scoring.files import list_files, predict_files
 from imagepipeline_data.images.decode import pixels, prepare
 from imagepipeline_data.images.recipe import Recipe
+from tests.support import tiny
 
 DEPLOYMENT = """
 import json, sys

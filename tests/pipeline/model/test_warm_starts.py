@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
-from tests.support import predecessor
 
 import imagepipeline
 from imagepipeline.model.variables import weights_of
 from imagepipeline.runs import Run
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import read_json
+from tests.support import predecessor
 
 PIXELS = np.random.default_rng(0).uniform(0, 2, (4, 8, 8, 3)).astype("float32")
 

@@ -1,10 +1,10 @@
 import shutil
 
 import pytest
-from tests.support import tiny
 
 import imagepipeline
 from imagepipeline_data.storage import Store
+from tests.support import tiny
 
 
 @pytest.fixture(scope="session")

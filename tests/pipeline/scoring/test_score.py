@@ -8,7 +8,6 @@ import sys
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from tests.support import tiny
 
 import imagepipeline
 from imagepipeline.model.classifier import TRAINED_ON
@@ -18,6 +17,7 @@ from imagepipeline.runs import Run
 from imagepipeline.scoring import predictions, ranking
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import read_json, read_table
+from tests.support import tiny
 
 NO_WORK = {"downloaded": 0, "decoded": 0, "embedded": 0}
 

@@ -7,11 +7,11 @@ import sys
 
 import pytest
 from playwright.sync_api import sync_playwright
+
+from imagepipeline_data.storage import Store
 from tests.support import tiny
 from tests.support.airflow_server import running_airflow
 from tests.support.wiki import pictures, running_wiki
-
-from imagepipeline_data.storage import Store
 
 FACTORY = """
 def build(input_shape, classes):

@@ -10,12 +10,12 @@ import httpx
 import psutil
 import pytest
 from playwright.sync_api import expect
-from tests.support import tiny
-from tests.support.airflow_server import until
 
 from imagepipeline.registry.history import Registry
 from imagepipeline.runs import Run
 from imagepipeline.stages import STAGES
+from tests.support import tiny
+from tests.support.airflow_server import until
 
 COLOURS = "imagepipeline_retrain_colours"
 HOSTILE = """<img src=x onerror="document.title='run'"> {{ 7 * 7 }} $(touch it's)"""

@@ -4,13 +4,13 @@ import io
 import wave
 
 import pytest
-from tests.support import tiny
-from tests.support.wiki import jpeg, pictures, running_wiki
-from tests.support.wiki_proxy import running_proxy
 
 from imagepipeline_data.sources.commons.settings import CommonsSettings
 from imagepipeline_data.sources.commons.source import list_commons
 from imagepipeline_data.sources.listing import Request
+from tests.support import tiny
+from tests.support.wiki import jpeg, pictures, running_wiki
+from tests.support.wiki_proxy import running_proxy
 
 
 def silence():

@@ -3,10 +3,10 @@
 from datetime import UTC, datetime
 
 import pytest
-from tests.support.wiki import by_class, errors, pictures, sizes
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.commons import wiki as wiki_module
+from tests.support.wiki import by_class, errors, pictures, sizes
 
 
 def test_one_category_alone_gets_random_files_from_outside_it(listing):

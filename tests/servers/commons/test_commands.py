@@ -7,6 +7,7 @@ import subprocess
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
 from tests.support import tiny
 from tests.support.wiki import pictures
 

@@ -6,12 +6,12 @@ import io
 import pyarrow as pa
 import pytest
 from PIL import Image
-from tests.support import tiny
-from tests.support.wiki import by_class, errors, jpeg, pictures, sizes
-from tests.support.wiki_proxy import cut_short, drip, hang, reply
 
 from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.sources.readers import read_pictures
+from tests.support import tiny
+from tests.support.wiki import by_class, errors, jpeg, pictures, sizes
+from tests.support.wiki_proxy import cut_short, drip, hang, reply
 
 TWO = ["Reds", "Blues"]
 

@@ -8,11 +8,11 @@ import time
 from email.utils import formatdate
 
 import pytest
-from tests.support.wiki import errors, sizes
-from tests.support.wiki_proxy import answer, drip, hang, hang_up, lag, reply, running_proxy, too_many_requests
 
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.sources.commons.downloads import download_cache
+from tests.support.wiki import errors, sizes
+from tests.support.wiki_proxy import answer, drip, hang, hang_up, lag, reply, running_proxy, too_many_requests
 
 TWO = ["Reds", "Blues"]
 ANOTHER_RUN = """

@@ -1,10 +1,10 @@
 """Which files a category gives."""
 
 import pytest
-from tests.support.wiki import by_class, errors, pictures, sizes
-from tests.support.wiki_proxy import answer
 
 from imagepipeline_data.errors import UserError
+from tests.support.wiki import by_class, errors, pictures, sizes
+from tests.support.wiki_proxy import answer
 
 BLUE = {"blue": "Blues"}
 

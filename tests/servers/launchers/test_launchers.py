@@ -9,13 +9,13 @@ from contextlib import ExitStack
 
 import psutil
 import pytest
-from tests.support import tiny
 
 import imagepipeline
 from imagepipeline import RetriableError
 from imagepipeline.launch import Task, launch
 from imagepipeline.runs import Run
 from imagepipeline_data.storage.store import read_summary
+from tests.support import tiny
 
 STARTERS = ["local", "mpi", "slurm", "ray"]
 HOST_MAP = """\

@@ -8,13 +8,13 @@ import time
 
 import httpx
 import pytest
-from tests.support import tiny
 from typer.testing import CliRunner
 
 import imagepipeline
 from imagepipeline.cli import app
 from imagepipeline.runs import Run
 from imagepipeline.stages import promote
+from tests.support import tiny
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
