@@ -32,7 +32,7 @@ class HdfsFileSystem:
     def __init__(self, origin: str, site: Site) -> None:
         advice = "" if site.properties else " Hadoop's settings were not found: set HADOOP_CONF_DIR."
         self._call, self._umask = Caller(origin, advice), site.umask
-        url, folder = as_in_token(site.full_origin(origin)), site.folder and str(site.folder)
+        url, folder = as_in_token(site.full_origin(origin)), str(site.folder) if site.folder else None
         try:
             # The wrapper's writers close themselves when they are collected, with no deadline.
             self._client = Client(url, _FAILOVER, folder).inner
@@ -45,7 +45,8 @@ class HdfsFileSystem:
         return None
 
     def entries(self, path: str) -> list[Entry]:
-        listing, found = self._client.list_status(_checked(path), False), []
+        listing = self._client.list_status(_checked(path), False)
+        found: list[Entry] = []
         with suppress(FileNotFoundError):
             while some := self._call(path, lambda: list(itertools.islice(listing, _LISTED_AT_ONCE))):
                 found += map(_entry, some)

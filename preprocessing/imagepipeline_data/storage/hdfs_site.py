@@ -79,7 +79,7 @@ def _properties(file: Path) -> dict[str, str]:
         root = ElementTree.parse(file).getroot()
     except ElementTree.ParseError as error:
         raise UserError(f"Hadoop's {file} is not valid XML: {error}") from None
-    properties = {}
+    properties: dict[str, str] = {}
     for entry in root:
         if entry.tag == _INCLUDE:
             properties |= _properties(file.parent / entry.get("href", ""))

@@ -44,10 +44,10 @@ def preview_commons(
 
 def _class(chosen: Chosen, kept: set[str]) -> dict[str, Any]:
     files = [file for file in chosen.files if chosen.waits or file.title in kept]
-    facts = facts_of(chosen) | {"pictures": len(files), "largest_subcategories": _largest(chosen, files)}
+    facts = facts_of(chosen)
     if dropped := len(chosen.files) - len(files):
         facts["left_out"]["by source.exclude or source.percent"] = dropped
-    return facts
+    return facts | {"pictures": len(files), "largest_subcategories": _largest(chosen, files)}
 
 
 def _largest(chosen: Chosen, files: list[File]) -> list[dict[str, Any]]:
