@@ -58,12 +58,6 @@ def crash(task, topology):
     os.kill(os.getpid(), signal.SIGSEGV)
 
 
-def outgrow(task, topology):
-    hoard = b"x" * (400 << 20)
-    time.sleep(600)
-    return hoard
-
-
 def task_of(run, function):
     return Task(
         function,

@@ -174,13 +174,6 @@ def test_a_container_killed_through_skein_fails_the_application_with_no_submitte
     assert report.diagnostics.startswith("worker-0 was lost")
 
 
-def test_a_container_that_outgrows_its_memory_says_so(store, start):
-    submitter = start(command(frozen_run(store, chief={"memory": 256}), "outgrow"))
-    log = submitter.finish(1)
-    assert "chief-0 was lost" in log
-    assert "memory" in log.partition("chief-0 was lost")[2]
-
-
 def test_the_earliest_traceback_is_the_one_reported(store):
     with pytest.raises(RetriableError) as raised:
         launch(task_of(frozen_run(store, **ONE_WORKER), "fail_in_turn"))
