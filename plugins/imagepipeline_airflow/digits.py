@@ -6,8 +6,8 @@ by E. Alpaydin and C. Kaynak, from the UCI Machine Learning Repository.
 
 from imagepipeline_data.storage import Location, Store
 
-SIZE = 56
-"""Scans of 8 by 8 pixels gain nothing from more, and the backbone's cost grows with the area."""
+BACKBONE, SIZE = "resnet18", 64
+"""Scans of 8 by 8 pixels gain nothing from more, and a first run should be quick."""
 
 
 def digits_folder(store: Store) -> Location:

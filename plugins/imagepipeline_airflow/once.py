@@ -85,7 +85,7 @@ def once(
         watcher.console.print(
             "Training on scikit-learn's handwritten digits. `make run JOB=path` takes your pictures."
         )
-        conf = {"source": digits.digits_folder(target).uri, "size": digits.SIZE}
+        conf = {"source": digits.digits_folder(target).uri, "backbone": digits.BACKBONE, "size": digits.SIZE}
     else:
         conf = _conf_for(job)
     with tempfile.TemporaryDirectory(prefix="imagepipeline-airflow-") as home:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import imagepipeline
 from tests.support import tiny
 from tests.support.wiki import pictures
 
@@ -135,3 +136,18 @@ def test_a_dataset_keeps_the_credits_and_takes_from_a_table_what_that_has(job, p
 
     second = json.loads(succeed(*arguments))
     assert (second["dataset"], sum(second["work"].values())) == (first["dataset"], 0)
+
+
+def test_added_classes_stay_with_the_model_until_a_rollback(job, store, tmp_path):
+    file = job(classes={"red": "Reds", "blue": "Blues"})
+
+    def run(outputs, *overrides, until=None):
+        tiny.write_model_json(tmp_path / "model.json", outputs)
+        settings = ["promote.override=too few pictures to judge", "train.epochs=1", *overrides]
+        return imagepipeline.run(file, settings, store=store.root.uri, until=until)
+
+    assert run(2)["version"] == 1
+    assert run(3, "source.commons.added_classes={gull: Gulls}")["version"] == 2
+    assert run(3, until="preprocess")["dataset"]["classes"] == ["blue", "red", "gull"]
+    succeed("models", "rollback", "birds", "--store", store.root)
+    assert run(2, until="preprocess")["dataset"]["classes"] == ["blue", "red"]
