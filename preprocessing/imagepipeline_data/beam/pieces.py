@@ -74,6 +74,7 @@ def _write_plan(plan: Location, pieces: Sequence[pa.Table]) -> None:
 
 def _pipeline(runner: Runner, pieces: int) -> beam.Pipeline:
     logging.getLogger("apache_beam").setLevel(logging.ERROR)
+    logging.getLogger("apache_beam.runners.common").disabled = True  # It logs each error that it raises.
     name = runner.name or _LOCAL_RUNNER
     if name.lower().endswith("daskrunner"):
         name = "apache_beam.runners.dask.dask_runner.DaskRunner"  # Beam 2.78 finds it only by its full name.
