@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from urllib.parse import urlsplit
 
+from imagepipeline.extras import EXTRAS
 from imagepipeline.hooks import code_files
 from imagepipeline.launch.hostmap import with_host_map
 from imagepipeline.model.resolve import resolve_model
@@ -17,6 +18,7 @@ from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage import Location, Store
 
 _LAUNCH_COMMANDS = {"mpi": "mpirun", "slurm": "srun"}
+_LAUNCH_MODULES = {"yarn": ["tf_yarn"], "ray": ["ray"]}
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,10 @@ def examine(job: Job, store: Store) -> Iterator[Finding]:
 
 
 def _packages(job: Job) -> str:
-    extras = {"apache_beam": "beam", "tensorflow": "train"}
-    extras |= {"yarn": {"tf_yarn": "yarn"}, "ray": {"ray": "ray"}}.get(job.cluster.launcher, {})
-    if missing := [extra for module, extra in extras.items() if not importlib.util.find_spec(module)]:
+    modules = ["apache_beam", "tensorflow", *_LAUNCH_MODULES.get(job.cluster.launcher, ())]
+    if missing := [EXTRAS[module] for module in modules if not importlib.util.find_spec(module)]:
         raise UserError(f"Some are missing. Install ImagePipeline with the extras [{','.join(missing)}].")
-    return ", ".join(extras) + f", with ImagePipeline {metadata.version('imagepipeline')}"
+    return ", ".join(modules) + f", with ImagePipeline {metadata.version('imagepipeline')}"
 
 
 def _store(store: Store) -> str:

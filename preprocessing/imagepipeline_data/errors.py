@@ -1,7 +1,7 @@
 """The two kinds of failure that reach a user as a message instead of a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class UserError(Exception):
@@ -18,3 +18,9 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(word, options, n=1):
         return f'Did you mean "{nearest[0]}"?'
     return f"The choices are: {', '.join(options)}." if options else ""
+
+
+def some_of(names: Collection[str], most: int = 8) -> str:
+    """A list that is short enough for a sentence."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(list(names)[:most]) + rest or "nothing"

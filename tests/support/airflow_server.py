@@ -64,7 +64,12 @@ class Airflow:
         return [DagRun(self, run) for run in until(listed)]
 
     def promotions(self, model):
-        events = self.api("/assets/events", order_by="timestamp")["asset_events"]
+        def listed():
+            """Airflow 3.3 answers 500 for as long as a run that an event has triggered is queued."""
+            reply = self.http.get("/api/v2/assets/events", params={"order_by": "timestamp"})
+            return reply.status_code != 500 and reply.raise_for_status().json()
+
+        events = until(listed)["asset_events"]
         return [
             event["extra"]["version"] for event in events if event["name"] == f"imagepipeline/models/{model}"
         ]

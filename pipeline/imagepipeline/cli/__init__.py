@@ -7,7 +7,9 @@ import sys
 import typer
 
 from imagepipeline.cli import doctor, gc, models, predict, preview, run, score, worker
+from imagepipeline.extras import EXTRAS
 from imagepipeline.logs import start_logging
+from imagepipeline.startup import hasten
 from imagepipeline_data.errors import RetriableError, UserError
 
 app = typer.Typer(
@@ -32,10 +34,9 @@ app.command(
 )(run.up)
 app.add_typer(models.app, name="models")
 
-_EXTRAS = {"apache_beam": "beam", "keras": "train", "tensorflow": "train", "skein": "yarn", "tf_yarn": "yarn"}
-
 
 def main() -> None:
+    hasten()
     start_logging()
     run_app(app, "imagepipeline")
 
@@ -57,9 +58,9 @@ def _explain(error: Exception) -> UserError | RetriableError | None:
     match error:
         case UserError() | RetriableError():
             return error
-        case ModuleNotFoundError(name=str(name)) if name in _EXTRAS:
+        case ModuleNotFoundError(name=str(name)) if name in EXTRAS:
             return UserError(
-                f"{sys.executable} lacks {name}. Install ImagePipeline with its `{_EXTRAS[name]}` extra."
+                f"{sys.executable} lacks {name}. Install ImagePipeline with its `{EXTRAS[name]}` extra."
             )
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
             return RetriableError(

@@ -6,11 +6,11 @@ from typing import Literal
 
 from imagepipeline.evaluation.comparison import Comparison, Difference
 from imagepipeline.spec.promote import Floors
+from imagepipeline_data.errors import some_of
 from imagepipeline_data.storage.documents import Document
 
 ENOUGH_FOR_AN_INTERVAL = 100
 _ROUNDING = 1e-9
-_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _check_class_floors(classes: Document, floors: Floors, where: str) -> Iterat
         < (floor := floors.min_class_recall.get(label, floors.min_recall))
     ]
     if shortfalls:
-        yield Check("failed", f"Recall in {where} is shown below its floor: {_some(shortfalls)}.")
+        yield Check("failed", f"Recall in {where} is shown below its floor: {some_of(shortfalls)}.")
     elif floors.min_recall or floors.min_class_recall:
         yield Check("passed", f"No class of {where} is shown below its floor for recall.")
     if untested := [label for label in floors.min_class_recall if label not in classes]:
@@ -142,9 +142,4 @@ def _gap(difference: Difference) -> str:
 
 def _classes(labels: Sequence[str]) -> str:
     quoted = [f'"{label}"' for label in labels]
-    return f"the class{'es' if len(labels) > 1 else ''} {_some(quoted)}"
-
-
-def _some(items: Sequence[str]) -> str:
-    rest = f" and {len(items) - _NAMED} more" if len(items) > _NAMED else ""
-    return ", ".join(items[:_NAMED]) + rest
+    return f"the class{'es' if len(labels) > 1 else ''} {some_of(quoted)}"

@@ -63,11 +63,11 @@ def serve(folder: Location) -> None:
 
 
 def _lease_of(task: Task, process: str) -> str:
-    return f"tasks/{task.key}-{process}"
+    return f"{task.lease}-{process}"
 
 
 def _exit_with_launcher(task: Task) -> None:
-    wait_until(lambda: not is_held(task.run.store, f"tasks/{task.key}"))
+    wait_until(lambda: not is_held(task.run.store, task.lease))
     if task.output.exists():
         time.sleep(LEASE_SECONDS)  # Time to finish in good order.
         os._exit(0)

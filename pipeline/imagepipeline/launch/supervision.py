@@ -27,7 +27,7 @@ Child = subprocess.Popen[bytes]
 @contextmanager
 def sole_launch(task: Task) -> Iterator[bool]:
     """Waits out any other launch of the task, and yields whether there is still work to do."""
-    with hold(task.run.store, f"tasks/{task.key}", seconds=LEASE_SECONDS):
+    with hold(task.run.store, task.lease, seconds=LEASE_SECONDS):
         task.folder.remove()
         yield not task.output.exists()
 

@@ -40,6 +40,11 @@ class Task:
         return key_of(self.output.uri)
 
     @property
+    def lease(self) -> str:
+        """Held by whoever is launching the task."""
+        return f"tasks/{self.key}"
+
+    @property
     def folder(self) -> Location:
         """Where the processes of one launch leave word for each other and for the launcher."""
         return self.run.store / f"tasks/{self.key}"

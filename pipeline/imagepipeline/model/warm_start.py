@@ -2,14 +2,14 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import keras
 
 from imagepipeline.model.origins import Origin
 from imagepipeline.model.variables import Stored, Weight, read_variables, weights_of
-from imagepipeline_data.errors import UserError
+from imagepipeline_data.errors import UserError, some_of
 
 log = logging.getLogger(__name__)
 
@@ -70,14 +70,9 @@ def _report(transfer: Transfer, origin: Origin) -> None:
     skipped = [f"{name} ({reason})" for name, reason in transfer.skipped.items()]
     if not transfer.loaded:
         raise UserError(
-            f"model.warm_start loads nothing from {origin.path}. It skipped {_some(skipped, 3)}. "
-            f"The origin holds {_some(transfer.unused, 3)}. Map the names with model.warm_start.names."
+            f"model.warm_start loads nothing from {origin.path}. It skipped {some_of(skipped, 3)}. "
+            f"The origin holds {some_of(transfer.unused, 3)}. Map the names with model.warm_start.names."
         )
-    log.info("Warm start from %s loaded %s", origin.path, _some(transfer.loaded, 3))
+    log.info("Warm start from %s loaded %s", origin.path, some_of(transfer.loaded, 3))
     if skipped:
-        log.info("Warm start skipped %s", _some(skipped, 10))
-
-
-def _some(names: Collection[str], most: int) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(list(names)[:most]) + rest or "nothing"
+        log.info("Warm start skipped %s", some_of(skipped, 10))

@@ -54,8 +54,5 @@ class Context:
         width = self.model(phase).inputs[0].shape[-1]
         return Remembered(Features(examples, feature_cache(self.store, self.backbone_key), width))
 
-    def validation_batch(self, phase: Phase) -> int:
-        return self.job.train.validation.batch_size or phase.batch_size
-
     def checkpoints(self, phase: Phase) -> Checkpoints:
         return Checkpoints(self.store, checkpoints_of(self.task) / phase.name)

@@ -42,7 +42,7 @@ def _score(context: Context, phase: Phase, forward: Forward) -> None:
     if checkpoint := context.checkpoints(phase).latest():
         examples, step = context.division.validation, checkpoint.progress.step
         context.model(phase).set_weights(checkpoint.weights)
-        logits = forward.outputs(context.source(phase, examples), context.validation_batch(phase))
+        logits = forward.outputs(context.source(phase, examples), phase.validation_batch(context.job))
         scores = validation_scores(context.job, examples, logits)
         record = {"phase": phase.name, "step": step} | {f"validation_{key}": scores[key] for key in scores}
         context.store.write_once(_file(context, phase, checkpoint.name), encode_json(record))

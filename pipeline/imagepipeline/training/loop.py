@@ -166,7 +166,7 @@ class Loop:
 
     def _validate(self, epoch: int) -> tuple[Document, np.ndarray]:
         train, progress, examples = self._job.train, self._progress, self._validation.examples
-        logits = self._engine.logits(self._validation, train.validation.batch_size or self._phase.batch_size)
+        logits = self._engine.logits(self._validation, self._phase.validation_batch(self._job))
         if not len(examples):
             return {"loss": None, "accuracy": None}, logits
         scores = validation_scores(self._job, examples, logits)

@@ -45,6 +45,9 @@ class Phase:
     def on_pictures(self) -> bool:
         return self.name != "head"
 
+    def validation_batch(self, job: Job) -> int:
+        return job.train.validation.batch_size or self.batch_size
+
     def total_steps(self, steps_per_epoch: int) -> int:
         epochs, steps = self.settings.epochs, self.settings.steps
         if steps and not epochs:

@@ -108,7 +108,7 @@ def _logits(context: Context, *splits: Examples) -> list[np.ndarray]:
     phase = context.phases[-1]
     forward = Forward(context.model(phase))
     return [
-        forward.outputs(context.source(phase, split), context.validation_batch(phase)) for split in splits
+        forward.outputs(context.source(phase, split), phase.validation_batch(context.job)) for split in splits
     ]
 
 

@@ -90,7 +90,7 @@ def _follow(context: Context, team: Team) -> None:
 def _fit(context: Context, team: Team, phase: Phase, watch: Watch | None) -> Fitted:
     train, validation = context.division.train, context.division.validation
     if steps := context.job.train.validation.steps:
-        validation = validation.first(steps * context.validation_batch(phase))
+        validation = validation.first(steps * phase.validation_batch(context.job))
     sources = context.source(phase, train), context.source(phase, validation)
     if context.backbone_key and is_new(context.network.get_layer("head")):
         _standardise_head(context, phase, sources[0])
@@ -121,7 +121,7 @@ def _standardise_head(context: Context, phase: Phase, source: Source) -> None:
     if phase.on_pictures:
         sample = context.source(phase, source.examples.first(_STANDARDISING_SAMPLE))
         backbone = Forward(context.network.get_layer("backbone"))
-        standardise(head, [backbone.outputs(sample, context.validation_batch(phase))])
+        standardise(head, [backbone.outputs(sample, phase.validation_batch(context.job))])
     else:
         count, size = len(source.examples), source.window_size
         standardise(head, (source.read(np.arange(at, min(at + size, count))) for at in range(0, count, size)))

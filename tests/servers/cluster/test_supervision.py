@@ -151,9 +151,10 @@ def test_an_interrupt_kills_the_application(store, start, driver, number, moment
     assert len(hadoop.application_ids(submitter.log)) == 1
 
 
-def test_an_application_killed_from_outside_is_no_success(store, start, driver):
-    submitter = start(command(frozen_run(store), "wait"))
-    driver.kill_application(submitter.app_id)
+def test_an_application_killed_by_a_colleague_whom_the_acls_allow_is_no_success(store, start, tmp_path):
+    submitter = start(command(frozen_run(store, acls={"modify_users": ["colleague"]}), "wait"))
+    colleague = hadoop.ticket("colleague", tmp_path / "ticket")
+    subprocess.run(["yarn", "application", "-kill", submitter.app_id], env=colleague, check=True)
     assert f"Error: {submitter.app_id} was killed" in submitter.finish(1)
 
 

@@ -44,7 +44,7 @@ def dask_cluster(run: Run, origins: set[str]) -> Iterator[Client]:
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="imagepipeline-")))
         driver = stack.enter_context(start_driver(run.job.cluster.hadoop))
-        stack.enter_context(hold(run.store, f"tasks/{key}", seconds=20))
+        stack.enter_context(hold(run.store, run.store.relative(folder), seconds=20))
         stack.enter_context(killed_on_interrupt(driver, tag_of(key)))
         # What an earlier try decoded is in the cache, and its pipeline ended with it.
         for stale in driver.live_applications(tag_of(key)):

@@ -40,7 +40,7 @@ def submit_or_attach(task: Task) -> None:
     cluster, tag = task.run.job.cluster, tag_of(task.key)
     with (
         start_driver(cluster.hadoop) as driver,
-        hold(task.run.store, f"tasks/{task.key}", seconds=_LEASE_SECONDS) as lease,
+        hold(task.run.store, task.lease, seconds=_LEASE_SECONDS) as lease,
         killed_on_interrupt(driver, tag),
     ):
         # In this order: an application that is no longer live has published all that it ever will.

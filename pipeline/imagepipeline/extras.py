@@ -1,0 +1,10 @@
+"""Which of the package's extras installs each optional module."""
+
+EXTRAS = {
+    "apache_beam": "beam",
+    "keras": "train",
+    "tensorflow": "train",
+    "skein": "yarn",
+    "tf_yarn": "yarn",
+    "ray": "ray",
+}
