@@ -4,13 +4,14 @@ import argparse
 import itertools
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import keras
 import numpy as np
 
 from benchmarks.photos import small_photos
-from benchmarks.timing import header, row
+from benchmarks.timing import around, header, row
 from imagepipeline.model.network import load_network
 from imagepipeline.runs import Run
 from imagepipeline.spec import load_job
@@ -24,6 +25,7 @@ from imagepipeline_data.storage import Store
 
 BATCH = 32
 RATE = 1e-5
+PEER_STEPS = 10
 
 
 def unfrozen(run: Run) -> keras.Model:
@@ -32,13 +34,12 @@ def unfrozen(run: Run) -> keras.Model:
     return network
 
 
-def ours(run: Run) -> tuple[float, int]:
-    """The speed of the train stage's second epoch, as the first pays for tracing, and that epoch's steps."""
-    phase = run_stage(run, "train").summary["training"]["phases"][-1]
-    return phase["pictures_per_second"], phase["steps"] // phase["epochs"]
+def ours(run: Run) -> float:
+    """The speed of the train stage's second epoch, as the first pays for tracing."""
+    return run_stage(run, "train").summary["training"]["phases"][-1]["pictures_per_second"]
 
 
-def in_memory(run: Run, steps: int) -> float:
+def in_memory(run: Run) -> Callable[[], float]:
     engine = Replicas(Learner(unfrozen(run), run.job, hooked=False, scale_loss=False), None)
     pixels = keras.random.uniform((BATCH, *run.job.image.shape), 0, 255)
     labels, weights = np.arange(BATCH, dtype="int32") % 2, np.full(BATCH, 1 / BATCH, "float32")
@@ -50,10 +51,10 @@ def in_memory(run: Run, steps: int) -> float:
         return count * BATCH / (time.monotonic() - started)
 
     train(2)
-    return train(steps)
+    return lambda: train(PEER_STEPS)
 
 
-def keras_fit(run: Run, photos: Path, steps: int) -> float:
+def keras_fit(run: Run, photos: Path) -> Callable[[], float]:
     network = unfrozen(run)
     network.compile(
         keras.optimizers.AdamW(RATE), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -61,15 +62,19 @@ def keras_fit(run: Run, photos: Path, steps: int) -> float:
     pictures = keras.utils.image_dataset_from_directory(
         photos, batch_size=BATCH, image_size=run.job.image.shape[:2], crop_to_aspect_ratio=True, verbose=False
     )
-    network.fit(pictures.take(2), verbose=0)
-    started = time.monotonic()
-    network.fit(pictures.take(steps), verbose=0)
-    return steps * BATCH / (time.monotonic() - started)
+
+    def fit(count: int) -> float:
+        started = time.monotonic()
+        network.fit(pictures.take(count), verbose=0)
+        return count * BATCH / (time.monotonic() - started)
+
+    fit(2)
+    return lambda: fit(PEER_STEPS)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--photos", type=int, default=900)
+    parser.add_argument("--photos", type=int, default=600)
     parser.add_argument("--model", default="model.backbone=resnet18", help="as for --set")
     parser.add_argument("--size", type=int, default=160)
     options = parser.parse_args()
@@ -80,11 +85,12 @@ def main() -> None:
         run, _ = ingest(job, Store.at(store))
         run_stage(run, "preprocess")
         run_stage(run, "export")
-        speed, steps = ours(run)
-        peers = {
-            "the same step on tensors in memory": in_memory(run, steps),
-            "Keras `fit` with `image_dataset_from_directory`": keras_fit(run, photos, steps),
-        }
+        step_speed, fit_speed = in_memory(run), keras_fit(run, photos)
+        fitted, (stepped, speed) = around(fit_speed, lambda: around(step_speed, lambda: ours(run)))
+    peers = {
+        "the same step on tensors in memory": stepped,
+        "Keras `fit` with `image_dataset_from_directory`": fitted,
+    }
     header("Work", "Ours", "Beside", "Theirs", "Ratio")
     for name, theirs in peers.items():
         row("Fine-tuning", f"{speed:.1f}/s", name, f"{theirs:.1f}/s", f"{speed / theirs:.0%} of its speed")

@@ -17,16 +17,16 @@ BATCH = 32
 TIMED_EPOCHS, EPOCHS = 2, 50
 
 
-def bare_pass(run: Run) -> dict[str, float]:
-    """The backbone over as many pictures as the run has, from a tensor in memory, after a warm-up."""
+def bare_pass(run: Run, pictures: str) -> dict[str, float]:
+    """The run's backbone over that many pictures, from a tensor in memory, after a warm-up."""
     backbone = load_network(run.output("export")).get_layer("backbone")
     compute = tf.function(lambda batch: backbone(batch, training=False))
     batch = tf.random.uniform((BATCH, *run.job.image.shape), maxval=255)
     compute(batch)
-    started = time.monotonic()
-    for _ in range(len(run.pictures(["key"])) // BATCH):
+    started, batches = time.monotonic(), int(pictures) // BATCH
+    for _ in range(batches):
         compute(batch).numpy()
-    return {"seconds": time.monotonic() - started}
+    return {"seconds_each": (time.monotonic() - started) / (batches * BATCH)}
 
 
 def frozen_fit(run: Run) -> dict[str, float]:
@@ -77,4 +77,5 @@ def _photos(run: Run, dataset: Dataset, split: str) -> tf.data.Dataset:
 
 
 if __name__ == "__main__":
-    print(json.dumps({"bare_pass": bare_pass, "frozen_fit": frozen_fit}[sys.argv[1]](Run.open(sys.argv[2]))))
+    peer = {"bare_pass": bare_pass, "frozen_fit": frozen_fit}[sys.argv[1]]
+    print(json.dumps(peer(Run.open(sys.argv[2]), *sys.argv[3:])))

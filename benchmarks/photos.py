@@ -1,7 +1,9 @@
 """Large sets of distinct photos, made by cropping and re-encoding a few real ones."""
 
+import functools
 import os
 import random
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -12,27 +14,47 @@ DATA = Path(os.environ.get("BENCHMARK_DATA", ROOT.parent / "shared" / "data"))
 """Holds `flowers/`, with class folders of small photos, and `large/`, with photos of 4 to 20 megapixels."""
 CACHE = ROOT / ".cache" / "benchmarks"
 
+Edit = Callable[[Image.Image, random.Random], Image.Image]
+
 
 def small_photos(count: int, *, side: int | None = None, start: int = 0) -> Path:
-    """Class folders of crops of the flowers, at about their own size or `side` pixels square."""
+    """Class folders of crops of the flowers, scaled back to their own size or to `side` pixels square."""
     originals = sorted((DATA / "flowers").glob("*/*.jpg"))
     random.Random(0).shuffle(originals)
-    return _crops(f"small-{start}-{count}-{side}", originals, range(start, start + count), 0.5, side)
+    labelled = {file: file.parent.name for file in originals}
+    edit = functools.partial(_zoomed, side=side)
+    return _copies(f"small-{start}-{count}-{side}", labelled, range(start, start + count), edit, False)
 
 
-def large_photos(count: int) -> Path:
-    return _crops(f"large-{count}", sorted((DATA / "large").glob("*.jpg")), range(count), None, None)
+def large_photos(count: int, *, progressive: bool) -> Path:
+    """Crops of nearly the whole of each large photo, as progressive JPEGs or as baseline ones."""
+    labelled = {file: file.stem for file in sorted((DATA / "large").glob("*.jpg"))}
+    edit = functools.partial(_cropped, least=0.95)
+    name = f"large-{count}-{'progressive' if progressive else 'baseline'}"
+    return _copies(name, labelled, range(count), edit, progressive)
 
 
-def _crops(name: str, originals: list[Path], numbers: range, least: float | None, side: int | None) -> Path:
+def _cropped(photo: Image.Image, choose: random.Random, least: float) -> Image.Image:
+    """Keeps at least that share of each side."""
+    width, height = (round(length * choose.uniform(least, 1)) for length in photo.size)
+    left, top = choose.randint(0, photo.width - width), choose.randint(0, photo.height - height)
+    return photo.crop((left, top, left + width, top + height))
+
+
+def _zoomed(photo: Image.Image, choose: random.Random, side: int | None) -> Image.Image:
+    return _cropped(photo, choose, 0.5).resize(
+        (side, side) if side else photo.size, Image.Resampling.BILINEAR
+    )
+
+
+def _copies(name: str, labelled: dict[Path, str], numbers: range, edit: Edit, progressive: bool) -> Path:
     folder = CACHE / name
     if not folder.exists():
         draft = folder.with_suffix(".draft")
         with ProcessPoolExecutor() as pool:
-            step = len(originals)
             jobs = [
-                pool.submit(_crop, file, numbers[at::step], draft, least, side)
-                for at, file in enumerate(originals)
+                pool.submit(_copy, file, numbers[at :: len(labelled)], draft / label, edit, progressive)
+                for at, (file, label) in enumerate(labelled.items())
             ]
             for job in jobs:
                 job.result()
@@ -40,19 +62,12 @@ def _crops(name: str, originals: list[Path], numbers: range, least: float | None
     return folder
 
 
-def _crop(original: Path, numbers: range, folder: Path, least: float | None, side: int | None) -> None:
-    """A crop keeps at least that share of each side and is scaled back, or else keeps 4 MP or more."""
+def _copy(original: Path, numbers: range, folder: Path, edit: Edit, progressive: bool) -> None:
     photo = Image.open(original).convert("RGB")
     for number in numbers:
         choose = random.Random(number)
-        floor = least or min(0.99, (4e6 / (photo.width * photo.height)) ** 0.5)
-        width, height = (round(length * choose.uniform(floor, 1)) for length in photo.size)
-        left, top = choose.randint(0, photo.width - width), choose.randint(0, photo.height - height)
-        crop = photo.crop((left, top, left + width, top + height))
-        if least:
-            crop = crop.resize((side, side) if side else photo.size, Image.Resampling.BILINEAR)
+        copy = edit(photo, choose)
         if choose.random() < 0.5:
-            crop = crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-        target = folder / (original.parent.name if least else original.stem) / f"{number}.jpg"
-        target.parent.mkdir(parents=True, exist_ok=True)
-        crop.save(target, quality=88, comment=str(number))
+            copy = copy.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        folder.mkdir(parents=True, exist_ok=True)
+        copy.save(folder / f"{number}.jpg", quality=88, progressive=progressive, comment=str(number))

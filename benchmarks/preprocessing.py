@@ -10,24 +10,28 @@ from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.photos import CACHE, large_photos, small_photos
-from benchmarks.timing import Timed, header, imagepipeline, row, timed
+from benchmarks.photos import CACHE, DATA, large_photos, small_photos
+from benchmarks.timing import Timed, around, header, imagepipeline, row, timed
 from imagepipeline_data.beam.runner import usable_cores
 
 SIZE = 160
 PEER = "img2dataset==1.47.0"
 
 
-def ours(photos: Path) -> tuple[Timed, float]:
-    """Also gives the bytes that a picture takes in a shard."""
+def preprocess(photos: Path, store: str) -> Timed:
+    return imagepipeline("run", photos, "--store", store, f"--set=image.size={SIZE}", "--until=preprocess")
+
+
+def ours(photos: Path) -> float:
     with tempfile.TemporaryDirectory() as store:
-        run = imagepipeline(
-            "run", photos, "--store", store, "--set", f"image.size={SIZE}", "--until", "preprocess"
-        )
-        dataset = run.result["dataset"]
-        return run, sum(shard.stat().st_size for shard in Path(dataset["uri"]).glob("*.tfrecord")) / dataset[
-            "images"
-        ]
+        return preprocess(photos, store).seconds
+
+
+def bytes_in_a_shard(photos: Path) -> float:
+    with tempfile.TemporaryDirectory() as store:
+        dataset = preprocess(photos, store).result["dataset"]
+        shards = Path(dataset["uri"]).glob("*.tfrecord")
+        return sum(shard.stat().st_size for shard in shards) / dataset["images"]
 
 
 def img2dataset(photos: Path) -> float:
@@ -79,38 +83,34 @@ def decoding_alone(photos: Path) -> float:
     return time.monotonic() - started
 
 
+def in_page_cache(photos: Path) -> Path:
+    for file in photos.glob("*/*"):
+        file.read_bytes()
+    return photos
+
+
+def small() -> None:
+    photos = in_page_cache(small_photos(10_000))
+    own, peer = around(lambda: ours(photos), lambda: img2dataset(photos))
+    row("10,000 small photos", f"{own:.1f} s", "img2dataset", f"{peer:.1f} s", f"{peer / own:.2f}x as fast")
+
+
+def large(kind: str) -> None:
+    photos = in_page_cache(large_photos(1000, progressive=kind == "progressive"))
+    own, (peer, floor) = around(lambda: ours(photos), lambda: (img2dataset(photos), decoding_alone(photos)))
+    work = f"1,000 {kind} JPEGs of 4-20 MP", f"{own:.1f} s"
+    row(*work, "img2dataset", f"{peer:.1f} s", f"{peer / own:.2f}x as fast")
+    row(*work, "reduced-size decoding alone", f"{floor:.1f} s", f"{floor / own:.0%} of its speed")
+
+
 def main() -> None:
-    small, large = small_photos(10_000), large_photos(1000)
-    for file in (*small.glob("*/*"), *large.glob("*/*")):
-        file.read_bytes()  # Everybody starts with the files in the page cache.
     header("Work", "Ours", "Beside", "Theirs", "Ratio")
-    (run, picture_bytes), peer = ours(small), img2dataset(small)
-    row(
-        "10,000 small photos",
-        f"{run.seconds:.1f} s",
-        "img2dataset",
-        f"{peer:.1f} s",
-        f"{peer / run.seconds:.2f}x as fast",
-    )
-    run, peer, floor = ours(large)[0], img2dataset(large), decoding_alone(large)
-    work, seconds = "1,000 photos of 4-20 MP", f"{run.seconds:.1f} s"
-    row(work, seconds, "img2dataset", f"{peer:.1f} s", f"{peer / run.seconds:.2f}x as fast")
-    row(
-        work,
-        seconds,
-        "reduced-size decoding alone",
-        f"{floor:.1f} s",
-        f"{floor / run.seconds:.0%} of its speed",
-    )
-    floats = SIZE * SIZE * 3 * 4
-    smaller = f"{floats / picture_bytes:.0f}x smaller"
-    row(
-        "A 160 px picture in a shard",
-        f"{picture_bytes / 1000:.1f} kB",
-        "float32 records",
-        f"{floats / 1000:.0f} kB",
-        smaller,
-    )
+    small()
+    large("progressive")
+    large("baseline")
+    own, floats = bytes_in_a_shard(DATA / "flowers") / 1000, SIZE * SIZE * 3 * 4 / 1000
+    work = "A 160 px flower photo in a shard", f"{own:.1f} kB"
+    row(*work, "float32 records", f"{floats:.0f} kB", f"{floats / own:.0f}x smaller")
 
 
 if __name__ == "__main__":

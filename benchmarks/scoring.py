@@ -1,16 +1,15 @@
 """`imagepipeline score` beside the bare backbone pass, and its memory at ten times the rows."""
 
 import argparse
-import sys
 import tempfile
 from pathlib import Path
 
 from benchmarks.photos import small_photos
-from benchmarks.timing import Timed, header, imagepipeline, row, timed
+from benchmarks.resnet import SETTINGS, bare_seconds, new_store
+from benchmarks.timing import Timed, around, header, imagepipeline, row
 from tests.support.tiny import write_model_json
 
 TRAINING_PHOTOS = 300
-RESNET = ("--set=model.backbone=resnet18", "--set=image.size=160")
 
 
 def promoted(store: Path, *options: str) -> None:
@@ -28,12 +27,10 @@ def scored(store: Path, photos: Path, count: int) -> Timed:
 
 
 def speed(scratch: Path, count: int) -> None:
-    store, photos = scratch / "speed", small_photos(count)
-    promoted(store, *RESNET)
-    ours = count / scored(store, photos, count).seconds
-    # The peer takes its network and its number of pictures from a run.
-    run = imagepipeline("run", photos, "--store", store, *RESNET, "--until", "export").result["run"]
-    bare = count / timed(sys.executable, "-m", "benchmarks.keras_peers", "bare_pass", run).result["seconds"]
+    store, photos = new_store(scratch / "speed"), small_photos(count)
+    promoted(store, *SETTINGS)
+    seconds, score = around(lambda: bare_seconds(count), lambda: scored(store, photos, count))
+    ours, bare = count / score.seconds, count / seconds
     row(
         f"Score {count:,} photos with ResNet-18",
         f"{ours:.1f} a second",

@@ -6,9 +6,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,12 @@ def timed(*command: object, env: Mapping[str, str] | None = None) -> Timed:
 
 def imagepipeline(*arguments: object) -> Timed:
     return timed(sys.executable, "-m", "imagepipeline", *arguments, "--json")
+
+
+def around(measure: Callable[[], float], other: Callable[[], Result]) -> tuple[float, Result]:
+    """Measures before and after the other work, and gives the mean: a shared machine's speed drifts."""
+    before, result = measure(), other()
+    return (before + measure()) / 2, result
 
 
 def header(*titles: str) -> None:

@@ -1,37 +1,21 @@
 """Photos to a promoted model on a frozen ResNet-18: the first time, with more photos, and unchanged."""
 
 import shutil
-import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
-from benchmarks.photos import CACHE, DATA, small_photos
-from benchmarks.timing import Timed, header, imagepipeline, row, timed
-
-SETTINGS = ("--set", "model.backbone=resnet18", "--set", "image.size=160")
-
-
-def new_store(folder: Path) -> Path:
-    """Empty but for the pretrained weights, whose download is no part of any figure."""
-    fetched = CACHE / "resnet18"
-    if not (fetched / "weights").exists():
-        imagepipeline("run", DATA / "flowers", "--store", fetched, *SETTINGS, "--until", "export")
-    shutil.copytree(fetched / "weights", folder / "weights")
-    return folder
+from benchmarks.photos import DATA, small_photos
+from benchmarks.resnet import SETTINGS, bare_seconds, keras_peer, new_store
+from benchmarks.timing import Timed, around, header, imagepipeline, row
 
 
 def ours(photos: Path, store: Path) -> Timed:
     return imagepipeline("run", photos, "--store", store, *SETTINGS)
 
 
-def peer(name: str, run: Timed) -> Any:
-    return timed(sys.executable, "-m", "benchmarks.keras_peers", name, run.result["run"]).result
-
-
 def flowers(scratch: Path) -> None:
     run = ours(DATA / "flowers", new_store(scratch / "flowers-store"))
-    fit = peer("frozen_fit", run)
+    fit = keras_peer("frozen_fit")
     row(
         "1,500 flowers",
         f"{run.seconds:.1f} s, accuracy {run.result['metrics']['accuracy']:.3f}",
@@ -44,8 +28,7 @@ def flowers(scratch: Path) -> None:
 def ten_thousand(scratch: Path) -> None:
     photos, store = scratch / "photos", new_store(scratch / "store")
     shutil.copytree(small_photos(10_000), photos)
-    first = ours(photos, store)
-    bare = peer("bare_pass", first)["seconds"]
+    bare, first = around(lambda: bare_seconds(10_000), lambda: ours(photos, store))
     row(
         "10,000 photos",
         f"{first.seconds:.1f} s",

@@ -4,8 +4,10 @@ Needs a cluster: `make cluster-up KERBEROS=1`, and its env.sh.
 """
 
 import argparse
+import itertools
 import json
 import secrets
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,10 +16,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from benchmarks.timing import header, imagepipeline, row
+from benchmarks.timing import around, header, imagepipeline, row
 from imagepipeline_data.storage import Store
+from imagepipeline_data.storage.documents import read_json
 
 BEAM_ON_THIS_HOST = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
+PICTURES_EACH = 170
+"""Four steps an epoch."""
 
 
 def exported(store: Store, job: dict[str, Any]) -> str:
@@ -71,10 +76,12 @@ def first_step(store: Store, repeats: int) -> None:
     row("First step, environment still to be packed", f"{cold:.0f} s", "", "")
 
 
-def scaling(store: Store, size: int, steps: int) -> None:
+def scaling(store: Store, size: int, epochs: int) -> None:
     def prepared(seed: int, workers: int) -> str:
-        train = {"steps": steps, "batch_size": 32, "batch_per_worker": True, "threads": 1, "seed": seed}
+        train = {"epochs": epochs, "batch_size": 32, "batch_per_worker": True, "threads": 1, "seed": seed}
         job = {
+            "name": f"scaling-{workers}",
+            "source": {"synthetic": PICTURES_EACH * (1 + workers)},
             "image": {"size": size},
             "model": {"backbone": "resnet18", "pretrained": False},
             "train": train | {"patience": None, "validation": {"steps": 1}},
@@ -83,11 +90,17 @@ def scaling(store: Store, size: int, steps: int) -> None:
         return exported(store, job)
 
     def rate(run: str) -> float:
-        return imagepipeline("stage", "train", run).result["training"]["phases"][-1]["pictures_per_second"]
+        """Leaves out the first epoch, which traces, and the last, which a trainer may have to itself."""
+        folder = imagepipeline("stage", "train", run).result["training"]["folder"]
+        history = read_json(store / folder / "history.json")["epochs"]
+        return statistics.harmonic_mean([epoch["pictures_per_second"] for epoch in history[1:-1]])
 
-    with ThreadPoolExecutor(2) as pool:
-        apart = sum(pool.map(rate, [prepared(0, 0), prepared(1, 0)]))
-    together = rate(prepared(2, 1))
+    def independent() -> float:
+        with ThreadPoolExecutor(2) as pool:
+            return sum(pool.map(rate, [prepared(next(seeds), 0) for _ in range(2)]))
+
+    seeds = itertools.count()
+    apart, together = around(independent, lambda: rate(prepared(next(seeds), 1)))
     row(
         f"Two one-core workers, ResNet-18 at {size} px",
         f"{together:.1f} pictures/s",
@@ -101,13 +114,13 @@ def main() -> None:
     parser.add_argument("--folder", default="hdfs:///tmp", help="where to make a store")
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--size", type=int, default=160)
-    parser.add_argument("--steps", type=int, default=16)
+    parser.add_argument("--epochs", type=int, default=5)
     options = parser.parse_args()
     store = Store.at(f"{options.folder}/imagepipeline-benchmark-{secrets.token_hex(4)}")
     header("Work", "Ours", "Beside", "Ratio")
     try:
         first_step(store, options.repeats)
-        scaling(store, options.size, options.steps)
+        scaling(store, options.size, options.epochs)
     finally:
         store.root.remove()
 

@@ -78,4 +78,4 @@ class PromoteSettings(Floors):
             if label not in classes:
                 raise UserError(f'{setting}: there is no class "{label}". {did_you_mean(label, classes)}')
         if self.mlflow and not importlib.util.find_spec("mlflow"):
-            raise UserError('promote.mlflow needs MLflow: pip install "imagepipeline[mlflow]".')
+            raise UserError("promote.mlflow needs MLflow. Install ImagePipeline with its `mlflow` extra.")

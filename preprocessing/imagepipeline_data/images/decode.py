@@ -15,6 +15,7 @@ from imagepipeline_data.images.colour import in_srgb, opaque
 from imagepipeline_data.images.fingerprint import SIDE, fingerprint
 from imagepipeline_data.images.formats import open_picture
 from imagepipeline_data.images.framing import Bitmap, Frame
+from imagepipeline_data.images.progressive import without_fine_detail
 from imagepipeline_data.images.unreadable import ChangedPicture, UnreadableForNow, UnreadablePicture
 
 if TYPE_CHECKING:
@@ -68,6 +69,8 @@ def pixels(jpeg: bytes) -> np.ndarray:
 def _as_seen(data: bytes, side: int) -> Image.Image:
     """The whole first frame, upright, in RGB or L, and reduced as far as keeps both sides above `side`."""
     original = open_picture(data, side)
+    if original.format == "JPEG" and original.info.get("progressive") and min(original.size) >= 8 * side:
+        original = open_picture(without_fine_detail(data), side)
     original.draft(None, (side, side))  # JPEG decodes at a half, a quarter or an eighth for less work.
     picture = opaque(original)
     if (factor := min(picture.size) // (2 * side)) > 1:
