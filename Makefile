@@ -37,7 +37,7 @@ run: $(READY) ## Run the training DAG once on an embedded Airflow; JOB=path take
 	$(BIN)/python -m imagepipeline_airflow.once $(if $(JOB),"$$JOB")
 
 test: $(READY) ## Run the tests that need no server
-	$(BIN)/pytest --ignore=tests/servers --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest --ignore=tests/servers --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 SUITE := tests/servers/on-loopback $(BIN)/pytest --no-skips
 

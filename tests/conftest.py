@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import hypothesis
@@ -8,6 +9,8 @@ from imagepipeline_data.storage import Store
 
 os.environ["NO_GCE_CHECK"] = "true"  # Or Google's libraries probe for a cloud metadata server.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# A shell starts background jobs with SIGINT ignored, and the processes that we interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest.register_assert_rewrite("tests.support")
 hypothesis.settings.register_profile(

@@ -1,17 +1,20 @@
-"""Shortens the start and the end of a process of ours. A program that uses the Python API is left alone."""
+"""Gives a process of ours a quick start and a low peak. Users of the Python API are left alone."""
 
 import atexit
 import gc
+import os
 import sys
 from typing import Any
 
 _UNUSED_BY_KERAS = ("matplotlib", "sklearn")
 
 
-def hasten() -> None:
+def tune_process() -> None:
     # The libraries make a million lasting objects, which the collector would search again and again.
     gc.set_threshold(50_000, 10, 10)
     atexit.register(gc.freeze)
+    # Arrow's own allocator holds on to what it frees, which adds a third to the peak of a large run.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     sys.meta_path.insert(0, _HideFromKeras())
 
 

@@ -11,7 +11,7 @@ import io
 import struct
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -30,6 +30,7 @@ SEGMENT_SECONDS = 30.0
 _SUFFIX = ".pack"
 _FOOTER = struct.Struct("<Q")
 _READ_ROWS = 1024
+_REMOTE_READERS = 8
 _INDEX_FIELDS = (
     pa.field("sha1", pa.string()),
     pa.field("offset", pa.int64()),
@@ -51,26 +52,26 @@ class Cache:
     def segments(self) -> list[str]:
         return [entry.name for entry in self.folder.entries() if entry.name.endswith(_SUFFIX)]
 
-    def segment_index(self, segment: str) -> pa.Table:
+    def segment_index(self, segment: str, columns: Sequence[str] | None = None) -> pa.Table:
         file = self.folder / segment
         with file.open() as stream:
             end = stream.seek(-_FOOTER.size, io.SEEK_END)
             (length,) = _FOOTER.unpack(stream.read(_FOOTER.size))
             stream.seek(end - length)
-            index = decode_table(stream.read(length), file)
+            index = decode_table(stream.read(length), file, columns)
         return index.append_column("segment", pa.repeat(segment, len(index)))
 
-    def index(self) -> pa.Table:
-        """One row for each value: `sha1`, `offset`, `length`, the facts and `segment`."""
-        with ThreadPoolExecutor(8) as pool:
-            indexes = list(pool.map(self.segment_index, self.segments()))
-        return pa.concat_tables(
-            [self.schema.append(pa.field("segment", pa.string())).empty_table(), *indexes]
-        )
+    def index(self, facts: Sequence[str] = ()) -> pa.Table:
+        """One row for each value: `sha1`, `offset`, `length`, these facts and `segment`."""
+        columns = [*(field.name for field in _INDEX_FIELDS), *facts]
+        empty = self.schema.append(pa.field("segment", pa.string())).empty_table()
+        with ThreadPoolExecutor(1 if self.folder.is_local else _REMOTE_READERS) as pool:
+            indexes = pool.map(lambda segment: self.segment_index(segment, columns), self.segments())
+            return pa.concat_tables([empty.select([*columns, "segment"]), *indexes])
 
-    def find(self, sha1s: pa.Array | pa.ChunkedArray) -> pa.Table:
+    def find(self, sha1s: pa.Array | pa.ChunkedArray, facts: Sequence[str] = ()) -> pa.Table:
         """The index row of each `sha1`, in the same order. A row of nulls stands for a miss."""
-        index = self.index()
+        index = self.index(facts)
         return index.take(pc.index_in(sha1s, value_set=index["sha1"], skip_nulls=True))
 
     def missing(self, sha1s: pa.Array | pa.ChunkedArray) -> np.ndarray:

@@ -35,7 +35,7 @@ def select_pictures(
     records: pa.Table, cache: Cache, unread: Mapping[str, str], settings: PreprocessSettings
 ) -> Selection:
     """The usable records, with `fingerprint`, and `segment`, `offset` and `length` in the picture cache."""
-    found = cache.find(records["sha1"])
+    found = cache.find(records["sha1"], ["fingerprint", "error"])
     pictures = records.drop_columns(list(ADDRESS_COLUMNS))
     for column in ("fingerprint", "segment", "offset", "length"):
         pictures = pictures.append_column(column, found[column])

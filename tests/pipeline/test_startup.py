@@ -3,8 +3,8 @@ import sys
 
 SCRIPT = """
 import sys
-from imagepipeline.startup import hasten
-hasten()
+from imagepipeline.startup import tune_process
+tune_process()
 import tensorflow, keras
 assert not {"sklearn", "matplotlib"} & set(sys.modules), "Keras imported them"
 import sklearn

@@ -153,7 +153,7 @@ class StorageContract:
         assert len(cache.folder.entries()) == 2
         wanted = pa.array(["599", "absent", "0", None, "260", "absent"])
         assert cache.missing(wanted).tolist() == [1]
-        rows = cache.find(wanted)
+        rows = cache.find(wanted, ["note"])
         assert rows["note"].to_pylist() == ["n599", None, "n0", None, "n260", None]
         assert list(cache.read(rows.drop_null())) == [b"v599", b"v0", b"v260"]
 

@@ -9,7 +9,7 @@ import typer
 from imagepipeline.cli import doctor, gc, models, predict, preview, run, score, worker
 from imagepipeline.extras import EXTRAS
 from imagepipeline.logs import start_logging
-from imagepipeline.startup import hasten
+from imagepipeline.startup import tune_process
 from imagepipeline_data.errors import RetriableError, UserError
 
 app = typer.Typer(
@@ -36,7 +36,7 @@ app.add_typer(models.app, name="models")
 
 
 def main() -> None:
-    hasten()
+    tune_process()
     start_logging()
     run_app(app, "imagepipeline")
 

@@ -13,7 +13,7 @@ from imagepipeline.launch.supervision import TETHER_VARIABLE
 from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, Task
 from imagepipeline.launch.topology import Topology
 from imagepipeline.logs import start_logging
-from imagepipeline.startup import hasten
+from imagepipeline.startup import tune_process
 
 
 def work(task: Task, topology: Topology) -> None:
@@ -35,7 +35,7 @@ def _exit_with_launcher() -> None:
 
 
 def main() -> None:
-    hasten()
+    tune_process()
     start_logging()
     # `mpirun` and `srun` keep SIGINT for themselves and pass SIGUSR1 on.
     signal.signal(signal.SIGUSR1, lambda *_: signal.raise_signal(signal.SIGINT))

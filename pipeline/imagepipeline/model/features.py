@@ -74,7 +74,7 @@ def pass_pictures(
 
 def stored_rows(cache: Cache, sha1s: Sha1s) -> pa.Table:
     """Where the values are, in the order in which they lie."""
-    rows = cache.find(sha1s).select(["sha1", "segment", "offset", "length"])
+    rows = cache.find(sha1s)
     if lost := rows["sha1"].null_count:
         raise RetriableError(
             f"{lost} entries have gone from {cache.folder}. Start the run again from ingest."

@@ -156,7 +156,7 @@ def _unneeded_segments(cache: Cache, needs: _Needs, deadline: float) -> Iterator
     ]
     needed = set()
     if old and path in needs.pictures:
-        index = pa.concat_tables(cache.segment_index(each.name).select(["sha1", "segment"]) for each in old)
+        index = pa.concat_tables(cache.segment_index(each.name, ["sha1"]) for each in old)
         holding = index["segment"].filter(pc.is_in(index["sha1"], needs.pictures[path]))
         needed = set(holding.unique().to_pylist())
     return (Garbage(f"{path}/{segment.name}", segment.size) for segment in old if segment.name not in needed)

@@ -72,7 +72,7 @@ def read_predictions(store: Store, classifier: Classifier, sha1s: Sha1s) -> Iter
     is_lacking = pc.is_null(places["sha1"])
     errors = pa.nulls(len(sha1s), pa.string())
     if places["sha1"].null_count:
-        reasons = picture_cache(store, classifier.recipe).find(sha1s)["error"]
+        reasons = picture_cache(store, classifier.recipe).find(sha1s, ["error"])["error"]
         errors = pc.if_else(is_lacking, pc.fill_null(reasons, "the file could not be read"), errors)
     table = places.select(["segment", "offset", "length"]).append_column("sha1", sha1s)
     for batch in table.append_column("error", errors).combine_chunks().to_batches(BATCH_ROWS):
@@ -109,6 +109,6 @@ def _decode_for(run: Run, classifier: Classifier, sha1s: Sha1s) -> tuple[Sha1s, 
     records = run.pictures()
     records = records.filter(pc.is_in(records["sha1"], value_set=unseen))
     decoded = ensure_decoded(run, records, classifier.recipe)
-    stored = pictures.find(unseen)
+    stored = pictures.find(unseen, ["error"])
     unreadable = unseen.filter(pc.or_(pc.is_null(stored["sha1"]), pc.is_valid(stored["error"])))
     return wanted.filter(pc.invert(pc.is_in(wanted, value_set=unreadable))), decoded

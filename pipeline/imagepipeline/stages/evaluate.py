@@ -118,7 +118,7 @@ def _test_sets(candidate: _Candidate, rows: pa.Table, listed: pa.Table) -> Docum
     classifier, names = candidate.classifier, candidate.run.job.test_sets
     if not names:
         return {}
-    cached = picture_cache(candidate.run.store, classifier.recipe).find(rows["sha1"])
+    cached = picture_cache(candidate.run.store, classifier.recipe).find(rows["sha1"], ["fingerprint"])
     unseen = ~rivals.seen_by(classifier, cached)
     answers, scores = Answers.of(classifier.classes, rows), {}
     for name in names:

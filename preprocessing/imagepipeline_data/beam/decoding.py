@@ -44,7 +44,7 @@ def decode_missing(store: Store, records: pa.Table, recipe: Recipe, start_runner
         for_each_piece(
             store, runner, "Decoding", _pieces(wanted, runner.workers), _Decode(recipe, cache, failures)
         )
-        unread = {row["sha1"]: row["error"] for row in failures.index().to_pylist()}
+        unread = {row["sha1"]: row["error"] for row in failures.index(["error"]).to_pylist()}
     if lost := len(cache.missing(wanted["sha1"])) - len(unread):
         raise RetriableError(
             f"The Beam runner reported success and left {lost} pictures undecoded. Try again."

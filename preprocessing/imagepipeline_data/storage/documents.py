@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import json
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.location import Location
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 _PARQUET_STAMP = b"imagepipeline.format"
+_GROUP_ROWS = 8192  # The writer holds a group several times over.
 
 Document = dict[str, Any]
 
@@ -38,13 +40,15 @@ def stamped(schema: pa.Schema) -> pa.Schema:
 
 
 def encode_table(table: pa.Table) -> bytes:
-    import pyarrow as pa
+    _write_parquet(stream := io.BytesIO(), table)
+    return stream.getvalue()
+
+
+def _write_parquet(stream: BinaryIO, table: pa.Table) -> None:
     import pyarrow.parquet as pq
 
-    sink = pa.BufferOutputStream()
     table = table.replace_schema_metadata(stamped(table.schema).metadata)
-    pq.write_table(table, sink, compression="zstd", row_group_size=65_536)
-    return sink.getvalue().to_pybytes()
+    pq.write_table(table, stream, compression="zstd", row_group_size=_GROUP_ROWS)
 
 
 def decode_table(data: bytes, origin: Location, columns: Sequence[str] | None = None) -> pa.Table:
@@ -53,11 +57,12 @@ def decode_table(data: bytes, origin: Location, columns: Sequence[str] | None = 
 
     parquet = pq.ParquetFile(pa.BufferReader(data))
     _check_version(int(parquet.schema_arrow.metadata[_PARQUET_STAMP]), origin)
-    return parquet.read(columns)
+    return parquet.read(columns, use_threads=False)  # Each thread's allocator would keep what it frees.
 
 
 def write_table(file: Location, table: pa.Table) -> None:
-    file.write_bytes(encode_table(table))
+    with file.create() as stream:
+        _write_parquet(stream, table)
 
 
 def read_table(file: Location, columns: Sequence[str] | None = None) -> pa.Table:

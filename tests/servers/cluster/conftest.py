@@ -1,6 +1,5 @@
 import os
 import secrets
-import signal
 
 import pytest
 
@@ -15,8 +14,6 @@ def _development_cluster():
     """These tests freeze daemons and kill containers, so no other cluster will do."""
     if "HADOOP_CONF_DIR" not in os.environ or not (hadoop.state() / "kdc.pid").exists():
         pytest.skip("needs `make test-cluster`, or `make cluster-up KERBEROS=1` and its env.sh")
-    # A shell starts background jobs with SIGINT ignored, and our children would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
