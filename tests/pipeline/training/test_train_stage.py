@@ -135,12 +135,8 @@ def test_ctrl_c_saves_a_checkpoint_from_which_training_ends_as_if_undisturbed(wo
         if line.startswith("Step 7 "):
             os.kill(os.getpid(), signal.SIGINT)
 
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
-    try:
-        with listening(press), pytest.raises(KeyboardInterrupt):
-            run_stage(run, "train")
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with listening(press), pytest.raises(KeyboardInterrupt):
+        run_stage(run, "train")
     resumed = Trained.of(run)
     assert resumed.outcome.output != undisturbed.outcome.output
     assert resumed.phase["resumed_at_step"] == 8

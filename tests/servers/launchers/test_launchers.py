@@ -99,10 +99,7 @@ def test_when_one_rank_fails_all_stop_and_it_is_named(task_of, launcher, how, tm
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 @pytest.mark.parametrize("launcher", STARTERS[:3], indirect=True)
 def test_no_process_outlives_its_launcher_and_ctrl_c_leaves_time_to_save(task_of, launcher, stop, tmp_path):
-    script = (
-        "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "from imagepipeline.launch import Task, launch; launch(Task.from_json(sys.argv[1]))"
-    )
+    script = "import sys; from imagepipeline.launch import Task, launch; launch(Task.from_json(sys.argv[1]))"
     with subprocess.Popen(
         [sys.executable, "-c", script, task_of("wait_for_ever", launcher).to_json()]
     ) as submitter:
