@@ -44,7 +44,7 @@ def embed_share(
             cache,
             "Embedding",
             len(wanted),
-            pass_pictures(store, backbone(), recipe, wanted),
+            pass_pictures(store, backbone(), backbone_key, recipe, wanted),
             np.ndarray.tobytes,
         )
     return len(wanted)
@@ -61,7 +61,7 @@ def missing_share(cache: Cache, sha1s: Sha1s, topology: Topology) -> Sha1s:
 
 
 def pass_pictures(
-    store: Store, model: keras.Model, recipe: Recipe, sha1s: Sha1s
+    store: Store, model: keras.Model, key: str, recipe: Recipe, sha1s: Sha1s
 ) -> Iterator[tuple[str, np.ndarray]]:
     """The model's output for each of these decoded pictures, in the order that is quickest to read."""
     from imagepipeline.model.forward import forward, picture_batch_size
@@ -69,7 +69,7 @@ def pass_pictures(
 
     cache = picture_cache(store, recipe)
     rows = stored_rows(cache, sha1s)
-    return named(rows, forward(model, map(pixels, cache.read(rows)), picture_batch_size(), is_long=True))
+    return named(rows, forward(model, map(pixels, cache.read(rows)), picture_batch_size(), key=key))
 
 
 def stored_rows(cache: Cache, sha1s: Sha1s) -> pa.Table:

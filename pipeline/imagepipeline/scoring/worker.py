@@ -46,6 +46,8 @@ def _predict_share(store: Store, classifier: Classifier, sha1s: features.Sha1s, 
         outputs = features.named(rows, forward(load_model(classifier.folder / HEAD), vectors, HEAD_BATCH))
     else:
         embedded = len(wanted)
-        outputs = features.pass_pictures(store, shared_model(classifier), classifier.recipe, wanted)
+        outputs = features.pass_pictures(
+            store, shared_model(classifier), classifier.key, classifier.recipe, wanted
+        )
     features.fill(predictions, "Predicting", len(wanted), outputs, encode_ranking)
     return embedded
