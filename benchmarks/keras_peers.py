@@ -13,23 +13,23 @@ from imagepipeline.model.network import load_network
 from imagepipeline.runs import Run
 from imagepipeline_data.dataset import Dataset
 
-BATCH = 32
+BATCH, BATCHES_A_TURN = 32, 2
 TIMED_EPOCHS, EPOCHS = 2, 50
 
 
-def bare_pass(run: Run, pictures: str) -> dict[str, float]:
-    """The run's backbone over that many pictures, from a tensor in memory, after a warm-up."""
+def bare_pass(run: Run) -> None:
+    """For each line of input, prints the backbone's pictures a second on a tensor in memory."""
     backbone = load_network(run.output("export")).get_layer("backbone")
     compute = tf.function(lambda batch: backbone(batch, training=False))
     batch = tf.random.uniform((BATCH, *run.job.image.shape), maxval=255)
-    compute(batch)
-    started, batches = time.monotonic(), int(pictures) // BATCH
-    for _ in range(batches):
-        compute(batch).numpy()
-    return {"seconds_each": (time.monotonic() - started) / (batches * BATCH)}
+    for _ in sys.stdin:
+        started = time.monotonic()
+        for _ in range(BATCHES_A_TURN):
+            compute(batch).numpy()
+        print(BATCHES_A_TURN * BATCH / (time.monotonic() - started), flush=True)
 
 
-def frozen_fit(run: Run) -> dict[str, float]:
+def frozen_fit(run: Run) -> None:
     """The usual recipe: `fit` a dense layer over the frozen backbone, on the run's own splits.
 
     Two epochs are timed and the second is scaled up. The accuracy is that of all fifty, which cost
@@ -59,7 +59,7 @@ def frozen_fit(run: Run) -> dict[str, float]:
 
     head = classifier()
     head.fit(*features(train), batch_size=BATCH, epochs=EPOCHS, verbose=0)
-    return {"seconds": seconds, "accuracy": head.evaluate(*features(test), verbose=0)[1]}
+    print(json.dumps({"seconds": seconds, "accuracy": head.evaluate(*features(test), verbose=0)[1]}))
 
 
 def _photos(run: Run, dataset: Dataset, split: str) -> tf.data.Dataset:
@@ -77,5 +77,4 @@ def _photos(run: Run, dataset: Dataset, split: str) -> tf.data.Dataset:
 
 
 if __name__ == "__main__":
-    peer = {"bare_pass": bare_pass, "frozen_fit": frozen_fit}[sys.argv[1]]
-    print(json.dumps(peer(Run.open(sys.argv[2]), *sys.argv[3:])))
+    {"bare_pass": bare_pass, "frozen_fit": frozen_fit}[sys.argv[1]](Run.open(sys.argv[2]))

@@ -2,12 +2,13 @@
 
 import functools
 import shutil
+import statistics
+import subprocess
 import sys
 from pathlib import Path
-from typing import Any
 
 from benchmarks.photos import CACHE, DATA
-from benchmarks.timing import imagepipeline, timed
+from benchmarks.timing import Timed, imagepipeline
 
 SETTINGS = ("--set=model.backbone=resnet18", "--set=image.size=160")
 _STORE = CACHE / "resnet18"
@@ -27,10 +28,22 @@ def new_store(folder: Path) -> Path:
     return folder
 
 
-def keras_peer(name: str, *arguments: object) -> Any:
-    return timed(sys.executable, "-m", "benchmarks.keras_peers", name, _exported(), *arguments).result
+def keras_peer(name: str) -> list[str]:
+    return [sys.executable, "-m", "benchmarks.keras_peers", name, _exported()]
 
 
-def bare_seconds(pictures: int) -> float:
-    """What the bare backbone pass takes, from timing a quarter of it."""
-    return pictures * keras_peer("bare_pass", pictures // 4)["seconds_each"]
+def beside_the_bare_pass(*arguments: object) -> tuple[Timed, float]:
+    """A command of ours, and the bare backbone's pictures a second.
+
+    They take turns of a few seconds, since a shared machine's speed drifts more than they differ.
+    """
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(keras_peer("bare_pass"), text=True, **options) as peer:
+        speeds = []
+
+        def turn() -> None:
+            print(file=peer.stdin, flush=True)
+            speeds.append(float(peer.stdout.readline()))
+
+        turn()  # The first pays for tracing.
+        return imagepipeline(*arguments, between=turn), statistics.fmean(speeds[1:])

@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.photos import small_photos
-from benchmarks.resnet import SETTINGS, bare_seconds, new_store
-from benchmarks.timing import Timed, around, header, imagepipeline, row
+from benchmarks.resnet import SETTINGS, beside_the_bare_pass, new_store
+from benchmarks.timing import Timed, header, imagepipeline, row
 from tests.support.tiny import write_model_json
 
 TRAINING_PHOTOS = 300
@@ -18,9 +18,11 @@ def promoted(store: Path, *options: str) -> None:
     imagepipeline("run", photos, "--store", store, "--set=name=bench", *options)
 
 
-def scored(store: Path, photos: Path, count: int) -> Timed:
-    """The whole process, with nothing of these photos cached."""
-    score = imagepipeline("score", "bench", photos, "--store", store, "--out", store.with_suffix(".parquet"))
+def scoring(store: Path, photos: Path) -> tuple[object, ...]:
+    return "score", "bench", photos, "--store", store, "--out", store.with_suffix(".parquet")
+
+
+def uncached(score: Timed, count: int) -> Timed:
     if score.result["work"]["embedded"] != count:
         raise SystemExit(f"Expected to embed {count} photos: {score.result}")
     return score
@@ -29,8 +31,8 @@ def scored(store: Path, photos: Path, count: int) -> Timed:
 def speed(scratch: Path, count: int) -> None:
     store, photos = new_store(scratch / "speed"), small_photos(count)
     promoted(store, *SETTINGS)
-    seconds, score = around(lambda: bare_seconds(count), lambda: scored(store, photos, count))
-    ours, bare = count / score.seconds, count / seconds
+    score, bare = beside_the_bare_pass(*scoring(store, photos))
+    ours = count / uncached(score, count).seconds
     row(
         f"Score {count:,} photos with ResNet-18",
         f"{ours:.1f} a second",
@@ -44,7 +46,8 @@ def memory(scratch: Path, count: int) -> None:
     model, peaks = write_model_json(scratch / "model.json", outputs=5), []
     for rows in (count, 10 * count):
         promoted(scratch / f"memory-{rows}", f"--set=model.json={model}")
-        peaks.append(scored(scratch / f"memory-{rows}", small_photos(rows, side=64), rows).peak_mb)
+        score = imagepipeline(*scoring(scratch / f"memory-{rows}", small_photos(rows, side=64)))
+        peaks.append(uncached(score, rows).peak_mb)
     few, many = peaks
     row(
         f"Score {10 * count:,} photos with a tiny backbone",

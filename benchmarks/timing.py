@@ -7,10 +7,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import psutil
+
 Result = TypeVar("Result")
+_TURN_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -25,14 +29,18 @@ class Timed:
         return json.loads(self.printed)
 
 
-def timed(*command: object, env: Mapping[str, str] | None = None) -> Timed:
+def timed(
+    *command: object, env: Mapping[str, str] | None = None, between: Callable[[], None] | None = None
+) -> Timed:
+    """Every few seconds the command and its clock are stopped for `between`, if that is given."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started = time.monotonic()
         process = subprocess.Popen(
             list(map(str, command)), stdout=output, stderr=errors, env={**os.environ, **(env or {})}
         )
+        stopped = _take_turns(psutil.Process(process.pid), between) if between else 0
         _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.monotonic() - started, status
+        seconds, process.returncode = time.monotonic() - started - stopped, status
         output.seek(0)
         errors.seek(0)
         if status or os.environ.get("BENCHMARK_VERBOSE"):
@@ -42,8 +50,25 @@ def timed(*command: object, env: Mapping[str, str] | None = None) -> Timed:
         return Timed(seconds, usage.ru_maxrss / 1024, output.read())
 
 
-def imagepipeline(*arguments: object) -> Timed:
-    return timed(sys.executable, "-m", "imagepipeline", *arguments, "--json")
+def _take_turns(process: psutil.Process, between: Callable[[], None]) -> float:
+    """Returns when the process has ended, with the seconds for which it was stopped."""
+    stopped, resumed = 0.0, time.monotonic()
+    while process.status() != psutil.STATUS_ZOMBIE:
+        time.sleep(0.05)
+        if (now := time.monotonic()) - resumed >= _TURN_SECONDS:
+            with ExitStack() as stack:
+                for member in (process, *process.children(recursive=True)):
+                    with suppress(psutil.NoSuchProcess):
+                        member.suspend()
+                        stack.callback(member.resume)
+                between()
+            resumed = time.monotonic()
+            stopped += resumed - now
+    return stopped
+
+
+def imagepipeline(*arguments: object, between: Callable[[], None] | None = None) -> Timed:
+    return timed(sys.executable, "-m", "imagepipeline", *arguments, "--json", between=between)
 
 
 def around(measure: Callable[[], float], other: Callable[[], Result]) -> tuple[float, Result]:

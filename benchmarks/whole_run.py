@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.photos import DATA, small_photos
-from benchmarks.resnet import SETTINGS, bare_seconds, keras_peer, new_store
-from benchmarks.timing import Timed, around, header, imagepipeline, row
+from benchmarks.resnet import SETTINGS, beside_the_bare_pass, keras_peer, new_store
+from benchmarks.timing import Timed, header, imagepipeline, row, timed
 
 
 def ours(photos: Path, store: Path) -> Timed:
@@ -15,7 +15,7 @@ def ours(photos: Path, store: Path) -> Timed:
 
 def flowers(scratch: Path) -> None:
     run = ours(DATA / "flowers", new_store(scratch / "flowers-store"))
-    fit = keras_peer("frozen_fit")
+    fit = timed(*keras_peer("frozen_fit")).result
     row(
         "1,500 flowers",
         f"{run.seconds:.1f} s, accuracy {run.result['metrics']['accuracy']:.3f}",
@@ -28,7 +28,8 @@ def flowers(scratch: Path) -> None:
 def ten_thousand(scratch: Path) -> None:
     photos, store = scratch / "photos", new_store(scratch / "store")
     shutil.copytree(small_photos(10_000), photos)
-    bare, first = around(lambda: bare_seconds(10_000), lambda: ours(photos, store))
+    first, speed = beside_the_bare_pass("run", photos, "--store", store, *SETTINGS)
+    bare = 10_000 / speed
     row(
         "10,000 photos",
         f"{first.seconds:.1f} s",
