@@ -46,7 +46,8 @@ def select_pictures(
     in_source = pc.is_null(records["test_set"])
 
     nothing = pa.table({"key": pa.array([], pa.string()), "reason": pa.array([], pa.string())})
-    selection = Selection(pictures.filter(in_source), nothing).without(errors.filter(in_source))
+    own = pictures if pc.all(in_source).as_py() else pictures.filter(in_source)
+    selection = Selection(own, nothing).without(errors.filter(in_source))
     _check_rejects(selection, settings.max_rejected)
 
     if held_out := found["fingerprint"].filter(pc.invert(in_source)).drop_null().to_pylist():

@@ -16,7 +16,7 @@ from imagepipeline_data.dataset import MANIFEST_SCHEMA, SPLITS
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of, key_of_rows
 from imagepipeline_data.pictures import picture_cache
-from imagepipeline_data.selection import select_pictures
+from imagepipeline_data.selection import Selection, select_pictures
 from imagepipeline_data.splits.assign import LEAK, Assignment, assign_splits
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import FORMAT_VERSION, Document, write_table
@@ -25,22 +25,14 @@ log = logging.getLogger(__name__)
 
 
 def run(run: Run) -> Outcome:
-    job, records = run.job, run.pictures()
-    cache = picture_cache(run.store, job.image)
+    job, cache = run.job, picture_cache(run.store, run.job.image)
     run.pin(cache.folder)
     with lazy_runner(run) as start_runner:
-        decoded = decode_missing(run.store, records, job.image, start_runner)
-        selection = select_pictures(records, cache, decoded.unread, job.preprocess)
-
-        current = Registry(run.store, job.name).current()
-        first_classes = (*(current.classifier.classes if current else ()), *job.source.classes)
-        assignment = assign_splits(run.store, job.name, selection.kept, first_classes)
-        if (detector := job.promote.detector) and detector.label not in assignment.classes:
-            raise UserError(
-                f'promote.detector.class: "{detector.label}" is too small to train on. Add pictures of it.'
-            )
-        too_small = pc.is_in(selection.kept["label"], value_set=pa.array(assignment.too_small, pa.string()))
-        rejected = selection.without_those(too_small, "its class is too small to fill three splits").rejected
+        # Each step reads the list anew, so that the paths leave memory before the splits need it.
+        decoded = decode_missing(run.store, run.pictures(), job.image, start_runner)
+        assignment, rejected = _split(
+            run, select_pictures(run.pictures(), cache, decoded.unread, job.preprocess)
+        )
         summary = _summary(run, assignment, rejected)
 
         def write(folder: Location) -> Document:
@@ -67,6 +59,21 @@ def run(run: Run) -> Outcome:
         )
     dataset = {"uri": output.uri, **{field: summary[field] for field in ("images", "rejected", "classes")}}
     return Outcome(output, {"dataset": dataset}, Work(decoded=decoded.count))
+
+
+def _split(run: Run, selection: Selection) -> tuple[Assignment, pa.Table]:
+    """Also gives all the rejects."""
+    job, current = run.job, Registry(run.store, run.job.name).current()
+    first_classes = (*(current.classifier.classes if current else ()), *job.source.classes)
+    assignment = assign_splits(run.store, job.name, selection.kept, first_classes)
+    if (detector := job.promote.detector) and detector.label not in assignment.classes:
+        raise UserError(
+            f'promote.detector.class: "{detector.label}" is too small to train on. Add pictures of it.'
+        )
+    too_small = pc.is_in(selection.kept["label"], value_set=pa.array(assignment.too_small, pa.string()))
+    return assignment, selection.without_those(
+        too_small, "its class is too small to fill three splits"
+    ).rejected
 
 
 def _rows(pictures: pa.Table, rejected: pa.Table) -> Iterator[Any]:

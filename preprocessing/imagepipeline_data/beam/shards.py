@@ -37,12 +37,9 @@ def write_shards(
 
 
 def _shards_of(pictures: pa.Table, split: str, shard_size: int) -> list[pa.Table]:
-    rows = pictures.filter(pc.equal(pictures["split"], split))
-    rows = rows.take(
-        pc.sort_indices(
-            pa.array((hashlib.sha1(key.encode()).digest() for key in rows["key"].to_pylist()), pa.binary())
-        )
-    )
+    members = pc.indices_nonzero(pc.equal(pictures["split"], split))
+    digests = (hashlib.sha1(key.as_py().encode()).digest() for key in pictures["key"].take(members))
+    rows = pictures.take(members.take(pc.sort_indices(pa.array(digests, pa.binary()))))
     count = math.ceil(len(rows) / shard_size)
     bounds = np.linspace(0, len(rows), count + 1).astype(int).tolist()
     return [

@@ -19,7 +19,7 @@ _THREADS = 8
 _FILES_PER_TASK = 64
 _FILES_PER_SEGMENT = 16_384  # The most work that a kill can lose.
 _SPARE_SEGMENTS = 16
-_SCHEMA = pa.schema([("file", pa.string()), ("sha1", pa.string())])
+_SCHEMA = pa.schema([("file", pa.binary()), ("sha1", pa.string())])
 
 
 def sha1_of(data: bytes) -> str:
@@ -51,15 +51,21 @@ def with_hashes(records: pa.Table, store: Store, folder: Location) -> pa.Table:
     wanted = pc.and_(pc.is_null(records["sha1"]), pc.is_null(records["error"]))
     if not pc.any(wanted).as_py():
         return records
-    files = pc.binary_join_element_wise(records["member"], records["uri"], " ")
+    files = pa.array(map(_digest, records["uri"], records["member"]), pa.binary())
     known = _remembered(store, folder)
     unknown = pc.and_(wanted, pc.invert(pc.is_in(files, value_set=known["file"])))
-    fresh = _hash_all(pc.unique(files.filter(unknown)), store, folder)
+    firsts = pc.index_in(pc.unique(pc.filter(files, unknown)), value_set=files)
+    fresh = _hash_all(pa.table({"file": files, "uri": records["uri"]}).take(firsts), store, folder)
     answers = pa.concat_tables([known, fresh], promote_options="default")
     rows = pc.index_in(pc.if_else(wanted, files, None), value_set=answers["file"])
     for name in ("sha1", "error"):
         records = with_column(records, name, pc.coalesce(records[name], answers[name].take(rows)))
     return records
+
+
+def _digest(uri: pa.Scalar, stamp: pa.Scalar) -> bytes:
+    """Stands for one state of one file, in a fraction of the memory that its path takes."""
+    return hashlib.blake2b(f"{stamp} {uri}".encode(), digest_size=16).digest()
 
 
 def _remembered(store: Store, folder: Location) -> pa.Table:
@@ -80,15 +86,15 @@ def _remember(hashes: pa.Table, store: Store, folder: Location) -> None:
         store.write_once(folder / f"{uuid.uuid4().hex}.parquet", encode_table(hashes))
 
 
-def _hash_all(files: pa.Array, store: Store, folder: Location) -> pa.Table:
+def _hash_all(files: pa.Table, store: Store, folder: Location) -> pa.Table:
     schema = _SCHEMA.append(pa.field("error", pa.string()))
     tables = [schema.empty_table()]
     with ThreadPoolExecutor(_THREADS) as pool, progress("Hashing", len(files), "files") as advance:
 
-        def hash_some(some: pa.Array) -> pa.Table:
-            sha1s, errors = zip(*(_hash(file.partition(" ")[2]) for file in some.to_pylist()), strict=True)
+        def hash_some(some: pa.Table) -> pa.Table:
+            sha1s, errors = zip(*map(_hash, some["uri"].to_pylist()), strict=True)
             advance(len(some))
-            return pa.table([some, sha1s, errors], schema=schema)
+            return pa.table([some["file"], sha1s, errors], schema=schema)
 
         for segment in _pieces(files, _FILES_PER_SEGMENT):
             tables.append(pa.concat_tables(pool.map(hash_some, _pieces(segment, _FILES_PER_TASK))))
@@ -96,7 +102,7 @@ def _hash_all(files: pa.Array, store: Store, folder: Location) -> pa.Table:
     return pa.concat_tables(tables)
 
 
-def _pieces(values: pa.Array, size: int) -> list[pa.Array]:
+def _pieces(values: pa.Table, size: int) -> list[pa.Table]:
     return [values.slice(start, size) for start in range(0, len(values), size)]
 
 

@@ -105,7 +105,7 @@ def _decide(pictures: pa.Table, ledger: Ledger, first_classes: Sequence[str]) ->
     )
     kept = stays[label]
     assignment = Assignment(
-        decided.filter(kept),
+        decided if kept.all() else decided.filter(kept),
         classes,
         tuple(labels.filter(~stays).to_pylist()),
         pictures["key"].filter(conflicted & kept).combine_chunks(),

@@ -4,7 +4,7 @@ Pictures are sorted by the signs of random projections, several times over, and 
 side by side are compared. Copies share nearly all their signs, so some round puts them together.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -22,8 +22,8 @@ _MOST_LOOKALIKES, _MOST_EDITED_COPIES, _MIN_EDGES_IN_A_CROWD = 4, 12, 0.97
 _BACKGROUND_SHARE, _MIN_EDGES_OF_EQUALS, _MAX_DIFFERENCE_OF_EQUALS = 0.5, 0.99, 8
 
 
-def as_matrix(fingerprints: Sequence[bytes]) -> np.ndarray:
-    return np.frombuffer(b"".join(fingerprints), np.uint8).reshape(-1, LENGTH)
+def as_matrix(fingerprints: Iterable[bytes]) -> np.ndarray:
+    return np.fromiter(fingerprints, f"S{LENGTH}").view(np.uint8).reshape(-1, LENGTH)
 
 
 def near_pairs(fingerprints: np.ndarray, first_new: int = 0) -> np.ndarray:

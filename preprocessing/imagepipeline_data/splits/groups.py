@@ -1,5 +1,6 @@
 """Ties pictures together, past ones included: as copies of each other, or through the user's groups."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,8 +35,9 @@ def find_groups(pictures: pa.Table, ledger: pa.Table) -> Groups:
 
     new_pairs = np.empty((0, 2), np.int64)
     if len(new):
-        arrived = pictures["fingerprint"].take(pc.index_in(new, value_set=pictures["sha1"]))
-        fingerprints = as_matrix([*ledger["fingerprint"].to_pylist(), *arrived.to_pylist()])
+        known, listed = ledger["fingerprint"], pictures["fingerprint"]
+        arrived = (listed[at] for at in pc.index_in(new, value_set=pictures["sha1"]).to_numpy())
+        fingerprints = as_matrix(each.as_py() for each in itertools.chain(known, arrived))
         new_pairs = near_pairs(fingerprints, first_new=len(ledger))
     copies = ledger["copies"].combine_chunks()
     known_pairs = np.c_[nodes(copies.flatten()), copies.value_parent_indices().to_numpy()]
