@@ -22,7 +22,7 @@ from imagepipeline_data.storage.documents import read_json
 
 BEAM_ON_THIS_HOST = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 PICTURES_EACH = 170
-"""Two steps an epoch, at the default batch size."""
+"""Four steps an epoch."""
 
 
 def exported(store: Store, job: dict[str, Any]) -> str:
@@ -78,7 +78,7 @@ def first_step(store: Store, repeats: int) -> None:
 
 def scaling(store: Store, size: int, epochs: int) -> None:
     def prepared(seed: int, workers: int) -> str:
-        train = {"epochs": epochs, "batch_size": 64, "batch_per_worker": True, "threads": 1, "seed": seed}
+        train = {"epochs": epochs, "batch_size": 32, "batch_per_worker": True, "threads": 1, "seed": seed}
         job = {
             "name": f"scaling-{workers}",
             "source": {"synthetic": PICTURES_EACH * (1 + workers)},
@@ -114,7 +114,7 @@ def main() -> None:
     parser.add_argument("--folder", default="hdfs:///tmp", help="where to make a store")
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--size", type=int, default=160)
-    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--epochs", type=int, default=5)
     options = parser.parse_args()
     store = Store.at(f"{options.folder}/imagepipeline-benchmark-{secrets.token_hex(4)}")
     header("Work", "Ours", "Beside", "Ratio")

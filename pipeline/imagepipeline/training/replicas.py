@@ -15,8 +15,6 @@ from imagepipeline.training.pixels import RECORDS, Decoder, part_spec
 from imagepipeline.training.sources import Source
 
 _DECODING_THREADS = 2
-_PACK_BYTES = 4 << 20
-"""Gradients travel in packs of this size, while the backward pass goes on."""
 
 
 def all_reduce_strategy(topology: Topology, gpus: int, stall_seconds: float) -> tf.distribute.Strategy:
@@ -28,7 +26,7 @@ def all_reduce_strategy(topology: Topology, gpus: int, stall_seconds: float) -> 
         cluster, task_type=topology.role, task_id=topology.index, num_accelerators={"GPU": gpus}
     )
     # A dead peer is noticed by itself. One that is alive and stuck would hang the others for ever.
-    options = tf.distribute.experimental.CommunicationOptions(_PACK_BYTES, timeout_seconds=stall_seconds)
+    options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=stall_seconds)
     return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
 
 

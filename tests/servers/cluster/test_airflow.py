@@ -16,7 +16,8 @@ def test_marking_the_task_failed_kills_its_application(store, driver, tmp_path):
         tmp_path, "--jobs", job.parent, "--store", store.root.uri, env=os.environ
     ) as airflow:
         run = airflow.trigger("imagepipeline_train", source=job.name)
-        app_id = until(lambda: run.links("preprocess")["YARN application"]).rpartition("/")[2]
+        link = until(lambda: run.links("preprocess")["YARN application"])
+        app_id = link.rstrip("/").rpartition("/")[2]
         hadoop.wait_until(lambda: driver.application_report(app_id).state == "RUNNING")
         airflow.api(f"{run.path}/taskInstances/preprocess", "PATCH", {"new_state": "failed"})
         hadoop.wait_until(lambda: driver.application_report(app_id).final_status != "UNDEFINED", 120)
