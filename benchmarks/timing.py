@@ -6,8 +6,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -56,15 +56,25 @@ def _take_turns(process: psutil.Process, between: Callable[[], None]) -> float:
     while process.status() != psutil.STATUS_ZOMBIE:
         time.sleep(0.05)
         if (now := time.monotonic()) - resumed >= _TURN_SECONDS:
-            with ExitStack() as stack:
-                for member in (process, *process.children(recursive=True)):
-                    with suppress(psutil.NoSuchProcess):
-                        member.suspend()
-                        stack.callback(member.resume)
+            with suspended([process, *process.children(recursive=True)]):
                 between()
             resumed = time.monotonic()
             stopped += resumed - now
     return stopped
+
+
+@contextmanager
+def suspended(processes: Iterable[psutil.Process]) -> Iterator[None]:
+    def resume(process: psutil.Process) -> None:
+        with suppress(psutil.NoSuchProcess):
+            process.resume()
+
+    with ExitStack() as stack:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+                stack.callback(resume, process)
+        yield
 
 
 def imagepipeline(*arguments: object, between: Callable[[], None] | None = None) -> Timed:

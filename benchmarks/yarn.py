@@ -1,6 +1,6 @@
 """What YARN costs: the wait for the first step, and what two workers lose to each other.
 
-Needs a cluster: `make cluster-up KERBEROS=1`, and its env.sh.
+Needs a cluster on this machine: `make cluster-up KERBEROS=1`, and its env.sh.
 """
 
 import argparse
@@ -13,16 +13,22 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from benchmarks.timing import around, header, imagepipeline, row
+import psutil
+
+from benchmarks.timing import header, imagepipeline, row, suspended
+from imagepipeline.launch import worker
+from imagepipeline.launch.task import ENVIRONMENT_VARIABLE
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.documents import read_json
 
 BEAM_ON_THIS_HOST = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 PICTURES_EACH = 170
 """Four steps an epoch."""
+TURN_SECONDS = 1
 
 
 def exported(store: Store, job: dict[str, Any]) -> str:
@@ -89,24 +95,47 @@ def scaling(store: Store, size: int, epochs: int) -> None:
         }
         return exported(store, job)
 
-    def rate(run: str) -> float:
+    def rates(run: str) -> list[float]:
         """Leaves out the first epoch, which traces, and the last, which a trainer may have to itself."""
         folder = imagepipeline("stage", "train", run).result["training"]["folder"]
         history = read_json(store / folder / "history.json")["epochs"]
-        return statistics.harmonic_mean([epoch["pictures_per_second"] for epoch in history[1:-1]])
+        return [epoch["pictures_per_second"] * len(sides) for epoch in history[1:-1]]
 
-    def independent() -> float:
-        with ThreadPoolExecutor(2) as pool:
-            return sum(pool.map(rate, [prepared(next(seeds), 0) for _ in range(2)]))
-
-    seeds = itertools.count()
-    apart, together = around(independent, lambda: rate(prepared(next(seeds), 1)))
+    sides = [prepared(0, 1)], [prepared(1, 0), prepared(2, 0)]
+    rested: set[psutil.Process] = set()
+    with ThreadPoolExecutor(3) as pool:
+        trainings = [pool.submit(rates, run) for side in sides for run in side]
+        # The sides take turns, so each has the cores for half of every second that its own clock counts.
+        for resting in itertools.cycle(sides):
+            if all(training.done() for training in trainings):
+                break
+            with suspended(workers := workers_of(resting)):
+                time.sleep(TURN_SECONDS)
+            rested.update(workers)
+    pair, *singles = (training.result() for training in trainings)
+    if len(rested) != 4:
+        raise SystemExit(f"Four workers should take turns, but {len(rested)} were found on this machine.")
+    together, apart = statistics.harmonic_mean(pair), sum(map(statistics.harmonic_mean, singles))
+    by_epoch = ", ".join(
+        f"{both / (one + other):.0%}" for both, one, other in zip(pair, *singles, strict=True)
+    )
     row(
         f"Two one-core workers, ResNet-18 at {size} px",
         f"{together:.1f} pictures/s",
         f"two independent trainers: {apart:.1f}",
-        f"{together / apart:.0%}",
+        f"{together / apart:.0%} (by epoch: {by_epoch})",
     )
+
+
+def workers_of(runs: list[str]) -> list[psutil.Process]:
+    """The processes on this machine that train these runs."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.cmdline()[-1:] == [worker.__name__]:
+                task = process.environ().get(ENVIRONMENT_VARIABLE, "")
+                found += [process for run in runs if run in task]
+    return found
 
 
 def main() -> None:

@@ -15,6 +15,9 @@ from imagepipeline.training.pixels import RECORDS, Decoder, part_spec
 from imagepipeline.training.sources import Source
 
 _DECODING_THREADS = 2
+# Packs can travel while earlier layers are still being worked on, and their buffers are reused.
+# TensorFlow 2.22 heeds this on the call alone, and not among the strategy's options.
+_IN_PACKS = tf.distribute.experimental.CommunicationOptions(bytes_per_pack=4 << 20)
 
 
 def all_reduce_strategy(topology: Topology, gpus: int, stall_seconds: float) -> tf.distribute.Strategy:
@@ -107,7 +110,9 @@ class Replicas:
             lesson, logits = self.learner.learn(part, self.parts)
             stops = tf.cast(stop, tf.float32)  # Summed with the gradients, so all stop after the same step.
             if self.parts > 1:
-                lesson, stops = tf.distribute.get_replica_context().all_reduce("SUM", (lesson, stops))
+                lesson, stops = tf.distribute.get_replica_context().all_reduce(
+                    "SUM", (lesson, stops), _IN_PACKS
+                )
             self.learner.apply(lesson)
             return logits, lesson.loss, stops
 
