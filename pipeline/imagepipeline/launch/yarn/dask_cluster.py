@@ -23,7 +23,13 @@ from imagepipeline.launch.yarn.driver import Driver, start_driver
 from imagepipeline.launch.yarn.environments import PREPROCESSING, provide
 from imagepipeline.launch.yarn.placement import check_placement
 from imagepipeline.launch.yarn.services import INTERPRETER, Blueprint, pack_code
-from imagepipeline.launch.yarn.supervision import POLL_SECONDS, Application, killed_on_interrupt, tag_of
+from imagepipeline.launch.yarn.supervision import (
+    LEASE_SECONDS,
+    POLL_SECONDS,
+    Application,
+    killed_on_interrupt,
+    tag_of,
+)
 from imagepipeline.runs import Run
 from imagepipeline.spec.cluster import ContainerSettings
 from imagepipeline_data.errors import RetriableError
@@ -44,7 +50,7 @@ def dask_cluster(run: Run, origins: set[str]) -> Iterator[Client]:
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="imagepipeline-")))
         driver = stack.enter_context(start_driver(run.job.cluster.hadoop))
-        stack.enter_context(hold(run.store, run.store.relative(folder), seconds=20))
+        stack.enter_context(hold(run.store, run.store.relative(folder), seconds=LEASE_SECONDS))
         stack.enter_context(killed_on_interrupt(driver, tag_of(key)))
         # What an earlier try decoded is in the cache, and its pipeline ended with it.
         for stale in driver.live_applications(tag_of(key)):

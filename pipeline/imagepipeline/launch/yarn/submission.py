@@ -23,14 +23,19 @@ from imagepipeline.launch.yarn.environments import TRAINING, provide
 from imagepipeline.launch.yarn.host import environ_with
 from imagepipeline.launch.yarn.placement import check_placement, require_hdfs
 from imagepipeline.launch.yarn.services import INTERPRETER, Blueprint, pack_code
-from imagepipeline.launch.yarn.supervision import POLL_SECONDS, Application, killed_on_interrupt, tag_of
+from imagepipeline.launch.yarn.supervision import (
+    LEASE_SECONDS,
+    POLL_SECONDS,
+    Application,
+    killed_on_interrupt,
+    tag_of,
+)
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.documents import encode_json, read_json
 from imagepipeline_data.storage.leases import Lease, hold
 
 CREDENTIALS = "credentials.json"
 """The key to an application's master. It is kept in the store, since a retry may run on another host."""
-_LEASE_SECONDS = 20
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +45,7 @@ def submit_or_attach(task: Task) -> None:
     cluster, tag = task.run.job.cluster, tag_of(task.key)
     with (
         start_driver(cluster.hadoop) as driver,
-        hold(task.run.store, task.lease, seconds=_LEASE_SECONDS) as lease,
+        hold(task.run.store, task.lease, seconds=LEASE_SECONDS) as lease,
         killed_on_interrupt(driver, tag),
     ):
         # In this order: an application that is no longer live has published all that it ever will.

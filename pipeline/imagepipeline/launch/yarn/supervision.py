@@ -17,6 +17,8 @@ from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage import Location
 
 POLL_SECONDS = 0.5
+LEASE_SECONDS = 20
+"""How long a retry waits for a submitter that has died."""
 _REMIND_SECONDS = 60
 
 log = logging.getLogger(__name__)
