@@ -43,9 +43,24 @@ def from_git_url(folder):
     return installed(folder / "environment", f"imagepipeline @ git+{ROOT.as_uri()}")
 
 
-@pytest.mark.parametrize("install", [from_wheel, from_git_url])
-def test_an_installation_runs_the_command_and_the_dag(install, tmp_path, monkeypatch):
-    programs, job = install(tmp_path), tiny.write_job(tmp_path)
+def contents(programs):
+    (packages,) = programs.parent.glob("lib/*/site-packages")
+    # These name the place that was installed from, or to.
+    local = {"RECORD", "direct_url.json", "uv_cache.json", "uv_build.json"}
+    return {
+        file.relative_to(packages): file.read_bytes()
+        for file in packages.glob("imagepipeline*/**/*")
+        if file.is_file() and file.suffix != ".pyc" and file.name not in local
+    }
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    return from_wheel(tmp_path_factory.mktemp("wheel"))
+
+
+def test_a_wheel_runs_the_command_and_the_dag(programs, tmp_path, monkeypatch):
+    job = tiny.write_job(tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("IMAGEPIPELINE_STORE", str(tmp_path / "store"))
@@ -53,3 +68,10 @@ def test_an_installation_runs_the_command_and_the_dag(install, tmp_path, monkeyp
     result = json.loads(call(programs / "imagepipeline", "run", job, "--json"))
     assert result["version"] == 1
     assert result["report"] in call(programs / "python", "-m", "imagepipeline_airflow.once", job)
+
+
+def test_a_git_url_installs_the_same_files_as_the_wheel(programs, tmp_path):
+    from_git = from_git_url(tmp_path)
+    assert Path("imagepipeline_airflow/dags/imagepipeline_train.py") in contents(from_git)
+    assert contents(from_git) == contents(programs)
+    assert "promote" in call(from_git / "imagepipeline", "--help")
