@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -11,6 +12,7 @@ os.environ["NO_GCE_CHECK"] = "true"  # Or Google's libraries probe for a cloud m
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # A shell starts background jobs with SIGINT ignored, and the processes that we interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+gc.set_threshold(50_000, 10, 10)  # As in the product's own processes.
 
 pytest.register_assert_rewrite("tests.support")
 hypothesis.settings.register_profile(

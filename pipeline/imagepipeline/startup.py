@@ -6,7 +6,14 @@ import os
 import sys
 from typing import Any
 
-_UNUSED_BY_KERAS = ("matplotlib", "sklearn")
+_UNUSED = {
+    # For wrappers and plots, and a third of Keras 3.15's start.
+    "matplotlib": ("keras", "Model"),
+    "sklearn": ("keras", "Model"),
+    # Several seconds of each submission, though tf-yarn 0.7.0 is told not to use it.
+    "mlflow": ("tf_yarn.mlflow", "use_mlflow"),
+}
+"""What a library imports if it finds it: that library's module, and a name which it defines afterwards."""
 
 
 def tune_process() -> None:
@@ -15,13 +22,14 @@ def tune_process() -> None:
     atexit.register(gc.freeze)
     # Arrow's own allocator holds on to what it frees, which adds a third to the peak of a large run.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    sys.meta_path.insert(0, _HideFromKeras())
+    sys.meta_path.insert(0, _HideUnused())
 
 
-class _HideFromKeras:
-    """Keras 3.15 imports these if it finds them, for wrappers and plots. That is a third of its start."""
+class _HideUnused:
+    """Hides a module only while the library that has no use for it is being imported."""
 
     def find_spec(self, name: str, *_: Any) -> None:
-        keras = sys.modules.get("keras")
-        if name in _UNUSED_BY_KERAS and keras and not hasattr(keras, "Model"):
-            raise ModuleNotFoundError(name=name)
+        if name in _UNUSED:
+            importer, defined_later = _UNUSED[name]
+            if importer in sys.modules and not hasattr(sys.modules[importer], defined_later):
+                raise ModuleNotFoundError(name=name)

@@ -6,9 +6,11 @@ from collections.abc import Callable
 import typer
 
 from imagepipeline.cli import run_app
+from imagepipeline.startup import tune_process
 
 
 def run_program(function: Callable[..., None], name: str) -> None:
+    tune_process()
     # What these programs start has a session of its own, so a closed terminal must be passed on too.
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
         signal.signal(signal.SIGHUP, signal.default_int_handler)

@@ -1,16 +1,23 @@
 import subprocess
 import sys
 
+import pytest
+
 SCRIPT = """
 import sys
 from imagepipeline.startup import tune_process
 tune_process()
-import tensorflow, keras
-assert not {"sklearn", "matplotlib"} & set(sys.modules), "Keras imported them"
-import sklearn
+import {libraries}
+assert not {unused} & sys.modules.keys(), "they were imported"
+import {wanted}
 """
 
 
-def test_keras_starts_without_its_optional_libraries_which_stay_there_for_everybody_else():
-    done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
+@pytest.mark.parametrize(
+    ("libraries", "unused"),
+    [("tensorflow, keras", ["sklearn", "matplotlib"]), ("tf_yarn.client", ["mlflow"])],
+)
+def test_libraries_start_without_their_optional_ones_which_stay_there_for_everybody_else(libraries, unused):
+    script = SCRIPT.format(libraries=libraries, unused=unused, wanted=unused[0])
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -12,6 +12,7 @@ import time
 from imagepipeline.launch import Task, launch
 from imagepipeline.logs import start_logging
 from imagepipeline.runs import Run
+from imagepipeline.startup import tune_process
 from imagepipeline_data.errors import RetriableError, UserError
 
 
@@ -69,6 +70,7 @@ def task_of(run, function):
 
 
 if __name__ == "__main__":
+    tune_process()
     start_logging()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
 from imagepipeline.hooks import load_hook
@@ -84,6 +83,8 @@ def fit_temperature(labels: np.ndarray, logits: np.ndarray) -> float:
     As in Platt's scaling, n pictures are taken to leave a doubt of 1 in n + 2. Otherwise a validation
     split without mistakes would drive every score to 1.
     """
+    from scipy.optimize import minimize_scalar  # Slow to import, and only the chief gets here.
+
     if not len(labels):
         return 1.0
     count, classes = logits.shape
