@@ -18,6 +18,8 @@ from configuration import GPU_LABEL, NAME_SERVICE, PORTS, address, write_site_fi
 CACHE = Path(__file__).resolve().parents[2] / ".cache/hadoop"
 MARKER = "development-cluster"
 """Only a folder with this file in it is ever emptied."""
+_TRUST_THE_JARS = "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+"""Takes a quarter off the start of a JVM, and each application starts two."""
 
 
 def client_variables(state: Path, secured: bool) -> dict[str, str]:
@@ -49,6 +51,7 @@ def up(state: Path, jars: Path, secured: bool) -> dict[str, str]:
     (state / MARKER).touch()
     client = client_variables(state, secured)
     environment = administrator = {**os.environ, **client}
+    environment["JAVA_TOOL_OPTIONS"] += f" {_TRUST_THE_JARS}"  # Not for env.sh, and so for no other program.
     write_site_files(state, jars, secured)
     daemons.write_scripts(state, jars)
     if secured:

@@ -29,6 +29,12 @@ def address(daemon: str, offset: int = 0) -> str:
     return f"{HOST}:{PORTS[daemon] + offset}"
 
 
+def client_classpath(state: Path, jars: Path) -> list[str]:
+    """Without Bouncy Castle, which only daemons need, and whose signatures are slow to check."""
+    needed = (jar for jar in sorted(jars.glob("*.jar")) if not jar.name.startswith("bc"))
+    return list(map(str, [state / "conf", *needed]))
+
+
 def write_site_files(state: Path, jars: Path, kerberos: bool) -> None:
     sites = {"core": _core(state), "hdfs": _hdfs(state), "yarn": _yarn(state, jars)}
     for site, properties in sites.items():
@@ -88,6 +94,7 @@ def _hdfs(state: Path) -> Properties:
         "dfs.ha.standby.checkpoints": "false",
         "dfs.replication": 1,
         "dfs.heartbeat.interval": 1,
+        "dfs.namenode.block.deletion.unlock.interval.ms": 1000,  # Or an idle NameNode wakes every 10 ms.
         "dfs.datanode.data.dir": (state / "datanode").as_uri(),
         "dfs.datanode.hostname": HOST,
         "dfs.datanode.address": address("datanode"),
@@ -98,7 +105,7 @@ def _hdfs(state: Path) -> Properties:
 
 def _yarn(state: Path, jars: Path) -> Properties:
     return {
-        "yarn.application.classpath": f"{state}/conf,{jars}/*",
+        "yarn.application.classpath": ",".join(client_classpath(state, jars)),
         "yarn.resourcemanager.hostname": HOST,
         "yarn.resourcemanager.address": address("resourcemanager"),
         "yarn.resourcemanager.webapp.address": address("resourcemanager", 1),

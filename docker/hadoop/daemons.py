@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from configuration import HOST, PORTS, write_own_site_file
+from configuration import HOST, PORTS, client_classpath, write_own_site_file
 
 CLASSES = {
     "namenode": "org.apache.hadoop.hdfs.server.namenode.NameNode",
@@ -32,7 +32,7 @@ _QUICK_START = "-XX:TieredStopAtLevel=1"
 def write_scripts(state: Path, jars: Path) -> None:
     """Maven's jars come without Hadoop's commands, and skein needs `yarn classpath --glob`."""
     (state / "bin").mkdir()
-    classpath = shlex.quote(":".join(map(str, [state / "conf", *sorted(jars.glob("*.jar"))])))
+    classpath = shlex.quote(":".join(client_classpath(state, jars)))
     for name, tools in TOOLS.items():
         cases = "".join(f"    {tool}) main='{main}' ;;\n" for tool, main in tools.items())
         script = state / "bin" / name

@@ -3,11 +3,14 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
+from configparser import ConfigParser
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+from imagepipeline_airflow.home import private_environment
 from imagepipeline_data.storage import Store
 from tests.support import tiny
 from tests.support.airflow_server import running_airflow
@@ -94,10 +97,22 @@ def site_store(site):
     return Store.at(site / "store")
 
 
+def parse_seldom(home):
+    """No DAG file changes here, and parsing each of them twice a minute would take a fifth of the suite."""
+    command = [sys.executable, "-m", "airflow", "config", "get-value", "core", "executor"]
+    subprocess.run(command, env=private_environment(home), check=True, capture_output=True)
+    settings = ConfigParser(interpolation=None)
+    settings.read(home / "airflow.cfg")
+    settings["dag_processor"]["min_file_process_interval"] = "300"
+    with (home / "airflow.cfg").open("w") as file:
+        settings.write(file)
+
+
 @pytest.fixture(scope="session")
 def airflow(site, site_store):
     options = ["--jobs", site / "jobs", "--dags", site / "dags", "--store", site_store.root.uri]
     environment = os.environ | {"IMAGEPIPELINE_SITE": str(site / "site.yaml")}
+    parse_seldom(site / "airflow")
     with running_airflow(site, *options, env=environment) as airflow:
         yield airflow
 
