@@ -116,14 +116,12 @@ def scaling(store: Store, size: int, epochs: int) -> None:
     if len(rested) != 4:
         raise SystemExit(f"Four workers should take turns, but {len(rested)} were found on this machine.")
     together, apart = statistics.harmonic_mean(pair), sum(map(statistics.harmonic_mean, singles))
-    by_epoch = ", ".join(
-        f"{both / (one + other):.0%}" for both, one, other in zip(pair, *singles, strict=True)
-    )
+    by_epoch = [both / (one + other) for both, one, other in zip(pair, *singles, strict=True)]
     row(
         f"Two one-core workers, ResNet-18 at {size} px",
         f"{together:.1f} pictures/s",
         f"two independent trainers: {apart:.1f}",
-        f"{together / apart:.0%} (by epoch: {by_epoch})",
+        f"{together / apart:.0%} (epochs: {min(by_epoch):.0%} to {max(by_epoch):.0%})",
     )
 
 
@@ -141,9 +139,9 @@ def workers_of(runs: list[str]) -> list[psutil.Process]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", default="hdfs:///tmp", help="where to make a store")
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--size", type=int, default=160)
-    parser.add_argument("--epochs", type=int, default=5)
+    parser.add_argument("--epochs", type=int, default=14)
     options = parser.parse_args()
     store = Store.at(f"{options.folder}/imagepipeline-benchmark-{secrets.token_hex(4)}")
     header("Work", "Ours", "Beside", "Ratio")
