@@ -118,6 +118,7 @@ def _yarn(state: Path, jars: Path) -> Properties:
         "yarn.node-labels.enabled": "true",
         "yarn.node-labels.configuration-type": "distributed",
         "yarn.node-labels.fs-store.root-dir": (state / "labels").as_uri(),
+        "yarn.node-attribute.fs-store.root-dir": (state / "attributes").as_uri(),
         "yarn.scheduler.minimum-allocation-mb": 128,
         "yarn.scheduler.maximum-allocation-mb": 16384,
         "yarn.scheduler.maximum-allocation-vcores": 8,
