@@ -17,10 +17,9 @@ from imagepipeline.runs import Run
 from imagepipeline.spec import load_job
 from imagepipeline.stages import run_stage
 from imagepipeline.stages.ingest import ingest
-from imagepipeline.training.feed import Load, Part
-from imagepipeline.training.layers import choose_layers
-from imagepipeline.training.learner import Learner
-from imagepipeline.training.replicas import Replicas
+from imagepipeline.training.batches import Batch, ReplicaBatch
+from imagepipeline.training.freezing import choose_layers
+from imagepipeline.training.step import Learner, Replicated
 from imagepipeline_data.storage import Store
 
 BATCH = 32
@@ -40,14 +39,16 @@ def ours(run: Run) -> float:
 
 
 def in_memory(run: Run) -> Callable[[], float]:
-    engine = Replicas(Learner(unfrozen(run), run.job, hooked=False, scale_loss=False), None)
+    engine = Replicated(Learner(unfrozen(run), run.job, hooked=False, scale_loss=False), None)
     pixels = keras.random.uniform((BATCH, *run.job.image.shape), 0, 255)
     labels, weights = np.arange(BATCH, dtype="int32") % 2, np.full(BATCH, 1 / BATCH, "float32")
-    load = Load(0, [np.arange(BATCH)], [Part(pixels, labels, weights, np.zeros((BATCH, 2), "int64"))])
+    batch = Batch(
+        0, [np.arange(BATCH)], [ReplicaBatch(pixels, labels, weights, np.zeros((BATCH, 2), "int64"))]
+    )
 
     def train(count: int) -> float:
         started = time.monotonic()
-        list(engine.train(itertools.repeat(load, count), lambda step: RATE, lambda: False))
+        list(engine.train(itertools.repeat(batch, count), lambda step: RATE, lambda: False))
         return count * BATCH / (time.monotonic() - started)
 
     train(2)

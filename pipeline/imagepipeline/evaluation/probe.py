@@ -18,7 +18,7 @@ Batches = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]
 """Starts a pass: positions of pictures, and their features."""
 
 
-def second_opinions(
+def out_of_fold_odds(
     batches: Batches, truth: np.ndarray, folds: np.ndarray, classes: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each picture, the likeliest other class, and its log odds against the picture's label.

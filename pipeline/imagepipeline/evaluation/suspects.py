@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.evaluation.answers import Answers
-from imagepipeline.evaluation.probe import FOLDS, second_opinions
+from imagepipeline.evaluation.probe import FOLDS, out_of_fold_odds
 from imagepipeline_data.cache import Cache
 
 _BATCH_BYTES = 8 << 20
@@ -33,7 +33,7 @@ def from_features(pictures: pa.Table, classes: Sequence[str], cache: Cache, foun
     groups = pc.coalesce(pictures["duplicate_group"], pictures["sha1"])
     folds = np.fromiter((zlib.crc32(group.as_py().encode()) % FOLDS for group in groups), int)
     truth = pc.index_in(pictures["label"], pa.array(classes)).to_numpy()
-    return _ranked(pictures, classes, *second_opinions(batches, truth, folds, len(classes)))
+    return _ranked(pictures, classes, *out_of_fold_odds(batches, truth, folds, len(classes)))
 
 
 def from_predictions(rows: pa.Table, classes: Sequence[str]) -> pa.Table:

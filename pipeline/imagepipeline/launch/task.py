@@ -1,4 +1,4 @@
-"""A task: one function that several processes run together, until its output is published."""
+"""A task is one function that several processes run together, until its output is published."""
 
 from __future__ import annotations
 
@@ -22,36 +22,36 @@ ENVIRONMENT_VARIABLE = "IMAGEPIPELINE_TASK"
 @dataclass(frozen=True)
 class Task:
     name: str
-    """`train`, `evaluate` or `score`."""
+    """The name is `train`, `evaluate` or `score`."""
     function: str
-    """Ours, as `module:function`. Every process calls it with the task and its topology."""
+    """Every process calls this `module:function` with the task and its own topology."""
     run: Run
     output: Location
     arguments: Mapping[str, Any] = field(default_factory=dict)
-    """Small JSON values: a task travels in an environment variable."""
+    """These must be small JSON values, since a task travels in an environment variable."""
     roles: tuple[Role, ...] = ("chief", "worker")
-    """The roles that have a part in it. The job says how many processes each gets."""
+    """Only these roles take part. The job says how many processes each gets."""
     own_process: bool = False
-    """Whether it must start TensorFlow itself, as it must to choose threads or devices."""
+    """Says whether the task needs a new process, as it does to choose TensorFlow's threads or devices."""
 
     @property
     def key(self) -> str:
-        """The same for every launch towards this output, from whichever run or host."""
+        """Returns a key that is the same for every launch of this output, from whichever run or host."""
         return key_of(self.output.uri)
 
     @property
     def lease(self) -> str:
-        """Held by whoever is launching the task."""
+        """Returns the name of the lease that the launcher holds."""
         return f"tasks/{self.key}"
 
     @property
     def folder(self) -> Location:
-        """Where the processes of one launch leave word for each other and for the launcher."""
+        """Returns the folder in which the processes of a launch write to each other and to the launcher."""
         return self.run.store / f"tasks/{self.key}"
 
     @property
     def expendable_marker(self) -> Location:
-        """The chief writes this once nothing waits for a particular worker, as under parameter servers."""
+        """The chief writes this file once training can survive a lost worker, as under parameter servers."""
         return self.folder / "workers-expendable.json"
 
     @property
@@ -61,11 +61,11 @@ class Task:
 
     @property
     def members(self) -> list[Topology]:
-        """Every process, without addresses, in the order in which launchers number them."""
+        """Returns every process, without addresses, in the order in which launchers number them."""
         return [Topology(role, index) for role in ROLES for index in range(self.instances.get(role, 0))]
 
     def survives(self, lost: Collection[str]) -> bool:
-        """Whether the rest can go on without these processes."""
+        """Returns whether the task can go on without the processes named in `lost`."""
         workers = {member.name for member in self.members if member.role == "worker"}
         return set(lost) < workers and self.expendable_marker.exists()
 
@@ -82,16 +82,16 @@ class Task:
     def perform(self, topology: Topology) -> None:
         pkgutil.resolve_name(self.function)(self, topology)
 
-    def gather(self, topology: Topology, occasion: str, word: Document) -> list[Document]:
-        """Waits until the chief and all workers have come this far, and returns each one's word by rank.
+    def gather(self, topology: Topology, barrier: str, payload: Document) -> list[Document]:
+        """Waits until the chief and all workers have reached `barrier`, and returns their payloads by rank.
 
         There is no deadline: when a process dies, the launcher stops the others.
         """
         if topology.size == 1:
-            return [word]
-        files = [self.folder / f"{occasion}/{rank}-of-{topology.size}.json" for rank in range(topology.size)]
+            return [payload]
+        files = [self.folder / f"{barrier}/{rank}-of-{topology.size}.json" for rank in range(topology.size)]
         if topology.rank is not None:
-            self.run.store.write_once(files[topology.rank], encode_json(word))
+            self.run.store.write_once(files[topology.rank], encode_json(payload))
         for file in files:
             while not file.exists():
                 time.sleep(0.2)

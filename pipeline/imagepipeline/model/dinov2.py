@@ -7,9 +7,13 @@ a fine-tuned model would come back blurred, or with what it had before training.
 
 import keras
 
+from imagepipeline_data.internals import require_internals
+
+_COPIES = ("position_embeddings", "interpolated_position_embeddings")
+
 
 def at_own_size(base: keras.Model) -> keras.Model:
-    """The same network with both copies at the picture's size, so that nothing is resampled again."""
+    """Returns the same network with both copies at the picture's size, so that nothing is resampled again."""
     config = base.get_config()
     resized = type(base).from_config({**config, "position_embedding_shape": config["image_shape"][:2]})
     saved, trained = base.embeddings.position_embeddings, base.embeddings.interpolated_position_embeddings
@@ -18,11 +22,13 @@ def at_own_size(base: keras.Model) -> keras.Model:
 
 
 def keep_trained_positions(model: keras.Model) -> None:
-    """Call before saving."""
+    """Copies the trained position embeddings over the saved ones. Call it before saving."""
     for layer in model.layers:
         if isinstance(layer, keras.Model):
             keep_trained_positions(layer)
-        elif type(layer).__name__ == "DINOV2Embedding":
-            saved, trained = layer.position_embeddings, layer.interpolated_position_embeddings
-            if saved.shape == trained.shape:
-                saved.assign(trained.numpy())
+    if type(model).__module__.startswith("keras_hub.") and "dinov2" in type(model).__module__.lower():
+        require_internals("keras-hub", model, "embeddings")
+        require_internals("keras-hub", model.embeddings, *_COPIES)
+        saved, trained = (getattr(model.embeddings, name) for name in _COPIES)
+        if saved.shape == trained.shape:
+            saved.assign(trained.numpy())

@@ -48,8 +48,8 @@ def save_classifier(network: keras.Model, classifier: Classifier) -> None:
     backbone, head = network.get_layer("backbone"), network.get_layer("head")
 
     def calibrated(logits: keras.KerasTensor) -> keras.KerasTensor:
-        cooled = keras.layers.Rescaling(1 / classifier.temperature, name="temperature", dtype="float32")
-        return keras.layers.Softmax(name="probabilities", dtype="float32")(cooled(logits))
+        tempered = keras.layers.Rescaling(1 / classifier.temperature, name="temperature", dtype="float32")
+        return keras.layers.Softmax(name="probabilities", dtype="float32")(tempered(logits))
 
     dinov2.keep_trained_positions(network)
     with classifier.folder.local_draft() as draft:

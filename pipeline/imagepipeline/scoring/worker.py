@@ -5,10 +5,10 @@ import numpy as np
 from imagepipeline.launch import Task, Topology
 from imagepipeline.model import features
 from imagepipeline.model.classifier import HEAD, Classifier
+from imagepipeline.model.devices import claim_devices
 from imagepipeline.model.forward import HEAD_BATCH, forward
 from imagepipeline.model.network import load_model, shared_model
 from imagepipeline.scoring.ranking import encode_ranking, prediction_cache
-from imagepipeline.training.devices import claim_devices
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.documents import read_table
 
@@ -19,9 +19,9 @@ def predict(task: Task, topology: Topology) -> None:
     for folder, request in task.arguments["parts"]:
         sha1s = read_table(store / request)["sha1"]
         embedded += _predict_share(store, Classifier.open(store / folder), sha1s, topology)
-    words = task.gather(topology, "predicted", {"embedded": embedded})
+    payloads = task.gather(topology, "predicted", {"embedded": embedded})
     if topology.is_chief:
-        store.build(task.output, lambda _: {"embedded": sum(word["embedded"] for word in words)})
+        store.build(task.output, lambda _: {"embedded": sum(each["embedded"] for each in payloads)})
 
 
 def _predict_share(store: Store, classifier: Classifier, sha1s: features.Sha1s, topology: Topology) -> int:

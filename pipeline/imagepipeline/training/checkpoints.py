@@ -1,4 +1,4 @@
-"""A phase's checkpoints. Each is one file, since HDFS takes half a second to close one."""
+"""Saves and loads a phase's checkpoints. Each is one file, since HDFS takes half a second to close one."""
 
 from __future__ import annotations
 
@@ -17,27 +17,27 @@ _SUFFIX = ".npz"
 
 @dataclass
 class Progress:
-    """How far a phase has come. With the seed, the step also says what the next batch is."""
+    """Records how far a phase has come. With the seed, the step also says what the next batch is."""
 
     seen: list[int]
-    """How many pictures of each class have been trained on, repeats included."""
+    """Counts the pictures of each class that have been trained on, repeats included."""
     step: int = 0
     epochs: list[Document] = field(default_factory=list)
     best_epoch: int = 0
     best_score: float | None = None
-    """Higher is better."""
+    """A higher score is better, so a loss is negated."""
     tally: dict[str, float] = field(default_factory=dict)
-    """Sums over the epoch under way."""
+    """Holds the running sums of the current epoch."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     progress: Progress
     weights: list[np.ndarray]
-    memory: list[np.ndarray]
-    """The optimizer's."""
+    optimizer_state: list[np.ndarray]
+    """Holds the optimizer's variables, in a fixed order. The file calls them `memory`."""
     best: list[np.ndarray]
-    """The weights of the best epoch. Empty when there is no use for them."""
+    """Holds the weights of the best epoch. It is empty unless `train.keep` is `best`."""
 
     @property
     def name(self) -> str:
@@ -45,7 +45,7 @@ class Checkpoint:
 
     @property
     def kept(self) -> list[np.ndarray]:
-        """What the phase ends with, if it ends here."""
+        """Returns the weights that the phase keeps if it ends at this checkpoint."""
         return self.best or self.weights
 
 
@@ -55,11 +55,15 @@ class Checkpoints:
     folder: Location
 
     def names(self) -> list[str]:
-        """Oldest first."""
+        """Returns the checkpoints' file names, oldest first."""
         return [entry.name for entry in self.folder.entries() if entry.name.endswith(_SUFFIX)]
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
-        groups = {"weights": checkpoint.weights, "memory": checkpoint.memory, "best": checkpoint.best}
+        groups = {
+            "weights": checkpoint.weights,
+            "memory": checkpoint.optimizer_state,
+            "best": checkpoint.best,
+        }
         arrays = {f"{group}/{at}": each for group, values in groups.items() for at, each in enumerate(values)}
         arrays["progress"] = np.frombuffer(encode_json(asdict(checkpoint.progress)), np.uint8)
         file = io.BytesIO()

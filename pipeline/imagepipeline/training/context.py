@@ -1,20 +1,39 @@
-"""What every process of a training reads from the store, each thing once and only if it needs it."""
+"""Holds what a training process reads from the store, and its place among the other processes."""
 
+import time
+from contextlib import ExitStack
 from functools import cached_property
+from typing import Any, Final
 
 import keras
+import tensorflow as tf
 
 from imagepipeline.hooks import load_hook
 from imagepipeline.launch import Task, Topology
-from imagepipeline.model.features import feature_cache
+from imagepipeline.model.features import embed_share, feature_cache
 from imagepipeline.model.network import load_network
+from imagepipeline.training.batches import Decoder
 from imagepipeline.training.checkpoints import Checkpoints
-from imagepipeline.training.examples import Division, Examples, divide
-from imagepipeline.training.pixels import Decoder
+from imagepipeline.training.examples import Examples, Splits, training_splits
+from imagepipeline.training.freezing import choose_layers, use_mixed_precision
+from imagepipeline.training.loop import deferred_signals
+from imagepipeline.training.parameter_servers import (
+    Asynchronous,
+    Dispatcher,
+    Synchronous,
+    connect,
+    start_server,
+)
 from imagepipeline.training.plan import Phase, backbone_key_of, checkpoints_of, phases_of
-from imagepipeline.training.sources import Features, Records, Remembered, Source
-from imagepipeline.training.staging import Staging
+from imagepipeline.training.readers import CachingReader, FeatureReader, Reader, RecordReader, Staging
+from imagepipeline.training.step import Engine, Learner, Replicated, all_reduce_strategy
 from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage.documents import Document, encode_json
+from imagepipeline_data.storage.leases import hold
+
+_CHIEF_GRACE_SECONDS = 30.0
+_POLL_SECONDS = 0.2
 
 
 class Context:
@@ -24,23 +43,23 @@ class Context:
         self.fold: int | None = task.arguments["fold"]
         self.export = task.run.output("export")
         self.dataset = Dataset.open(task.run.output("preprocess"))
-        self.backbone_key = backbone_key_of(task.run)
-        """None if the backbone is trainable as exported, and from when a phase has changed it."""
+        self.backbone_key: Final = backbone_key_of(task.run)
+        """Names the features of the backbone as it was exported. It is None if that one is trainable."""
         self.phases = phases_of(self.job, frozen_backbone=self.backbone_key is not None)
         self.staging = Staging(self.dataset.folder)
 
     @cached_property
     def network(self) -> keras.Model:
-        """This process's own copy, as exported. It holds the result of each phase."""
+        """Loads this process's own copy of the exported network, which each phase updates."""
         return load_network(self.export)
 
     @cached_property
-    def division(self) -> Division:
-        return divide(self.dataset, self.job.train, self.fold)
+    def splits(self) -> Splits:
+        return training_splits(self.dataset, self.job.train, self.fold)
 
     @cached_property
     def decoder(self) -> Decoder:
-        """For pictures that are trained on."""
+        """Returns the decoder for training pictures, which augments them."""
         train = self.job.train
         hook = load_hook(self.job, "train.input", train.input) if train.input else None
         return Decoder(self.dataset.recipe.shape, train.augment, hook)
@@ -48,11 +67,102 @@ class Context:
     def model(self, phase: Phase) -> keras.Model:
         return self.network if phase.on_pictures else self.network.get_layer("head")
 
-    def source(self, phase: Phase, examples: Examples) -> Source:
+    def reader(self, phase: Phase, examples: Examples) -> Reader:
         if phase.on_pictures or self.backbone_key is None:
-            return Records(examples, self.staging)
+            return RecordReader(examples, self.staging)
         width = self.model(phase).inputs[0].shape[-1]
-        return Remembered(Features(examples, feature_cache(self.store, self.backbone_key), width))
+        return CachingReader(FeatureReader(examples, feature_cache(self.store, self.backbone_key), width))
 
     def checkpoints(self, phase: Phase) -> Checkpoints:
         return Checkpoints(self.store, checkpoints_of(self.task) / phase.name)
+
+
+class ProcessGroup:
+    """Connects the processes of a training. It must be made before TensorFlow's first operation."""
+
+    def __init__(self, context: Context, devices: Document) -> None:
+        self._context, self._own_devices = context, devices
+        self.devices: dict[str, Document] = {}
+        self.embedded = 0
+        job, topology = context.job, context.topology
+        self.uses_servers = context.phases[-1].on_pictures and job.cluster.strategy != "all_reduce"
+        self._strategy: Any = None
+        if self.uses_servers and topology.is_chief:
+            self._strategy = connect(topology, job.cluster.spares)
+            self._dispatcher = Dispatcher(topology.size - 1, job.train.stall_seconds)
+        elif self.uses_servers:
+            self._server = start_server(topology)
+        elif context.phases[-1].on_pictures:
+            self._strategy = all_reduce_strategy(topology, len(devices["gpus"]), job.train.stall_seconds)
+
+    @property
+    def mixed_precision(self) -> bool:
+        trainers = list(self.devices.values())[self.uses_servers :]
+        requested = self._context.job.train.mixed_precision
+        chosen = all(each["gpus"] for each in trainers) if requested is None else requested
+        return chosen and self._context.phases[-1].on_pictures
+
+    def embed(self) -> None:
+        """Fills this process's share of the feature cache, if a phase reads it, and waits for the others."""
+        context, embedded = self._context, 0
+        task, topology = context.task, context.topology
+        with ExitStack() as stack:
+            if context.backbone_key and not context.phases[0].on_pictures:
+                if context.job.train.folds:  # Folds start together, and would each embed everything.
+                    if topology.is_chief:
+                        stack.enter_context(hold(context.store, f"features/{context.backbone_key}"))
+                    task.gather(topology, "turn", {})
+                embedded = embed_share(
+                    context.store,
+                    lambda: context.network.get_layer("backbone"),
+                    context.backbone_key,
+                    context.dataset.recipe,
+                    context.splits.sha1s,
+                    topology,
+                )
+            payload = {"name": topology.name, "devices": self._own_devices, "embedded": embedded}
+            payloads = task.gather(topology, "embedded", payload)
+        self.devices = {payload["name"]: payload["devices"] for payload in payloads}
+        self.embedded = sum(payload["embedded"] for payload in payloads)
+        if self.uses_servers and topology.is_chief:
+            context.store.write_once(task.expendable_marker, encode_json({}))
+        elif self._strategy is not None:
+            self._check_alike()
+
+    def engine(self, phase: Phase) -> Engine:
+        context = self._context
+        job, mixed = context.job, self.mixed_precision
+        if not phase.on_pictures:
+            return Replicated(Learner(context.model(phase), job, hooked=False, scale_loss=False), None)
+        with self._strategy.scope():
+            model = load_network(context.export)
+            if phase.is_last:
+                choose_layers(model, job.train)
+            if mixed:
+                use_mixed_precision(model)
+            learner = Learner(model, job, hooked=True, scale_loss=mixed)
+        model.set_weights(context.network.get_weights())
+        if not self.uses_servers:
+            strategy = None if self._strategy is tf.distribute.get_strategy() else self._strategy
+            return Replicated(learner, context.decoder, strategy, context.topology.rank or 0)
+        common = (learner, context.decoder, self._dispatcher, context.network)
+        if job.cluster.strategy == "parameter_server":
+            return Asynchronous(*common)
+        return Synchronous(*common, job.cluster.spares)
+
+    def wait_for_chief(self) -> None:
+        """Waits for the chief to publish. After a signal it waits for the chief's checkpoint."""
+        with deferred_signals(announce=False) as interrupted:
+            grace = _CHIEF_GRACE_SECONDS
+            while grace > 0 and not self._context.task.output.exists():
+                time.sleep(_POLL_SECONDS)
+                grace -= _POLL_SECONDS if interrupted() else 0
+
+    def _check_alike(self) -> None:
+        counts = {name: len(each["gpus"]) for name, each in self.devices.items()}
+        if len(set(counts.values())) > 1:
+            seen = ", ".join(f"{name} sees {count}" for name, count in counts.items())
+            raise UserError(
+                f"all_reduce needs as many GPUs in each process, but {seen}. "
+                "Give cluster.chief and cluster.worker the same gpus, or set train.device to cpu."
+            )

@@ -1,4 +1,4 @@
-"""The evaluator role: scores the newest checkpoint on the whole validation split, until training ends."""
+"""The evaluator role scores the newest checkpoint on the whole validation split, until training ends."""
 
 import logging
 import time
@@ -7,8 +7,8 @@ from imagepipeline.launch import Task
 from imagepipeline.training.context import Context
 from imagepipeline.training.loop import validation_scores
 from imagepipeline.training.plan import Phase, checkpoints_of
-from imagepipeline.training.replicas import Forward
-from imagepipeline.training.watch import in_words
+from imagepipeline.training.reporting import format_metrics
+from imagepipeline.training.step import Forward
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Document, encode_json, read_json
 
@@ -23,7 +23,7 @@ def evaluate_checkpoints(context: Context) -> None:
         time.sleep(_POLL_SECONDS)
         for phase in context.phases:
             names = context.checkpoints(phase).names()
-            if names and len(context.division.validation) and not _file(context, phase, names[-1]).exists():
+            if names and len(context.splits.validation) and not _file(context, phase, names[-1]).exists():
                 if phase.name not in forwards:
                     forwards[phase.name] = Forward(context.model(phase))
                 _score(context, phase, forwards[phase.name])
@@ -40,10 +40,10 @@ def _file(context: Context, phase: Phase, checkpoint: str) -> Location:
 
 def _score(context: Context, phase: Phase, forward: Forward) -> None:
     if checkpoint := context.checkpoints(phase).latest():
-        examples, step = context.division.validation, checkpoint.progress.step
+        examples, step = context.splits.validation, checkpoint.progress.step
         context.model(phase).set_weights(checkpoint.weights)
-        logits = forward.outputs(context.source(phase, examples), phase.validation_batch(context.job))
+        logits = forward.outputs(context.reader(phase, examples), phase.validation_batch(context.job))
         scores = validation_scores(context.job, examples, logits)
         record = {"phase": phase.name, "step": step} | {f"validation_{key}": scores[key] for key in scores}
         context.store.write_once(_file(context, phase, checkpoint.name), encode_json(record))
-        log.info("The evaluator scored step %d of %s: %s", step, phase.name, in_words(scores))
+        log.info("The evaluator scored step %d of %s: %s", step, phase.name, format_metrics(scores))

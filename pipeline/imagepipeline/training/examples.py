@@ -1,4 +1,4 @@
-"""Which pictures train, validate and are held out, and how much each counts."""
+"""Decides which pictures train, validate and are held out, and how much each counts."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ _COLUMNS = ("sha1", "split", "class_index", "weight", "duplicate_group", "shard"
 @dataclass(frozen=True)
 class Examples:
     rows: pa.Table
-    """Rows of the manifest, in the order of the shards."""
+    """The rows are the manifest's, in the order of the shards."""
     labels: np.ndarray
     weights: np.ndarray
-    """They average 1."""
+    """The sample weights average 1."""
 
     @classmethod
     def of(cls, rows: pa.Table, balance_classes: float) -> Examples:
@@ -36,40 +36,40 @@ class Examples:
         return len(self.labels)
 
     def first(self, count: int) -> Examples:
-        """A fair sample, since shards are shuffled."""
+        """Returns the first examples, which are a random sample because shards are shuffled."""
         return Examples(self.rows[:count], self.labels[:count], self.weights[:count])
 
 
 @dataclass(frozen=True)
-class Division:
+class Splits:
     train: Examples
     validation: Examples
-    """Picks the checkpoint and calibrates."""
+    """Validation picks the checkpoint and calibrates."""
     held_out: Examples
-    """One fold, which does neither. Empty outside cross-validation."""
+    """Cross-validation scores a fold on these. Otherwise there are none."""
     sha1s: pa.ChunkedArray
-    """Of all three, in an order that is the same for every fold."""
+    """Lists the pictures of all three, in an order that is the same for every fold."""
 
 
-def divide(dataset: Dataset, train: TrainSettings, fold: int | None) -> Division:
-    """The test split is no part of any division."""
+def training_splits(dataset: Dataset, train: TrainSettings, fold: int | None) -> Splits:
+    """Divides the dataset's train and validation pictures. Training never reads the test split."""
     rows = pa.concat_tables([dataset.split(name, _COLUMNS) for name in ("train", "validation")])
     trains = pc.equal(rows["split"], "train").to_numpy()
     held_out = np.zeros(len(rows), bool)
     if fold is not None and train.folds:
-        held_out = deal_folds(rows, train.folds, train.seed) == fold
+        held_out = assign_folds(rows, train.folds, train.seed) == fold
     rows = rows.drop_columns(["split", "duplicate_group"])
-    parts = [
+    sets = [
         Examples.of(rows.filter(chosen), train.balance_classes)
         for chosen in (trains & ~held_out, ~trains & ~held_out, held_out)
     ]
-    if not parts[0].weights.any():
+    if not sets[0].weights.any():
         raise UserError("No training picture has a weight above 0. Check the source's weight column.")
-    return Division(parts[0], parts[1], parts[2], rows["sha1"])
+    return Splits(sets[0], sets[1], sets[2], rows["sha1"])
 
 
-def deal_folds(rows: pa.Table, folds: int, seed: int) -> np.ndarray:
-    """Each row's fold. Duplicate groups are dealt whole, class after class, like cards."""
+def assign_folds(rows: pa.Table, folds: int, seed: int) -> np.ndarray:
+    """Returns each row's fold. Folds are stratified by class, and a duplicate group stays in one."""
     names = pc.coalesce(rows["duplicate_group"], rows["sha1"]).combine_chunks()
     groups = names.dictionary_encode().indices.to_numpy()
     _, firsts = np.unique(groups, return_index=True)
@@ -78,6 +78,6 @@ def deal_folds(rows: pa.Table, folds: int, seed: int) -> np.ndarray:
             f"train.folds is {folds}, but train and validation hold only {len(firsts)} distinct pictures "
             "or groups. Use fewer folds."
         )
-    luck = np.random.default_rng(seed).permutation(len(firsts))
-    deck = np.lexsort((luck, rows["class_index"].to_numpy()[firsts]))
-    return (np.argsort(deck) % folds)[groups]
+    shuffled = np.random.default_rng(seed).permutation(len(firsts))
+    by_class = np.lexsort((shuffled, rows["class_index"].to_numpy()[firsts]))
+    return (np.argsort(by_class) % folds)[groups]

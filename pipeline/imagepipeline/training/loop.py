@@ -1,28 +1,33 @@
-"""One phase of training: steps, validation after each epoch, early stopping and checkpoints."""
+"""Runs one phase of training: steps, validation after each epoch, early stopping and checkpoints."""
 
 import itertools
 import logging
 import math
+import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from imagepipeline.spec import Job
+from imagepipeline.training.batches import Batch, Loader
 from imagepipeline.training.checkpoints import Checkpoint, Checkpoints, Progress
-from imagepipeline.training.engine import Engine, Seen
 from imagepipeline.training.examples import Examples
-from imagepipeline.training.feed import Feed, Load
-from imagepipeline.training.learner import loss_of
 from imagepipeline.training.plan import Phase
-from imagepipeline.training.scores import measure
-from imagepipeline.training.sources import Source
-from imagepipeline.training.watch import Watch
+from imagepipeline.training.readers import Reader
+from imagepipeline.training.reporting import Reporter
+from imagepipeline.training.scores import compute_metrics
+from imagepipeline.training.step import Engine, StepResult, loss_of
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.documents import Document
+
+_ECHO_SECONDS = 2.0
+"""One Ctrl-C can arrive twice, from the terminal and from the launcher."""
 
 log = logging.getLogger(__name__)
 
@@ -32,48 +37,55 @@ class Interrupted(RetriableError):
 
 
 @dataclass(frozen=True)
-class Fitted:
+class PhaseResult:
     progress: Progress
     summary: Document
+    changed_backbone: bool = False
+    """If so, the features that the exported backbone gave no longer belong to the model."""
 
 
 def validation_scores(job: Job, examples: Examples, logits: np.ndarray) -> dict[str, float]:
     losses = loss_of(job)(tf.constant(examples.labels), tf.constant(logits))
-    return {"loss": float(np.mean(losses * examples.weights)), **measure(job, examples.labels, logits)}
+    return {
+        "loss": float(np.mean(losses * examples.weights)),
+        **compute_metrics(job, examples.labels, logits),
+    }
 
 
 class Loop:
-    """Under all-reduce every worker runs it, and only the chief has a `watch` and saves checkpoints."""
+    """Trains one phase. Under all-reduce every worker runs it, and only the chief reports and saves."""
 
     def __init__(
         self,
         job: Job,
         phase: Phase,
         engine: Engine,
-        sources: tuple[Source, Source],
+        readers: tuple[Reader, Reader],
         checkpoints: Checkpoints,
-        watch: Watch | None,
+        reporter: Reporter | None,
     ) -> None:
         self._job, self._phase, self._engine = job, phase, engine
-        self._checkpoints, self._watch, self._model = checkpoints, watch, engine.learner.model
-        self._train, self._validation = sources
-        self._feed = Feed(self._train, phase.batch_size, job.train.seed, engine.parts, engine.mine)
-        self._epoch_steps = self._feed.order.steps_per_epoch
+        self._checkpoints, self._reporter, self._model = checkpoints, reporter, engine.learner.model
+        self._train, self._validation = readers
+        self._loader = Loader(
+            self._train, phase.batch_size, job.train.seed, engine.replicas, engine.local_replicas
+        )
+        self._epoch_steps = self._loader.sampler.steps_per_epoch
         self._total = phase.total_steps(self._epoch_steps)
         self._progress = Progress(seen=[0] * self._model.outputs[0].shape[-1])
         self._best: list[np.ndarray] = []
         self._saved_at = time.monotonic()
 
-    def run(self, interrupted: Callable[[], bool]) -> Fitted:
+    def run(self, interrupted: Callable[[], bool]) -> PhaseResult:
         """Trains from the last checkpoint on, and leaves the model with the weights to keep."""
         resumed_at = self._resume()
         progress, every_epochs = self._progress, self._job.train.checkpoints.every_epochs
-        if self._watch:
-            self._watch.begin(self._phase, self._model, progress, self._total)
-        with closing(self._feed.loads(progress.step, self._total)) as unprepared:
-            loads = self._engine.prepare(unprepared)
+        if self._reporter:
+            self._reporter.begin(self._phase, self._model, progress, self._total)
+        with closing(self._loader.batches(progress.step, self._total)) as unprepared:
+            batches = self._engine.prepare(unprepared)
             while not self._is_over():
-                self._train_epoch(loads, interrupted)
+                self._train_epoch(batches, interrupted)
                 self._end_epoch()
                 # Other workers and retries take a finished phase's weights from its last checkpoint.
                 hands_over = self._is_over() and (interrupted() or not self._phase.is_last)
@@ -91,13 +103,13 @@ class Loop:
             "resumed_at_step": resumed_at,
             "pictures_per_second": progress.epochs[-1]["pictures_per_second"],
         }
-        return Fitted(progress, summary)
+        return PhaseResult(progress, summary)
 
     def _resume(self) -> int | None:
         if checkpoint := self._checkpoints.latest():
             self._progress, self._best = checkpoint.progress, checkpoint.best
             self._model.set_weights(checkpoint.weights)
-            self._engine.learner.recall(checkpoint.memory)
+            self._engine.learner.restore_optimizer_state(checkpoint.optimizer_state)
             return self._progress.step
         if self._phase.name == "fine_tune" and self._job.train.keep == "best":
             self._validate(epoch=0)  # Fine-tuning has to beat the model that it starts from.
@@ -115,35 +127,40 @@ class Loop:
     def _rate(self, step: int) -> float:
         return self._phase.rate(step, self._total)
 
-    def _train_epoch(self, loads: Iterator[Load], interrupted: Callable[[], bool]) -> None:
+    def _train_epoch(self, batches: Iterator[Batch], interrupted: Callable[[], bool]) -> None:
         progress = self._progress
         steps = min((len(progress.epochs) + 1) * self._epoch_steps, self._total) - progress.step
         clock = time.monotonic()
-        for seen in self._engine.train(itertools.islice(loads, steps), self._rate, interrupted):
-            self._count(seen, time.monotonic() - clock)
+        for result in self._engine.train(itertools.islice(batches, steps), self._rate, interrupted):
+            self._count(result, time.monotonic() - clock)
             clock = time.monotonic()
-            if seen.interrupted:
+            if result.interrupted:
                 self._save()
                 raise Interrupted(f"Training was interrupted at step {progress.step}. Run it again to go on.")
             if self._is_due():
                 self._save()
 
-    def _count(self, seen: Seen, seconds: float) -> None:
-        progress, labels = self._progress, self._train.examples.labels[seen.rows]
-        if not math.isfinite(seen.loss):
+    def _count(self, result: StepResult, seconds: float) -> None:
+        progress, labels = self._progress, self._train.examples.labels[result.rows]
+        if not math.isfinite(result.loss):
             key = "train.fine_tune" if self._phase.name == "fine_tune" else "train"
             raise UserError(
-                f"The loss became {seen.loss} at step {progress.step + 1}. Lower {key}.learning_rate from "
+                f"The loss became {result.loss} at step {progress.step + 1}. Lower {key}.learning_rate from "
                 f"{self._phase.peak_rate:g}, or set train.optimizer.clip_norm."
             )
         progress.step += 1
         for label in labels.tolist():
             progress.seen[label] += 1
-        right = int(np.count_nonzero(seen.logits.argmax(axis=1) == labels))
-        sums = {"pictures": len(labels), "loss": seen.loss * len(labels), "right": right, "seconds": seconds}
+        right = int(np.count_nonzero(result.logits.argmax(axis=1) == labels))
+        sums = {
+            "pictures": len(labels),
+            "loss": result.loss * len(labels),
+            "right": right,
+            "seconds": seconds,
+        }
         progress.tally = {name: progress.tally.get(name, 0) + value for name, value in sums.items()}
-        if self._watch:
-            self._watch.step(progress.step, labels, seen, self._rate(progress.step - 1), seconds)
+        if self._reporter:
+            self._reporter.step(progress.step, labels, result, self._rate(progress.step - 1), seconds)
 
     def _end_epoch(self) -> None:
         progress, tally = self._progress, self._progress.tally
@@ -161,8 +178,10 @@ class Loop:
         }
         progress.epochs.append(record)
         progress.tally = {}
-        if self._watch:
-            self._watch.epoch(record, progress.best_epoch == epoch, self._validation.examples.labels, logits)
+        if self._reporter:
+            self._reporter.epoch(
+                record, progress.best_epoch == epoch, self._validation.examples.labels, logits
+            )
 
     def _validate(self, epoch: int) -> tuple[Document, np.ndarray]:
         train, progress, examples = self._job.train, self._progress, self._validation.examples
@@ -180,9 +199,37 @@ class Loop:
         return time.monotonic() - self._saved_at >= self._job.train.checkpoints.every_seconds
 
     def _save(self) -> None:
-        if self._watch:
-            weights, memory = self._model.get_weights(), self._engine.learner.memory()
-            checkpoint = Checkpoint(self._progress, weights, memory, self._best)
+        if self._reporter:
+            weights, optimizer_state = self._model.get_weights(), self._engine.learner.optimizer_state()
+            checkpoint = Checkpoint(self._progress, weights, optimizer_state, self._best)
             self._checkpoints.save(checkpoint, self._job.train.checkpoints.keep)
             log.info("Saved a checkpoint at step %d", self._progress.step)
         self._saved_at = time.monotonic()
+
+
+@contextmanager
+def deferred_signals(*, announce: bool) -> Iterator[Callable[[], bool]]:
+    """Yields a function that tells whether a signal came. It takes effect when the block ends.
+
+    A second signal, a while after the first, takes effect at once.
+    """
+    first: list[tuple[int, float]] = []
+
+    def note(number: int, _frame: Any) -> None:
+        if not first:
+            first.append((number, time.monotonic()))
+            if announce:
+                log.info("Stopping after this step, to save a checkpoint")
+        elif time.monotonic() - first[0][1] > _ECHO_SECONDS:
+            raise KeyboardInterrupt
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handled = [number for number in numbers if signal.getsignal(number) not in (signal.SIG_IGN, None)]
+    handlers = {number: signal.signal(number, note) for number in handled}
+    try:
+        yield lambda: bool(first)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if first:
+            signal.raise_signal(first[0][0])

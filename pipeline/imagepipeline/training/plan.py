@@ -1,4 +1,4 @@
-"""What a training consists of, as far as it can be known without TensorFlow: its phases, key and task."""
+"""Plans a training without importing TensorFlow: its phases, its key and its task."""
 
 import math
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Phase:
     """`head` trains on cached features, and the others on pictures."""
     settings: PhaseSettings
     batch_size: int
-    """The pictures that one step hands out, among all processes."""
+    """Counts the pictures of one step, over all processes."""
     peak_rate: float
     is_last: bool
 
@@ -58,7 +58,7 @@ class Phase:
         return min(by_epochs, steps or by_epochs)
 
     def rate(self, step: int, total_steps: int) -> float:
-        """The learning rate of a step, counting from 0."""
+        """Returns the learning rate of a step, counting from 0."""
         warmup = self.settings.warmup_steps
         if step < warmup:
             return self.peak_rate * (step + 1) / warmup
@@ -68,7 +68,10 @@ class Phase:
 
 
 def phases_of(job: Job, *, frozen_backbone: bool) -> list[Phase]:
-    """What needs pictures or chooses layers applies to fine-tuning if there is any, else to the one phase."""
+    """Returns the job's one or two phases.
+
+    Settings that need pictures or choose layers apply to the last phase, which is fine-tuning if that is on.
+    """
     train = job.train
     unfreezes = bool(train.layers) or train.freeze_layers is not None
     needs_pictures = unfreezes or train.augment.is_on or train.input or train.step
@@ -101,7 +104,10 @@ def backbone_key_of(run: Run) -> str | None:
 
 
 def train_key(run: Run, fold: int | None = None) -> str:
-    """Leaves out the number of all-reduce workers, so that a retry may resume on more or fewer."""
+    """Returns the key that names a training's output and checkpoints.
+
+    It leaves out the number of all-reduce workers, so that a retry may resume on more or fewer.
+    """
     job = run.job
     phases = phases_of(job, frozen_backbone=backbone_key_of(run) is not None)
     return key_of(

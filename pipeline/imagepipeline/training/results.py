@@ -9,15 +9,13 @@ from scipy.special import softmax
 
 from imagepipeline.model.classifier import TRAINED_ON, Classifier
 from imagepipeline.model.network import save_classifier
-from imagepipeline.training.board import FOLDER, Board
-from imagepipeline.training.context import Context
+from imagepipeline.training.context import Context, ProcessGroup
 from imagepipeline.training.evaluator import evaluations
 from imagepipeline.training.examples import Examples
-from imagepipeline.training.loop import Fitted, validation_scores
-from imagepipeline.training.replicas import Forward
+from imagepipeline.training.loop import PhaseResult, validation_scores
+from imagepipeline.training.reporting import TENSORBOARD, Board, class_coverage, format_metrics
 from imagepipeline.training.scores import METRICS, fit_temperature
-from imagepipeline.training.team import Team
-from imagepipeline.training.watch import class_coverage, in_words
+from imagepipeline.training.step import Forward
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Document, read_table, write_json, write_table
@@ -31,17 +29,19 @@ log = logging.getLogger(__name__)
 
 
 def publish_classifier(
-    context: Context, team: Team, fitted: list[Fitted], layers: str, board: Board | None
+    context: Context, group: ProcessGroup, results: list[PhaseResult], layers: str, board: Board | None
 ) -> None:
-    job, dataset, validation = context.job, context.dataset, context.division.validation
+    """Calibrates the trained network on the validation split, and publishes it with its history."""
+    job, dataset, validation = context.job, context.dataset, context.splits.validation
     (logits,) = _logits(context, validation)
     temperature = fit_temperature(validation.labels, logits)
     scores = validation_scores(job, validation, logits / temperature) if len(validation) else {}
     if scores:
-        log.info("On validation, at temperature %.3g: %s", temperature, in_words(scores))
-    seen = np.sum([each.progress.seen for each in fitted], axis=0)
-    history = _history(fitted) | {
-        "coverage": class_coverage(dataset.classes, context.division, seen),
+        log.info("On validation, at temperature %.3g: %s", temperature, format_metrics(scores))
+    backbone_key = None if any(each.changed_backbone for each in results) else context.backbone_key
+    seen = np.sum([each.progress.seen for each in results], axis=0)
+    history = _history(results) | {
+        "coverage": class_coverage(dataset.classes, context.splits, seen),
         "evaluator": evaluations(context.task),
     }
 
@@ -49,30 +49,31 @@ def publish_classifier(
         key, classes = context.task.output.name, tuple(dataset.classes)
         save_classifier(
             context.network,
-            Classifier(folder, key, classes, dataset.recipe, temperature, context.backbone_key),
+            Classifier(folder, key, classes, dataset.recipe, temperature, backbone_key),
         )
         write_table(folder / TRAINED_ON, _trained_on(context))
         write_json(folder / HISTORY, history)
         (folder / LAYERS).write_bytes(layers.encode())
         if board:
             board.conclude(job, scores)
-            board.folder.copy_to(folder / FOLDER)
+            board.folder.copy_to(folder / TENSORBOARD)
         training = {
-            "phases": [each.summary for each in fitted],
+            "phases": [each.summary for each in results],
             "validation": scores,
             "temperature": temperature,
             "strategy": job.cluster.strategy,
-            "mixed_precision": team.mixed_precision,
-            "devices": team.devices,
+            "mixed_precision": group.mixed_precision,
+            "devices": group.devices,
             "folder": context.store.relative(context.task.output),
         }
-        return {"training": training, "embedded": team.embedded}
+        return {"training": training, "embedded": group.embedded}
 
     context.store.build(context.task.output, write)
 
 
-def publish_fold(context: Context, team: Team, fitted: list[Fitted]) -> None:
-    validation, held_out = context.division.validation, context.division.held_out
+def publish_fold(context: Context, group: ProcessGroup, results: list[PhaseResult]) -> None:
+    """Publishes the calibrated predictions for the fold that was held out."""
+    validation, held_out = context.splits.validation, context.splits.held_out
     if (inherited := _inherited(context)) is not None:  # A warm start has trained on these already.
         is_known = pc.is_in(held_out.rows["sha1"], value_set=inherited["sha1"].combine_chunks())
         held_out = Examples.of(held_out.rows.filter(pc.invert(is_known)), balance_classes=0)
@@ -93,13 +94,13 @@ def publish_fold(context: Context, team: Team, fitted: list[Fitted]) -> None:
         name: float(METRICS[name](held_out.labels, probabilities))
         for name in ("accuracy", "balanced_accuracy")
     }
-    log.info("Fold %s: %s", context.fold, in_words(scores))
+    log.info("Fold %s: %s", context.fold, format_metrics(scores))
 
     def write(folder: Location) -> Document:
         write_table(folder / PREDICTIONS, pa.table(predictions))
-        write_json(folder / HISTORY, _history(fitted))
+        write_json(folder / HISTORY, _history(results))
         fold = {"index": context.fold, "pictures": len(held_out), **scores}
-        return {"fold": fold, "embedded": team.embedded}
+        return {"fold": fold, "embedded": group.embedded}
 
     context.store.build(context.task.output, write)
 
@@ -108,12 +109,12 @@ def _logits(context: Context, *splits: Examples) -> list[np.ndarray]:
     phase = context.phases[-1]
     forward = Forward(context.model(phase))
     return [
-        forward.outputs(context.source(phase, split), phase.validation_batch(context.job)) for split in splits
+        forward.outputs(context.reader(phase, split), phase.validation_batch(context.job)) for split in splits
     ]
 
 
-def _history(fitted: list[Fitted]) -> Document:
-    return {"epochs": [record for each in fitted for record in each.progress.epochs]}
+def _history(results: list[PhaseResult]) -> Document:
+    return {"epochs": [record for each in results for record in each.progress.epochs]}
 
 
 def _inherited(context: Context) -> pa.Table | None:

@@ -10,22 +10,22 @@ from imagepipeline.spec import Job
 from imagepipeline.spec.train import ACCURACIES
 
 Metric = Callable[[np.ndarray, np.ndarray], float]
-"""From labels and probabilities to a number, where higher is better."""
+"""A metric maps labels and probabilities to a number, where higher is better."""
 
 _TEMPERATURES = (0.02, 50.0)
 
 
 def class_scores(labels: np.ndarray, logits: np.ndarray) -> dict[str, np.ndarray]:
-    """`pictures`, `precision`, `recall` and `f1` for each class. What is undefined is 0."""
-    classes, guesses = logits.shape[1], logits.argmax(axis=1)
-    actual, guessed, right = (
-        np.bincount(each, minlength=classes) for each in (labels, guesses, labels[guesses == labels])
+    """Returns `pictures`, `precision`, `recall` and `f1` for each class. What is undefined is 0."""
+    classes, predictions = logits.shape[1], logits.argmax(axis=1)
+    actual, predicted, right = (
+        np.bincount(each, minlength=classes) for each in (labels, predictions, labels[predictions == labels])
     )
     return {
         "pictures": actual,
-        "precision": right / np.maximum(guessed, 1),
+        "precision": right / np.maximum(predicted, 1),
         "recall": right / np.maximum(actual, 1),
-        "f1": 2 * right / np.maximum(actual + guessed, 1),
+        "f1": 2 * right / np.maximum(actual + predicted, 1),
     }
 
 
@@ -50,7 +50,7 @@ def _accuracy(labels: np.ndarray, probabilities: np.ndarray) -> float:
 
 
 def _auc(labels: np.ndarray, probabilities: np.ndarray) -> float:
-    """Each class against the rest, averaged. With one class alone there is nothing to rank."""
+    """Returns the mean one-against-the-rest AUC, or 0.5 if only one class is present."""
     from sklearn.metrics import roc_auc_score
 
     present = np.unique(labels)
@@ -68,8 +68,8 @@ METRICS: dict[str, Metric] = {
 }
 
 
-def measure(job: Job, labels: np.ndarray, logits: np.ndarray) -> dict[str, float]:
-    """The accuracy and the job's `metrics`."""
+def compute_metrics(job: Job, labels: np.ndarray, logits: np.ndarray) -> dict[str, float]:
+    """Returns the accuracy and the job's `metrics`."""
     probabilities = softmax(logits, axis=1)
     return {
         name: float((METRICS.get(name) or load_hook(job, "train.metrics", name))(labels, probabilities))
@@ -78,7 +78,7 @@ def measure(job: Job, labels: np.ndarray, logits: np.ndarray) -> dict[str, float
 
 
 def fit_temperature(labels: np.ndarray, logits: np.ndarray) -> float:
-    """What logits are divided by, so that a score of 0.9 is right nine times in ten.
+    """Returns what to divide logits by, so that a score of 0.9 is right nine times in ten.
 
     As in Platt's scaling, n pictures are taken to leave a doubt of 1 in n + 2. Otherwise a validation
     split without mistakes would drive every score to 1.
@@ -88,12 +88,12 @@ def fit_temperature(labels: np.ndarray, logits: np.ndarray) -> float:
     if not len(labels):
         return 1.0
     count, classes = logits.shape
-    doubt = 1 / (count + 2)
+    smoothing = 1 / (count + 2)
 
     def loss(log_temperature: float) -> float:
         logs = log_softmax(logits / np.float32(np.exp(log_temperature)), axis=1)
         right = logs[np.arange(count), labels].mean(dtype=np.float64)
         wrong = (logs.sum(dtype=np.float64) / count - right) / (classes - 1)
-        return -((1 - doubt) * right + doubt * wrong)
+        return -((1 - smoothing) * right + smoothing * wrong)
 
     return float(np.exp(minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded").x))

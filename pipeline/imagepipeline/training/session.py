@@ -1,27 +1,25 @@
-"""What each process of the train task does, from its first line to the published model."""
+"""Runs one process of the train task, from its first line to the published model."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
 
 from imagepipeline.hooks import load_hook
 from imagepipeline.launch import Task, Topology
+from imagepipeline.model.devices import claim_devices
 from imagepipeline.model.head import is_new, standardise
-from imagepipeline.training.board import SAMPLES, Board, open_board
-from imagepipeline.training.context import Context
-from imagepipeline.training.devices import claim_devices
+from imagepipeline.training.batches import Loader, decoding
+from imagepipeline.training.context import Context, ProcessGroup
 from imagepipeline.training.evaluator import evaluate_checkpoints
-from imagepipeline.training.feed import Feed
-from imagepipeline.training.interruption import deferred_signals
-from imagepipeline.training.layers import layer_table
-from imagepipeline.training.loop import Fitted, Interrupted, Loop
+from imagepipeline.training.freezing import layer_table
+from imagepipeline.training.loop import Interrupted, Loop, PhaseResult, deferred_signals
 from imagepipeline.training.plan import Phase, checkpoints_of
-from imagepipeline.training.replicas import Forward, decoding
+from imagepipeline.training.readers import Reader, RecordReader, own_shards
+from imagepipeline.training.reporting import SAMPLES, Board, Reporter, open_board
 from imagepipeline.training.results import publish_classifier, publish_fold
-from imagepipeline.training.sources import Records, Source, own_shards
-from imagepipeline.training.team import Team
-from imagepipeline.training.watch import Watch
+from imagepipeline.training.step import Forward
 from imagepipeline_data.errors import RetriableError
 
 _STANDARDISING_SAMPLE = 512
@@ -36,12 +34,12 @@ def perform(task: Task, topology: Topology) -> None:
         return
     for setting, reference in context.job.train.hooks.items():
         load_hook(context.job, setting, reference)
-    team = Team(context, devices)
+    group = ProcessGroup(context, devices)
     try:
         if topology.is_chief:
-            _lead(context, team)
+            _run_chief(context, group)
         else:
-            _follow(context, team)
+            _run_worker(context, group)
     except _LOST_PEER as error:
         raise RetriableError(
             f"{topology.name} lost touch with another process, or waited for it beyond train.stall_seconds. "
@@ -49,85 +47,85 @@ def perform(task: Task, topology: Topology) -> None:
         ) from None
 
 
-def _lead(context: Context, team: Team) -> None:
+def _run_chief(context: Context, group: ProcessGroup) -> None:
     layers = layer_table(context.network, context.job.train)  # Refuses a wrong choice before any work.
-    team.embed()
+    group.embed()
     with ExitStack() as stack:
         board = None
         if context.job.train.tensorboard and context.fold is None:
             board = stack.enter_context(open_board(checkpoints_of(context.task), context.dataset.classes))
             _show_samples(context, board)
-        watch = Watch(context.job, board)
-        stack.callback(watch.close)
-        fitted = []
+        reporter = Reporter(context.job, board)
+        stack.callback(reporter.close)
+        results = []
         for phase in context.phases:
-            fitted.append(_fit(context, team, phase, watch))
-            if not (phase.on_pictures or phase.is_last or team.uses_servers):
+            results.append(_fit(context, group, phase, reporter))
+            if not (phase.on_pictures or phase.is_last or group.uses_servers):
                 context.task.gather(context.topology, "head", {})
         if context.fold is None:
-            publish_classifier(context, team, fitted, layers, board)
+            publish_classifier(context, group, results, layers, board)
         else:
-            publish_fold(context, team, fitted)
+            publish_fold(context, group, results)
 
 
-def _follow(context: Context, team: Team) -> None:
+def _run_worker(context: Context, group: ProcessGroup) -> None:
     if context.topology.role == "worker":
-        team.embed()
+        group.embed()
     if not context.phases[-1].on_pictures:
         return
-    for phase in [] if team.uses_servers else context.phases:
+    for phase in [] if group.uses_servers else context.phases:
         if phase.on_pictures:
-            _fit(context, team, phase, None)
+            _fit(context, group, phase, None)
         else:
             context.task.gather(context.topology, "head", {})
             checkpoint = context.checkpoints(phase).latest()
             if checkpoint is None:
                 raise RetriableError("The head's checkpoint was removed while in use. Try again.")
             context.model(phase).set_weights(checkpoint.kept)
-    team.stay()  # A process that leaves early breaks the others' connections.
+    group.wait_for_chief()  # A process that leaves early breaks the others' connections.
 
 
-def _fit(context: Context, team: Team, phase: Phase, watch: Watch | None) -> Fitted:
-    train, validation = context.division.train, context.division.validation
+def _fit(context: Context, group: ProcessGroup, phase: Phase, reporter: Reporter | None) -> PhaseResult:
+    train, validation = context.splits.train, context.splits.validation
     if steps := context.job.train.validation.steps:
         validation = validation.first(steps * phase.validation_batch(context.job))
-    sources = context.source(phase, train), context.source(phase, validation)
+    readers = context.reader(phase, train), context.reader(phase, validation)
     if context.backbone_key and is_new(context.network.get_layer("head")):
-        _standardise_head(context, phase, sources[0])
-    engine, backbone = team.engine(phase), context.network.get_layer("backbone")
+        _standardise_head(context, phase, readers[0])
+    engine, backbone = group.engine(phase), context.network.get_layer("backbone")
     before = backbone.get_weights() if phase.on_pictures else []
-    shards = own_shards([train, validation], engine.parts, engine.mine) if phase.on_pictures else []
+    shards = (
+        own_shards([train, validation], engine.replicas, engine.local_replicas) if phase.on_pictures else []
+    )
     with (
         context.staging.staged(shards, context.job.cluster.staging_mb << 20),
         deferred_signals(announce=context.topology.is_chief) as signalled,
     ):
         try:
-            fitted = Loop(context.job, phase, engine, sources, context.checkpoints(phase), watch).run(
-                signalled
-            )
+            loop = Loop(context.job, phase, engine, readers, context.checkpoints(phase), reporter)
+            result = loop.run(signalled)
         except Interrupted:
-            if phase.on_pictures and not team.uses_servers:  # Nobody leaves before the chief has saved.
+            if phase.on_pictures and not group.uses_servers:  # Nobody leaves before the chief has saved.
                 context.task.gather(context.topology, "interrupted", {})
             raise
-    if phase.on_pictures:
-        context.network.set_weights(engine.learner.model.get_weights())
-        if not all(map(np.array_equal, before, backbone.get_weights())):
-            context.backbone_key = None
-    return fitted
+    if not phase.on_pictures:
+        return result
+    context.network.set_weights(engine.learner.model.get_weights())
+    return replace(result, changed_backbone=not all(map(np.array_equal, before, backbone.get_weights())))
 
 
-def _standardise_head(context: Context, phase: Phase, source: Source) -> None:
+def _standardise_head(context: Context, phase: Phase, reader: Reader) -> None:
     head = context.network.get_layer("head")
     if phase.on_pictures:
-        sample = context.source(phase, source.examples.first(_STANDARDISING_SAMPLE))
+        sample = context.reader(phase, reader.examples.first(_STANDARDISING_SAMPLE))
         backbone = Forward(context.network.get_layer("backbone"))
         standardise(head, [backbone.outputs(sample, phase.validation_batch(context.job))])
     else:
-        count, size = len(source.examples), source.window_size
-        standardise(head, (source.read(np.arange(at, min(at + size, count))) for at in range(0, count, size)))
+        count, size = len(reader.examples), reader.window_size
+        standardise(head, (reader.read(np.arange(at, min(at + size, count))) for at in range(0, count, size)))
 
 
 def _show_samples(context: Context, board: Board) -> None:
-    records = Records(context.division.train.first(SAMPLES), context.staging)
-    (load,) = decoding(context.decoder)(Feed(records, SAMPLES, context.job.train.seed).one_pass())
-    board.samples(load.parts[0].inputs.numpy(), load.parts[0].labels.numpy())
+    records = RecordReader(context.splits.train.first(SAMPLES), context.staging)
+    (batch,) = decoding(context.decoder)(Loader(records, SAMPLES, context.job.train.seed).one_pass())
+    board.samples(batch.per_replica[0].inputs.numpy(), batch.per_replica[0].labels.numpy())

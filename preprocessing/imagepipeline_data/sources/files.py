@@ -23,7 +23,16 @@ _CLUTTER = frozenset(
     {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
     | {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "_success"}
 )
-_PAPERWORK = ("license", "licence", "copying", "copyright", "readme", "notice", "authors", "credits")
+_LICENCES_AND_READMES = (
+    "license",
+    "licence",
+    "copying",
+    "copyright",
+    "readme",
+    "notice",
+    "authors",
+    "credits",
+)
 
 
 def is_clutter(name: str) -> bool:
@@ -31,8 +40,8 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _CLUTTER
 
 
-def is_paperwork(name: str) -> bool:
-    return name.lower().startswith(_PAPERWORK)
+def is_licence_or_readme(name: str) -> bool:
+    return name.lower().startswith(_LICENCES_AND_READMES)
 
 
 @dataclass(frozen=True)
@@ -89,7 +98,7 @@ def _data_files(location: Location, entry: Entry) -> Iterator[tuple[Location, En
 
 def _is_data(entry: Entry) -> bool:
     """Hadoop's writers start the names of their markers and unfinished output with an underscore."""
-    is_notice = not entry.is_folder and entry.name.lower().partition(".")[0] in _PAPERWORK
+    is_notice = not entry.is_folder and entry.name.lower().partition(".")[0] in _LICENCES_AND_READMES
     return not (is_clutter(entry.name) or entry.name.startswith("_") or is_notice)
 
 

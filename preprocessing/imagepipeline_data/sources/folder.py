@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.sources.files import is_clutter, is_paperwork
+from imagepipeline_data.sources.files import is_clutter, is_licence_or_readme
 from imagepipeline_data.sources.hashes import file_record
 from imagepipeline_data.sources.listing import Listing, Record, Request, table_of
 from imagepipeline_data.sources.settings import FolderSettings
@@ -140,7 +140,7 @@ class _Walk:
     def _may_be_picture(self, name: str) -> bool:
         _, dot, suffix = name.lower().rpartition(".")
         if not dot:
-            return not is_paperwork(name)
+            return not is_licence_or_readme(name)
         if dot + suffix in _OTHER_SUFFIXES:
             self._others[dot + suffix] += 1
             return False

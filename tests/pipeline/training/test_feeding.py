@@ -7,21 +7,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imagepipeline.training.examples import Examples, deal_folds
-from imagepipeline.training.feed import Feed
-from imagepipeline.training.order import Order
-from imagepipeline.training.sources import Features, own_shards
-from imagepipeline.training.staging import Staging
+from imagepipeline.training.batches import Loader, Sampler
+from imagepipeline.training.examples import Examples, assign_folds
+from imagepipeline.training.readers import FeatureReader, Staging, own_shards
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.local import LocalFileSystem
 
-orders = st.builds(Order, st.integers(1, 300), st.integers(1, 40), st.integers(1, 200), st.integers(0, 9))
+samplers = st.builds(Sampler, st.integers(1, 300), st.integers(1, 40), st.integers(1, 200), st.integers(0, 9))
 
 
-def batches(order, start, stop):
-    return [(batch.step, batch.rows.tolist()) for window in order.windows(start, stop) for batch in window]
+def batches(sampler, start, stop):
+    return [(batch.step, batch.rows.tolist()) for window in sampler.windows(start, stop) for batch in window]
 
 
 def examples(labels, weights=None, balance=False):
@@ -44,43 +42,47 @@ class RowNumbers:
         return rows
 
 
-@given(orders)
-def test_each_epoch_has_every_picture_once(order):
-    steps = order.steps_per_epoch
+@given(samplers)
+def test_each_epoch_has_every_picture_once(sampler):
+    steps = sampler.steps_per_epoch
     for epoch in range(2):
-        found = [rows for _, rows in batches(order, epoch * steps, (epoch + 1) * steps)]
-        assert sorted(np.concatenate(found)) == list(range(order.count))
-        assert all(1 <= len(rows) <= order.batch_size for rows in found)
+        found = [rows for _, rows in batches(sampler, epoch * steps, (epoch + 1) * steps)]
+        assert sorted(np.concatenate(found)) == list(range(sampler.count))
+        assert all(1 <= len(rows) <= sampler.batch_size for rows in found)
 
 
-@given(orders, st.integers(0, 50))
-def test_a_batch_depends_on_its_step_and_not_on_where_reading_began(order, start):
-    assert batches(order, start, 60) == batches(order, 0, 60)[start:]
+@given(samplers, st.integers(0, 50))
+def test_a_batch_depends_on_its_step_and_not_on_where_reading_began(sampler, start):
+    assert batches(sampler, start, 60) == batches(sampler, 0, 60)[start:]
 
 
 def test_epochs_and_seeds_bring_other_batches():
-    first, second = ([rows for _, rows in batches(Order(400, 8, 100, seed), 0, 100)] for seed in (0, 1))
+    first, second = ([rows for _, rows in batches(Sampler(400, 8, 100, seed), 0, 100)] for seed in (0, 1))
     assert not any(rows in first[50:] or rows in second for rows in first[:50])
 
 
-@pytest.mark.parametrize(("count", "parts"), [(101, 2), (101, 3), (101, 7), (3, 5)])
-def test_any_number_of_workers_shares_the_same_batches(count, parts):
-    alone = Feed(RowNumbers(count), 16, 0).loads(0, 20)
-    shared = [Feed(RowNumbers(count), 16, 0, parts, range(at, at + 1)).loads(0, 20) for at in range(parts)]
+@pytest.mark.parametrize(("count", "replicas"), [(101, 2), (101, 3), (101, 7), (3, 5)])
+def test_any_number_of_workers_shares_the_same_batches(count, replicas):
+    alone = Loader(RowNumbers(count), 16, 0).batches(0, 20)
+    shared = [
+        Loader(RowNumbers(count), 16, 0, replicas, range(at, at + 1)).batches(0, 20) for at in range(replicas)
+    ]
     for whole, *pieces in zip(alone, *shared, strict=True):
-        inputs, _, weights, seeds = map(np.concatenate, zip(*(each.parts[0] for each in pieces), strict=True))
-        assert all(len(each.parts[0].inputs) for each in pieces)
-        assert inputs[weights > 0].tolist() == whole.parts[0].inputs.tolist()
-        assert seeds[weights > 0].tolist() == whole.parts[0].seeds.tolist()
+        inputs, _, weights, seeds = map(
+            np.concatenate, zip(*(each.per_replica[0] for each in pieces), strict=True)
+        )
+        assert all(len(each.per_replica[0].inputs) for each in pieces)
+        assert inputs[weights > 0].tolist() == whole.per_replica[0].inputs.tolist()
+        assert seeds[weights > 0].tolist() == whole.per_replica[0].seeds.tolist()
         assert weights.sum() == pytest.approx(1)
 
 
 def test_a_worker_reads_its_own_shards_a_window_at_a_time():
-    source = RowNumbers(1200, window_size=240)
-    list(Feed(source, 24, 0, 3, range(1, 2)).loads(0, 100))
-    assert max(map(len, source.reads)) == 80
-    assert np.unique(np.concatenate(source.reads)).tolist() == list(range(400, 800))
-    assert own_shards([source.examples], 3, range(1, 2)) == ["shard-4", "shard-5", "shard-6", "shard-7"]
+    reader = RowNumbers(1200, window_size=240)
+    list(Loader(reader, 24, 0, 3, range(1, 2)).batches(0, 100))
+    assert max(map(len, reader.reads)) == 80
+    assert np.unique(np.concatenate(reader.reads)).tolist() == list(range(400, 800))
+    assert own_shards([reader.examples], 3, range(1, 2)) == ["shard-4", "shard-5", "shard-6", "shard-7"]
 
 
 def test_features_come_in_the_order_asked_for_however_the_cache_holds_them(store):
@@ -90,9 +92,13 @@ def test_features_come_in_the_order_asked_for_however_the_cache_holds_them(store
             writer.add(f"{at:040x}", np.float32([at, -at]).tobytes())
             if at % 7 == 0:
                 writer.flush()
-    assert Features(wanted, cache, 2).read(np.array([9, 3, 40])).tolist() == [[9, -9], [3, -3], [40, -40]]
+    assert FeatureReader(wanted, cache, 2).read(np.array([9, 3, 40])).tolist() == [
+        [9, -9],
+        [3, -3],
+        [40, -40],
+    ]
     with pytest.raises(RetriableError, match="lost the features of 1 pictures"):
-        Features(examples([0] * 51), cache, 2)
+        FeatureReader(examples([0] * 51), cache, 2)
 
 
 def test_balancing_evens_out_classes_and_keeps_the_users_weights():
@@ -103,12 +109,12 @@ def test_balancing_evens_out_classes_and_keeps_the_users_weights():
 def test_folds_are_stratified_and_keep_duplicates_together():
     labels = np.repeat([0, 1, 2], [100, 20, 10])
     rows = examples(labels).rows.append_column("duplicate_group", [[f"pair {at // 2}" for at in range(130)]])
-    folds = deal_folds(rows, 5, seed=0)
+    folds = assign_folds(rows, 5, seed=0)
     assert all(np.bincount(labels[folds == fold]).tolist() == [20, 4, 2] for fold in range(5))
     assert (folds[::2] == folds[1::2]).all()
-    assert (folds != deal_folds(rows, 5, seed=1)).any()
+    assert (folds != assign_folds(rows, 5, seed=1)).any()
     with pytest.raises(UserError, match="only 65 distinct"):
-        deal_folds(rows, 66, seed=0)
+        assign_folds(rows, 66, seed=0)
 
 
 @dataclass(frozen=True)

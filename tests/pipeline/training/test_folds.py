@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from imagepipeline.stages import run_stage
-from imagepipeline.training.examples import divide
+from imagepipeline.training.examples import training_splits
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import read_json, read_table
@@ -27,8 +27,8 @@ def test_folds_that_start_together_share_one_backbone_pass_and_score_each_pictur
     assert sorted(fold.work.embedded for fold in folds) == [0, 0, len(labels)]
     assert sorted(sha1 for table in predictions for sha1 in sha1s(table)) == sorted(labels)
     for index, (fold, table) in enumerate(zip(folds, predictions, strict=True)):
-        division = divide(dataset, run.job.train, index)
-        assert not {*sha1s(division.train.rows), *sha1s(division.validation.rows)} & set(sha1s(table))
+        splits = training_splits(dataset, run.job.train, index)
+        assert not {*sha1s(splits.train.rows), *sha1s(splits.validation.rows)} & set(sha1s(table))
         right = [row["classes"][0] == labels[row["sha1"]] for row in table.to_pylist()]
         assert fold.summary["fold"]["accuracy"] == sum(right) / len(right) > 0.8
         assert read_json(fold.output / "history.json")["epochs"][0]["loss"] > 0.5, "it starts untrained"

@@ -13,11 +13,10 @@ from imagepipeline.model.head import is_new, new_head, standardise
 from imagepipeline.model.network import join
 from imagepipeline.spec import parse_job
 from imagepipeline.spec.train import LOSSES, METRICS, AugmentSettings
-from imagepipeline.training.feed import Part
-from imagepipeline.training.layers import choose_layers, use_mixed_precision
-from imagepipeline.training.learner import Learner, loss_of
-from imagepipeline.training.pixels import Decoder, augmented
-from imagepipeline.training.scores import fit_temperature, measure
+from imagepipeline.training.batches import Decoder, ReplicaBatch, augmented
+from imagepipeline.training.freezing import choose_layers, use_mixed_precision
+from imagepipeline.training.scores import compute_metrics, fit_temperature
+from imagepipeline.training.step import Learner, loss_of
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.decode import pixels
 from imagepipeline_data.records import encode_example
@@ -34,7 +33,7 @@ def job(**train):
 
 
 def part(inputs, seed=0):
-    return Part(inputs, LABELS, np.full(8, 1 / 8, "float32"), np.full((8, 2), seed))
+    return ReplicaBatch(inputs, LABELS, np.full(8, 1 / 8, "float32"), np.full((8, 2), seed))
 
 
 def learner_of(model, scale_loss=False, **train):
@@ -76,7 +75,7 @@ def test_optimizers_and_regularisers_act_as_they_do_under_keras_own_training(set
     for step in range(3):
         theirs.train_on_batch(FEATURES, LABELS)
         learner.begin(step, 0.1)
-        learner.apply(learner.learn(part(FEATURES), 1)[0])
+        learner.apply(learner.compute_update(part(FEATURES), 1)[0])
     np.testing.assert_allclose(ours.get_weights()[0], theirs.get_weights()[0], atol=1e-6)
 
 
@@ -92,12 +91,12 @@ def test_each_named_loss_prefers_the_right_answer_and_is_its_own():
 def test_a_loss_hook_must_give_a_loss_for_each_picture():
     learner = learner_of(dense(), loss="tests.support.training_hooks:one_number")
     with pytest.raises(UserError, match="one loss for each picture"):
-        learner.learn(part(FEATURES), 1)
+        learner.compute_update(part(FEATURES), 1)
 
 
 def test_dropout_differs_between_replicas_and_repeats_after_a_resume():
     learner = learner_of(training_hooks.noisy((8, 8, 3), 3))
-    first, other, again = (learner.learn(part(PIXELS, seed), 2)[1].numpy() for seed in (0, 1, 0))
+    first, other, again = (learner.compute_update(part(PIXELS, seed), 2)[1].numpy() for seed in (0, 1, 0))
     assert np.array_equal(first, again)
     assert not np.allclose(first, other)
 
@@ -106,18 +105,18 @@ def test_mixed_precision_computes_in_float16_and_survives_an_overflow():
     network = frozen_network()
     choose_layers(network, job(fine_tune=True).train)
     network.get_layer("head").get_layer("logits").kernel.assign(RANDOM.normal(size=(8, 3)))
-    exact, _ = learner_of(network).learn(part(PIXELS), 1)
+    exact, _ = learner_of(network).compute_update(part(PIXELS), 1)
     use_mixed_precision(network)
     learner = learner_of(network, scale_loss=True, optimizer="sgd")
-    lesson, logits = learner.learn(part(PIXELS), 1)
+    update, logits = learner.compute_update(part(PIXELS), 1)
     assert (network.get_layer("backbone")(PIXELS).dtype, logits.dtype) == (tf.float16, tf.float32)
-    np.testing.assert_allclose(lesson.gradients[0], exact.gradients[0], atol=2e-3)
+    np.testing.assert_allclose(update.gradients[0], exact.gradients[0], atol=2e-3)
 
     before = network.get_weights()
-    learner.recall([*learner.memory()[:-1], np.float32(2**30)])
-    learner.apply(learner.learn(part(PIXELS), 1)[0])
+    learner.restore_optimizer_state([*learner.optimizer_state()[:-1], np.float32(2**30)])
+    learner.apply(learner.compute_update(part(PIXELS), 1)[0])
     assert all(map(np.array_equal, before, network.get_weights()))
-    assert learner.memory()[-1] == 2**29
+    assert learner.optimizer_state()[-1] == 2**29
 
 
 @pytest.mark.parametrize(
@@ -200,7 +199,7 @@ def test_named_metrics_agree_with_scikit_learn():
         "auc": metrics.roc_auc_score(labels, probabilities, multi_class="ovr"),
         "top_5_accuracy": metrics.top_k_accuracy_score(labels, probabilities, k=5),
     }
-    assert measure(job(metrics=METRICS), labels, logits) == pytest.approx(expected)
+    assert compute_metrics(job(metrics=METRICS), labels, logits) == pytest.approx(expected)
 
 
 def test_calibration_undoes_overconfidence_and_keeps_some_doubt_when_nothing_is_wrong():

@@ -8,7 +8,7 @@ import pytest
 from imagepipeline.model.classifier import TRAINED_ON
 from imagepipeline.runs import Work
 from imagepipeline.stages import run_stage
-from imagepipeline.training import sources
+from imagepipeline.training import readers
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import read_table
 from tests.support import tiny
@@ -44,10 +44,10 @@ def test_the_head_trains_on_features_that_are_embedded_once(workshop, store):
 
 
 def test_features_stream_when_they_do_not_fit_in_memory(workshop, monkeypatch):
-    monkeypatch.setattr(sources, "WINDOW_BYTES", 32 * 8 * 4)
-    read, sizes = sources.Features.read, []
+    monkeypatch.setattr(readers, "WINDOW_BYTES", 32 * 8 * 4)
+    read, sizes = readers.FeatureReader.read, []
     monkeypatch.setattr(
-        sources.Features, "read", lambda self, rows: sizes.append(len(rows)) or read(self, rows)
+        readers.FeatureReader, "read", lambda self, rows: sizes.append(len(rows)) or read(self, rows)
     )
     trained = workshop.train(epochs=5)
     assert max(sizes) == 32

@@ -1,7 +1,5 @@
 import json
 import signal
-import subprocess
-import sys
 
 import pytest
 
@@ -81,45 +79,3 @@ def test_a_stalled_peer_ends_the_attempt_instead_of_hanging_it(workshop, start):
     launch = start(workshop.prepare("plain", **GATED, stall_seconds=20, job={"cluster": TWO}), gate_call=2)
     assert launch.end() == 1
     assert "waited for it beyond train.stall_seconds" in launch.log
-
-
-MIRRORED = """
-import json, numpy as np, tensorflow as tf
-cpu, = tf.config.list_physical_devices("CPU")
-tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 3)
-from imagepipeline.spec import parse_job
-from imagepipeline.training.feed import Load, Part
-from imagepipeline.training.learner import Learner
-from imagepipeline.training.replicas import Replicas
-from tests.support.training_hooks import noisy
-
-strategy = tf.distribute.MirroredStrategy(["CPU:1", "CPU:2"])
-job = parse_job({"name": "x", "source": {"synthetic": True}})
-with strategy.scope():
-    learner = Learner(noisy((8, 8, 3), 2), job, hooked=False, scale_loss=True)
-before = learner.model.get_weights()
-parts = [
-    Part(np.full((2, 8, 8, 3), at, "float32"), np.int32([0, 1]), np.float32([.2, .3]), np.full((2, 2), at))
-    for at in (20, 200)
-]
-load = Load(0, [np.arange(2), np.arange(2, 4)], parts)
-(seen,) = Replicas(learner, None, strategy).train(iter([load]), lambda step: 0.1, lambda: False)
-copies = [strategy.experimental_local_results(weight.value) for weight in learner.model.weights]
-print(json.dumps({
-    "logits": len(seen.logits),
-    "alike": [bool(np.array_equal(*pair)) for pair in copies],
-    "moved": [not np.array_equal(pair[0], old) for pair, old in zip(copies, before)],
-}))
-"""
-
-
-def test_the_devices_of_one_process_keep_equal_weights_and_batch_norm_statistics(pytestconfig):
-    """Two logical CPUs stand in for a machine's GPUs."""
-    child = subprocess.run(
-        [sys.executable, "-c", MIRRORED], cwd=pytestconfig.rootpath, capture_output=True, text=True
-    )
-    assert child.returncode == 0, child.stderr
-    found = json.loads(child.stdout)
-    assert found["logits"] == 4
-    assert all(found["alike"])
-    assert all(found["moved"][2:6]), "gamma, beta, mean and variance"

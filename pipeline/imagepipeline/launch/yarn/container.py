@@ -35,7 +35,8 @@ def main() -> int:
     master, task = Master.from_current(), Task.from_json(Path(SHIPPED, TASK_FILE).read_text())
     role, index, host = own_place()
     if index >= task.instances[role]:
-        master.end_if_crippled(task)  # This container replaces a lost one, only to say why that was lost.
+        # This container replaces a lost one, only to say why that was lost.
+        master.fail_if_containers_lost(task)
         return EXPLAINED
     with socket.socket() as reservation:
         # Bound but not listening, the port is kept from others and still free for TensorFlow's server.
@@ -69,7 +70,7 @@ def _meet(master: Master, task: Task, key: str, address: str) -> dict[Role, list
         }
         if all(name in known for names in keys.values() for name in names):
             return {role: [known[name] for name in names] for role, names in keys.items()}
-        if master.end_if_crippled(task):
+        if master.fail_if_containers_lost(task):
             return None
         time.sleep(0.2)
 
@@ -111,7 +112,7 @@ def _watch(master: Master, task: Task, worker: subprocess.Popen[str], is_chief: 
         with suppress(RetriableError, SkeinError):  # What the worker can outlast, its watcher must too.
             if is_chief and task.output.exists():
                 return 0  # A frozen worker can keep the chief from ever exiting.
-            if master.end_if_crippled(task):
+            if master.fail_if_containers_lost(task):
                 return EXPLAINED
 
 

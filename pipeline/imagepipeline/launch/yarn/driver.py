@@ -13,6 +13,7 @@ from skein.exceptions import SkeinError
 from imagepipeline.launch.yarn import host
 from imagepipeline.spec.cluster import HadoopSettings
 from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.internals import require_internals
 
 _CALL_SECONDS = 90
 _SUBMIT_SECONDS = 600  # Submitting uploads files.
@@ -30,6 +31,10 @@ _REFUSALS = (
 
 
 class Driver(skein.Client):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        require_internals("skein", skein.Client, "_call", "__del__")
+        super().__init__(*arguments, **options)
+
     def _call(self, method: str, req: Any, timeout: float | None = None) -> Any:
         seconds = timeout or (_SUBMIT_SECONDS if method == "submit" else _CALL_SECONDS)
         try:

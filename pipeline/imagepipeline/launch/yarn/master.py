@@ -12,6 +12,7 @@ from skein.exceptions import SkeinError
 
 from imagepipeline.launch.task import Task
 from imagepipeline.launch.yarn.host import without_proxy
+from imagepipeline_data.internals import require_internals
 
 SHIPPED = "shipped"
 """The folder in a container that holds our code, the user's, and the task."""
@@ -25,6 +26,7 @@ _STATES = ("WAITING", "REQUESTED", "RUNNING", "SUCCEEDED", "FAILED", "KILLED")
 
 class Master(skein.ApplicationClient):
     def __init__(self, address: str, app_id: str, security: skein.Security | None = None) -> None:
+        require_internals("skein", skein.ApplicationClient, "_call")
         with without_proxy():
             super().__init__(address, app_id, security)
 
@@ -40,7 +42,7 @@ class Master(skein.ApplicationClient):
         with suppress(SkeinError):  # Somebody else was first.
             self.shutdown(status, diagnostics)
 
-    def end_if_crippled(self, task: Task) -> bool:
+    def fail_if_containers_lost(self, task: Task) -> bool:
         """Left to itself, skein carries on without a killed container and then reports success."""
         lost = {name: each for name, each in self.containers().items() if each.state in ("FAILED", "KILLED")}
         if not lost or task.survives(lost):

@@ -66,7 +66,7 @@ class Application:
             self._note_placements(self.master)
             log_output(self.master)
             if task:
-                self.master.end_if_crippled(task)
+                self.master.fail_if_containers_lost(task)
         return True
 
     def kill(self) -> None:

@@ -8,29 +8,29 @@ import keras
 from imagepipeline.spec.train import TrainSettings
 from imagepipeline_data.errors import UserError, did_you_mean
 
-Path = tuple[keras.Layer, ...]
+LayerPath = tuple[keras.Layer, ...]
 
 
-def _walk(layer: keras.Layer, above: Path = ()) -> Iterator[Path]:
-    """Each layer after those that hold it, from input to output. Keras 3.15 has no public way down."""
+def _walk(layer: keras.Layer, above: LayerPath = ()) -> Iterator[LayerPath]:
+    """Yields the path to each layer, from input to output. Keras 3.15 has no public list of sublayers."""
     yield (*above, layer)
     for child in layer.layers if isinstance(layer, keras.Model) else layer._layers:
         yield from _walk(child, (*above, layer))
 
 
-def _learning(model: keras.Model) -> list[Path]:
-    """The layers with weights of their own that gradients could change, frozen or not."""
+def _weighted_layers(model: keras.Model) -> list[LayerPath]:
+    """Returns the layers with weights of their own that gradients could change, frozen or not."""
     return list({id(path[-1]): path for path in _walk(model) if path[-1]._trainable_variables}.values())
 
 
 def choose_layers(network: keras.Model, train: TrainSettings) -> None:
     """Sets `trainable` for the last phase."""
-    paths = _learning(network)
-    for path, trainable in zip(paths, _choice(paths, train), strict=True):
+    paths = _weighted_layers(network)
+    for path, trainable in zip(paths, _trainable_flags(paths, train), strict=True):
         path[-1].trainable = trainable
 
 
-def _choice(paths: list[Path], train: TrainSettings) -> list[bool]:
+def _trainable_flags(paths: list[LayerPath], train: TrainSettings) -> list[bool]:
     if train.layers:
         return _named(paths, train.layers)
     if train.fine_tune is None and train.freeze_layers is None:
@@ -49,7 +49,7 @@ def _choice(paths: list[Path], train: TrainSettings) -> list[bool]:
     ]
 
 
-def _named(paths: list[Path], patterns: tuple[str, ...]) -> list[bool]:
+def _named(paths: list[LayerPath], patterns: tuple[str, ...]) -> list[bool]:
     names = {layer.name for path in paths for layer in path}
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in names):
@@ -61,16 +61,18 @@ def _named(paths: list[Path], patterns: tuple[str, ...]) -> list[bool]:
 
 
 def use_mixed_precision(network: keras.Model) -> None:
-    """Weights stay float32, and so does the head, whose logits feed the loss."""
+    """Makes the backbone compute in float16. Weights and the head, which feeds the loss, stay float32."""
     for *_, layer in _walk(network.get_layer("backbone")):
         layer.dtype_policy = "mixed_float16"
 
 
 def layer_table(network: keras.Model, train: TrainSettings) -> str:
-    """The layers that `freeze_layers` counts and `layers` names, and which the last phase trains."""
-    paths = _learning(network)
+    """Lists the layers that `freeze_layers` counts and `layers` names, and which the last phase trains."""
+    paths = _weighted_layers(network)
     lines = [f"{'':>4}  {'layer':<44} {'type':<22} {'weights':>11}  trained"]
-    for number, ((*_, layer), chosen) in enumerate(zip(paths, _choice(paths, train), strict=True), start=1):
+    for number, ((*_, layer), chosen) in enumerate(
+        zip(paths, _trainable_flags(paths, train), strict=True), start=1
+    ):
         size, trained = count_weights(layer._trainable_variables), "yes" if chosen else "no"
         lines.append(f"{number:>4}  {layer.name:<44} {type(layer).__name__:<22} {size:>11,}  {trained}")
     return "\n".join(lines) + "\n"

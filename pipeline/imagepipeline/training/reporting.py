@@ -1,0 +1,211 @@
+"""Reports on training as it goes: lines in the log, a bar on a terminal, and TensorBoard."""
+
+import html
+import logging
+import math
+import re
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorboard.plugins.hparams import summary_v2 as hparams
+
+from imagepipeline.spec import Job
+from imagepipeline.training.checkpoints import Progress
+from imagepipeline.training.examples import Splits
+from imagepipeline.training.freezing import count_weights
+from imagepipeline.training.plan import Phase
+from imagepipeline.training.scores import class_scores, compute_metrics
+from imagepipeline.training.step import StepResult
+from imagepipeline_data.progress import Advance, progress
+from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.documents import Document
+
+TENSORBOARD = "tensorboard"
+SAMPLES = 16
+_MOST_TABLE_ROWS = 100
+_STEPS_BETWEEN_LINES = 50
+_MOST_STEPS_IN_A_LINE = 200
+_TITLES = {"head": "Training the head", "model": "Training the model", "fine_tune": "Fine-tuning"}
+
+log = logging.getLogger(__name__)
+
+
+class Board:
+    def __init__(self, folder: Location, classes: Sequence[str]) -> None:
+        self.folder, self._classes = folder, classes
+        self._writer = tf.summary.create_file_writer(folder.path, flush_millis=5000)
+
+    def scalars(self, group: str, numbers: Mapping[str, Any], step: int) -> None:
+        with self._writer.as_default(step):
+            for name, value in numbers.items():
+                if isinstance(value, float):
+                    tf.summary.scalar(f"{group}/{name}", value)
+
+    def epoch(self, record: Document) -> None:
+        self.scalars(record["phase"], record, record["epoch"])
+
+    def class_table(self, record: Document, labels: np.ndarray, logits: np.ndarray) -> None:
+        """Writes each class's validation scores, with the weakest first."""
+        scores = class_scores(labels, logits)
+        lines = ["class | pictures | precision | recall | F1", "--- | --: | --: | --: | --:"]
+        for at in np.argsort(scores["f1"], kind="stable")[:_MOST_TABLE_ROWS]:
+            shares = " | ".join(f"{scores[name][at]:.3f}" for name in ("precision", "recall", "f1"))
+            lines.append(f"{_as_text(self._classes[at])} | {scores['pictures'][at]} | {shares}")
+        with self._writer.as_default(record["epoch"]):
+            tf.summary.text(f"{record['phase']}/validation_f1_by_class", "\n".join(lines))
+        self._writer.flush()
+
+    def samples(self, pixels: np.ndarray, labels: np.ndarray) -> None:
+        """Shows pictures as the model gets them, with their classes in reading order."""
+        side = math.ceil(math.sqrt(len(pixels)))
+        tiles = np.pad(pixels, [(0, -len(pixels) % side), (1, 1), (1, 1), (0, 0)], constant_values=255)
+        grid = np.vstack([np.hstack(list(row)) for row in tiles.reshape(-1, side, *tiles.shape[1:])])
+        names = ", ".join(_as_text(self._classes[label]) for label in labels)
+        with self._writer.as_default(0):
+            tf.summary.image("samples", grid.clip(0, 255).astype(np.uint8)[None], description=names)
+
+    def conclude(self, job: Job, scores: Mapping[str, float]) -> None:
+        """Puts the settings beside the final scores."""
+        sections = job.model_dump(mode="json", include={"image", "model", "train"}, exclude_none=True)
+        with self._writer.as_default():
+            hparams.hparams(dict(_flattened(sections)))
+        self.scalars("final", {f"validation_{name}": value for name, value in scores.items()}, 0)
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+@contextmanager
+def open_board(checkpoints: Location, classes: Sequence[str]) -> Iterator[Board]:
+    """Opens TensorBoard's log: beside the checkpoints if those are local, or else in a temporary folder."""
+    with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:
+        board = Board(checkpoints / TENSORBOARD if checkpoints.is_local else Location.parse(scratch), classes)
+        try:
+            yield board
+        finally:
+            board.close()
+
+
+def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, ", ".join(map(str, value)) if isinstance(value, list) else value
+
+
+def _as_text(name: str) -> str:
+    """Escapes a class's name, since TensorBoard reads Markdown."""
+    return html.escape(re.sub(r"([\\`*_\[\]|])", r"\\\1", " ".join(name.split())), quote=False)
+
+
+class Reporter:
+    def __init__(self, job: Job, board: Board | None) -> None:
+        self._job, self._board = job, board
+        self._recent: deque[tuple[np.ndarray, StepResult, float]] = deque(maxlen=_MOST_STEPS_IN_A_LINE)
+        self._bar = ExitStack()
+        self._advance: Advance | None = None
+
+    def begin(self, phase: Phase, model: keras.Model, so_far: Progress, total_steps: int) -> None:
+        self._phase, self._total, self._has_header = phase, total_steps, False
+        self._every = self._job.train.log_every_steps or (_STEPS_BETWEEN_LINES if phase.on_pictures else None)
+        self._recent.clear()
+        log.info(
+            "%s: %s of %s weights, for up to %d steps of %d pictures",
+            _TITLES[phase.name],
+            f"{count_weights(model.trainable_variables):,}",
+            f"{count_weights(model.weights):,}",
+            total_steps,
+            phase.batch_size,
+        )
+        if so_far.step:
+            log.info("Resuming at step %d", so_far.step)
+        if self._board:
+            for record in so_far.epochs:
+                self._board.epoch(record)
+
+    def step(self, step: int, labels: np.ndarray, result: StepResult, rate: float, seconds: float) -> None:
+        if not self._every:
+            return
+        self._recent.append((labels, result, seconds))
+        if step % self._every:
+            self._show_bar(step)
+            return
+        labels = np.concatenate([each for each, _, _ in self._recent])
+        logits = np.concatenate([each.logits for _, each, _ in self._recent])
+        numbers = {
+            "loss": float(np.mean([each.loss for _, each, _ in self._recent])),
+            **(compute_metrics(self._job, labels, logits) if len(labels) else {}),
+            "learning_rate": rate,
+            "pictures_per_second": len(labels) / sum(each for _, _, each in self._recent),
+        }
+        self._recent.clear()
+        self.close()
+        log.info("Step %d of %d: %s", step, self._total, format_metrics(numbers))
+        self._has_header = False
+        if self._board:
+            self._board.scalars(f"{self._phase.name}_steps", numbers, step)
+
+    def epoch(self, record: Document, is_best: bool, labels: np.ndarray, logits: np.ndarray) -> None:
+        self.close()
+        cells = {name.replace("validation_", "val_"): value for name, value in record.items()}
+        del cells["phase"]
+        if not self._has_header:
+            log.info("%s", "  ".join(f"{name:>8}" for name in cells))
+            self._has_header = True
+        row = "  ".join(f"{_number(value):>{max(8, len(name))}}" for name, value in cells.items())
+        log.info("%s%s", row, "  best" if is_best else "")
+        if self._board:
+            self._board.epoch(record)
+            self._board.class_table(record, labels, logits)
+
+    def close(self) -> None:
+        """Takes the bar down, so that a line can be written where it stood."""
+        self._bar.close()
+        self._advance = None
+
+    def _show_bar(self, step: int) -> None:
+        if self._advance:
+            self._advance(1)
+        elif self._phase.on_pictures and sys.stderr.isatty():
+            self._advance = self._bar.enter_context(progress(_TITLES[self._phase.name], self._total, "steps"))
+            self._advance(step)
+
+
+def format_metrics(numbers: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {_number(value)}" for name, value in numbers.items())
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.0f}" if value >= 1000 or isinstance(value, int) else f"{value:.4g}"
+
+
+def class_coverage(classes: Sequence[str], splits: Splits, seen: np.ndarray) -> list[Document]:
+    """Counts each class's pictures and how many were trained on, and warns of a class with none."""
+    train, validation = (
+        np.bincount(split.labels, minlength=len(classes)) for split in (splits.train, splits.validation)
+    )
+    log.info(
+        "Trained on %d of %d classes, which have %d to %d training pictures each",
+        np.count_nonzero(seen),
+        len(classes),
+        train.min(),
+        train.max(),
+    )
+    for counts, lack in ((seen, "was trained on"), (validation, "was validated on")):
+        if missed := [name for name, count in zip(classes, counts, strict=True) if not count]:
+            log.warning("No picture of these classes %s: %s", lack, ", ".join(missed))
+    return [
+        {"class": name, "train": int(train[at]), "validation": int(validation[at]), "seen": int(seen[at])}
+        for at, name in enumerate(classes)
+    ]
