@@ -1,0 +1,59 @@
+"""Today's code on a store that the first release wrote."""
+
+import json
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from tests.support import tiny
+from tests.support.release import TODAY, splits_of
+
+NOTHING = {"downloaded": 0, "decoded": 0, "embedded": 0}
+
+
+def weights_of(folder):
+    return keras.saving.load_model(Path(folder) / "model.keras").get_weights()
+
+
+def test_it_lists_predicts_and_exports_as_the_release_did(old, tmp_path):
+    for arguments in (("list",), ("list", "tiny")):
+        for then, now in zip(old.then("models", *arguments), old.now("models", *arguments), strict=True):
+            assert now.items() >= then.items()
+    for version, expected in old.predictions.items():
+        found = old.now("predict", "tiny", old.probes, "--version", version)
+        assert [(each["label"], each["scores"]) for each in found] == [
+            (each["label"], pytest.approx(each["scores"], abs=1e-6)) for each in expected
+        ]
+    old.then("models", "export", "tiny", tmp_path / "then")
+    old.now("models", "export", "tiny", tmp_path / "now")
+    for file in filter(Path.is_file, (tmp_path / "then").rglob("*")):
+        twin = tmp_path / "now" / file.relative_to(tmp_path / "then")
+        if file.name == "version.json":
+            then, now = (json.loads(each.read_text()) | {"format": None} for each in (file, twin))
+            assert now.items() >= then.items()
+        else:
+            assert twin.read_bytes() == file.read_bytes()
+
+
+def test_it_resumes_the_unfinished_run_from_its_checkpoint(old):
+    results = {
+        stage: TODAY.answer("stage", stage, old.unfinished_run) for stage in ("train", "evaluate", "promote")
+    }
+    assert results["train"]["training"]["phases"][0]["resumed_at_step"] > 0
+    assert results["promote"]["version"] == 1
+    resumed = old.now("models", "show", "unfinished")["folder"]
+    uninterrupted = old.now("models", "show", "tiny", "--version", 2)["folder"]
+    assert all(map(np.array_equal, weights_of(resumed), weights_of(uninterrupted)))
+
+
+def test_it_retrains_with_nothing_decoded_or_embedded_and_no_picture_changing_split(old):
+    result = old.now("run", old.job, "--set", "train.epochs=7")
+    assert (result["version"], result["work"]) == (3, NOTHING)
+    assert splits_of(result) == old.splits
+
+    tiny.write_photos(old.photos, numbers=range(90, 92))
+    result = old.now("run", old.job, "--set", "train.epochs=7")
+    assert result["work"] == {"downloaded": 0, "decoded": 6, "embedded": 6}
+    assert splits_of(result).items() > old.splits.items()
