@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from imagepipeline.evaluation.probe import FOLDS, second_opinions
+from imagepipeline.evaluation.probe import FOLDS, out_of_fold_odds
 
 
 def opinions(features, labels, classes, batch=64):
@@ -9,7 +9,7 @@ def opinions(features, labels, classes, batch=64):
         for positions in np.array_split(np.arange(len(labels)), len(labels) // batch):
             yield positions, features[positions].astype(np.float32)
 
-    return second_opinions(batches, labels, np.arange(len(labels)) // classes % FOLDS, classes)
+    return out_of_fold_odds(batches, labels, np.arange(len(labels)) // classes % FOLDS, classes)
 
 
 @pytest.mark.parametrize("width", [16, 1100])
