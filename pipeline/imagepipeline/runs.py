@@ -13,7 +13,7 @@ from imagepipeline.spec import Job
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location, Store
-from imagepipeline_data.storage.documents import Document, encode_json, read_json, read_table, write_table
+from imagepipeline_data.storage.documents import Json, encode_json, read_json, read_table, write_table
 from imagepipeline_data.storage.leases import is_held
 from imagepipeline_data.storage.store import SUMMARY
 
@@ -59,14 +59,14 @@ class Run:
     as_of: datetime
     """How recent the run's data is."""
     notes: tuple[str, ...]
-    details: Document
+    details: Json
     """What the source wants a version to keep."""
 
     @classmethod
     def freeze(cls, store: Store, job: Job, as_of: datetime, listing: Listing) -> Run:
         folder = store / f"runs/{job.name}/{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
 
-        def write(draft: Location) -> Document:
+        def write(draft: Location) -> Json:
             write_table(draft / "pictures.parquet", listing.records)
             settings = job.model_dump(mode="json")
             return {

@@ -1,8 +1,11 @@
 """Packed caches of downloads, decoded pictures and features, looked up by a picture's `sha1`.
 
-A cache is a folder of immutable segments. A segment is one file: the values end to end, a Parquet
-index, and the index's length in eight bytes. So the number of files follows the number of batches of
-work, not of pictures, and writers never need to agree on anything.
+A cache is a folder of immutable segments. A segment is one file: the values end to end, each followed by
+its checksum, then a Parquet index, and the index's length in eight bytes. So the number of files follows
+the number of batches of work, not of pictures, and writers never need to agree on anything.
+
+Once there are many segments, a catalogue beside them holds four bytes for each `sha1` in each. A lookup
+reads that, and then only the indexes that may have what it wants. A catalogue can be deleted at any time.
 """
 
 from __future__ import annotations
@@ -11,6 +14,7 @@ import io
 import struct
 import time
 import uuid
+import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -21,13 +25,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from imagepipeline_data.progress import activity
+from imagepipeline_data.records import CHECKSUM_BYTES, checksum
 from imagepipeline_data.storage import Location, Store
-from imagepipeline_data.storage.documents import decode_table, encode_table
-from imagepipeline_data.storage.spans import Span, read_spans
+from imagepipeline_data.storage.damage import Damaged, open_stored
+from imagepipeline_data.storage.documents import decode_table, encode_table, read_table
+from imagepipeline_data.storage.spans import Span, read_checked, read_spans
 
 SEGMENT_BYTES = 32 << 20
 SEGMENT_SECONDS = 30.0
-_SUFFIX = ".pack"
+SEGMENT, CATALOGUE = ".pack", ".catalogue"
+_WITH_CHECKSUMS = ".v2.pack"  # The values of format 1 have none.
+_MOST_UNCATALOGUED = 16
 _FOOTER = struct.Struct("<Q")
 _READ_ROWS = 1024
 _REMOTE_READERS = 8
@@ -36,10 +45,15 @@ _INDEX_FIELDS = (
     pa.field("offset", pa.int64()),
     pa.field("length", pa.int64()),
 )
+_CATALOGUE_SCHEMA = pa.schema([("segment", pa.string()), ("hashes", pa.large_binary())])
+
+Sha1s = pa.Array | pa.ChunkedArray
 
 
 @dataclass(frozen=True)
 class Cache:
+    """A segment whose index is damaged is set aside, and its values count as misses."""
+
     store: Store
     folder: Location
     facts: tuple[pa.Field, ...] = ()
@@ -50,45 +64,32 @@ class Cache:
         return pa.schema([*_INDEX_FIELDS, *self.facts])
 
     def segments(self) -> list[str]:
-        return [entry.name for entry in self.folder.entries() if entry.name.endswith(_SUFFIX)]
+        return [entry.name for entry in self.folder.entries() if entry.name.endswith(SEGMENT)]
 
-    def segment_index(self, segment: str, columns: Sequence[str] | None = None) -> pa.Table:
-        file = self.folder / segment
-        with file.open() as stream:
-            end = stream.seek(-_FOOTER.size, io.SEEK_END)
-            (length,) = _FOOTER.unpack(stream.read(_FOOTER.size))
-            stream.seek(end - length)
-            index = decode_table(stream.read(length), file, columns)
-        return index.append_column("segment", pa.repeat(segment, len(index)))
+    def index(self, facts: Sequence[str] = (), sha1s: Sha1s | None = None) -> pa.Table:
+        """`sha1`, `offset`, `length`, these facts and `segment`: of every value, or of those of `sha1s`."""
+        with activity(f"searching {self.folder}"):
+            if sha1s is None:
+                return self._index_of(self.segments(), facts)
+            index = self._index_of(self._segments_with(sha1s), facts)
+            return index.filter(pc.is_in(index["sha1"], value_set=sha1s))
 
-    def index(self, facts: Sequence[str] = ()) -> pa.Table:
-        """One row for each value: `sha1`, `offset`, `length`, these facts and `segment`."""
-        columns = [*(field.name for field in _INDEX_FIELDS), *facts]
-        empty = self.schema.append(pa.field("segment", pa.string())).empty_table()
-        with ThreadPoolExecutor(1 if self.folder.is_local else _REMOTE_READERS) as pool:
-            indexes = pool.map(lambda segment: self.segment_index(segment, columns), self.segments())
-            return pa.concat_tables([empty.select([*columns, "segment"]), *indexes])
-
-    def find(self, sha1s: pa.Array | pa.ChunkedArray, facts: Sequence[str] = ()) -> pa.Table:
+    def find(self, sha1s: Sha1s, facts: Sequence[str] = ()) -> pa.Table:
         """The index row of each `sha1`, in the same order. A row of nulls stands for a miss."""
-        index = self.index(facts)
+        index = self.index(facts, sha1s)
         return index.take(pc.index_in(sha1s, value_set=index["sha1"], skip_nulls=True))
 
-    def missing(self, sha1s: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    def missing(self, sha1s: Sha1s) -> np.ndarray:
         """The position of the first mention of each `sha1` that the cache lacks."""
-        absent = pc.unique(
-            sha1s.filter(pc.invert(pc.is_in(sha1s, value_set=self.index()["sha1"])))
-        ).drop_null()
-        return pc.index_in(absent, value_set=sha1s).to_numpy()
+        known = pc.is_in(sha1s, value_set=self.index((), sha1s)["sha1"])
+        return pc.index_in(pc.unique(sha1s.filter(pc.invert(known))).drop_null(), value_set=sha1s).to_numpy()
 
     def read(self, rows: pa.Table) -> Iterator[bytes]:
-        """Streams the values that index rows point at, in the rows' order."""
+        """Streams the values that index rows point at, in the rows' order. Raises Damaged."""
         for start in range(0, len(rows), _READ_ROWS):
             batch = rows.slice(start, _READ_ROWS)
             places = zip(*(batch[name].to_pylist() for name in ("segment", "offset", "length")), strict=True)
-            yield from read_spans(
-                [Span(self.folder / name, offset, length) for name, offset, length in places]
-            )
+            yield from read_values([Span(self.folder / name, at, length) for name, at, length in places])
 
     @contextmanager
     def writer(self, *, seconds: float = SEGMENT_SECONDS) -> Iterator[SegmentWriter]:
@@ -99,6 +100,98 @@ class Cache:
         finally:
             writer.flush()  # Each value is whole, so what was done before an error is worth keeping.
 
+    def _index_of(self, segments: Sequence[str], facts: Sequence[str]) -> pa.Table:
+        columns = [*(field.name for field in _INDEX_FIELDS), *facts]
+        empty = self.schema.empty_table().select(columns).append_column("segment", pa.array([], pa.string()))
+        found = [
+            index.append_column("segment", pa.repeat(segment, len(index)))
+            for segment, index in self._indexes(segments, columns)
+        ]
+        return pa.concat_tables([empty, *found], promote_options="default")  # Old segments lack new facts.
+
+    def _indexes(self, segments: Sequence[str], columns: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
+        def read(segment: str) -> pa.Table | None:
+            return self.store.read_or_set_aside(self.folder / segment, lambda at: read_index(at, columns))
+
+        with ThreadPoolExecutor(1 if self.folder.is_local else _REMOTE_READERS) as pool:
+            for segment, index in zip(segments, pool.map(read, segments), strict=True):
+                if index is not None:
+                    yield segment, index
+
+    def _segments_with(self, sha1s: Sha1s) -> list[str]:
+        """Every segment that has one of these, and perhaps a few that have none."""
+        entries = self.folder.entries()
+        segments = [entry.name for entry in entries if entry.name.endswith(SEGMENT)]
+        if len(segments) <= _MOST_UNCATALOGUED:
+            return segments
+        newest_first = sorted(entries, key=lambda entry: -entry.modified_ns)
+        hashes = self._catalogue(segments, [one.name for one in newest_first if one.name.endswith(CATALOGUE)])
+        wanted = _Sieve(_hashes(pc.unique(sha1s).drop_null()))
+        return [name for name in segments if name not in hashes or wanted.has_any(hashes[name])]
+
+    def _catalogue(self, segments: list[str], files: list[str]) -> dict[str, bytes]:
+        """The hashes of each segment that is catalogued. It is written anew when too many are not."""
+        stored = self.store.read_or_set_aside(self.folder / files[0], read_table) if files else None
+        known = {} if stored is None else dict(zip(*stored.to_pydict().values(), strict=True))
+        if len(new := [name for name in segments if name not in known]) > _MOST_UNCATALOGUED:
+            known = {name: known[name] for name in segments if name in known}
+            known |= {name: _hashes(index["sha1"]).tobytes() for name, index in self._indexes(new, ["sha1"])}
+            table = pa.table([list(known), list(known.values())], schema=_CATALOGUE_SCHEMA)
+            self.store.write_once(self.folder / f"{uuid.uuid4().hex}{CATALOGUE}", encode_table(table))
+            for name in files:
+                (self.folder / name).remove()
+        return known
+
+
+def _hashes(sha1s: Sha1s) -> np.ndarray:
+    return np.fromiter((zlib.crc32(sha1.encode()) for sha1 in sha1s.to_pylist()), "<u4", len(sha1s))
+
+
+class _Sieve:
+    """A set of hashes. A table of their low bits turns most others away without a search."""
+
+    def __init__(self, hashes: np.ndarray) -> None:
+        self._sorted = np.sort(hashes)
+        self._low_bits = np.zeros(1 << 20, bool)
+        self._low_bits[hashes % len(self._low_bits)] = True
+
+    def has_any(self, packed: bytes) -> bool:
+        hashes = np.frombuffer(packed, "<u4")
+        hashes = hashes[self._low_bits[hashes % len(self._low_bits)]]
+        return bool((self._sorted.take(self._sorted.searchsorted(hashes), mode="clip") == hashes).any())
+
+
+def read_index(segment: Location, columns: Sequence[str] | None = None) -> pa.Table:
+    with open_stored(segment) as stream:
+        end = stream.seek(0, io.SEEK_END) - _FOOTER.size
+        stream.seek(max(end, 0))
+        if end < 0 or (length := _FOOTER.unpack(stream.read(_FOOTER.size))[0]) > end:
+            raise Damaged.of(segment, "it does not end with its index")
+        stream.seek(end - length)
+        index = decode_table(stream.read(length), segment, columns)
+    return index.replace_schema_metadata()
+
+
+def read_values(spans: Sequence[Span]) -> list[bytes]:
+    """Values of any segments, in the order given."""
+    is_new = [span.file.name.endswith(_WITH_CHECKSUMS) for span in spans]
+    new = iter(read_checked([span for span, checked in zip(spans, is_new, strict=True) if checked]))
+    old = iter(_read_format_1([span for span, checked in zip(spans, is_new, strict=True) if not checked]))
+    return [next(new if checked else old) for checked in is_new]
+
+
+def _read_format_1(spans: Sequence[Span]) -> list[bytes]:
+    values = read_spans(spans)
+    for span, value in zip(spans, values, strict=True):
+        if value and not value.strip(b"\0"):
+            raise Damaged.of(span.file, f"the value at byte {span.offset} is all zeros")
+    return values
+
+
+def check_segment(segment: Location) -> None:
+    index = read_index(segment, ["offset", "length"])
+    read_values([Span(segment, row["offset"], row["length"]) for row in index.to_pylist()])
+
 
 class SegmentWriter:
     def __init__(self, cache: Cache, seconds: float) -> None:
@@ -106,22 +199,22 @@ class SegmentWriter:
         self._reset()
 
     def _reset(self) -> None:
-        self._values: list[bytes] = []
+        self._parts: list[bytes] = []
         self._rows: list[dict[str, Any]] = []
         self._size = 0
         self._opened = time.monotonic()
 
     def add(self, sha1: str, value: bytes, **facts: Any) -> None:
         self._rows.append({"sha1": sha1, "offset": self._size, "length": len(value), **facts})
-        self._values.append(value)
-        self._size += len(value)
+        self._parts += value, checksum(value)
+        self._size += len(value) + CHECKSUM_BYTES
         if self._size >= SEGMENT_BYTES or time.monotonic() - self._opened >= self._seconds:
             self.flush()
 
     def flush(self) -> None:
-        rows, values = self._rows, self._values
+        rows, parts = self._rows, self._parts
         self._reset()
         if rows:
             index = encode_table(pa.Table.from_pylist(rows, self._cache.schema))
-            data = b"".join([*values, index, _FOOTER.pack(len(index))])
-            self._cache.store.write_once(self._cache.folder / f"{uuid.uuid4().hex}{_SUFFIX}", data)
+            data = b"".join([*parts, index, _FOOTER.pack(len(index))])
+            self._cache.store.write_once(self._cache.folder / f"{uuid.uuid4().hex}{_WITH_CHECKSUMS}", data)

@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Document, read_table
-from imagepipeline_data.storage.store import read_summary
+from imagepipeline_data.storage.outputs import Output
 
 SPLITS = ("train", "validation", "test")
+MANIFEST, REJECTED, CONFLICTS = "manifest.parquet", "rejected.parquet", "conflicts.parquet"
 
 MANIFEST_SCHEMA = pa.schema(
     [
@@ -38,15 +39,26 @@ MANIFEST_SCHEMA = pa.schema(
 )
 
 
+class DatasetSummary(Document):
+    images: int
+    rejected: int
+    classes: list[str]
+    recipe: Recipe
+    counts: dict[str, dict[str, int]]
+    """By class, and then by split."""
+    leaks: int
+    """How many pictures are unscored because their group is in several splits."""
+    notes: list[str]
+
+
 @dataclass(frozen=True)
 class Dataset:
     folder: Location
-    summary: Document
-    """`images`, `rejected`, `classes`, `recipe`, `counts` (class, then split), `notes` and `leaks`."""
+    summary: DatasetSummary
 
     @classmethod
     def open(cls, folder: Location) -> Dataset:
-        return cls(folder, read_summary(folder))
+        return cls(folder, Output.open(folder).summary_as(DatasetSummary))
 
     @property
     def key(self) -> str:
@@ -54,15 +66,15 @@ class Dataset:
 
     @property
     def classes(self) -> list[str]:
-        return self.summary["classes"]
+        return self.summary.classes
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe.model_validate(self.summary["recipe"])
+        return self.summary.recipe
 
     def manifest(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Every picture, in the order of the shards."""
-        return read_table(self.folder / "manifest.parquet", columns)
+        return read_table(self.folder / MANIFEST, columns)
 
     def split(self, name: str, columns: Sequence[str]) -> pa.Table:
         """The pictures of one split that count."""
@@ -72,8 +84,8 @@ class Dataset:
 
     def conflicts(self) -> list[str]:
         """The keys of pictures that have a copy with another label."""
-        return read_table(self.folder / "conflicts.parquet")["key"].to_pylist()
+        return read_table(self.folder / CONFLICTS)["key"].to_pylist()
 
     def rejected(self) -> pa.Table:
         """`key` and `reason`."""
-        return read_table(self.folder / "rejected.parquet")
+        return read_table(self.folder / REJECTED)

@@ -1,13 +1,60 @@
 """The cache of decoded pictures, one for each image recipe."""
 
+import functools
+from collections.abc import Sequence
+from importlib.metadata import PackageNotFoundError, version
+
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from imagepipeline_data.cache import Cache
+from imagepipeline_data.cache import Cache, Sha1s
 from imagepipeline_data.images.recipe import Recipe
+from imagepipeline_data.images.unreadable import NO_FILE
 from imagepipeline_data.storage import Store
+from imagepipeline_data.storage.layout import PICTURES
+
+_FACTS = (
+    pa.field("fingerprint", pa.binary()),
+    pa.field("error", pa.string()),
+    pa.field("decoders", pa.string()),  # The libraries that gave the error.
+)
+_FORMAT_1_DECODERS = {
+    "pillow": "13.0.0",
+    "pillow-heif": "1.9.0",
+    "resvg-py": "0.5.0",
+    "tifffile": "2026.3.3",
+    "imagecodecs": "2026.3.6",
+}
+"""Format 1 does not say which libraries failed. These are the ones that it was released with."""
 
 
-def picture_cache(store: Store, recipe: Recipe) -> Cache:
-    """Values are JPEG files of the recipe's shape. A file that would not decode has an `error` instead."""
-    facts = (pa.field("fingerprint", pa.binary()), pa.field("error", pa.string()))
-    return Cache(store, store / f"cache/pictures/{recipe.key}", facts)
+class PictureCache(Cache):
+    """Values are JPEG files of the recipe's shape. A file that would not decode has an `error` instead.
+
+    An error counts only while the same libraries are installed, so an upgrade tries the file again.
+    """
+
+    def index(self, facts: Sequence[str] = (), sha1s: Sha1s | None = None) -> pa.Table:
+        index = super().index(list(dict.fromkeys([*facts, "error", "decoders"])), sha1s)
+        if index["error"].null_count == len(index):
+            return index
+        by_these = pc.equal(index["decoders"].fill_null(" ".join(_FORMAT_1_DECODERS.values())), decoders())
+        # Format 1 cached a failed download as if it were the picture's fault.
+        stands = pc.and_(by_these, pc.not_equal(index["error"], NO_FILE))
+        return index.filter(stands.fill_null(True))
+
+
+def picture_cache(store: Store, recipe: Recipe) -> PictureCache:
+    return PictureCache(store, PICTURES.at(store, recipe.key), _FACTS)
+
+
+@functools.cache
+def decoders() -> str:
+    return " ".join(map(_version_of, _FORMAT_1_DECODERS))
+
+
+def _version_of(library: str) -> str:
+    try:
+        return version(library)
+    except PackageNotFoundError:
+        return "none"

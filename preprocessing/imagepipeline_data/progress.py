@@ -5,20 +5,64 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 LOG_INTERVAL_SECONDS = 10.0
+QUIET_SECONDS = 25.0
+"""No step goes without a line in the log for longer than this."""
 
 log = logging.getLogger(__name__)
 
 Advance = Callable[[int], None]
 
 
+class _Heartbeat(logging.Handler):
+    """Names the innermost step under way whenever the log has been quiet for a while."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: list[tuple[str | None, float]] = []
+        """What each step is doing, or None while a bar shows it, and when it began."""
+        self._last_line = 0.0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._last_line = time.monotonic()
+
+    @contextmanager
+    def during(self, doing: str | None) -> Iterator[None]:
+        step, done = (doing, time.monotonic()), threading.Event()
+        for package in ("imagepipeline", "imagepipeline_data"):
+            logging.getLogger(package).addHandler(self)
+        self.steps.append(step)
+        threading.Thread(target=self._beat, args=(step, done), daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+            self.steps.remove(step)
+
+    def _beat(self, step: tuple[str | None, float], done: threading.Event) -> None:
+        doing, began = step
+        while doing and not done.wait(QUIET_SECONDS / 25):
+            now = time.monotonic()
+            if self.steps[-1:] == [step] and now - max(self._last_line, self.steps[0][1]) >= QUIET_SECONDS:
+                self._last_line = now
+                log.info("Still %s (%.0f s)", doing, now - began)
+
+
+_heartbeat = _Heartbeat()
+
+
+def activity(doing: str) -> AbstractContextManager[None]:
+    """For work that cannot count its progress. If it takes long, the log says "Still DOING"."""
+    return _heartbeat.during(doing)
+
+
 @contextmanager
 def progress(description: str, total: int, unit: str = "pictures") -> Iterator[Advance]:
     """Yields a function, safe to call from any thread, that adds to the amount done."""
     if total and sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
-        with _bar(description, total) as advance:
+        with _bar(description, total) as advance, _heartbeat.during(None):
             yield advance
     else:
         yield _Lines(description, total, unit).advance

@@ -6,18 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import google_crc32c
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 _LENGTH = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")
-HEADER_BYTES = _LENGTH.size + _CHECKSUM.size
+CHECKSUM_BYTES = _CHECKSUM.size
+HEADER_BYTES = _LENGTH.size + CHECKSUM_BYTES
 
 
 class DamagedRecord(Exception):
     """The bytes at some offset of a file are not a whole TFRecord."""
 
 
-def _checksum(data: bytes) -> bytes:
+def checksum(data: bytes) -> bytes:
+    """TFRecord's masked CRC-32C."""
     crc = google_crc32c.value(data)
     return _CHECKSUM.pack(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
@@ -25,7 +26,7 @@ def _checksum(data: bytes) -> bytes:
 def frame(payload: bytes) -> bytes:
     """One record as it stands in a file. The payload starts `HEADER_BYTES` in."""
     length = _LENGTH.pack(len(payload))
-    return b"".join((length, _checksum(length), payload, _checksum(payload)))
+    return b"".join((length, checksum(length), payload, checksum(payload)))
 
 
 def read_records(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
@@ -33,10 +34,10 @@ def read_records(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
     offset = 0
     while header := stream.read(HEADER_BYTES):
         length = header[: _LENGTH.size]
-        if header[_LENGTH.size :] != _checksum(length):
+        if header[_LENGTH.size :] != checksum(length):
             raise DamagedRecord(f"no record starts at byte {offset}")
         payload = stream.read(*_LENGTH.unpack(length))
-        if stream.read(_CHECKSUM.size) != _checksum(payload):
+        if stream.read(_CHECKSUM.size) != checksum(payload):
             raise DamagedRecord(f"the record at byte {offset} is cut short or damaged")
         yield offset + HEADER_BYTES, payload
         offset += HEADER_BYTES + len(payload) + _CHECKSUM.size
@@ -61,6 +62,8 @@ def decode_example(payload: bytes) -> dict[str, Sequence[Any]]:
 @functools.cache
 def _example_class() -> Any:
     """A message that matches `tf.train.Example` on the wire. Its map is a list, so the bytes are stable."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
     field = descriptor_pb2.FieldDescriptorProto
     one, many = field.LABEL_OPTIONAL, field.LABEL_REPEATED
     messages: dict[str, list[tuple[str, Any, Any]]] = {

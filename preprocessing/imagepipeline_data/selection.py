@@ -70,5 +70,5 @@ def _check_rejects(selection: Selection, limit: float) -> None:
     lines = "".join(f'\n  {count} x {reason}, such as "{example[reason]}"' for reason, count in commonest)
     raise UserError(
         f"{rejected} of {total} pictures were rejected ({rejected / total:.1%}), and preprocess.max_rejected "
-        f"allows {limit:.1%}. Mend or remove them, or raise that limit.{lines}"
+        f"allows {limit:.1%}. Fix or remove them, or raise that limit.{lines}"
     )

@@ -8,7 +8,7 @@ import typer
 from imagepipeline.cli.options import JsonOption, NameArgument, StoreOption, VersionOption, print_json
 from imagepipeline.registry.history import History, Registry, Rollback, model_names
 from imagepipeline_data.storage import Location, Store
-from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.documents import Json
 
 _RECENT_ENTRIES = 10
 
@@ -117,7 +117,7 @@ def using(
     _print_rows(uses_of(Store.at(store), picture), as_json, f"No version used {picture}.")
 
 
-def _model_row(name: str, history: History) -> Document:
+def _model_row(name: str, history: History) -> Json:
     current = history.promotions.get(history.current or 0)
     return {
         "name": name,
@@ -129,7 +129,7 @@ def _model_row(name: str, history: History) -> Document:
     }
 
 
-def _version_row(history: History, number: int) -> Document:
+def _version_row(history: History, number: int) -> Json:
     verdict = history.promotions[number]
     past = "rolled back" if number in history.rolled_back else "replaced"
     return {
@@ -143,13 +143,13 @@ def _version_row(history: History, number: int) -> Document:
     }
 
 
-def _recent(history: History) -> Iterable[Document]:
+def _recent(history: History) -> Iterable[Json]:
     for entry in history.entries[-_RECENT_ENTRIES:]:
         reasons = entry.reason if isinstance(entry, Rollback) else " ".join(entry.reasons)
         yield {**entry.model_dump(mode="json"), "reasons": reasons}
 
 
-def _print_rows(rows: list[Document], as_json: bool, if_none: str) -> None:
+def _print_rows(rows: list[Json], as_json: bool, if_none: str) -> None:
     if as_json:
         print_json(rows)
     elif rows:
@@ -158,7 +158,7 @@ def _print_rows(rows: list[Document], as_json: bool, if_none: str) -> None:
         print(if_none)
 
 
-def _print_table(columns: Sequence[str], rows: Iterable[Document]) -> None:
+def _print_table(columns: Sequence[str], rows: Iterable[Json]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 

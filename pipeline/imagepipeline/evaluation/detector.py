@@ -7,13 +7,13 @@ import numpy as np
 from imagepipeline.evaluation.answers import Answers
 from imagepipeline.evaluation.gate import Check
 from imagepipeline.spec.promote import DetectorSettings
-from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.documents import Json
 
 _DOUBT = 0.05
 _CURVE_POINTS = 200
 
 
-def tune(validation: Answers, test: Answers, settings: DetectorSettings) -> Document:
+def tune(validation: Answers, test: Answers, settings: DetectorSettings) -> Json:
     """Chooses the threshold on validation, and says how it then does on test."""
     status, threshold = _choose(validation, settings)
     return {
@@ -61,7 +61,7 @@ def _precision(
     return from_rates(hits / positives, alarms / negatives), from_rates(least_recall, most_alarms)
 
 
-def _at(answers: Answers, settings: DetectorSettings, threshold: float) -> Document | None:
+def _at(answers: Answers, settings: DetectorSettings, threshold: float) -> Json | None:
     at = answers.classes.index(settings.label)
     inside, flagged = answers.truth == at, (answers.predicted == at) & (answers.confidence >= threshold)
     positives, negatives = int(inside.sum()), int((~inside).sum())
@@ -79,7 +79,7 @@ def _at(answers: Answers, settings: DetectorSettings, threshold: float) -> Docum
     }
 
 
-def _curve(answers: Answers, settings: DetectorSettings) -> Document | None:
+def _curve(answers: Answers, settings: DetectorSettings) -> Json | None:
     """Precision against recall, with the pictures weighted to the prevalence."""
     from sklearn.metrics import average_precision_score, precision_recall_curve
 
@@ -101,7 +101,7 @@ def _curve(answers: Answers, settings: DetectorSettings) -> Document | None:
     }
 
 
-def check_detector(tuned: Document, settings: DetectorSettings) -> Check:
+def check_detector(tuned: Json, settings: DetectorSettings) -> Check:
     target = f'{settings.precision * 100:g}% precision for "{settings.label}"'
     target += f" at a prevalence of {settings.prevalence * 100:g}%"
     seen, threshold = tuned["validation"], f"a threshold of {tuned['threshold']:.3f}"

@@ -13,7 +13,7 @@ from imagepipeline.evaluation.answers import Answers
 from imagepipeline.evaluation.intervals import wilson
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.dataset import Dataset
-from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.documents import Json
 
 _MISTAKES = 24
 _SUSPECTS = 48
@@ -25,7 +25,7 @@ _THUMBNAIL = 160
 _SAMPLE_THUMBNAIL = 56
 
 
-def gather(dataset: Dataset, test: pa.Table, suspects: pa.Table, pictures: Cache) -> Document:
+def gather(dataset: Dataset, test: pa.Table, suspects: pa.Table, pictures: Cache) -> Json:
     answers = Answers.of(dataset.classes, test)
     mistakes, doubted = _mistakes(test, answers), suspects.slice(0, _SUSPECTS).to_pylist()
     samples = _samples(dataset)
@@ -44,7 +44,7 @@ def gather(dataset: Dataset, test: pa.Table, suspects: pa.Table, pictures: Cache
     }
 
 
-def _mistakes(test: pa.Table, answers: Answers) -> list[Document]:
+def _mistakes(test: pa.Table, answers: Answers) -> list[Json]:
     wrong = np.flatnonzero(~answers.right)
     worst = wrong[np.argsort(-answers.confidence[wrong], kind="stable")[:_MISTAKES]]
     rows = test.select(["key", "label", "page", "sha1"]).take(worst).to_pylist()
@@ -54,7 +54,7 @@ def _mistakes(test: pa.Table, answers: Answers) -> list[Document]:
     ]
 
 
-def _samples(dataset: Dataset) -> list[Document]:
+def _samples(dataset: Dataset) -> list[Json]:
     """The manifest is shuffled, so a class's first pictures are a fair sample."""
     train = dataset.split("train", ["key", "label", "class_index", "page", "sha1"])
     indexes = train["class_index"].to_numpy()
@@ -63,7 +63,7 @@ def _samples(dataset: Dataset) -> list[Document]:
     return train.take(np.concatenate(chosen)).to_pylist()
 
 
-def _add_thumbnails(cache: Cache, rows: list[Document], side: int) -> None:
+def _add_thumbnails(cache: Cache, rows: list[Json], side: int) -> None:
     found = cache.find(pa.array([row["sha1"] for row in rows], pa.string()))
     for row, jpeg in zip(rows, cache.read(found), strict=True):
         picture, small = Image.open(io.BytesIO(jpeg)), io.BytesIO()
@@ -72,7 +72,7 @@ def _add_thumbnails(cache: Cache, rows: list[Document], side: int) -> None:
         row["thumbnail"] = base64.b64encode(small.getvalue()).decode()
 
 
-def _by_category(test: pa.Table, right: np.ndarray) -> Document:
+def _by_category(test: pa.Table, right: np.ndarray) -> Json:
     """A subcategory is the first step below the class's own category: what a job would exclude."""
     branches: dict[tuple[str, str], list[bool]] = defaultdict(list)
     depths: dict[int, list[bool]] = defaultdict(list)
@@ -90,11 +90,11 @@ def _by_category(test: pa.Table, right: np.ndarray) -> Document:
     }
 
 
-def _tally(hits: list[bool]) -> Document:
+def _tally(hits: list[bool]) -> Json:
     return {"pictures": len(hits), "accuracy": wilson(sum(hits) / len(hits), len(hits))}
 
 
-def _by_reason(rows: pa.Table) -> Document:
+def _by_reason(rows: pa.Table) -> Json:
     counts = Counter(rows["reason"].to_pylist())
     groups = [
         {

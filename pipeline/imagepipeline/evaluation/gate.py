@@ -7,7 +7,7 @@ from typing import Literal
 from imagepipeline.evaluation.comparison import Comparison, Difference
 from imagepipeline.spec.promote import Floors
 from imagepipeline_data.errors import some_of
-from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.documents import Json
 
 ENOUGH_FOR_AN_INTERVAL = 100
 _ROUNDING = 1e-9
@@ -24,7 +24,7 @@ class Check:
         return self.result in ("failed", "barred")
 
 
-def check_floors(scores: Document, floors: Floors, test_set: str | None = None) -> Iterator[Check]:
+def check_floors(scores: Json, floors: Floors, test_set: str | None = None) -> Iterator[Check]:
     """Holds scores from `measure` against the floors of the test split, or of an extra test set."""
     where = f'the test set "{test_set}"' if test_set else "the test split"
     setting = f"promote.test_sets.{test_set}" if test_set else "promote"
@@ -52,7 +52,7 @@ def check_floors(scores: Document, floors: Floors, test_set: str | None = None) 
         yield from _check_class_floors(scores["classes"], floors, where)
 
 
-def _check_class_floors(classes: Document, floors: Floors, where: str) -> Iterator[Check]:
+def _check_class_floors(classes: Json, floors: Floors, where: str) -> Iterator[Check]:
     shortfalls = [
         f'"{label}" has {recall["value"]:.1%} (at most {recall["high"]:.1%}) against {floor:.1%}'
         for label, scores in classes.items()

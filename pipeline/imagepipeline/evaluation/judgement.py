@@ -10,7 +10,7 @@ from imagepipeline.evaluation.detector import check_detector
 from imagepipeline.evaluation.gate import Check, check_floors, check_versions, next_baselines
 from imagepipeline.registry.history import History
 from imagepipeline.spec.promote import PromoteSettings
-from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.documents import Json
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Judgement:
 
 
 def judge_by_history(
-    history: History, model_key: str, as_of: datetime, metrics: Document, settings: PromoteSettings
+    history: History, model_key: str, as_of: datetime, metrics: Json, settings: PromoteSettings
 ) -> Judgement | None:
     """The cases that need no comparison, and that no override changes. None for all others."""
     if (current := history.current) is None:
@@ -56,7 +56,7 @@ def judge_by_history(
 
 
 def judge_by_scores(
-    history: History, comparisons: Mapping[int, Comparison], metrics: Document, settings: PromoteSettings
+    history: History, comparisons: Mapping[int, Comparison], metrics: Json, settings: PromoteSettings
 ) -> Judgement:
     checks = list(_own_checks(metrics, settings))
     if history.current is None:
@@ -77,7 +77,7 @@ def judge_by_scores(
     return Judgement("rejected", tuple(checks))
 
 
-def _own_checks(metrics: Document, settings: PromoteSettings) -> Iterator[Check]:
+def _own_checks(metrics: Json, settings: PromoteSettings) -> Iterator[Check]:
     test, unseen = metrics["test"], metrics["unseen"]
     if unseen:
         yield Check(

@@ -8,13 +8,13 @@ import numpy as np
 
 from imagepipeline.evaluation.answers import Answers
 from imagepipeline.evaluation.intervals import Estimate, from_variance, proportion
-from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.documents import Json
 
 _RESAMPLES = 400
 _CALIBRATION_BINS = 10
 
 
-def measure(answers: Answers) -> Document:
+def measure(answers: Answers) -> Json:
     """With no pictures there is only `pictures`, `not_finite` and an empty `classes`."""
     counted = {"pictures": len(answers), "not_finite": int((answers.confidence == 0).sum())}
     if not len(answers):
@@ -47,7 +47,7 @@ def measure(answers: Answers) -> Document:
     }
 
 
-def headline(scores: Document) -> Document:
+def headline(scores: Json) -> Json:
     """The few plain numbers that a run's result carries."""
     values = {name: scores.get(name) for name in ("accuracy", "balanced_accuracy", "auc")}
     return {name: each and each["value"] for name, each in values.items()} | {"pictures": scores["pictures"]}
@@ -67,7 +67,7 @@ def _averages(cells: np.ndarray, counts: np.ndarray, classes: int) -> np.ndarray
     return np.array([np.average(each, axis=1, weights=weights) for weights in (support > 0, support)])
 
 
-def _averages_with_intervals(cells: np.ndarray, counts: np.ndarray, classes: int) -> Document:
+def _averages_with_intervals(cells: np.ndarray, counts: np.ndarray, classes: int) -> Json:
     """Resampling the confusion matrix's cells is resampling the pictures, at a fraction of the cost."""
     random, pictures = np.random.default_rng(0), int(counts.sum())
     draws = (random.multinomial(pictures, counts / pictures) for _ in range(_RESAMPLES))
@@ -117,7 +117,7 @@ def _share_below(others: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return (ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")) / (2 * len(others))
 
 
-def _calibration(answers: Answers) -> Document:
+def _calibration(answers: Answers) -> Json:
     positions = np.minimum((answers.confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
     bins, error = [], 0.0
     for position in np.unique(positions):

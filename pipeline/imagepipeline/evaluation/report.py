@@ -16,7 +16,7 @@ from imagepipeline.evaluation.judgement import Judgement
 from imagepipeline.model.classifier import Classifier
 from imagepipeline.runs import Run
 from imagepipeline_data.dataset import Dataset
-from imagepipeline_data.storage.documents import Document, read_json
+from imagepipeline_data.storage.documents import Json, read_json
 
 _MOST_CELLS = 8000
 _CONFUSED_PAIRS = 12
@@ -73,7 +73,7 @@ def _templates() -> Environment:
     return templates
 
 
-def _add_links(run: Run, pictures: list[Document]) -> None:
+def _add_links(run: Run, pictures: list[Json]) -> None:
     """To the picture's web page, or else to its local file. A `page` is user data, and may be a script."""
     records = run.pictures(["sha1", "reader", "uri"])
     wanted = pc.is_in(records["sha1"], pa.array([picture["sha1"] for picture in pictures], pa.string()))
@@ -93,7 +93,7 @@ def _differences(comparisons: Mapping[int, Comparison], margin: float) -> dict[s
     return {"rows": rows, "axis": Axis.around([*ends, -margin - 0.005, 0.01])} if rows else None
 
 
-def _classes(dataset: Dataset, test: Document, findings: Document) -> list[Document]:
+def _classes(dataset: Dataset, test: Json, findings: Json) -> list[Json]:
     """The weakest first, and those without test pictures last."""
     rows = {
         label: {"label": label, "counts": counts, "scores": test["classes"].get(label), "samples": []}
@@ -104,7 +104,7 @@ def _classes(dataset: Dataset, test: Document, findings: Document) -> list[Docum
     return sorted(rows.values(), key=lambda row: row["scores"]["f1"]["value"] if row["scores"] else 2)
 
 
-def _confusion(classes: list[str], test: Document) -> Document:
+def _confusion(classes: list[str], test: Json) -> Json:
     position = {label: at for at, label in enumerate(classes)}
     cells = [
         {

@@ -14,7 +14,7 @@ from imagepipeline.registry.history import History, Registry
 from imagepipeline.registry.version import Version
 from imagepipeline.runs import Run, Work
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Document, read_table, write_table
+from imagepipeline_data.storage.documents import Json, read_table, write_table
 from imagepipeline_data.storage.store import read_summary
 
 TEST_PREDICTIONS = "test.parquet"
@@ -56,7 +56,7 @@ def store_comparison(run: Run, evaluation: Location, rival: Classifier, predicti
     """`predictions` are the rival's, for its `shared_pictures`."""
     candidate = Classifier.open(run.output("train"))
 
-    def write(draft: Location) -> Document:
+    def write(draft: Location) -> Json:
         write_table(draft / TEST_PREDICTIONS, predictions)
         ours = shared_pictures(read_table(evaluation / TEST_PREDICTIONS), rival)
         theirs = joined(ours.select(["label"]), predictions)
@@ -87,6 +87,6 @@ def compare(run: Run, versions: Sequence[Version]) -> tuple[dict[int, Comparison
     return {number: _comparison(read_summary(folder)) for number, folder in folders.items()}, work
 
 
-def _comparison(stored: Document) -> Comparison:
+def _comparison(stored: Json) -> Comparison:
     difference = Difference(**stored["difference"]) if stored["difference"] else None
     return Comparison(stored["pictures"], difference, tuple(stored["added"]), tuple(stored["lost"]))

@@ -14,7 +14,7 @@ from imagepipeline.runs import Run
 from imagepipeline.spec.cluster import ROLES, Role
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Document, encode_json, read_json
+from imagepipeline_data.storage.documents import Json, encode_json, read_json
 
 ENVIRONMENT_VARIABLE = "IMAGEPIPELINE_TASK"
 
@@ -82,7 +82,7 @@ class Task:
     def perform(self, topology: Topology) -> None:
         pkgutil.resolve_name(self.function)(self, topology)
 
-    def gather(self, topology: Topology, barrier: str, payload: Document) -> list[Document]:
+    def gather(self, topology: Topology, barrier: str, payload: Json) -> list[Json]:
         """Waits until the chief and all workers have reached `barrier`, and returns their payloads by rank.
 
         There is no deadline: when a process dies, the launcher stops the others.

@@ -18,7 +18,7 @@ from imagepipeline.runs import Run
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Document, write_json
+from imagepipeline_data.storage.documents import Json, write_json
 
 WARM_START = "warm_start.json"
 
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 def write_network(
     run: Run, recipe: Recipe, classes: Sequence[str], origin: Origin | None, folder: Location
-) -> Document:
+) -> Json:
     """Fills the export stage's output folder, and returns its summary."""
     network = _build(run, recipe, len(classes))
     backbone, summary = network.get_layer("backbone"), {}

@@ -7,10 +7,10 @@ import tensorflow as tf
 from imagepipeline.launch import Topology
 from imagepipeline.spec import Job
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.documents import Json
 
 
-def claim_devices(job: Job, topology: Topology) -> Document:
+def claim_devices(job: Job, topology: Topology) -> Json:
     """Returns what the process works with, as the result records it: `gpus` by name, and `threads`."""
     train, threading = job.train, tf.config.threading
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Roles on one machine may share a GPU.

@@ -13,7 +13,7 @@ from imagepipeline.runs import Run
 from imagepipeline_data.errors import RetriableError, UserError, did_you_mean
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.documents import Json
 
 _APPLICATION_FILE = "imagenet.weights.h5"
 
@@ -39,7 +39,7 @@ def stored_application_weights(run: Run, application: Application, shape: tuple[
 
 
 def _fetched(run: Run, name: str, variant: object, download: Callable[[Path], None]) -> Location:
-    def write(draft: Location) -> Document:
+    def write(draft: Location) -> Json:
         log.info("Fetching %s into the store", name)
         with draft.local_draft() as folder:
             try:

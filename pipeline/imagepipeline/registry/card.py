@@ -8,10 +8,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from imagepipeline.model.classifier import MODEL, Classifier
 from imagepipeline.runs import Run
-from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.documents import Json
 
 
-def model_card(run: Run, classifier: Classifier, facts: Document, metrics: Document) -> str:
+def model_card(run: Run, classifier: Classifier, facts: Json, metrics: Json) -> str:
     # Class names are the only free text, and the template writes them as JSON in code blocks.
     templates = Environment(
         loader=PackageLoader(__package__),

@@ -14,7 +14,7 @@ from imagepipeline.runs import Run
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Document, read_json, write_json
+from imagepipeline_data.storage.documents import Json, read_json, write_json
 from imagepipeline_data.storage.store import read_summary
 
 DEPLOYED = (MODEL, SAVED_MODEL, CARD, ATTRIBUTION)
@@ -26,7 +26,7 @@ def package(run: Run, registry: Registry) -> Location:
     """The folder is named after the run, since its number is not known until the race for it is won."""
     trained, dataset = Classifier.open(run.output("train")), Dataset.open(run.output("preprocess"))
 
-    def write(draft: Location) -> Document:
+    def write(draft: Location) -> Json:
         from imagepipeline.model.serving import write_saved_model
         from imagepipeline.registry.card import model_card
 
@@ -57,7 +57,7 @@ def package(run: Run, registry: Registry) -> Location:
     return folder
 
 
-def code_version() -> Document:
+def code_version() -> Json:
     """Releases, and the commit if ImagePipeline was installed from git."""
     installed = {name: each for name in _PACKAGES for each in metadata.distributions(name=name)}
     origin = installed["imagepipeline"].read_text("direct_url.json") if "imagepipeline" in installed else None

@@ -10,12 +10,12 @@ from imagepipeline.registry.history import Registry, model_names
 from imagepipeline.registry.version import MANIFEST
 from imagepipeline_data.sources.hashes import sha1_of
 from imagepipeline_data.storage import Location, Store
-from imagepipeline_data.storage.documents import Document, read_table
+from imagepipeline_data.storage.documents import Json, read_table
 
 INHERITED = "warm start"
 
 
-def uses_of(store: Store, picture: str) -> list[Document]:
+def uses_of(store: Store, picture: str) -> list[Json]:
     """`picture` is a file, which is known by its content, or else a key, a page or a `sha1`."""
     versions = [version for name in model_names(store) for version in Registry(store, name).versions()]
     sha1s = set(_content_hash(picture)) or {

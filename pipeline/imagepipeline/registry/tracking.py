@@ -16,7 +16,7 @@ from imagepipeline.spec import Job
 from imagepipeline.spec.promote import MlflowSettings
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Document, read_json
+from imagepipeline_data.storage.documents import Json, read_json
 from imagepipeline_data.storage.leases import hold
 
 ALIAS = "current"
@@ -63,7 +63,7 @@ def _log_verdict(
     settings: MlflowSettings,
     verdict: Verdict,
     job: Job,
-    epochs: list[Document],
+    epochs: list[Json],
 ) -> Any:
     """The MLflow run of this verdict. One that was cut short is taken up again."""
     from mlflow.entities import Metric, Param

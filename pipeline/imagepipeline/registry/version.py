@@ -9,7 +9,7 @@ from functools import cached_property
 from imagepipeline.model.classifier import Classifier
 from imagepipeline.spec import Job
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.documents import Json
 from imagepipeline_data.storage.store import read_summary
 
 SAVED_MODEL = "saved_model"
@@ -43,7 +43,7 @@ class Version:
     report: Location
 
     @cached_property
-    def facts(self) -> Document:
+    def facts(self) -> Json:
         """`job`, `run`, `dataset`, `code`, `metrics`, `threshold` and the source's `details`."""
         return read_summary(self.folder)
 
@@ -59,7 +59,7 @@ class Version:
     def threshold(self) -> Threshold | None:
         return Threshold(**self.facts["threshold"]) if self.facts["threshold"] else None
 
-    def describe(self) -> Document:
+    def describe(self) -> Json:
         """Plain values that are fit to publish. The job is left out, since it may hold a site's secrets."""
         return {
             "name": self.name,

@@ -21,7 +21,7 @@ from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.keys import key_of, key_of_rows
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Document, read_table, write_json, write_table
+from imagepipeline_data.storage.documents import Json, read_table, write_json, write_table
 from imagepipeline_data.storage.store import read_summary
 
 EVALUATION_VERSION = 1
@@ -81,7 +81,7 @@ def _evaluate(candidate: _Candidate, extra: pa.Table, output: Location) -> Work:
     return work
 
 
-def _write(draft: Location, candidate: _Candidate, rows: dict[str, pa.Table], extra: pa.Table) -> Document:
+def _write(draft: Location, candidate: _Candidate, rows: dict[str, pa.Table], extra: pa.Table) -> Json:
     run, classifier, test = candidate.run, candidate.classifier, rows["test"]
     answers, seen = Answers.of(classifier.classes, test), rivals.seen_by(classifier, test)
     scores = measure(answers)
@@ -113,7 +113,7 @@ def _write(draft: Location, candidate: _Candidate, rows: dict[str, pa.Table], ex
     return {"metrics": summary}
 
 
-def _test_sets(candidate: _Candidate, rows: pa.Table, listed: pa.Table) -> Document:
+def _test_sets(candidate: _Candidate, rows: pa.Table, listed: pa.Table) -> Json:
     """A picture is left out if it is unreadable, of an unknown class, or known from a warm start."""
     classifier, names = candidate.classifier, candidate.run.job.test_sets
     if not names:
@@ -129,7 +129,7 @@ def _test_sets(candidate: _Candidate, rows: pa.Table, listed: pa.Table) -> Docum
     return scores
 
 
-def _cross_validation(run: Run, count: int) -> Document | None:
+def _cross_validation(run: Run, count: int) -> Json | None:
     folds = [ended.summary["fold"] for index in range(count) if (ended := run.outcome(f"fold-{index}"))]
     if not folds:
         return None

@@ -6,7 +6,7 @@ from imagepipeline.runs import Outcome, Run
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.documents import Json
 
 BUILDER_VERSION = 1
 """Raise this when the same settings would give another network, so that exports start afresh."""
@@ -16,7 +16,7 @@ def run(run: Run) -> Outcome:
     dataset, settings = Dataset.open(run.output("preprocess")), run.job.model
     origin = find_origin(settings.warm_start, run.store) if settings.warm_start else None
 
-    def write(draft: Location) -> Document:
+    def write(draft: Location) -> Json:
         from imagepipeline.model.building import write_network
 
         return write_network(run, dataset.recipe, dataset.classes, origin, draft)

@@ -19,7 +19,7 @@ from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.selection import Selection, select_pictures
 from imagepipeline_data.splits.assign import LEAK, Assignment, assign_splits
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import FORMAT_VERSION, Document, write_table
+from imagepipeline_data.storage.documents import FORMAT_VERSION, Json, write_table
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def run(run: Run) -> Outcome:
         )
         summary = _summary(run, assignment, rejected)
 
-        def write(folder: Location) -> Document:
+        def write(folder: Location) -> Json:
             index = pc.index_in(assignment.pictures["label"], value_set=pa.array(assignment.classes))
             pictures = assignment.pictures.append_column("class_index", index)
             manifest = write_shards(cache, pictures, folder, job.preprocess.shard_size, start_runner)
@@ -85,7 +85,7 @@ def _rows(pictures: pa.Table, rejected: pa.Table) -> Iterator[Any]:
             yield table.slice(start, 4096).to_pydict()
 
 
-def _summary(run: Run, assignment: Assignment, rejected: pa.Table) -> Document:
+def _summary(run: Run, assignment: Assignment, rejected: pa.Table) -> Json:
     pictures = assignment.pictures
     counts = {label: dict.fromkeys(SPLITS, 0) for label in assignment.classes}
     for row in pictures.group_by(["label", "split"]).aggregate([([], "count_all")]).to_pylist():

@@ -14,7 +14,7 @@ from imagepipeline.registry.packaging import package
 from imagepipeline.runs import Outcome, Run, Work
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Document, read_json, write_json
+from imagepipeline_data.storage.documents import Json, read_json, write_json
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ def _write_report(run: Run, basis: str, judgement: Judgement, comparisons: dict[
         "comparisons": [{"version": number, **asdict(each)} for number, each in comparisons.items()],
     }
 
-    def write(draft: Location) -> Document:
+    def write(draft: Location) -> Json:
         from imagepipeline.evaluation.report import render
 
         write_json(draft / VERDICT, verdict)

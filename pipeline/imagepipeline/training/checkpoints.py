@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 
 from imagepipeline_data.storage import Location, Store
-from imagepipeline_data.storage.documents import Document, encode_json
+from imagepipeline_data.storage.documents import Json, encode_json
 
 _SUFFIX = ".npz"
 
@@ -22,7 +22,7 @@ class Progress:
     seen: list[int]
     """Counts the pictures of each class that have been trained on, repeats included."""
     step: int = 0
-    epochs: list[Document] = field(default_factory=list)
+    epochs: list[Json] = field(default_factory=list)
     best_epoch: int = 0
     best_score: float | None = None
     """A higher score is better, so a loss is negated."""

@@ -29,7 +29,7 @@ from imagepipeline.training.readers import CachingReader, FeatureReader, Reader,
 from imagepipeline.training.step import Engine, Learner, Replicated, all_reduce_strategy
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.storage.documents import Document, encode_json
+from imagepipeline_data.storage.documents import Json, encode_json
 from imagepipeline_data.storage.leases import hold
 
 _CHIEF_GRACE_SECONDS = 30.0
@@ -80,9 +80,9 @@ class Context:
 class ProcessGroup:
     """Connects the processes of a training. It must be made before TensorFlow's first operation."""
 
-    def __init__(self, context: Context, devices: Document) -> None:
+    def __init__(self, context: Context, devices: Json) -> None:
         self._context, self._own_devices = context, devices
-        self.devices: dict[str, Document] = {}
+        self.devices: dict[str, Json] = {}
         self.embedded = 0
         job, topology = context.job, context.topology
         self.uses_servers = context.phases[-1].on_pictures and job.cluster.strategy != "all_reduce"

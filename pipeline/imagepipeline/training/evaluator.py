@@ -10,7 +10,7 @@ from imagepipeline.training.plan import Phase, checkpoints_of
 from imagepipeline.training.reporting import format_metrics
 from imagepipeline.training.step import Forward
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Document, encode_json, read_json
+from imagepipeline_data.storage.documents import Json, encode_json, read_json
 
 _POLL_SECONDS = 0.5
 
@@ -29,7 +29,7 @@ def evaluate_checkpoints(context: Context) -> None:
                 _score(context, phase, forwards[phase.name])
 
 
-def evaluations(task: Task) -> list[Document]:
+def evaluations(task: Task) -> list[Json]:
     folder = checkpoints_of(task) / "evaluator"
     return [read_json(folder / entry.name) for entry in folder.entries()]
 

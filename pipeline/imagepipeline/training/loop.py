@@ -24,7 +24,7 @@ from imagepipeline.training.reporting import Reporter
 from imagepipeline.training.scores import compute_metrics
 from imagepipeline.training.step import Engine, StepResult, loss_of
 from imagepipeline_data.errors import RetriableError, UserError
-from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.documents import Json
 
 _ECHO_SECONDS = 2.0
 """One Ctrl-C can arrive twice, from the terminal and from the launcher."""
@@ -39,7 +39,7 @@ class Interrupted(RetriableError):
 @dataclass(frozen=True)
 class PhaseResult:
     progress: Progress
-    summary: Document
+    summary: Json
     changed_backbone: bool = False
     """If so, the features that the exported backbone gave no longer belong to the model."""
 
@@ -183,7 +183,7 @@ class Loop:
                 record, progress.best_epoch == epoch, self._validation.examples.labels, logits
             )
 
-    def _validate(self, epoch: int) -> tuple[Document, np.ndarray]:
+    def _validate(self, epoch: int) -> tuple[Json, np.ndarray]:
         train, progress, examples = self._job.train, self._progress, self._validation.examples
         logits = self._engine.logits(self._validation, self._phase.validation_batch(self._job))
         if not len(examples):

@@ -25,7 +25,7 @@ from imagepipeline.training.scores import class_scores, compute_metrics
 from imagepipeline.training.step import StepResult
 from imagepipeline_data.progress import Advance, progress
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.documents import Json
 
 TENSORBOARD = "tensorboard"
 SAMPLES = 16
@@ -48,10 +48,10 @@ class Board:
                 if isinstance(value, float):
                     tf.summary.scalar(f"{group}/{name}", value)
 
-    def epoch(self, record: Document) -> None:
+    def epoch(self, record: Json) -> None:
         self.scalars(record["phase"], record, record["epoch"])
 
-    def class_table(self, record: Document, labels: np.ndarray, logits: np.ndarray) -> None:
+    def class_table(self, record: Json, labels: np.ndarray, logits: np.ndarray) -> None:
         """Writes each class's validation scores, with the weakest first."""
         scores = class_scores(labels, logits)
         lines = ["class | pictures | precision | recall | F1", "--- | --: | --: | --: | --:"]
@@ -154,7 +154,7 @@ class Reporter:
         if self._board:
             self._board.scalars(f"{self._phase.name}_steps", numbers, step)
 
-    def epoch(self, record: Document, is_best: bool, labels: np.ndarray, logits: np.ndarray) -> None:
+    def epoch(self, record: Json, is_best: bool, labels: np.ndarray, logits: np.ndarray) -> None:
         self.close()
         cells = {name.replace("validation_", "val_"): value for name, value in record.items()}
         del cells["phase"]
@@ -190,7 +190,7 @@ def _number(value: float | None) -> str:
     return f"{value:.0f}" if value >= 1000 or isinstance(value, int) else f"{value:.4g}"
 
 
-def class_coverage(classes: Sequence[str], splits: Splits, seen: np.ndarray) -> list[Document]:
+def class_coverage(classes: Sequence[str], splits: Splits, seen: np.ndarray) -> list[Json]:
     """Counts each class's pictures and how many were trained on, and warns of a class with none."""
     train, validation = (
         np.bincount(split.labels, minlength=len(classes)) for split in (splits.train, splits.validation)

@@ -18,7 +18,7 @@ from imagepipeline.training.scores import METRICS, fit_temperature
 from imagepipeline.training.step import Forward
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Document, read_table, write_json, write_table
+from imagepipeline_data.storage.documents import Json, read_table, write_json, write_table
 
 HISTORY = "history.json"
 LAYERS = "layers.txt"
@@ -45,7 +45,7 @@ def publish_classifier(
         "evaluator": evaluations(context.task),
     }
 
-    def write(folder: Location) -> Document:
+    def write(folder: Location) -> Json:
         key, classes = context.task.output.name, tuple(dataset.classes)
         save_classifier(
             context.network,
@@ -96,7 +96,7 @@ def publish_fold(context: Context, group: ProcessGroup, results: list[PhaseResul
     }
     log.info("Fold %s: %s", context.fold, format_metrics(scores))
 
-    def write(folder: Location) -> Document:
+    def write(folder: Location) -> Json:
         write_table(folder / PREDICTIONS, pa.table(predictions))
         write_json(folder / HISTORY, _history(results))
         fold = {"index": context.fold, "pictures": len(held_out), **scores}
@@ -113,7 +113,7 @@ def _logits(context: Context, *splits: Examples) -> list[np.ndarray]:
     ]
 
 
-def _history(results: list[PhaseResult]) -> Document:
+def _history(results: list[PhaseResult]) -> Json:
     return {"epochs": [record for each in results for record in each.progress.epochs]}
 
 

@@ -2,10 +2,11 @@
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from imagepipeline_data.beam.runner import StartRunner
 from imagepipeline_data.cache import Cache
@@ -13,7 +14,7 @@ from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.images.isolation import prepare_all
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.images.unreadable import UnreadableForNow, UnreadablePicture
-from imagepipeline_data.pictures import picture_cache
+from imagepipeline_data.pictures import decoders, picture_cache
 from imagepipeline_data.progress import Advance
 from imagepipeline_data.sources.listing import ADDRESS_COLUMNS
 from imagepipeline_data.sources.readers import read_pictures
@@ -31,7 +32,8 @@ class Decoded:
 
 def decode_missing(store: Store, records: pa.Table, recipe: Recipe, start_runner: StartRunner) -> Decoded:
     cache = picture_cache(store, recipe)
-    wanted = records.select(["key", "sha1", *ADDRESS_COLUMNS]).take(cache.missing(records["sha1"]))
+    at_hand = pc.if_else(pc.is_null(records["error"]), records["sha1"], None)
+    wanted = records.select(["key", "sha1", *ADDRESS_COLUMNS]).take(cache.missing(at_hand))
     if not len(wanted):
         return Decoded(0, {})
 
@@ -39,13 +41,14 @@ def decode_missing(store: Store, records: pa.Table, recipe: Recipe, start_runner
 
     with store.attempt() as scratch:
         # A file that has gone, or a lack of memory, says nothing about a picture and must not be remembered.
-        failures = replace(cache, folder=scratch)
+        failures = Cache(store, scratch, cache.facts)
         runner = start_runner()
-        for_each_piece(
-            store, runner, "Decoding", _pieces(wanted, runner.workers), _Decode(recipe, cache, failures)
-        )
-        unread = {row["sha1"]: row["error"] for row in failures.index(["error"]).to_pylist()}
-    if lost := len(cache.missing(wanted["sha1"])) - len(unread):
+        decode = _Decode(recipe, cache, failures, decoders())
+        for_each_piece(store, runner, "Decoding", _pieces(wanted, runner.workers), decode)
+        errors = {row["sha1"]: row["error"] for row in failures.index(["error"]).to_pylist()}
+    absent = wanted["sha1"].take(cache.missing(wanted["sha1"])).to_pylist()
+    unread = {sha1: errors[sha1] for sha1 in absent if sha1 in errors}
+    if lost := len(absent) - len(unread):
         raise RetriableError(
             f"The Beam runner reported success and left {lost} pictures undecoded. Try again."
         )
@@ -64,14 +67,16 @@ class _Decode:
     recipe: Recipe
     cache: Cache
     failures: Cache
+    decoders: str
+    """As the submitter has them, since it is the submitter that looks the errors up."""
 
     def __call__(self, piece: pa.Table, advance: Advance) -> None:
-        results = prepare_all(read_pictures(piece), self.recipe)
+        results = prepare_all(read_pictures(piece, self.recipe.longer_side), self.recipe)
         with self.cache.writer() as pictures, self.failures.writer() as failures:
             for sha1, result in zip(piece["sha1"].to_pylist(), results, strict=True):
                 if isinstance(result, UnreadablePicture):
                     writer = failures if isinstance(result, UnreadableForNow) else pictures
-                    writer.add(sha1, b"", error=str(result))
+                    writer.add(sha1, b"", error=str(result), decoders=self.decoders)
                 else:
                     pictures.add(sha1, result.jpeg, fingerprint=result.fingerprint)
                 advance(1)

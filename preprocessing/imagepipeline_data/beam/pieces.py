@@ -18,7 +18,6 @@ from imagepipeline_data.beam.runner import Runner
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.progress import Advance, progress
 from imagepipeline_data.storage import Location, Store
-from imagepipeline_data.storage.documents import stamped
 
 # Beam 2.78's default runner downloads a binary at run time. This one, in memory, runs its workers as
 # threads and opens no port. Threads are enough because each hands its decoding to a child process.
@@ -67,7 +66,7 @@ def for_each_piece(
 
 
 def _write_plan(plan: Location, pieces: Sequence[pa.Table]) -> None:
-    with plan.create() as stream, pq.ParquetWriter(stream, stamped(pieces[0].schema)) as writer:
+    with plan.create() as stream, pq.ParquetWriter(stream, pieces[0].schema) as writer:
         for piece in pieces:
             writer.write_table(piece, row_group_size=len(piece))
 

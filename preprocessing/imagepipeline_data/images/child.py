@@ -7,14 +7,17 @@ import struct
 import sys
 from typing import NamedTuple
 
+from PIL import Image, PngImagePlugin
+
 from imagepipeline_data.images.decode import UnreadablePicture, prepare
 from imagepipeline_data.images.unreadable import UnreadableForNow
+from imagepipeline_data.limits import MAX_PIXELS
 
 REQUEST = struct.Struct("<Q")
 """The length of the file that follows."""
 REPLY = struct.Struct("<II?")
 """The lengths of the JPEG and the fingerprint that follow. With no JPEG, the second part is the reason,
-and the flag says that it may pass."""
+and the flag says whether the failure is transient."""
 READY = b"\0ready"
 
 
@@ -23,7 +26,14 @@ class _Frame(NamedTuple):
     resize: str
 
 
+def raise_pillows_limits() -> None:
+    """These are global, so only the decoding process sets them, and never a program that calls us."""
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would refuse a phone's largest photos.
+    PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Photoshop writes megabytes of XMP.
+
+
 def serve(frame: _Frame, hang_seconds: float) -> None:
+    raise_pillows_limits()
     requests = sys.stdin.buffer
     with os.fdopen(os.dup(1), "wb") as replies:
         # From here on, what C libraries print about bad files must reach neither the replies nor the log.
@@ -35,14 +45,14 @@ def serve(frame: _Frame, hang_seconds: float) -> None:
             data = requests.read(*REQUEST.unpack(header))
             # The parent times each file. This ends a hung decoder whose parent was killed.
             signal.setitimer(signal.ITIMER_REAL, 2 * hang_seconds)
-            may_pass = False
+            is_transient = False
             try:
                 jpeg, rest = prepare(data, frame)
             except UnreadablePicture as error:
                 jpeg, rest = b"", str(error).encode(errors="replace")
-                may_pass = isinstance(error, UnreadableForNow)
+                is_transient = isinstance(error, UnreadableForNow)
             signal.setitimer(signal.ITIMER_REAL, 0)
-            replies.write(REPLY.pack(len(jpeg), len(rest), may_pass) + jpeg + rest)
+            replies.write(REPLY.pack(len(jpeg), len(rest), is_transient) + jpeg + rest)
             replies.flush()
 
 

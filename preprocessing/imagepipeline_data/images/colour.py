@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 _PLAIN_MODES = ("RGB", "L", "CMYK")
 _BITS_PER_SAMPLE_TAG = 258
-_OVERSHOOT = 1.5  # Sharpening and highlights push a few samples past white.
+_OVERSHOOT = 1.5  # Sharpening pushes samples a little past white.
+_HIGHLIGHTS = 0.01  # This share of a picture may be any amount brighter: the sun, a lamp, a hot pixel.
 
 
 def opaque(picture: Image.Image) -> Image.Image:
@@ -47,9 +48,19 @@ def eight_bits(samples: np.ndarray, bits: int = 16) -> np.ndarray:
         return samples
     values = np.nan_to_num(samples.astype(np.float32), copy=False, posinf=0, neginf=0)
     highest = float(values.max())
+    if samples.dtype.kind == "f" and highest > _OVERSHOOT:
+        highest = bright_level(values)
     scales = (1, 255, 65535) if samples.dtype.kind == "f" else (2**bits - 1,)
     values *= 255 / next((scale for scale in scales if highest <= scale * _OVERSHOOT), highest)
     return values.round(out=values).clip(0, 255, out=values).astype(np.uint8)
+
+
+def bright_level(values: np.ndarray) -> float:
+    """The value that only highlights exceed. Zeros do not count, or a sparse drawing would be all highlight."""
+    import numpy as np
+
+    lit = values[values > 0]
+    return float(np.quantile(lit, 1 - _HIGHLIGHTS, method="lower")) if lit.size else 0.0
 
 
 def _from_deep_grey(picture: Image.Image) -> Image.Image:

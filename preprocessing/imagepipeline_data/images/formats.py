@@ -3,9 +3,9 @@
 import io
 import re
 
-from PIL import Image, PngImagePlugin, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from imagepipeline_data.images.unreadable import UnreadablePicture
+from imagepipeline_data.images.unreadable import UnreadablePicture, check_size
 from imagepipeline_data.limits import MAX_PIXELS, too_many_bytes
 
 # Pillow knows more, among them EPS, for which it would run Ghostscript on a stranger's file.
@@ -20,8 +20,6 @@ _LOOKALIKES = {
     b"\x89PNG": "the picture is cut short or damaged: its PNG header is incomplete",
 }
 
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would refuse a phone's largest photos.
-PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Photoshop writes megabytes of XMP.
 
 
 def open_picture(data: bytes, side: int) -> Image.Image:
@@ -40,13 +38,6 @@ def open_picture(data: bytes, side: int) -> Image.Image:
         raise UnreadablePicture(f"the picture has more pixels than the limit of {MAX_PIXELS:,}") from None
     check_size(*picture.size)
     return picture
-
-
-def check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise UnreadablePicture(
-            f"the picture has {width} x {height} pixels, over the limit of {MAX_PIXELS:,}"
-        )
 
 
 def _open_raster(data: bytes) -> Image.Image:

@@ -138,11 +138,11 @@ class _Child:
         self._outbox.put(data)
 
     def receive(self) -> Prepared | UnreadablePicture:
-        *lengths, may_pass = child.REPLY.unpack(self._read(child.REPLY.size, self._hang_seconds))
+        *lengths, is_transient = child.REPLY.unpack(self._read(child.REPLY.size, self._hang_seconds))
         jpeg, rest = (self._read(length, self._hang_seconds) for length in lengths)
         if jpeg:
             return Prepared(jpeg, rest)
-        return (UnreadableForNow if may_pass else UnreadablePicture)(rest.decode())
+        return (UnreadableForNow if is_transient else UnreadablePicture)(rest.decode())
 
     def stop(self) -> None:
         self._process.kill()

@@ -29,5 +29,10 @@ class Recipe(Settings):
         return height, width, 1 if self.grayscale else 3
 
     @property
+    def longer_side(self) -> int:
+        """A picture whose shorter side has this many pixels is never enlarged."""
+        return max(self.shape[:2])
+
+    @property
     def key(self) -> str:
         return key_of(self.shape, self.resize, DECODER_VERSION)

@@ -7,8 +7,7 @@ import tifffile
 from PIL import Image
 
 from imagepipeline_data.images.colour import eight_bits
-from imagepipeline_data.images.formats import check_size
-from imagepipeline_data.images.unreadable import UnreadablePicture
+from imagepipeline_data.images.unreadable import UnreadablePicture, check_size
 
 _MODES = {
     tifffile.PHOTOMETRIC.MINISBLACK: "L",

@@ -1,5 +1,9 @@
 """Why one picture is left out while the run goes on."""
 
+from imagepipeline_data.limits import MAX_PIXELS
+
+NO_FILE = "it has no file"
+
 
 class UnreadablePicture(Exception):
     """These bytes hold no picture that can be decoded. The message is the reason."""
@@ -11,3 +15,10 @@ class UnreadableForNow(UnreadablePicture):
 
 class ChangedPicture(UnreadableForNow):
     """The source no longer has what was listed."""
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise UnreadablePicture(
+            f"the picture has {width} x {height} pixels, over the limit of {MAX_PIXELS:,}"
+        )

@@ -15,6 +15,7 @@ from imagepipeline_data.sources.manifest import list_manifest
 from imagepipeline_data.sources.settings import FilesSettings, SourceSettings
 from imagepipeline_data.sources.synthetic import list_synthetic
 from imagepipeline_data.sources.table import list_table, with_pixels
+from imagepipeline_data.storage.layout import HASHES
 
 
 def list_source(settings: SourceSettings, request: Request) -> Listing:
@@ -27,7 +28,7 @@ def list_source(settings: SourceSettings, request: Request) -> Listing:
         records = listing.records
     else:
         listing = _list_stored(settings, request)
-        hashes = request.store / f"cache/hashes/{key_of(settings.first_path)}"
+        hashes = HASHES.at(request.store, key_of(settings.first_path))
         records = with_hashes(select(listing.records), request.store, hashes)
     if settings.pixels:
         records = records.sort_by([("uri", "ascending"), ("offset", "ascending")])  # Tables read forwards.

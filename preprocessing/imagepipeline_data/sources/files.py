@@ -17,6 +17,7 @@ from imagepipeline_data.sources.listing import SCHEMA, with_column
 from imagepipeline_data.sources.settings import SPLIT_KEYS, FilesSettings
 from imagepipeline_data.storage import Entry, Location, Store
 from imagepipeline_data.storage.documents import encode_table, read_table
+from imagepipeline_data.storage.layout import FORMAT_1_SCANS, SCANS
 
 _THREADS = 4
 _CLUTTER = frozenset(
@@ -92,7 +93,7 @@ def _data_files(location: Location, entry: Entry) -> Iterator[tuple[Location, En
     if entry.is_folder:
         for child in filter(_is_data, location.entries()):
             yield from _data_files(location / child.name, child)
-    else:
+    elif not entry.is_special:
         yield location, entry
 
 
@@ -120,10 +121,10 @@ def scan_files(files: Sequence[SourceFile], scan: Callable[[SourceFile], pa.Tabl
 
 def remembered(store: Store, file: SourceFile, question: object, scan: Callable[[], pa.Table]) -> pa.Table:
     """What `scan` says of this file, from the store while the file and the question are unchanged."""
-    folder = store / f"cache/hashes/{key_of(file.location.uri)}"
-    answer = folder / f"{key_of(file.name, file.stamp, question)}.parquet"
-    with suppress(FileNotFoundError):
-        return read_table(answer).cast(SCHEMA)
+    keys = key_of(file.location.uri), key_of(file.name, file.stamp, question)
+    for kind in (SCANS, FORMAT_1_SCANS):
+        if (answer := store.read_or_set_aside(kind.at(store, *keys), read_table)) is not None:
+            return answer.cast(SCHEMA)
     records = scan()
-    store.write_once(answer, encode_table(records))
+    store.write_once(SCANS.at(store, *keys), encode_table(records))
     return records

@@ -3,7 +3,6 @@
 import hashlib
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +13,7 @@ from imagepipeline_data.progress import progress
 from imagepipeline_data.sources.listing import Record, with_column
 from imagepipeline_data.storage import Entry, Location, Store
 from imagepipeline_data.storage.documents import encode_table, read_table
+from imagepipeline_data.storage.layout import HASHES
 
 _THREADS = 8
 _FILES_PER_TASK = 64
@@ -35,7 +35,10 @@ def file_record(key: str, label: str | None, uri: str, entry: Entry | None, spli
     """A picture that is a whole file, still without its `sha1`."""
     if entry is None:
         return Record(key, label, error=f"{uri} does not exist", split=split)
-    error = f"{uri} is a folder" if entry.is_folder else too_many_bytes(entry.size)
+    if entry.is_folder or entry.is_special:
+        error: str | None = f"{uri} is a {'folder' if entry.is_folder else 'pipe or a device, not a file'}"
+    else:
+        error = too_many_bytes(entry.size)
     return Record(key, label, error=error, uri=uri, member=stamp_of(entry), split=split)
 
 
@@ -69,15 +72,14 @@ def _digest(uri: pa.Scalar, stamp: pa.Scalar) -> bytes:
 
 
 def _remembered(store: Store, folder: Location) -> pa.Table:
-    segments = {}
-    for entry in folder.entries():
-        with suppress(FileNotFoundError):  # Another run has just merged it.
-            segments[entry.name] = read_table(folder / entry.name)
+    files = [file for file, _ in HASHES.find(store, folder.name)]
+    tables = [store.read_or_set_aside(file, read_table) for file in files]  # Another run may merge them away.
+    segments = {file: table for file, table in zip(files, tables, strict=True) if table is not None}
     known = pa.concat_tables([_SCHEMA.empty_table(), *segments.values()])
     if len(segments) > _SPARE_SEGMENTS + len(known) // _FILES_PER_SEGMENT:
         _remember(known, store, folder)
-        for name in segments:
-            (folder / name).remove()
+        for file in segments:
+            file.remove()
     return known
 
 

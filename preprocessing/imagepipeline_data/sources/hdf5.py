@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from imagepipeline_data.errors import UserError, did_you_mean
+from imagepipeline_data.images.colour import bright_level
 from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.limits import MAX_PIXELS
 from imagepipeline_data.sources.arrays import CHANNELS, encode_array
@@ -114,7 +115,8 @@ def _bounds(images: h5py.Dataset, settings: Hdf5Settings, file: Location) -> tup
         return settings.range
     if images.dtype == np.uint8:
         return 0, 255
-    highest = np.nanmax(images[: max(1, _SAMPLED_VALUES // size)], initial=0)
+    sample = images[: max(1, _SAMPLED_VALUES // size)]
+    highest = bright_level(sample) if sample.dtype.kind == "f" else sample.max(initial=0)
     return 0, 1 if highest <= 1.25 else 255 if highest <= 320 else 65535
 
 

@@ -28,7 +28,8 @@ class Record(NamedTuple):
     offset: int | None = None
     length: int | None = None
     member: str | None = None
-    """The column, array or layout inside `uri`, or the size and time of a whole file."""
+    """What else the reader needs: the column, array or layout inside `uri`, the size and time of a whole
+    file, or the largest image size that a thumbnail serves."""
 
     group: str | None = None
     """Pictures of one group share a split."""

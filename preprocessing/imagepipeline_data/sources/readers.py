@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
+from imagepipeline_data.cache import read_values
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.images.unreadable import ChangedPicture, UnreadablePicture
+from imagepipeline_data.images.unreadable import NO_FILE, ChangedPicture, UnreadableForNow, UnreadablePicture
 from imagepipeline_data.sources.hashes import sha1_of, stamp_of
 from imagepipeline_data.sources.listing import ADDRESS_COLUMNS, Record, records_of
 from imagepipeline_data.sources.synthetic import draw_pictures
 from imagepipeline_data.sources.table import read_table_pictures
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.spans import Span, read_spans
+from imagepipeline_data.storage.spans import Span
 
 _SPANS_AT_ONCE = 64
 _GONE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
@@ -20,18 +21,21 @@ _GONE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionErr
 Pictures = Iterator[bytes | UnreadablePicture]
 
 
-def read_pictures(records: pa.Table) -> Pictures:
-    """Each record's file, in order. Records that follow each other in one file share their reads."""
+def read_pictures(records: pa.Table, shorter_side: int = 0) -> Pictures:
+    """Each record's file, in order. Records that follow each other in one file share their reads.
+
+    A thumbnail is refused if it has less than `shorter_side` pixels and its original has more.
+    """
     addresses = records_of(records.select(["key", "sha1", *ADDRESS_COLUMNS]))
     for (reader, uri), run in itertools.groupby(addresses, lambda record: (record.reader, record.uri)):
         if reader == "synthetic":
             yield from draw_pictures(run)
         elif uri is None:
-            yield from (UnreadablePicture("it has no file") for _ in run)
+            yield from (UnreadableForNow(NO_FILE) for _ in run)
         elif reader == "file":
             yield from (_read_file(Location.parse(uri), record) for record in run)
         elif reader == "span":
-            yield from _read_spans(Location.parse(uri), run)
+            yield from _read_thumbnails(Location.parse(uri), run, shorter_side)
         else:
             yield from _read_inside(Location.parse(uri), list(run), _container_reader(reader))
 
@@ -45,9 +49,12 @@ def _read_file(file: Location, record: Record) -> bytes | UnreadablePicture:
     return data if untouched or sha1_of(data) == record.sha1 else _changed(file)
 
 
-def _read_spans(file: Location, records: Iterator[Record]) -> Pictures:
+def _read_thumbnails(segment: Location, records: Iterator[Record], shorter_side: int) -> Pictures:
     while some := list(itertools.islice(records, _SPANS_AT_ONCE)):
-        yield from read_spans([Span(file, record.offset or 0, record.length or 0) for record in some])
+        files = read_values([Span(segment, record.offset or 0, record.length or 0) for record in some])
+        for record, data in zip(some, files, strict=True):
+            is_too_small = record.member is not None and int(record.member) < shorter_side
+            yield UnreadableForNow("its thumbnail is too small for this image size") if is_too_small else data
 
 
 def _read_inside(

@@ -1,4 +1,21 @@
-"""Gives each picture a split that it keeps for ever, and says which pictures must not be scored."""
+"""Gives each picture a split that it keeps for ever, and says which pictures must not be scored.
+
+A picture takes its split from the first of these that has one for it:
+
+1. The user. If they gave training pictures and no validation ones, validation is carved out of the
+   training pictures by the steps below, and none of those can end up in test.
+2. The ledger, which remembers every picture that this model has seen.
+3. Its group: its copies and the members of a user's group, those that have left the source included. Of
+   several splits the earliest wins, so a copy of a training picture trains. A new group whose copies
+   disagree about their label trains too, since it could never be scored.
+4. A hash of its group, which gives 70% to train and 15% each to validation and test. A class that is left
+   with an empty split then gets one of its new groups moved there.
+
+Steps 1 and 2 can still spread a group over splits, as when a new picture links two old ones. Nothing moves
+then: the group's validation and test pictures stay, unscored.
+
+The code works on arrays with an element for each picture, in which splits and labels are small integers.
+"""
 
 import zlib
 from collections import defaultdict
@@ -44,73 +61,80 @@ def assign_splits(
         assignment, arrivals = _decide(pictures, ledger, first_classes)
         if len(assignment.classes) < 2:
             raise UserError(_too_few_classes(name, assignment))
-        _check_filled(
-            assignment.pictures
-        )  # Before appending: the ledger would hold the user to these splits.
+        _check_filled(assignment.pictures)  # First, or the ledger would hold the user to these splits.
         if ledger.append(arrivals, assignment.classes):
             return assignment
 
 
 def _decide(pictures: pa.Table, ledger: Ledger, first_classes: Sequence[str]) -> tuple[Assignment, pa.Table]:
+    """Returns the assignment, and the rows that the ledger gains by it."""
     groups = find_groups(pictures, ledger.pictures)
-    group = groups.group_of[groups.node]
     labels = pc.unique(pictures["label"]).sort()
     label = pc.index_in(pictures["label"], value_set=labels).to_numpy()
-    conflicted = _differs_within(groups.copy_of[groups.node], label)
-    past = _codes(ledger.pictures["split"])
-
     given = _codes(pictures["split"])
-    must_carve = TRAIN in given and VALIDATION not in given
-    carved = (given == TRAIN) & must_carve
+    conflicted = _differs_within(groups.copy_of[groups.node], label)
+    split, counts = _choose_splits(groups, _codes(ledger.pictures["split"]), given, label, conflicted)
+
+    stays = _classes_that_stay(len(labels), label, split, counts, given)
+    present = set(labels.filter(stays).to_pylist())
+    in_order = dict.fromkeys([*first_classes, *ledger.classes, *_in_order(present)])
+    decided = (
+        pictures.drop_columns("split")
+        .append_column("split", pa.array(SPLITS).take(split))
+        .append_column("duplicate_group", groups.sha1s.take(groups.group_of[groups.node]))
+        .append_column("unscored", pa.array([LEAK, CONFLICT]).take(pa.array(conflicted.astype(int), mask=counts)))
+    )
+    kept = stays[label]
+    assignment = Assignment(
+        pictures=decided if kept.all() else decided.filter(kept),
+        classes=tuple(each for each in in_order if each in present),
+        too_small=tuple(labels.filter(~stays).to_pylist()),
+        conflicts=pictures["key"].filter(conflicted & kept).combine_chunks(),
+    )
+    return assignment, _arrivals(decided, groups, kept, len(ledger.pictures))
+
+
+def _choose_splits(
+    groups: Groups, past: np.ndarray, given: np.ndarray, label: np.ndarray, conflicted: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each picture's split, and whether it counts there. `past` has the split of each ledger row."""
+    group = groups.group_of[groups.node]
+
+    # Steps 1 and 2. A node beyond the ledger's rows is a new picture.
+    carved = (given == TRAIN) & (VALIDATION not in given)
     remembered = np.append(past, UNDECIDED)[np.minimum(groups.node, len(past))]
     split = np.where((given == UNDECIDED) | carved, remembered, given)
     split[carved & (split == TEST)] = TRAIN
 
-    # Ledger rows of pictures that the user has since placed no longer say where their group is.
-    standing = np.ones(len(past), bool)
-    standing[groups.node[groups.node < len(past)]] = False
-    gone_group, gone_split = groups.group_of[: len(past)][standing], past[standing]
+    # The ledger speaks for a picture only once it is gone: the user may have moved one that is still here.
+    is_gone = np.ones(len(past), bool)
+    is_gone[groups.node[groups.node < len(past)]] = False
+    with_gone = np.r_[group, groups.group_of[: len(past)][is_gone]]
 
-    inherited = np.full(len(groups.sha1s), UNDECIDED)
-    np.minimum.at(inherited, np.r_[group, gone_group], np.r_[split, gone_split])
-    inherited[np.intersect1d(group[conflicted], np.flatnonzero(inherited == UNDECIDED))] = TRAIN
-    free = inherited[group] == UNDECIDED
-    split = np.where(split == UNDECIDED, inherited[group], split)
+    # Step 3. The codes are ordered so that the minimum is the earliest split.
+    of_group = np.full(len(groups.sha1s), UNDECIDED)
+    np.minimum.at(of_group, with_gone, np.r_[split, past[is_gone]])
+    of_group[np.intersect1d(group[conflicted], np.flatnonzero(of_group == UNDECIDED))] = TRAIN
+    split = np.where(split == UNDECIDED, of_group[group], split)
     split[carved & (split == TEST)] = TRAIN
-    no_test = np.isin(group, group[carved])
+
+    # Step 4, for the groups that nothing has placed.
+    free, no_test = of_group[group] == UNDECIDED, np.isin(group, group[carved])
     split[free] = _by_hash(groups.sha1s.take(group[free]), no_test[free])
-
-    leaked = _differs_within(np.r_[group, gone_group], np.r_[split, gone_split])[: len(group)]
-    counts = ~((leaked | conflicted) & (split != TRAIN))
+    leaked = _differs_within(with_gone, np.r_[split, past[is_gone]])[: len(group)]
+    counts = (split == TRAIN) | ~(leaked | conflicted)
     _fill_empty_splits(split, label, group, free, counts, no_test)
+    return split, counts
 
-    filled = np.zeros((len(labels), len(SPLITS)), bool)
+
+def _classes_that_stay(
+    classes: int, label: np.ndarray, split: np.ndarray, counts: np.ndarray, given: np.ndarray
+) -> np.ndarray:
+    """A class needs a picture in every split. If the user chose its splits, one in train is enough."""
+    filled = np.zeros((classes, len(SPLITS)), bool)
     filled[label[counts], split[counts]] = True
-    # A user who chose the splits may well leave a class out of one.
-    placed = np.isin(np.arange(len(labels)), label[given != UNDECIDED])
-    stays = np.where(placed, filled[:, TRAIN], filled.all(axis=1))
-    present = set(labels.filter(stays).to_pylist())
-    classes = tuple(
-        each
-        for each in dict.fromkeys([*first_classes, *ledger.classes, *_in_order(present)])
-        if each in present
-    )
-
-    reasons = pa.array([LEAK, CONFLICT]).take(pa.array(conflicted.astype(int), mask=counts))
-    decided = (
-        pictures.drop_columns("split")
-        .append_column("split", pa.array(SPLITS).take(split))
-        .append_column("duplicate_group", groups.sha1s.take(group))
-        .append_column("unscored", reasons)
-    )
-    kept = stays[label]
-    assignment = Assignment(
-        decided if kept.all() else decided.filter(kept),
-        classes,
-        tuple(labels.filter(~stays).to_pylist()),
-        pictures["key"].filter(conflicted & kept).combine_chunks(),
-    )
-    return assignment, _arrivals(decided, groups, kept, len(past))
+    placed_by_user = np.isin(np.arange(classes), label[given != UNDECIDED])
+    return np.where(placed_by_user, filled[:, TRAIN], filled.all(axis=1))
 
 
 def _in_order(labels: set[str]) -> list[str]:

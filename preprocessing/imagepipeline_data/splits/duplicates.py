@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from imagepipeline_data.images.fingerprint import LENGTH, SIDE
+from imagepipeline_data.progress import activity
 
 _ROUNDS, _SIGNS, _NEIGHBOURS = 24, 40, 3
 _BLOCK = 4096
@@ -31,10 +32,9 @@ def near_pairs(fingerprints: np.ndarray, first_new: int = 0) -> np.ndarray:
     count = len(fingerprints)
     if count <= max(first_new, 1):
         return np.empty((0, 2), np.int64)
-    pairs = np.stack(np.divmod(_candidates(fingerprints, first_new), count), axis=1)
-    verdicts = [
-        _compare(fingerprints[pairs[rows, 0]], fingerprints[pairs[rows, 1]]) for rows in _blocks(len(pairs))
-    ]
+    with activity(f"searching {count} pictures for near-duplicates"):
+        pairs = np.stack(np.divmod(_candidates(fingerprints, first_new), count), axis=1)
+        verdicts = [_compare(*fingerprints[pairs[rows].T]) for rows in _blocks(len(pairs))]
     alike, sure = np.concatenate([np.empty((2, 0), bool), *verdicts], axis=1)
     lookalikes, copies = (
         np.bincount(pairs[kind].ravel(), minlength=count) for kind in (~(alike | sure), alike)

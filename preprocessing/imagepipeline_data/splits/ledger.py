@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.documents import encode_table, read_table
-from imagepipeline_data.storage.journal import Journal
+from imagepipeline_data.storage.journal import MirroredJournal
+from imagepipeline_data.storage.layout import LEDGERS
 
 SCHEMA = pa.schema(
     [
@@ -21,9 +22,13 @@ SCHEMA = pa.schema(
 _CLASSES = b"classes"
 
 
+def ledger_journal(store: Store, name: str) -> MirroredJournal:
+    return MirroredJournal(store, LEDGERS.at(store, name), ".parquet")
+
+
 @dataclass(frozen=True)
 class Ledger:
-    journal: Journal
+    journal: MirroredJournal
     length: int
     pictures: pa.Table
     classes: tuple[str, ...]
@@ -31,8 +36,8 @@ class Ledger:
 
     @classmethod
     def read(cls, store: Store, name: str) -> "Ledger":
-        journal = Journal(store, store / f"ledgers/{name}", ".parquet")
-        entries = [read_table(journal.entry(number)) for number in journal.numbers()]
+        journal = ledger_journal(store, name)
+        entries = [read_table(entry) for entry in journal.entries()]
         classes = json.loads(entries[-1].schema.metadata[_CLASSES]) if entries else []
         return cls(journal, len(entries), pa.concat_tables([SCHEMA.empty_table(), *entries]), tuple(classes))
 

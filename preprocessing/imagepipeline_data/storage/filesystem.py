@@ -10,6 +10,8 @@ class Entry:
     is_folder: bool
     size: int
     modified_ns: int
+    is_special: bool = False
+    """A pipe, socket or device. Reading one can block for ever."""
 
 
 class FileSystem(Protocol):
@@ -27,6 +29,9 @@ class FileSystem(Protocol):
 
     def rename_new(self, source: str, target: str) -> bool:
         """Moves a file or a non-empty folder atomically, making parents. False if the target exists."""
+
+    def replace(self, source: str, target: str) -> None:
+        """Moves a file atomically over whatever file is there, making parents."""
 
     def remove(self, path: str) -> None:
         """Removes a file or a tree, if it is there."""

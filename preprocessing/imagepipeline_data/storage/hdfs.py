@@ -77,6 +77,10 @@ class HdfsFileSystem:
                 raise
         return True
 
+    def replace(self, source: str, target: str) -> None:
+        self._make_parents(target)
+        self._call(target, lambda: self._client.rename(source, target, True))
+
     def remove(self, path: str) -> None:
         self._call(_checked(path), lambda: self._client.delete(path, True))
 

@@ -19,9 +19,9 @@ class LocalFileSystem:
             if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                 return None
             raise
-        return Entry(
-            path.rpartition("/")[2], stat.S_ISDIR(status.st_mode), status.st_size, status.st_mtime_ns
-        )
+        is_folder = stat.S_ISDIR(status.st_mode)
+        is_special = not (is_folder or stat.S_ISREG(status.st_mode))
+        return Entry(path.rpartition("/")[2], is_folder, status.st_size, status.st_mtime_ns, is_special)
 
     def entries(self, path: str) -> list[Entry]:
         with suppress(FileNotFoundError), os.scandir(path) as children:
@@ -51,6 +51,11 @@ class LocalFileSystem:
                 return False
             raise
         return True
+
+    def replace(self, source: str, target: str) -> None:
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        _flush_to_disk(Path(source))
+        Path(source).replace(target)
 
     def remove(self, path: str) -> None:
         if Path(path).is_dir():

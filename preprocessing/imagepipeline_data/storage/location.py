@@ -55,6 +55,10 @@ class Location:
     def parent(self) -> Location:
         return Location(self.origin, posixpath.dirname(self.path))
 
+    def is_within(self, folder: Location) -> bool:
+        """Whether this is `folder` or lies below it, by name alone."""
+        return self.origin == folder.origin and f"{self.path}/".startswith(f"{folder.path.rstrip('/')}/")
+
     def __truediv__(self, name: str) -> Location:
         return Location(self.origin, f"{self.path.rstrip('/')}/{name}")
 
@@ -105,6 +109,10 @@ class Location:
     def publish(self, target: Location) -> bool:
         """Moves this file or folder to `target` atomically. False, and nothing moves, if that exists."""
         return self._files.rename_new(self.path, target.path)
+
+    def replace(self, target: Location) -> None:
+        """Moves this file to `target` atomically, in place of any file there."""
+        self._files.replace(self.path, target.path)
 
     def remove(self) -> None:
         self._files.remove(self.path)

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import logging
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from imagepipeline_data.errors import RetriableError
-from imagepipeline_data.storage.documents import Document, read_json, write_json
+from imagepipeline_data.storage.damage import Damaged, Missing
+from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.layout import ATTEMPTS, DAMAGED
 from imagepipeline_data.storage.location import Location
+from imagepipeline_data.storage.outputs import Output, write_summary
 
-SUMMARY = "summary.json"
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ class Store:
     @contextmanager
     def attempt(self) -> Iterator[Location]:
         """An unused path to write a file or folder at. Whatever is not published from it is removed."""
-        scratch = self / f"attempts/{uuid.uuid4().hex}"
+        scratch = ATTEMPTS.at(self, uuid.uuid4().hex)
         try:
             yield scratch
         finally:
@@ -49,18 +56,53 @@ class Store:
             scratch.write_bytes(data, private=private)
             return scratch.publish(target)
 
-    def build(self, target: Location, write: Callable[[Location], Mapping[str, Any]]) -> Document:
-        """Makes sure that the output folder `target` exists, and returns its summary.
+    def replace(self, target: Location, data: bytes, *, private: bool = False) -> None:
+        """Publishes one file in place of what is there. Readers see the old one or the new one."""
+        with self.attempt() as scratch:
+            scratch.write_bytes(data, private=private)
+            scratch.replace(target)
+
+    def finished(self, target: Location) -> Output | None:
+        """The output at `target`, if there is one. One that is plainly damaged is set aside."""
+        if not target.exists():
+            return None
+        try:
+            output = Output.open(target)
+            output.check_sizes()
+        except Damaged as damage:
+            self.set_aside(target, damage)
+            return None
+        return output
+
+    def build(self, target: Location, write: Callable[[Location], Document | Mapping[str, Any]]) -> Output:
+        """Makes sure that the output folder `target` exists.
 
         `write` fills an empty folder and returns the summary. It is not called when the output exists,
         and the loser of a race adopts the winner's output.
         """
-        if not target.exists():
-            with self.attempt() as scratch:
-                write_json(scratch / SUMMARY, write(scratch))
-                scratch.publish(target)
-        return read_summary(target)
+        if output := self.finished(target):
+            return output
+        with self.attempt() as scratch:
+            summary = write(scratch)
+            write_summary(scratch, summary.as_json() if isinstance(summary, Document) else summary)
+            scratch.publish(target)
+        return Output.open(target)
 
+    def read_or_set_aside(self, file: Location, read: Callable[[Location], T]) -> T | None:
+        """Reads a file that can be made again. None if it is not there, or was damaged."""
+        try:
+            return read(file)
+        except Missing:
+            return None
+        except Damaged as damage:
+            self.set_aside(file, damage)
+            return None
 
-def read_summary(output: Location) -> Document:
-    return read_json(output / SUMMARY)
+    def set_aside(self, thing: Location, damage: Damaged) -> None:
+        """Moves a damaged file or folder out of the way, so that it is made again. `gc` deletes it later."""
+        shelf = DAMAGED.at(self, f"{time.time():.0f}-{uuid.uuid4().hex}")
+        try:
+            moved = thing.exists() and thing.publish(shelf / thing.name)
+        except FileNotFoundError:  # Another process was first.
+            moved = False
+        log.warning("%s It will be made again.%s", damage, f" What was left is in {shelf}." if moved else "")

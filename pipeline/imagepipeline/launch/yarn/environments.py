@@ -13,7 +13,7 @@ from imagepipeline.spec.cluster import EnvironmentSettings
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location, Store
-from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.documents import Json
 from imagepipeline_data.storage.leases import hold
 
 _SKEIN = ("skein", "setuptools")  # skein 0.8.2 imports distutils, which Python 3.12 gets from setuptools.
@@ -69,7 +69,7 @@ def _packed(run: Run, requirements: tuple[str, ...]) -> Location:
         )
     distributions = installed_closure(requirements)
 
-    def write(draft: Location) -> Document:
+    def write(draft: Location) -> Json:
         with (draft / "environment.tar").create() as stream:
             pack(distributions, stream)
         return {"python": _PYTHON, "packages": {each.name: each.version for each in distributions}}
@@ -86,7 +86,7 @@ def _uploaded(run: Run, archive: Location) -> Location:
         end for end in (".pex.zip", ".tar.gz", archive.name[-4:]) if archive.name.endswith(end)
     )
 
-    def write(draft: Location) -> Document:
+    def write(draft: Location) -> Json:
         log.info("Uploading %s", archive)
         archive.copy_to(draft / name)
         return {"archive": archive.name}
@@ -94,7 +94,7 @@ def _uploaded(run: Run, archive: Location) -> Location:
     return _kept(run, key_of(archive.uri, version), write) / name
 
 
-def _kept(run: Run, key: str, write: Callable[[Location], Document]) -> Location:
+def _kept(run: Run, key: str, write: Callable[[Location], Json]) -> Location:
     elsewhere = run.job.cluster.environment_store
     store = Store.at(elsewhere) if elsewhere else run.store
     if store.root.is_local:

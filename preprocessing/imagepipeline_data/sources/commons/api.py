@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.commons.settings import CommonsSettings
-from imagepipeline_data.sources.commons.traffic import Busy, Fault, Line, TooLarge, open_line, pause_asked
+from imagepipeline_data.sources.commons.traffic import Busy, Fault, PacedClient, TooLarge, open_client, pause_asked
 from imagepipeline_data.storage import Store
 
 BATCH = 50
@@ -33,8 +33,8 @@ class Refusal(UserError):
 
 
 class Api:
-    def __init__(self, line: Line, settings: CommonsSettings) -> None:
-        self._line, self._settings = line, settings
+    def __init__(self, client: PacedClient, settings: CommonsSettings) -> None:
+        self._client, self._settings = client, settings
         self.url = settings.api
 
     def query(self, **parameters: Any) -> Iterator[Json]:
@@ -71,7 +71,7 @@ class Api:
                 yield asked, by_title.get(title, {"title": title, "missing": True})
 
     def _patiently(self, parameters: Json) -> Json:
-        return self._line.patiently(lambda: self._ask(parameters))
+        return self._client.patiently(lambda: self._ask(parameters))
 
     def _ask(self, parameters: Json) -> Json:
         # Only GET reaches Wikimedia's nearest data centre, but fifty long titles overflow a URL.
@@ -79,7 +79,7 @@ class Api:
         method, place = ("GET", "params") if short else ("POST", "data")
         options: Json = {place: parameters, "headers": self._settings.headers}
         try:
-            reply = self._line.send(method, self.url, gap=request_seconds(self._settings), **options)
+            reply = self._client.send(method, self.url, gap=request_seconds(self._settings), **options)
         except Fault as fault:
             raise Busy(str(fault)) from None
         except TooLarge as size:
@@ -108,9 +108,9 @@ class Api:
 
 @contextmanager
 def open_api(store: Store, settings: CommonsSettings) -> Iterator[Api]:
-    with open_line(store, settings, "api") as line:
-        line.leave_alone(request_seconds(settings))  # The last holder may have asked a moment ago.
-        yield Api(line, settings)
+    with open_client(store, settings, "api") as client:
+        client.leave_alone(request_seconds(settings))  # The last holder may have asked a moment ago.
+        yield Api(client, settings)
 
 
 def request_seconds(settings: CommonsSettings) -> float:

@@ -17,11 +17,12 @@ from imagepipeline_data.progress import Advance, progress
 from imagepipeline_data.sources.commons.api import batches, open_api
 from imagepipeline_data.sources.commons.files import File, Thumbnail, thumbnails
 from imagepipeline_data.sources.commons.settings import CommonsSettings
-from imagepipeline_data.sources.commons.traffic import Busy, Fault, Line, TooLarge, backoff, open_line
+from imagepipeline_data.sources.commons.traffic import Busy, Fault, PacedClient, TooLarge, backoff, open_client
 from imagepipeline_data.storage import Store
+from imagepipeline_data.storage.layout import DOWNLOADS
 
 FLUSH_SECONDS = 10.0
-_FILES_IN_A_TURN = 2000  # Between turns the line is free, so a large job does not shut out a small one.
+_FILES_IN_A_TURN = 2000  # Between turns the lease is free, so a large job does not shut out a small one.
 _FAULTS_OF_FILES = 20
 _FAULTY_SHARE = 0.05  # More faults than both of these lie with the servers, and not with the files.
 _PICTURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|BM", re.DOTALL)
@@ -29,11 +30,12 @@ _PICTURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|BM", re.DOTALL)
 
 def download_cache(store: Store) -> Cache:
     """Thumbnails under their original's `sha1`. Each serves every job that needs no more `width`."""
-    return Cache(store, store / "cache/downloads/commons", (pa.field("width", pa.int32()),))
+    return Cache(store, DOWNLOADS.at(store), (pa.field("width", pa.int32()),))
 
 
 class Place(NamedTuple):
     width: int
+    largest_side: int | None
     uri: str
     offset: int
     length: int
@@ -50,7 +52,6 @@ class Downloads:
         self._store, self._settings, self._side = store, settings, shorter_side
         self._files = {file.sha1: file for file in files}
         self._cache, self._lock = download_cache(store), threading.Lock()
-        self._segments: set[str] = set()
         self._faults = 0
         self.places: dict[str, Place] = {}
         self.errors: dict[str, str] = {}
@@ -58,7 +59,7 @@ class Downloads:
         self.count = 0
 
     def missing(self) -> list[File]:
-        self._read_new_segments()
+        self._look_up(list(self._files.values()))
         return [file for sha1, file in self._files.items() if sha1 not in self.places]
 
     def complete(self) -> None:
@@ -66,25 +67,26 @@ class Downloads:
         missing = self.missing()
         with progress("Downloading", len(missing)) as advance:
             for turn in batches(missing, _FILES_IN_A_TURN):
+                self._look_up(turn)
                 offered = self._addresses([file for file in turn if file.sha1 not in self.places])
                 self.errors |= {one.file.sha1: one.error for one in offered if one.error}
-                with open_line(self._store, self._settings, "media") as line:
-                    self._read_new_segments()  # The run that had the line may have wanted the same files.
+                with open_client(self._store, self._settings, "media") as client:
+                    self._look_up(turn)  # The run that had the lease may have wanted the same files.
                     wanted = [
                         (one.file, one.url) for one in offered if one.url and one.file.sha1 not in self.places
                     ]
                     advance(len(turn) - len(wanted))
-                    self._fetch_all(line, wanted, advance)
-                self._read_new_segments()
+                    self._fetch_all(client, wanted, advance)
+                self._look_up(turn)
 
-    def _read_new_segments(self) -> None:
-        for segment in sorted(set(self._cache.segments()) - self._segments):
-            self._segments.add(segment)
-            uri = (self._cache.folder / segment).uri
-            for row in self._cache.segment_index(segment).to_pylist():
-                file, known = self._files.get(row["sha1"]), self.places.get(row["sha1"])
-                if file and file.width_for(self._side) <= row["width"] < (known.width if known else 1 << 30):
-                    self.places[file.sha1] = Place(row["width"], uri, row["offset"], row["length"])
+    def _look_up(self, files: Sequence[File]) -> None:
+        """Gives each file the place of its smallest thumbnail that is large enough."""
+        sha1s = pa.array([file.sha1 for file in files], pa.string())
+        for row in self._cache.index(["width"], sha1s).to_pylist():
+            file, known, width = self._files[row["sha1"]], self.places.get(row["sha1"]), row["width"]
+            if file.width_for(self._side) <= width < (known.width if known else 1 << 30):
+                uri = (self._cache.folder / row["segment"]).uri
+                self.places[file.sha1] = Place(width, file.largest_side(width), uri, row["offset"], row["length"])
 
     def _addresses(self, files: list[File]) -> list[Thumbnail]:
         by_width = defaultdict(list)
@@ -98,27 +100,27 @@ class Downloads:
                 for thumbnail in thumbnails(api, batch, width)
             ]
 
-    def _fetch_all(self, line: Line, wanted: list[tuple[File, str]], advance: Advance) -> None:
+    def _fetch_all(self, client: PacedClient, wanted: list[tuple[File, str]], advance: Advance) -> None:
         connections = self._settings.limits.connections
         with self._cache.writer(seconds=FLUSH_SECONDS) as writer, ThreadPoolExecutor(connections) as pool:
             try:
-                for done in as_completed([pool.submit(self._keep, line, writer, *one) for one in wanted]):
+                for done in as_completed([pool.submit(self._keep, client, writer, *one) for one in wanted]):
                     done.result()
                     advance(1)
             finally:
-                line.stop()
+                client.stop()
                 pool.shutdown(cancel_futures=True)
 
-    def _keep(self, line: Line, writer: SegmentWriter, file: File, url: str) -> None:
+    def _keep(self, client: PacedClient, writer: SegmentWriter, file: File, url: str) -> None:
         attempts = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Fault),
             stop=tenacity.stop_after_attempt(self._settings.limits.attempts),
             wait=backoff,
-            sleep=line.sleep,
+            sleep=client.sleep,
             reraise=True,
         )
         try:
-            data = attempts(line.patiently, lambda: self._fetch(line, url))
+            data = attempts(client.patiently, lambda: self._fetch(client, url))
         except (Fault, TooLarge, Unusable) as error:
             self._reject(file, error)
         else:
@@ -126,12 +128,12 @@ class Downloads:
                 writer.add(file.sha1, data, width=file.width_for(self._side))
                 self.count += 1
 
-    def _fetch(self, line: Line, url: str) -> bytes:
+    def _fetch(self, client: PacedClient, url: str) -> bytes:
         byte_seconds = 8e-6 / self._settings.limits.megabits_per_second
         try:
-            reply = line.send("GET", url, byte_seconds=byte_seconds, follow_redirects=True)
+            reply = client.send("GET", url, byte_seconds=byte_seconds, follow_redirects=True)
         except Fault:
-            _check_host(line, url)
+            _check_host(client, url)
             raise
         if reply.status in (401, 403):  # Probably not about this file, so it counts among the faults.
             raise Fault(f"HTTP {reply.status}")
@@ -152,9 +154,9 @@ class Downloads:
                 )
 
 
-def _check_host(line: Line, url: str) -> None:
+def _check_host(client: PacedClient, url: str) -> None:
     """An outage must not use up a file's attempts. A host that answers at its root is not having one."""
     try:
-        line.send("HEAD", urljoin(url, "/"))
+        client.send("HEAD", urljoin(url, "/"))
     except Fault as fault:
         raise Busy(str(fault)) from None

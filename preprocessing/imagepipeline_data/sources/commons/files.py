@@ -39,6 +39,12 @@ class File(NamedTuple):
             needed = min(needed, self.width)
         return next((width for width in WIDTHS if width >= needed), WIDTHS[-1])
 
+    def largest_side(self, width: int) -> int | None:
+        """The shorter side of a thumbnail of this width. None if no other thumbnail has more detail."""
+        if width == WIDTHS[-1] or (self.media_type == "BITMAP" and width >= self.width):
+            return None
+        return math.ceil(width / max(1, self.width / max(1, self.height)))
+
 
 class Thumbnail(NamedTuple):
     file: File

@@ -11,7 +11,7 @@ from imagepipeline_data.sources.commons.downloads import Downloads
 from imagepipeline_data.sources.commons.files import File
 from imagepipeline_data.sources.commons.selection import Chosen, Survey, survey
 from imagepipeline_data.sources.commons.settings import CommonsSettings
-from imagepipeline_data.sources.listing import Listing, Record, Request, table_of
+from imagepipeline_data.sources.listing import Listing, Record, Request, records_of, table_of
 
 Select = Callable[[pa.Table], pa.Table]
 """Drops the records that the job leaves out, and gives an address to those whose bytes the user has."""
@@ -26,7 +26,7 @@ def list_commons(settings: CommonsSettings, request: Request, select: Select | N
     downloads = Downloads(request.store, settings, misses, request.shorter_side)
     downloads.complete()
     return Listing(
-        table_of(_placed(record, downloads) for record in _rows(records)),
+        table_of(_placed(record, downloads) for record in records_of(records)),
         notes=tuple(notes_of(found, settings, request)),
         downloaded=downloads.count,
         details={"commons": {"classes": [facts_of(chosen) for chosen in found.classes]}},
@@ -121,14 +121,10 @@ def _records(classes: list[Chosen]) -> Iterator[Record]:
     yield from rejected.values()
 
 
-def _rows(records: pa.Table) -> Iterator[Record]:
-    for batch in records.to_batches(4096):
-        yield from (Record(**row) for row in batch.to_pylist())
-
-
 def _placed(record: Record, downloads: Downloads) -> Record:
     if record.uri or record.sha1 is None:
         return record
     if place := downloads.places.get(record.sha1):
-        return record._replace(reader="span", uri=place.uri, offset=place.offset, length=place.length)
+        side = str(place.largest_side) if place.largest_side else None
+        return record._replace(reader="span", uri=place.uri, offset=place.offset, length=place.length, member=side)
     return record._replace(error=downloads.errors[record.sha1])

@@ -12,21 +12,24 @@ from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources.listing import Request
 from imagepipeline_data.storage import Store
-from imagepipeline_data.storage.documents import Document, encode_json, read_json
+from imagepipeline_data.storage.documents import Json, encode_json, read_json
 from imagepipeline_data.storage.journal import Journal
-
-FOLDER = "sources/commons"
+from imagepipeline_data.storage.layout import COMMONS_CHOICES, Kind
 
 
 class Latest:
     """A document that each write replaces."""
 
-    def __init__(self, store: Store, path: str) -> None:
-        self._journal = Journal(store, store / f"{FOLDER}/{path}")
+    def __init__(self, store: Store, kind: Kind, name: str) -> None:
+        self._journal, self._is_dispensable = Journal(store, kind.at(store, name)), kind.way_out is None
 
-    def read(self) -> Document:
-        numbers = self._journal.numbers()
-        return read_json(self._journal.entry(numbers[-1])) if numbers else {}
+    def read(self) -> Json:
+        if not (numbers := self._journal.numbers()):
+            return {}
+        newest = self._journal.entry(numbers[-1])
+        if self._is_dispensable:
+            return self._journal.store.read_or_set_aside(newest, read_json) or {}
+        return read_json(newest)
 
     def write(self, document: Mapping[str, Any]) -> None:
         older = self._journal.numbers()
@@ -55,7 +58,7 @@ def asker(api: str, request: Request) -> str:
 
 @contextmanager
 def remembering(api: str, request: Request, *, keep: bool) -> Iterator[Memory]:
-    stored = Latest(request.store, f"models/{asker(api, request)}")
+    stored = Latest(request.store, COMMONS_CHOICES, asker(api, request))
     memory = Memory(**stored.read())
     before = asdict(memory)
     yield memory
@@ -63,8 +66,7 @@ def remembering(api: str, request: Request, *, keep: bool) -> Iterator[Memory]:
         stored.write(asdict(memory))
 
 
-def remove_older_than(store: Store, path: str, seconds: float) -> None:
-    folder = store / f"{FOLDER}/{path}"
-    for entry in folder.entries():
+def remove_older_than(store: Store, kind: Kind, seconds: float) -> None:
+    for thing, entry in kind.find(store):
         if entry.modified_ns / 1e9 < time.time() - seconds:
-            (folder / entry.name).remove()
+            thing.remove()

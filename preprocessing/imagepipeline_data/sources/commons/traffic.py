@@ -1,7 +1,7 @@
 """Requests that keep to Wikimedia's limits, over every run that shares a store.
 
-There are two lines, one to the API and one to the pictures. A run holds a line through a lease, so the
-pace that it keeps is the pace of all.
+The API and the picture servers each have a lease. Only the run that holds it sends requests, so the pace
+that it keeps is the pace of all.
 """
 
 import logging
@@ -23,6 +23,7 @@ from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.sources.commons.settings import CommonsSettings
 from imagepipeline_data.sources.commons.stored import Latest
 from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.layout import COMMONS_PAUSES
 from imagepipeline_data.storage.leases import Lease, hold
 
 LEASE_SECONDS = 30.0
@@ -56,7 +57,7 @@ class Reply(NamedTuple):
     body: bytes
 
 
-class Line:
+class PacedClient:
     def __init__(self, settings: CommonsSettings, client: httpx.Client, lease: Lease, pause: Latest) -> None:
         self._limits, self._client, self._lease, self._pause = settings.limits, client, lease, pause
         self._lock, self._stopped = threading.Lock(), threading.Event()
@@ -133,7 +134,7 @@ class Line:
         return Fault(f"no whole reply in {self._limits.reply_seconds:g} s")
 
     def _take_turn(self, seconds: float) -> float:
-        """Waits until the line is free, keeps it for `seconds`, and returns how long the wait was."""
+        """Waits for its turn, keeps other requests off for `seconds`, and returns how long the wait was."""
         started, delay = time.monotonic(), 0.0
         while True:
             self.sleep(delay)
@@ -145,11 +146,12 @@ class Line:
                     return now - started
 
     def _note_pause(self, state: tenacity.RetryCallState) -> None:
-        """A pause binds every connection, and whichever run holds the line next."""
+        """A pause binds every connection, and whichever run holds the lease next."""
         if seconds := _busy(state).seconds:
             self.leave_alone(seconds)
             with self._lock:
-                self._pause.write({"until": time.time() + self._free_at - time.monotonic()})
+                left = self._free_at - time.monotonic()
+                self._pause.write({"until": time.time() + left, "seconds": left})
 
     def _give_up(self, state: tenacity.RetryCallState) -> NoReturn:
         raise RetriableError(
@@ -159,20 +161,24 @@ class Line:
 
 
 @contextmanager
-def open_line(store: Store, settings: CommonsSettings, name: Literal["api", "media"]) -> Iterator[Line]:
+def open_client(store: Store, settings: CommonsSettings, name: Literal["api", "media"]) -> Iterator[PacedClient]:
     connections = settings.limits.connections if name == "media" else 1
     # The lease is outermost: our connections are closed before the next holder opens its own.
     with (
         hold(store, f"commons-{name}", seconds=LEASE_SECONDS) as lease,
-        _client(settings, connections) as client,
+        _http(settings, connections) as http,
     ):
-        pause = Latest(store, f"pauses/{name}")
-        left = pause.read().get("until", 0.0) - time.time()
+        pause = Latest(store, COMMONS_PAUSES, name)
+        asked = pause.read()
+        left = asked.get("until", 0.0) - time.time()
+        if left > asked.get("seconds", left):  # Written under a fast clock, so count it from now, once.
+            left = asked["seconds"]
+            pause.write({"until": time.time() + left, "seconds": left})
         if left > settings.limits.patience_seconds:
             raise RetriableError(f"Commons asked to be left alone for another {left:.0f} s. Try again then.")
-        line = Line(settings, client, lease, pause)
-        line.leave_alone(left)
-        yield line
+        client = PacedClient(settings, http, lease, pause)
+        client.leave_alone(left)
+        yield client
 
 
 def pause_asked(headers: httpx.Headers) -> float:
@@ -185,7 +191,7 @@ def pause_asked(headers: httpx.Headers) -> float:
     return _DEFAULT_PAUSE_SECONDS
 
 
-def _client(settings: CommonsSettings, connections: int) -> httpx.Client:
+def _http(settings: CommonsSettings, connections: int) -> httpx.Client:
     contact = quote(settings.contact, safe=punctuation + " ")
     return httpx.Client(
         headers={

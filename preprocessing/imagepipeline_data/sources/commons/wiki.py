@@ -17,6 +17,7 @@ from imagepipeline_data.sources.commons.api import Api, Json, batches, joined, o
 from imagepipeline_data.sources.commons.files import File, describe
 from imagepipeline_data.sources.commons.settings import CommonsSettings, Limits
 from imagepipeline_data.sources.commons.stored import Latest, asker, remove_older_than
+from imagepipeline_data.storage.layout import COMMONS_LISTINGS
 from imagepipeline_data.sources.commons.titles import CATEGORY, category_name
 from imagepipeline_data.sources.listing import Request
 
@@ -186,13 +187,12 @@ def open_wiki(settings: CommonsSettings, request: Request) -> Iterator[Wiki]:
         if request.as_of is None:
             yield Wiki(api, settings.limits, Answers())
             return
-        remove_older_than(request.store, "listings", SHARED_SECONDS)
-        stored, adapter = (
-            Latest(request.store, f"listings/{asker(settings.api, request)}"),
-            TypeAdapter(Answers),
-        )
-        answers = adapter.validate_python(stored.read())
-        if answers.taken < max(request.as_of.timestamp(), time.time() - SHARED_SECONDS):
+        remove_older_than(request.store, COMMONS_LISTINGS, SHARED_SECONDS)
+        stored = Latest(request.store, COMMONS_LISTINGS, asker(settings.api, request))
+        adapter = TypeAdapter(Answers)
+        answers, now = adapter.validate_python(stored.read()), time.time()
+        # A listing from the future was made under a fast clock, and would otherwise stay fresh for too long.
+        if not max(request.as_of.timestamp(), now - SHARED_SECONDS) <= answers.taken <= now + 60:
             answers = Answers()
         if before := answers.count():
             log.info("Using the listing of %s", time.strftime("%F %T UTC", time.gmtime(answers.taken)))

@@ -1,0 +1,46 @@
+"""The error for a stored file that is not what was written."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, Self
+
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage.location import Location
+
+
+class Damaged(UserError):
+    """Its arguments are a message and the file's URI: plain text, so it can cross Beam and a launcher."""
+
+    @classmethod
+    def of(cls, file: Location, problem: str = "its checksum does not match") -> Self:
+        return cls(f"{file} is damaged: {problem}.", file.uri)
+
+    @property
+    def file(self) -> Location:
+        return Location.parse(self.args[1])
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
+class Missing(Damaged):
+    """The file is gone. Code that races with a writer or with `gc` expects this now and then."""
+
+    @classmethod
+    def of(cls, file: Location, problem: str = "is missing") -> Self:
+        return cls(f"{file} {problem}.", file.uri)
+
+
+@contextmanager
+def open_stored(file: Location) -> Iterator[BinaryIO]:
+    """Opens a file that has to exist."""
+    try:
+        with file.open() as stream:
+            yield stream
+    except FileNotFoundError:
+        raise Missing.of(file) from None
+
+
+def read_stored(file: Location) -> bytes:
+    with open_stored(file) as stream:
+        return stream.read()
