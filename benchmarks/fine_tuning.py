@@ -12,8 +12,8 @@ import numpy as np
 
 from benchmarks.photos import small_photos
 from benchmarks.timing import around, header, row
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.model.network import load_network
-from imagepipeline.runs import Run
 from imagepipeline.spec import load_job
 from imagepipeline.stages import run_stage
 from imagepipeline.stages.ingest import ingest

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from imagepipeline.evaluation.comparison import Comparison, paired_difference
+from imagepipeline.artifacts.metrics import Comparison
+from imagepipeline.evaluation.comparison import paired_difference
 from imagepipeline.evaluation.gate import check_versions, next_baselines
 from imagepipeline.spec.promote import PromoteSettings
 
@@ -64,7 +65,9 @@ def weekly(gain: float, pictures: int, successor: Successor, *, trials: int = 20
 
 def _compare(candidate: np.ndarray, version: np.ndarray, added: tuple[str, ...] = ()) -> Comparison:
     truth = np.arange(len(candidate)) % CLASSES
-    return Comparison(len(truth), paired_difference(truth, candidate, version), added)
+    return Comparison(
+        pictures=len(truth), difference=paired_difference(truth, candidate, version), added=added
+    )
 
 
 def main() -> None:

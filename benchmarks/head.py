@@ -13,9 +13,9 @@ from sklearn.model_selection import GridSearchCV
 import imagepipeline
 from benchmarks.photos import CACHE, DATA
 from benchmarks.timing import header, row
-from imagepipeline.model.classifier import Classifier
-from imagepipeline.model.features import feature_cache
-from imagepipeline.runs import Run
+from imagepipeline.artifacts.caches import feature_cache
+from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.runs import Run
 from imagepipeline_data.dataset import Dataset
 
 RESNET = ["model.backbone=resnet18", "image.size=160"]

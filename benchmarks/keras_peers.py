@@ -9,8 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.model.network import load_network
-from imagepipeline.runs import Run
 from imagepipeline_data.dataset import Dataset
 
 BATCH, BATCHES_A_TURN = 32, 2

@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 import imagepipeline
 from benchmarks.photos import DATA
+from imagepipeline.artifacts.caches import feature_cache
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.evaluation.suspects import from_features
-from imagepipeline.model.features import feature_cache
-from imagepipeline.runs import Run
 from imagepipeline_data.dataset import Dataset
-from imagepipeline_data.storage.store import read_summary
+from imagepipeline_data.storage.outputs import Output
 
 MODELS = {"ResNet-18 at 160 px": ["model.backbone=resnet18", "image.size=160"], "The default": []}
 SWAPPED = 0.1
@@ -24,7 +24,7 @@ def shares_found(run: Run) -> list[float]:
     """For each trial, the share of swapped labels among as many top suspects as were swapped."""
     dataset = Dataset.open(run.output("preprocess"))
     pictures = dataset.manifest().filter(pc.field("split") != "test")
-    cache = feature_cache(run.store, read_summary(run.output("export"))["backbone_key"])
+    cache = feature_cache(run.store, Output.open(run.output("export")).summary["backbone_key"])
     pictures = pictures.filter(pc.is_valid(cache.find(pictures["sha1"])["sha1"]))
     found, classes, shares = cache.find(pictures["sha1"]), dataset.classes, []
     for seed in range(TRIALS):

@@ -4,9 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from imagepipeline.runs import Outcome
-from imagepipeline.spec import load_job, parse_job
-from imagepipeline.stages import STAGES, Stage, result_of, run_stage
+from imagepipeline.artifacts.healing import despite_damage
+from imagepipeline.artifacts.runs import StageResult
+from imagepipeline.spec import Job, load_job, parse_job
+from imagepipeline.stages import STAGES, Stage, result_of, run_stage, steps_before
 from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.storage import Store
 
@@ -24,16 +25,20 @@ def run(
     `KEY=VALUE` strings, as `--set` takes them. Raises `UserError` for a mistake in the job or its
     input, and `RetriableError` for a fault that calling again may outlast.
     """
-    from imagepipeline.stages.ingest import ingest
-
     if until not in (None, *STAGES):
         raise UserError(f'"{until}" is not a stage. {did_you_mean(str(until), STAGES)}')
     spec = parse_job(job, overrides) if isinstance(job, Mapping) else load_job(os.fspath(job), overrides)
-    frozen, ingested = ingest(spec, Store.at(store))
-    outcomes = [ingested]
-    for stage in STAGES[1 : STAGES.index(until or STAGES[-1]) + 1]:
-        if stage == "evaluate":
-            folds = [run_stage(frozen, "fold", fold) for fold in range(spec.train.folds or 0)]
-            outcomes += [Outcome(fold.output, work=fold.work) for fold in folds]
-        outcomes.append(run_stage(frozen, stage))
-    return result_of(frozen, *outcomes)
+    opened = Store.at(store)
+    # A stage remakes what the stages before it made, but only a new ingest can download again.
+    return despite_damage(opened, lambda: _run_stages(spec, opened, until or STAGES[-1]))
+
+
+def _run_stages(job: Job, store: Store, last: Stage) -> dict[str, Any]:
+    from imagepipeline.stages.ingest import ingest
+
+    frozen, ingested = ingest(job, store)
+    results = [ingested]
+    for stage, fold in [] if last == "ingest" else [*steps_before(job, last), (last, None)]:
+        result = run_stage(frozen, stage, fold)
+        results.append(result if fold is None else StageResult(result.output, work=result.work))
+    return result_of(frozen, *results)

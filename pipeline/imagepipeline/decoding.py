@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 import pyarrow as pa
 
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.launch.yarn.dask import dask_runner, require_dask
-from imagepipeline.runs import Run
 from imagepipeline_data.beam.decoding import decode_missing
 from imagepipeline_data.beam.runner import Runner, StartRunner
 from imagepipeline_data.images.recipe import Recipe

@@ -1,10 +1,12 @@
 """Finds the user's own functions, which a job names as `module:function`."""
 
+import ast
 import hashlib
 import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -57,10 +59,49 @@ def code_key(job: Job, references: Iterable[str]) -> str:
     """Part of the key of whatever these hooks help to make, so that editing one makes it again."""
     files = code_files(job)
     for module in {reference.partition(":")[0] for reference in references}:
-        top, *below = module.split(".")
-        if top not in (Path(path).stem for path in job.code):
-            files |= {f"{module}/{file.name}": file for file in _installed_files(top, below)}
+        if module.partition(".")[0] not in (Path(path).stem for path in job.code):
+            files |= _with_imports(module)
     return key_of({name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()})
+
+
+def _with_imports(hook: str) -> dict[str, Path]:
+    """The files of an installed module, and of all that it imports from its own package or from beside it.
+
+    Modules beside it do not count in site-packages, where they are other people's libraries.
+    """
+    files: dict[str, Path] = {}
+    package, pending, met = hook.partition(".")[0], [hook], {hook}
+    home = _folder_of(package)
+    is_shared = home is None or home.name in ("site-packages", "dist-packages")
+    while pending:
+        module = pending.pop()
+        top, *below = module.split(".")
+        if top == package or (not is_shared and _folder_of(top) == home):
+            for file in _installed_files(top, below):
+                files[f"{module}/{file.name}"] = file
+                pending += (new := set(_imports_of(module, file)) - met)
+                met |= new
+    return files
+
+
+def _folder_of(top: str) -> Path | None:
+    """The entry of `sys.path` that holds this module or package."""
+    if top in sys.stdlib_module_names or top == "__main__" or not (spec := importlib.util.find_spec(top)):
+        return None
+    place = next(iter(spec.submodule_search_locations or ()), spec.origin)
+    return Path(place).parent if place else None
+
+
+def _imports_of(module: str, file: Path) -> Iterator[str]:
+    """Every name that may be a module which this one imports. What does not parse fails when it is loaded."""
+    package = module if file.name == "__init__.py" else module.rpartition(".")[0]
+    with suppress(SyntaxError, ValueError, ImportError):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                origin = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                yield from (origin, *(f"{origin}.{alias.name}" for alias in node.names))
 
 
 def _installed_files(top: str, below: list[str]) -> Iterator[Path]:
@@ -69,6 +110,6 @@ def _installed_files(top: str, below: list[str]) -> Iterator[Path]:
         return
     if not below and spec.has_location:
         yield Path(str(spec.origin))
-    for folder in spec.submodule_search_locations or ():
+    for folder in (spec.submodule_search_locations or ()) if below else ():
         path = Path(folder, *below)
         yield from filter(Path.is_file, (path.with_suffix(".py"), path / "__init__.py"))

@@ -1,10 +1,12 @@
-"""Gives a process of ours a quick start and a low peak. Users of the Python API are left alone."""
+"""Tunes our own processes to start sooner and use less memory. A caller of the Python API is not tuned."""
 
 import atexit
 import gc
 import os
 import sys
 from typing import Any
+
+from imagepipeline.scratch import use_own_scratch
 
 _UNUSED = {
     # For wrappers and plots, and a third of Keras 3.15's start.
@@ -23,6 +25,7 @@ def tune_process() -> None:
     # Arrow's own allocator holds on to what it frees, which adds a third to the peak of a large run.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     sys.meta_path.insert(0, _HideUnused())
+    use_own_scratch()
 
 
 class _HideUnused:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from imagepipeline.registry.history import Verdict
+from imagepipeline.artifacts.history import Verdict
 
 
 @dataclass(frozen=True)

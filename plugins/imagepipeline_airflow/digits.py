@@ -4,6 +4,8 @@ They are the 1,797 handwritten digits that scikit-learn ships: Optical Recogniti
 by E. Alpaydin and C. Kaynak, from the UCI Machine Learning Repository.
 """
 
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.healing import despite_damage
 from imagepipeline_data.storage import Location, Store
 
 BACKBONE, SIZE = "resnet18", 64
@@ -12,8 +14,8 @@ BACKBONE, SIZE = "resnet18", 64
 
 def digits_folder(store: Store) -> Location:
     """Class folders in the store, written the first time that they are asked for."""
-    example = store / "examples/digits"
-    store.build(example, _write)
+    example = layout.EXAMPLES.at(store)
+    despite_damage(store, lambda: store.build(example, _write).check())
     return example / "digits"
 
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from airflow.sdk import Param
 
-from imagepipeline.registry.history import Registry
+from imagepipeline.artifacts.registry import Registry
 from imagepipeline.spec import parse_job
 from imagepipeline.spec.load import JOB_SUFFIXES
 from imagepipeline_airflow.params import optional, overrides_from, required
@@ -105,7 +105,7 @@ class AddClassesForm:
         }
 
     def read(self, params: Params) -> Request:
-        current = Registry(Store.at(), params["model"].strip()).version().job
+        current = Registry(Store.at(), params["model"].strip()).version().job_with_secrets()
         if current.source.commons is None:
             raise UserError(
                 f'"{current.name}" was not trained on Commons. Add the class to its source and train again.'

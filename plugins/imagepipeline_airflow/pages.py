@@ -8,11 +8,16 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
-from imagepipeline.registry.history import History, Registry, model_names
+from imagepipeline.artifacts.healing import with_way_out
+from imagepipeline.artifacts.history import History
+from imagepipeline.artifacts.registry import Registry, histories
+from imagepipeline.artifacts.versions import Version
 from imagepipeline_airflow.chart import chart_of
 from imagepipeline_airflow.links import page_path, report_path
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage import Store
+from imagepipeline_data.storage.damage import Damaged
+from imagepipeline_data.storage.outputs import Output
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
@@ -38,16 +43,22 @@ _templates.filters["minute"] = lambda moment: f"{moment:%Y-%m-%d %H:%M}"
 @app.get("/")
 def models() -> HTMLResponse:
     store = Store.at()
-    histories = {name: Registry(store, name).history() for name in model_names(store)}
-    return _page("models.html", store=store.root.uri, histories=histories)
+    whole, damaged = histories(store)
+    return _page("models.html", store=store.root.uri, histories=whole, damaged=damaged)
 
 
 @app.get("/models/{name}")
 def model(name: str) -> HTMLResponse:
     registry, history = _history(name)
     versions = [registry.version_in(history, number) for number in reversed(history.promotions)]
+    classes = {version.number: _classes_of(version) for version in versions}
     return _page(
-        "model.html", name=name, history=history, versions=versions, chart=chart_of(history.verdicts)
+        "model.html",
+        name=name,
+        history=history,
+        versions=versions,
+        classes_of=classes,
+        chart=chart_of(history.verdicts),
     )
 
 
@@ -62,7 +73,7 @@ def report(name: str, run_id: str) -> HTMLResponse:
                 raise HTTPException(
                     410, "`imagepipeline gc` has removed this report. It keeps those of versions."
                 )
-            return HTMLResponse(file.read_bytes(), headers=_HEADERS)
+            return HTMLResponse(Output.open(file.parent).read_bytes(file.name), headers=_HEADERS)
     raise HTTPException(404, "This run has no report yet. Its promote task writes one.")
 
 
@@ -72,7 +83,17 @@ def report(name: str, run_id: str) -> HTMLResponse:
 def _problem(request: Request, error: Exception) -> HTMLResponse:
     if isinstance(error, HTTPException):
         return _page("problem.html", error.status_code, message=error.detail)
+    if isinstance(error, Damaged):
+        return _page("problem.html", 500, message=str(with_way_out(error)))
     return _page("problem.html", 404 if isinstance(error, UserError) else 503, message=str(error))
+
+
+def _classes_of(version: Version) -> tuple[str, ...]:
+    """Empty for a version that is too damaged to say, which must not hide the others."""
+    try:
+        return version.classifier.classes
+    except Damaged:
+        return ()
 
 
 def _history(name: str) -> tuple[Registry, History]:

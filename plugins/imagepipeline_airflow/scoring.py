@@ -5,7 +5,7 @@ from typing import Any
 
 from airflow.sdk import DAG, Context, Param
 
-from imagepipeline.registry.history import Registry
+from imagepipeline.artifacts.registry import Registry
 from imagepipeline_airflow.assets import model_asset
 from imagepipeline_airflow.chain import new_dag
 from imagepipeline_airflow.forms import located

@@ -19,7 +19,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -47,7 +47,7 @@ _INDEX_FIELDS = (
 )
 _CATALOGUE_SCHEMA = pa.schema([("segment", pa.string()), ("hashes", pa.large_binary())])
 
-Sha1s = pa.Array | pa.ChunkedArray
+Sha1s: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class PictureCache(Cache):
         return index.filter(stands.fill_null(True))
 
 
-def picture_cache(store: Store, recipe: Recipe) -> PictureCache:
+def picture_cache(store: Store, recipe: Recipe) -> Cache:
     return PictureCache(store, PICTURES.at(store, recipe.key), _FACTS)
 
 

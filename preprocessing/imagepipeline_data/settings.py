@@ -30,10 +30,12 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, value: Any) -> Any:
+    def _refuse_unknown_keys(cls, value: Any, info: ValidationInfo) -> Any:
         value = cls.expand({} if value is None else value)
         if isinstance(value, dict):
             known = [field.alias or name for name, field in cls.model_fields.items()]
+            if (info.context or {}).get("drop_unknown"):  # For a job that another release stored.
+                return {key: each for key, each in value.items() if key in known}
             for key in value:
                 if key not in known:
                     raise ValueError(f'unknown key "{key}". {did_you_mean(str(key), known)}')

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from imagepipeline.registry.history import Registry
+from imagepipeline.artifacts.registry import Registry
 from imagepipeline.stages import STAGES
 from imagepipeline_airflow.digits import digits_folder
 from tests.support import tiny

@@ -8,11 +8,11 @@ from importlib import metadata
 
 import pytest
 
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.launch.yarn.dask import require_dask
 from imagepipeline.launch.yarn.environments import PREPROCESSING, TRAINING
 from imagepipeline.launch.yarn.packing import installed_closure, pack, packing_key
 from imagepipeline.launch.yarn.services import pack_code
-from imagepipeline.runs import Run
 from imagepipeline.spec import parse_job
 from imagepipeline_data.errors import UserError
 

@@ -6,7 +6,7 @@ import pytest
 
 import imagepipeline
 from imagepipeline import UserError
-from imagepipeline.runs import Run
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.stages import run_stage
 from tests.support.tiny import SIZE, picture, write_photos
 

@@ -134,7 +134,7 @@ def killed_while_writing(store, arguments, after):
 
 
 def test_a_kill_in_every_stage_changes_nothing(first, tmp_path):
-    from imagepipeline.runs import Run
+    from imagepipeline.artifacts.runs import Run
     from imagepipeline.stages import result_of, run_stage
 
     job, _, undisturbed = first
@@ -156,7 +156,7 @@ def test_a_kill_in_every_stage_changes_nothing(first, tmp_path):
     for stage, moment in moments.items():
         (run.store / "attempts").remove()
         assert killed_while_writing(store, [stage, run.folder], moment), stage
-        assert run.outcome(stage) is None
+        assert run.result(stage) is None
         outcomes.append(run_stage(run, stage))
 
     result = result_of(run, *outcomes)

@@ -4,8 +4,8 @@ import shutil
 import pytest
 from typer.testing import CliRunner
 
+from imagepipeline.artifacts.registry import Registry
 from imagepipeline.cli import app
-from imagepipeline.registry.history import Registry
 from imagepipeline.stages import result_of, run_stage
 from imagepipeline_data.storage import Store
 from tests.support import tiny
@@ -25,7 +25,7 @@ class Project:
 
     def run(self, *overrides, as_of=None):
         run = self.evaluated(*overrides, as_of=as_of)
-        return result_of(run, run.outcome("evaluate"), run_stage(run, "promote"))
+        return result_of(run, run.result("evaluate"), run_stage(run, "promote"))
 
     def command(self, *arguments):
         arguments = [*map(str, arguments), "--store", self.store.root.uri]

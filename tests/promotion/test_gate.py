@@ -1,15 +1,18 @@
+import numpy as np
 import pytest
 
-from imagepipeline.evaluation.comparison import Comparison, Difference
+from imagepipeline.artifacts.metrics import Comparison, Difference, Scores
+from imagepipeline.evaluation.answers import Answers
 from imagepipeline.evaluation.gate import check_floors, check_versions, next_baselines
-from imagepipeline.evaluation.intervals import proportion
+from imagepipeline.evaluation.metrics import measure
 from imagepipeline.spec.promote import Floors, PromoteSettings
 from imagepipeline_data.errors import UserError
 
 
 def gain(points, reach=1.5, pictures=1000, **classes):
     value, reach = points / 100, reach / 100
-    return Comparison(pictures, Difference(0.8 + value, 0.8, value - reach, value + reach), **classes)
+    difference = Difference(candidate=0.8 + value, version=0.8, low=value - reach, high=value + reach)
+    return Comparison(pictures=pictures, difference=difference, **classes)
 
 
 NEW = {"added": ("new",)}
@@ -31,7 +34,7 @@ NEW = {"added": ("new",)}
         (gain(-2, 9, 99), gain(0, 9, 99), True, "goes by the point estimate"),
         (gain(-3, 9, 99), gain(0, 9, 99), False, "goes by the point estimate"),
         (gain(0, 9, 100), gain(0, 9, 100), False, "not shown to be within"),
-        (Comparison(0, None), gain(0), False, "cannot be compared"),
+        (Comparison(pictures=0, difference=None), gain(0), False, "cannot be compared"),
     ],
 )
 def test_the_truth_table(baseline, current, passes, words):
@@ -62,15 +65,12 @@ def test_the_baseline_moves_only_when_shown_better_and_added_classes_get_their_o
 
 
 def scores(not_finite=0, **classes):
-    recalls = {label: {"recall": proportion(*counts)} for label, counts in classes.items()}
-    balanced = sum(hits / size for hits, size in classes.values()) / len(classes)
-    pictures = sum(size for _, size in classes.values())
-    return {
-        "pictures": pictures,
-        "not_finite": not_finite,
-        "balanced_accuracy": {"value": balanced},
-        "classes": recalls,
-    }
+    """Takes each class's hits and pictures. A miss is given to the next class."""
+    truth = np.repeat(range(len(classes)), [size for _, size in classes.values()])
+    missed = np.concatenate([np.arange(size) >= hits for hits, size in classes.values()])
+    predicted = (truth + missed) % len(classes)
+    confidence = 1.0 * (np.arange(len(truth)) >= not_finite)
+    return measure(Answers(tuple(classes), truth, predicted[:, None], confidence[:, None]))
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_floors(measured, floors, stops):
 
 
 def test_an_extra_test_set_without_a_usable_picture_fails_its_floors():
-    [check] = check_floors({"pictures": 0, "not_finite": 0, "classes": {}}, Floors(), "uploads")
+    [check] = check_floors(Scores(pictures=0, not_finite=0), Floors(), "uploads")
     assert check.stops
     assert '"uploads" has 0' in check.reason
 

@@ -5,12 +5,12 @@ from scipy.special import softmax
 from scipy.stats import binomtest
 from sklearn import metrics as reference
 
+from imagepipeline.artifacts.metrics import Threshold
 from imagepipeline.evaluation.answers import Answers
 from imagepipeline.evaluation.comparison import paired_difference
 from imagepipeline.evaluation.detector import check_detector, tune
 from imagepipeline.evaluation.intervals import proportion
 from imagepipeline.evaluation.metrics import measure
-from imagepipeline.registry.version import Threshold
 from imagepipeline.spec.promote import DetectorSettings
 
 
@@ -32,58 +32,56 @@ def simulated(pictures, shares, skill, seed=0):
 def test_scores_equal_those_of_scikit_learn():
     answers, probabilities = simulated(500, [0.6, 0.25, 0.1, 0.05], 1.5)
     truth, predicted, scores = answers.truth, answers.predicted, measure(answers)
-    assert scores["accuracy"]["value"] == pytest.approx(reference.accuracy_score(truth, predicted))
-    assert scores["balanced_accuracy"]["value"] == pytest.approx(
+    assert scores.accuracy.value == pytest.approx(reference.accuracy_score(truth, predicted))
+    assert scores.balanced_accuracy.value == pytest.approx(
         reference.balanced_accuracy_score(truth, predicted)
     )
-    assert scores["auc"]["value"] == pytest.approx(
-        reference.roc_auc_score(truth, probabilities, multi_class="ovr")
-    )
+    assert scores.auc.value == pytest.approx(reference.roc_auc_score(truth, probabilities, multi_class="ovr"))
     names = ("precision", "recall", "f1")
     for average in ("macro", "weighted"):
         expected = reference.precision_recall_fscore_support(truth, predicted, average=average)[:3]
-        assert [scores[average][name]["value"] for name in names] == pytest.approx(expected)
+        assert [getattr(getattr(scores, average), name).value for name in names] == pytest.approx(expected)
     for name, expected in zip(
         names, reference.precision_recall_fscore_support(truth, predicted), strict=False
     ):
-        assert [each[name]["value"] for each in scores["classes"].values()] == pytest.approx(expected)
+        assert [getattr(each, name).value for each in scores.classes.values()] == pytest.approx(expected)
     matrix = reference.confusion_matrix(truth, predicted)
-    assert [cell["pictures"] for cell in scores["confusion"]] == matrix[matrix > 0].tolist()
+    assert [cell.pictures for cell in scores.confusion] == matrix[matrix > 0].tolist()
 
 
 @pytest.mark.parametrize(("hits", "trials"), [(0, 3), (7, 9), (50, 50)])
 def test_a_share_has_wilsons_interval(hits, trials):
     found, expected = proportion(hits, trials), binomtest(hits, trials).proportion_ci(method="wilson")
-    assert (found["low"], found["high"]) == pytest.approx(tuple(expected))
+    assert (found.low, found.high) == pytest.approx(tuple(expected))
 
 
 def test_intervals_hold_the_true_score_about_nineteen_times_in_twenty():
     def estimates(scores):
         return [
-            scores["balanced_accuracy"],
-            scores["auc"],
-            scores["macro"]["f1"],
-            scores["classes"]["b"]["f1"],
+            scores.balanced_accuracy,
+            scores.auc,
+            scores.macro.f1,
+            scores.classes["b"].f1,
         ]
 
     shares = [0.7, 0.2, 0.1]
-    truths = [each["value"] for each in estimates(measure(simulated(200_000, shares, 1.5)[0]))]
+    truths = [each.value for each in estimates(measure(simulated(200_000, shares, 1.5)[0]))]
     samples = [estimates(measure(simulated(200, shares, 1.5, seed)[0])) for seed in range(1, 61)]
-    held = [[e["low"] <= true <= e["high"] for e, true in zip(each, truths, strict=True)] for each in samples]
+    held = [[e.low <= true <= e.high for e, true in zip(each, truths, strict=True)] for each in samples]
     assert 0.92 < np.mean(held) < 0.99
 
 
 def test_a_perfect_score_on_few_pictures_still_has_doubt():
     scores = measure(answers_from([0, 1] * 5, np.eye(2)[[0, 1] * 5]))
     for name in ("accuracy", "balanced_accuracy", "auc"):
-        assert scores[name]["value"] == 1
-        assert scores[name]["low"] < 0.8
+        assert scores[name].value == 1
+        assert scores[name].low < 0.8
 
 
 def test_calibration_tells_an_honest_model_from_one_that_is_too_sure():
     answers, probabilities = simulated(5000, [0.5, 0.5], 1)
     too_sure = answers_from(answers.truth, softmax(4 * np.log(probabilities), axis=1))
-    assert measure(answers)["calibration"]["error"] < 0.02 < 0.1 < measure(too_sure)["calibration"]["error"]
+    assert measure(answers).calibration.error < 0.02 < 0.1 < measure(too_sure).calibration.error
 
 
 def test_nan_predictions_are_counted_and_never_reach_a_score():
@@ -91,8 +89,8 @@ def test_nan_predictions_are_counted_and_never_reach_a_score():
         {"label": ["a", "b"], "classes": [[0, 1], [0, 1]], "scores": [[0.9, 0.1], [np.nan, np.nan]]}
     )
     scores = measure(Answers.of(["a", "b"], rows))
-    assert scores["not_finite"] == 1
-    assert np.isfinite([scores["auc"]["value"], scores["calibration"]["error"]]).all()
+    assert scores.not_finite == 1
+    assert np.isfinite([scores.auc.value, scores.calibration.error]).all()
 
 
 def test_a_new_class_does_not_count_against_the_shared_ones():
@@ -114,7 +112,7 @@ def detector(precision, prevalence, **more):
 def test_a_threshold_chosen_on_balanced_validation_keeps_its_precision_in_rare_traffic():
     validation, test = (simulated(20_000, [0.5, 0.5], 2.7, seed)[0] for seed in (1, 2))
     tuned = tune(validation, test, detector(0.8, 0.01))
-    threshold = Threshold("a", tuned["threshold"])
+    threshold = Threshold(label="a", score=tuned.threshold)
     balanced, _ = simulated(400_000, [0.5, 0.5], 2.7, seed=3)
     traffic = balanced[(balanced.truth == 1) | (np.arange(len(balanced)) % 99 == 0)]
     said = [
@@ -126,7 +124,7 @@ def test_a_threshold_chosen_on_balanced_validation_keeps_its_precision_in_rare_t
     assert set(said) == {"a", "b", "unsure"}
     assert check_detector(tuned, detector(0.8, 0.01, required=True)).result == "passed"
     expected = reference.average_precision_score(traffic.truth == 0, traffic.score_of(0))
-    assert tuned["curve"]["area"] == pytest.approx(expected, abs=0.03)
+    assert tuned.curve.area == pytest.approx(expected, abs=0.03)
 
 
 def test_a_target_that_few_pictures_cannot_show_is_said_so():

@@ -3,7 +3,8 @@ import json
 
 import pytest
 
-from imagepipeline.registry.history import Registry, Verdict
+from imagepipeline.artifacts.history import Verdict
+from imagepipeline.artifacts.registry import Registry
 from imagepipeline_data.errors import UserError
 from tests.support.promoters import day
 

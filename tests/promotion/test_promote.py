@@ -38,7 +38,7 @@ def test_every_test_picture_is_predicted_exactly_once(project):
     test = Dataset.open(run.output("preprocess")).split("test", ["key"])["key"].to_pylist()
     assert sorted(row["key"] for row in rows) == sorted(test)
     accuracy = np.mean([row["label"] == row["predicted"] for row in rows])
-    assert run.outcome("evaluate").summary["metrics"]["accuracy"] == pytest.approx(accuracy)
+    assert run.result("evaluate").summary["metrics"]["accuracy"] == pytest.approx(accuracy)
     assert accuracy > 0.9
 
 

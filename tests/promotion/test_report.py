@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.evaluation.charts import Axis, learning_curve
-from imagepipeline.runs import Run
 from imagepipeline.spec import load_job
 from imagepipeline.stages import STAGES, run_stage
 from imagepipeline_data.sources.catalogue import list_source

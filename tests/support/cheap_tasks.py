@@ -9,9 +9,9 @@ import sys
 import tempfile
 import time
 
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.launch import Task, launch
 from imagepipeline.logs import start_logging
-from imagepipeline.runs import Run
 from imagepipeline.startup import tune_process
 from imagepipeline_data.errors import RetriableError, UserError
 

@@ -8,8 +8,8 @@ from itertools import count
 
 import numpy as np
 
-from imagepipeline.registry.history import Registry
-from imagepipeline.runs import Run
+from imagepipeline.artifacts.registry import Registry
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.spec import load_job
 from imagepipeline.stages import run_stage
 from imagepipeline_data.storage import Location
@@ -108,7 +108,7 @@ class PromoterTests:
         assert len(registry.verdicts()) == len(runs)
         for run in runs:
             verdict = verdicts[store.relative(run.folder)]
-            assert run.outcome("promote").summary["version"] == verdict.version
+            assert run.result("promote").summary["version"] == verdict.version
             assert verdict.promoted or (verdict.outcome, run.as_of) == ("outdated", day(1))
         for verdict in verdicts.values():
             if verdict.version and verdict.version > 1:  # It was judged against the one that it replaced.
@@ -138,4 +138,4 @@ class PromoterTests:
         assert currents == sorted(currents)
         assert set(currents) == {1, 2}
         assert [verdict.version for verdict in registry.verdicts()] == [1, 2]
-        assert run.outcome("promote").summary["verdict"]["promoted"]
+        assert run.result("promote").summary["verdict"]["promoted"]

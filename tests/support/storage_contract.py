@@ -71,7 +71,7 @@ class StorageContract:
                 barrier.wait()
                 return {"builder": number}
 
-            return store.build(store / "outputs/key", write)["builder"]
+            return store.build(store / "outputs/key", write).summary["builder"]
 
         (winner,) = set(race(build))
         assert [path for path, _ in (store / "outputs/key").walk()] == [f"by-{winner}", "summary.json"]
@@ -82,7 +82,7 @@ class StorageContract:
             store, "store.build(store / 'out', lambda draft: stall((draft / 'a').write_bytes(b'a')))"
         )
         assert not (store / "out").exists()
-        assert store.build(store / "out", lambda _: {"second": True}) == {"second": True}
+        assert store.build(store / "out", lambda _: {"second": True}).summary == {"second": True}
 
     def test_an_error_while_writing_leaves_nothing(self, store):
         def write(folder):

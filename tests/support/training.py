@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from imagepipeline.model.classifier import MODEL, Classifier
-from imagepipeline.runs import Outcome, Run
+from imagepipeline.artifacts.classifier import MODEL, Classifier
+from imagepipeline.artifacts.runs import Run, StageResult
 from imagepipeline.spec import parse_job
 from imagepipeline.stages import run_stage
 from imagepipeline.stages.ingest import ingest
 from imagepipeline.training.checkpoints import Checkpoints
-from imagepipeline.training.plan import train_key
+from imagepipeline.training.plan import training_keys
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.documents import read_json
@@ -26,13 +26,13 @@ def named_weights(model):
 
 
 def checkpoints_of(run, phase):
-    return Checkpoints(run.store, run.store / f"checkpoints/{train_key(run)}/{phase}")
+    return Checkpoints(run.store, run.store / f"checkpoints/{training_keys(run).output()}/{phase}")
 
 
 @dataclass(frozen=True)
 class Trained:
     run: Run
-    outcome: Outcome
+    outcome: StageResult
 
     @classmethod
     def of(cls, run):
@@ -64,7 +64,7 @@ class Trained:
     def model(self):
         from imagepipeline.model.network import load_model
 
-        return load_model(self.outcome.output / MODEL)
+        return load_model(Classifier.open(self.outcome.output), MODEL)
 
     def changed(self):
         """The names of the weights that differ from the exported ones."""

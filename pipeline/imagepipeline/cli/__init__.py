@@ -1,16 +1,20 @@
 """The command line, and the one place where errors become messages and exit codes."""
 
 import errno
+import os
+import resource
 import signal
 import sys
 
 import typer
 
-from imagepipeline.cli import doctor, gc, models, predict, preview, run, score, worker
+from imagepipeline.artifacts.healing import with_way_out
+from imagepipeline.cli import doctor, gc, models, predict, preview, run, score, verify, worker
 from imagepipeline.extras import EXTRAS
 from imagepipeline.logs import start_logging
 from imagepipeline.startup import tune_process
 from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.storage.damage import Damaged
 
 app = typer.Typer(
     help="Labelled pictures in, an image classifier that is safe to deploy out.",
@@ -25,6 +29,7 @@ for command in (
     preview.preview,
     doctor.doctor,
     gc.gc,
+    verify.verify,
     run.stage,
     worker.worker,
 ):
@@ -56,6 +61,8 @@ def run_app(program: typer.Typer, name: str) -> None:
 def _explain(error: Exception) -> UserError | RetriableError | None:
     """None for what may be a bug, which deserves its traceback."""
     match error:
+        case Damaged():
+            return with_way_out(error)
         case UserError() | RetriableError():
             return error
         case ModuleNotFoundError(name=str(name)) if name in EXTRAS:
@@ -67,5 +74,24 @@ def _explain(error: Exception) -> UserError | RetriableError | None:
                 f"The disk is full ({error}). Free some, as `imagepipeline gc` does, and run again."
             )
         case OSError(errno=errno.EACCES | errno.EROFS | errno.ENOTDIR, filename=str(path)):
-            return UserError(f"Cannot use {path}: {error.strerror}. Mend that, or give another path.")
+            return UserError(f"Cannot use {path}: {error.strerror}. Fix that, or give another path.")
+    return _lack_of_room(error)
+
+
+def _lack_of_room(error: Exception) -> UserError | RetriableError | None:
+    """Native libraries report a full disk or a limit on memory only in the text of their own errors."""
+    if os.strerror(errno.ENOSPC) in str(error):
+        return RetriableError(
+            f"The disk is full, in the store or in TMPDIR ({str(error).strip()[:300]}). "
+            "Free some, and run again."
+        )
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    signs = ("failed to map segment", "Cannot allocate memory", "can't start new thread", "bad_alloc")
+    if limit != resource.RLIM_INFINITY and (
+        isinstance(error, MemoryError) or any(each in str(error) for each in signs)
+    ):
+        return UserError(
+            f"This process may map only {limit / 2**30:.1f} GiB of virtual memory, and TensorFlow maps far "
+            "more than it uses. Lift `ulimit -v`, and limit memory with a cgroup instead."
+        )
     return None

@@ -7,17 +7,13 @@ from typing import Annotated
 
 import typer
 
-from imagepipeline.cli.options import JsonOption, StoreOption, print_json
-from imagepipeline_data.errors import UserError
-from imagepipeline_data.storage import Store
+from imagepipeline.cli.options import DryRunOption, JsonOption, StoreOption, existing_store, print_json
 
 _CENTURY = 36_500
 
 
 def gc(
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Say what would go, and remove nothing.")
-    ] = False,
+    dry_run: DryRunOption = False,
     older_than: Annotated[
         float, typer.Option(metavar="DAYS", min=0, max=_CENTURY, help="Spare whatever is younger.")
     ] = 7,
@@ -33,14 +29,9 @@ def gc(
     """Free old runs and caches. Whatever a version or a live run needs is spared."""
     from rich.filesize import decimal
 
-    from imagepipeline.registry.collection import collect
+    from imagepipeline.maintenance.gc import collect
 
-    opened = Store.at(store)
-    # Folders called datasets and checkpoints are common enough to make a mistyped --store costly.
-    if not any(
-        (opened / name).exists() for name in ("ledgers", "registry", "cache/hashes", "cache/downloads")
-    ):
-        raise UserError(f"{opened.root} is not a store, or nothing has run in it yet. Check --store.")
+    opened = existing_store(store)
     garbage = collect(opened, grace=timedelta(older_than), expiry=timedelta(expire_after), dry_run=dry_run)
     total = sum(each.size for each in garbage)
     if as_json:

@@ -1,18 +1,32 @@
 """`imagepipeline models`: look into the registry, export a version and roll back."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 import typer
 
-from imagepipeline.cli.options import JsonOption, NameArgument, StoreOption, VersionOption, print_json
-from imagepipeline.registry.history import History, Registry, Rollback, model_names
+from imagepipeline.artifacts.history import History, Rollback
+from imagepipeline.artifacts.registry import Registry, histories
+from imagepipeline.artifacts.versions import Version
+from imagepipeline.cli.options import (
+    DryRunOption,
+    JsonOption,
+    NameArgument,
+    StoreOption,
+    VersionOption,
+    print_json,
+)
+from imagepipeline.spec.promote import MlflowSettings
+from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import Json
 
 _RECENT_ENTRIES = 10
 
-app = typer.Typer(help="List, show, export and roll back the models in the registry.", no_args_is_help=True)
+app = typer.Typer(
+    help="List, show, export, roll back and prune the models in the registry.", no_args_is_help=True
+)
 
 
 @app.command("list")
@@ -27,9 +41,14 @@ def list_models(
         registry = Registry(opened, name)
         history = registry.history()
         registry.version_in(history)
-        rows = [_version_row(history, number) for number in history.promotions]
+        rows = [_version_row(history, registry.version_in(history, number)) for number in history.promotions]
     else:
-        rows = [_model_row(each, Registry(opened, each).history()) for each in model_names(opened)]
+        whole, damaged = histories(opened)
+        rows = [_model_row(each, history) for each, history in whole.items()]
+        for each, damage in damaged.items():
+            print(f'Warning: "{each}" cannot be listed. {damage}', file=sys.stderr)
+        if damaged and not rows:
+            raise typer.Exit(2)
     _print_rows(rows, as_json, f"There are no models in {opened.root}.")
 
 
@@ -43,14 +62,14 @@ def show(
     chosen = registry.version_in(history, version)
     facts = {
         **chosen.describe(),
-        **_version_row(history, chosen.number),
+        **_version_row(history, chosen),
         "reasons": history.promotions[chosen.number].reasons,
         "folder": chosen.folder.uri,
         "report": chosen.report.uri,
     }
     if as_json:
         entries = [entry.model_dump(mode="json") for entry in history.entries]
-        print_json({**facts, "job": chosen.facts["job"], "history": entries})
+        print_json({**facts, "job": chosen.public_job(), "history": entries})
         return
     print(f"{chosen.name}, version {chosen.number} ({facts['status']})")
     shown = ("classes", "accuracy", "balanced_accuracy", "threshold", "as_of", "promoted_at", "override")
@@ -93,9 +112,9 @@ def rollback(
 ) -> None:
     """Make an earlier version current. No run will promote what was rolled back."""
     registry = Registry(Store.at(store), name)
-    before = registry.version()
+    before = registry.version_in(registry.history())
     after = registry.roll_back(to, reason)
-    if mlflow := before.job.promote.mlflow or after.job.promote.mlflow:
+    if mlflow := _mlflow_of(before) or _mlflow_of(after):
         from imagepipeline.registry.tracking import log_rollback
 
         log_rollback(registry, mlflow)
@@ -103,6 +122,32 @@ def rollback(
         print_json({"name": after.name, "version": after.number, "previous_version": before.number})
     else:
         print(f"The current version of {after.name} is {after.number}. It was {before.number}.")
+
+
+@app.command()
+def prune(
+    name: NameArgument,
+    keep: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Spare this many of the newest versions.")
+    ] = 3,
+    dry_run: DryRunOption = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Free the model files of old versions. The current version, its baselines and the history stay."""
+    from rich.filesize import decimal
+
+    from imagepipeline.maintenance.prune import prune_versions
+
+    freed = prune_versions(Registry(Store.at(store), name), keep, dry_run=dry_run)
+    total = sum(freed.values())
+    if as_json:
+        print_json({"name": name, "dry_run": dry_run, "pruned": list(freed), "bytes": total})
+    elif freed:
+        which = f"version{'s' * (len(freed) > 1)} {', '.join(map(str, freed))}"
+        print(f"{'Would free' if dry_run else 'Freed'} {decimal(total)}: the models of {which} of {name}.")
+    else:
+        print(f"{name} has no version to prune.")
 
 
 @app.command()
@@ -117,6 +162,18 @@ def using(
     _print_rows(uses_of(Store.at(store), picture), as_json, f"No version used {picture}.")
 
 
+def _mlflow_of(version: Version) -> MlflowSettings | None:
+    """The rollback has happened by now, and the version that it left may well be a damaged one."""
+    try:
+        return version.job.promote.mlflow and version.job_with_secrets().promote.mlflow
+    except UserError as error:
+        print(
+            f"Warning: MLflow's settings cannot be read from version {version.number}. {error}",
+            file=sys.stderr,
+        )
+        return None
+
+
 def _model_row(name: str, history: History) -> Json:
     current = history.promotions.get(history.current or 0)
     return {
@@ -129,8 +186,8 @@ def _model_row(name: str, history: History) -> Json:
     }
 
 
-def _version_row(history: History, number: int) -> Json:
-    verdict = history.promotions[number]
+def _version_row(history: History, version: Version) -> Json:
+    number, verdict = version.number, history.promotions[version.number]
     past = "rolled back" if number in history.rolled_back else "replaced"
     return {
         "version": number,
@@ -140,6 +197,7 @@ def _version_row(history: History, number: int) -> Json:
         "balanced_accuracy": verdict.balanced_accuracy,
         "as_of": verdict.as_of.isoformat(),
         "override": verdict.override,
+        "pruned": version.is_pruned,
     }
 
 

@@ -6,6 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
+from imagepipeline.artifacts import layout
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage import Store
+
 JobArgument = Annotated[
     str, typer.Argument(metavar="JOB", help="A job file, a folder of class folders or a manifest.")
 ]
@@ -20,6 +24,16 @@ StoreOption = Annotated[
 ]
 VersionOption = Annotated[int | None, typer.Option("--version", help="Default: the current version.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+
+
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and remove nothing.")]
+
+
+def existing_store(uri: str | None) -> Store:
+    """For the commands that move or delete things, where a mistyped --store would be costly."""
+    if not layout.is_store(store := Store.at(uri)):
+        raise UserError(f"{store.root} is not a store, or nothing has run in it yet. Check --store.")
+    return store
 
 
 def print_json(value: Any) -> None:

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from imagepipeline.artifacts.registry import Registry
 from imagepipeline.cli.options import JsonOption, NameArgument, StoreOption, VersionOption
-from imagepipeline.registry.history import Registry
 from imagepipeline_data.storage import Store
 
 
@@ -20,7 +20,7 @@ def predict(
     as_json: JsonOption = False,
 ) -> None:
     """Classify pictures with a promoted model."""
-    from imagepipeline.scoring.files import list_files, predict_files
+    from imagepipeline.inference.predict import list_files, predict_files
 
     home = Store.at(store)
     results = predict_files(Registry(home, name).version(version), list_files(images, home))

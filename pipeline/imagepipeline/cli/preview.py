@@ -28,7 +28,7 @@ def preview(
 
 def _preview(reference: str, overrides: Sequence[str], store: Store) -> dict[str, Any]:
     from imagepipeline.added_classes import with_added_classes
-    from imagepipeline.registry.history import Registry
+    from imagepipeline.artifacts.registry import Registry
     from imagepipeline.spec.load import load_job
     from imagepipeline_data.sources.catalogue import before_downloading
     from imagepipeline_data.sources.commons.preview import preview_commons

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from imagepipeline import api
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.cli.options import JobArgument, JsonOption, SetOption, StoreOption, print_json
-from imagepipeline.runs import Run
 from imagepipeline.spec import load
 from imagepipeline.stages import Stage, result_of, run_stage
 from imagepipeline_data.errors import UserError

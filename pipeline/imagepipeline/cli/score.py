@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from imagepipeline.artifacts.registry import Registry
 from imagepipeline.cli.options import (
     JobArgument,
     JsonOption,
@@ -15,7 +16,6 @@ from imagepipeline.cli.options import (
     VersionOption,
     print_json,
 )
-from imagepipeline.registry.history import Registry
 from imagepipeline.spec import load_job
 from imagepipeline_data.storage import Location, Store
 
@@ -30,7 +30,7 @@ def score(
     as_json: JsonOption = False,
 ) -> None:
     """Score every picture of a source with a promoted model. The source needs no labels."""
-    from imagepipeline.scoring.source import score_source
+    from imagepipeline.inference.score import score_source
 
     home = Store.at(store)
     with redirect_stdout(sys.stderr):  # Libraries print, and standard output is for the result.

@@ -1,35 +1,11 @@
 """The paired difference in balanced accuracy between a candidate and one version."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from imagepipeline.artifacts.metrics import Difference
 from imagepipeline.evaluation.intervals import Z
 
 _BORROWED_PICTURES = 2
-
-
-@dataclass(frozen=True)
-class Difference:
-    candidate: float
-    version: float
-    low: float
-    high: float
-    """The 95% interval of `value`."""
-
-    @property
-    def value(self) -> float:
-        return self.candidate - self.version
-
-
-@dataclass(frozen=True)
-class Comparison:
-    pictures: int
-    """Test pictures of the shared classes that neither model has seen."""
-    difference: Difference | None
-    """None when those pictures cover fewer than two classes."""
-    added: tuple[str, ...] = ()
-    lost: tuple[str, ...] = ()
 
 
 def paired_difference(truth: np.ndarray, candidate: np.ndarray, version: np.ndarray) -> Difference | None:
@@ -45,4 +21,4 @@ def paired_difference(truth: np.ndarray, candidate: np.ndarray, version: np.ndar
     variances = (scatter + _BORROWED_PICTURES * np.mean(gains**2)) / (sizes - 1 + _BORROWED_PICTURES)
     gain, reach = float(class_gains.mean()), Z * float(np.sqrt((variances / sizes).sum())) / len(sizes)
     ours, theirs = (float((np.bincount(classes, right) / sizes).mean()) for right in (candidate, version))
-    return Difference(ours, theirs, gain - reach, gain + reach)
+    return Difference(candidate=ours, version=theirs, low=gain - reach, high=gain + reach)

@@ -4,28 +4,28 @@ import math
 
 import numpy as np
 
+from imagepipeline.artifacts.metrics import Detector, DetectorStatus, OperatingPoint, PrecisionCurve
 from imagepipeline.evaluation.answers import Answers
 from imagepipeline.evaluation.gate import Check
 from imagepipeline.spec.promote import DetectorSettings
-from imagepipeline_data.storage.documents import Json
 
 _DOUBT = 0.05
 _CURVE_POINTS = 200
 
 
-def tune(validation: Answers, test: Answers, settings: DetectorSettings) -> Json:
+def tune(validation: Answers, test: Answers, settings: DetectorSettings) -> Detector:
     """Chooses the threshold on validation, and says how it then does on test."""
     status, threshold = _choose(validation, settings)
-    return {
-        "status": status,
-        "threshold": threshold,
-        "validation": _at(validation, settings, threshold),
-        "test": _at(test, settings, threshold),
-        "curve": _curve(test, settings),
-    }
+    return Detector(
+        status=status,
+        threshold=threshold,
+        validation=_at(validation, settings, threshold),
+        test=_at(test, settings, threshold),
+        curve=_curve(test, settings),
+    )
 
 
-def _choose(answers: Answers, settings: DetectorSettings) -> tuple[str, float]:
+def _choose(answers: Answers, settings: DetectorSettings) -> tuple[DetectorStatus, float]:
     """The lowest threshold that is shown to reach the target, or else seems to, or else comes nearest."""
     at = answers.classes.index(settings.label)
     inside, flagged = answers.truth == at, answers.predicted == at
@@ -37,6 +37,7 @@ def _choose(answers: Answers, settings: DetectorSettings) -> tuple[str, float]:
         for scores in (answers.confidence[flagged & inside], answers.confidence[flagged & ~inside])
     )
     precision, at_least = _precision(hits, inside.sum(), alarms, (~inside).sum(), settings.prevalence)
+    status: DetectorStatus
     if (at_least >= settings.precision).any():
         status, chosen = "shown", np.argmax(at_least >= settings.precision)
     elif (precision >= settings.precision).any():
@@ -61,7 +62,7 @@ def _precision(
     return from_rates(hits / positives, alarms / negatives), from_rates(least_recall, most_alarms)
 
 
-def _at(answers: Answers, settings: DetectorSettings, threshold: float) -> Json | None:
+def _at(answers: Answers, settings: DetectorSettings, threshold: float) -> OperatingPoint | None:
     at = answers.classes.index(settings.label)
     inside, flagged = answers.truth == at, (answers.predicted == at) & (answers.confidence >= threshold)
     positives, negatives = int(inside.sum()), int((~inside).sum())
@@ -69,17 +70,17 @@ def _at(answers: Answers, settings: DetectorSettings, threshold: float) -> Json 
         return None
     hits, alarms = (flagged & inside).sum(), (flagged & ~inside).sum()
     precision, at_least = _precision(hits, positives, alarms, negatives, settings.prevalence)
-    return {
-        "precision": float(precision),
-        "precision_at_least": float(at_least),
-        "recall": float(hits / positives),
-        "false_alarms": int(alarms),
-        "positives": positives,
-        "negatives": negatives,
-    }
+    return OperatingPoint(
+        precision=float(precision),
+        precision_at_least=float(at_least),
+        recall=float(hits / positives),
+        false_alarms=int(alarms),
+        positives=positives,
+        negatives=negatives,
+    )
 
 
-def _curve(answers: Answers, settings: DetectorSettings) -> Json | None:
+def _curve(answers: Answers, settings: DetectorSettings) -> PrecisionCurve | None:
     """Precision against recall, with the pictures weighted to the prevalence."""
     from sklearn.metrics import average_precision_score, precision_recall_curve
 
@@ -94,33 +95,31 @@ def _curve(answers: Answers, settings: DetectorSettings) -> Json | None:
         inside, scores, sample_weight=weights, drop_intermediate=True
     )
     shown = np.unique(np.linspace(0, len(recall) - 1, _CURVE_POINTS).round().astype(int))
-    return {
-        "points": np.stack([recall[shown], precision[shown]], axis=1).tolist(),
-        "area": float(average_precision_score(inside, scores, sample_weight=weights)),
-        "area_as_sampled": float(average_precision_score(inside, scores)),
-    }
+    return PrecisionCurve(
+        points=np.stack([recall[shown], precision[shown]], axis=1).tolist(),
+        area=float(average_precision_score(inside, scores, sample_weight=weights)),
+        area_as_sampled=float(average_precision_score(inside, scores)),
+    )
 
 
-def check_detector(tuned: Json, settings: DetectorSettings) -> Check:
+def check_detector(tuned: Detector, settings: DetectorSettings) -> Check:
     target = f'{settings.precision * 100:g}% precision for "{settings.label}"'
     target += f" at a prevalence of {settings.prevalence * 100:g}%"
-    seen, threshold = tuned["validation"], f"a threshold of {tuned['threshold']:.3f}"
-    if tuned["status"] == "shown":
+    seen, threshold = tuned.validation, f"a threshold of {tuned.threshold:.3f}"
+    if seen and tuned.status == "shown":
         return Check(
             "passed",
-            f"On validation, {threshold} is shown to reach {target}, at {seen['recall']:.1%} recall.",
+            f"On validation, {threshold} is shown to reach {target}, at {seen.recall:.1%} recall.",
         )
-    if tuned["status"] == "unproven":
+    if seen and tuned.status == "unproven":
         reason = (
             f"The target of {target} cannot be shown with so few pictures. On validation, {threshold} "
-            f"seems to reach it and finds {seen['recall']:.1%} of the class, but {seen['negatives']:,} "
-            f"pictures of other classes show only {seen['precision_at_least']:.1%}. It would take at least "
-            f"{_negatives_needed(seen['recall'], settings):,} of them, without one false alarm."
+            f"seems to reach it and finds {seen.recall:.1%} of the class, but {seen.negatives:,} "
+            f"pictures of other classes show only {seen.precision_at_least:.1%}. It would take at least "
+            f"{_negatives_needed(seen.recall, settings):,} of them, without one false alarm."
         )
     elif seen:
-        reason = (
-            f"The target of {target} cannot be reached. The best on validation is {seen['precision']:.1%}."
-        )
+        reason = f"The target of {target} cannot be reached. The best on validation is {seen.precision:.1%}."
     else:
         reason = f"The target of {target} cannot be shown: validation lacks that class, or all others."
     return Check("failed" if settings.required else "noted", reason)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image
 
+from imagepipeline.artifacts.caches import stored_rows
 from imagepipeline.evaluation.answers import Answers
 from imagepipeline.evaluation.intervals import wilson
 from imagepipeline_data.cache import Cache
@@ -64,7 +65,7 @@ def _samples(dataset: Dataset) -> list[Json]:
 
 
 def _add_thumbnails(cache: Cache, rows: list[Json], side: int) -> None:
-    found = cache.find(pa.array([row["sha1"] for row in rows], pa.string()))
+    found = stored_rows(cache, pa.array([row["sha1"] for row in rows], pa.string()))
     for row, jpeg in zip(rows, cache.read(found), strict=True):
         picture, small = Image.open(io.BytesIO(jpeg)), io.BytesIO()
         picture.thumbnail((side, side))
@@ -91,7 +92,7 @@ def _by_category(test: pa.Table, right: np.ndarray) -> Json:
 
 
 def _tally(hits: list[bool]) -> Json:
-    return {"pictures": len(hits), "accuracy": wilson(sum(hits) / len(hits), len(hits))}
+    return {"pictures": len(hits), "accuracy": wilson(sum(hits) / len(hits), len(hits)).as_json()}
 
 
 def _by_reason(rows: pa.Table) -> Json:

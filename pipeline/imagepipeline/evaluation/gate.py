@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from imagepipeline.evaluation.comparison import Comparison, Difference
+from imagepipeline.artifacts.metrics import ClassScores, Comparison, Difference, Scores
 from imagepipeline.spec.promote import Floors
 from imagepipeline_data.errors import some_of
-from imagepipeline_data.storage.documents import Json
 
 ENOUGH_FOR_AN_INTERVAL = 100
 _ROUNDING = 1e-9
@@ -24,45 +23,44 @@ class Check:
         return self.result in ("failed", "barred")
 
 
-def check_floors(scores: Json, floors: Floors, test_set: str | None = None) -> Iterator[Check]:
+def check_floors(scores: Scores, floors: Floors, test_set: str | None = None) -> Iterator[Check]:
     """Holds scores from `measure` against the floors of the test split, or of an extra test set."""
     where = f'the test set "{test_set}"' if test_set else "the test split"
     setting = f"promote.test_sets.{test_set}" if test_set else "promote"
-    if scores["not_finite"]:
+    if scores.not_finite:
         yield Check(
             "barred",
-            f"The model gives NaN for {scores['not_finite']:,} pictures of {where}. "
+            f"The model gives NaN for {scores.not_finite:,} pictures of {where}. "
             "Its training diverged: lower train.learning_rate.",
         )
-    if scores["pictures"] < floors.min_test_pictures:
+    if scores.pictures < floors.min_test_pictures:
         yield Check(
             "failed",
-            f"Too few test pictures: {where} has {scores['pictures']:,} that count, and the gate needs "
+            f"Too few test pictures: {where} has {scores.pictures:,} that count, and the gate needs "
             f"{floors.min_test_pictures:,}. Add pictures, or lower {setting}.min_test_pictures.",
         )
-    if scores["pictures"]:
-        value, floor = scores["balanced_accuracy"]["value"], floors.min_balanced_accuracy
-        found = f"Balanced accuracy is {value:.1%} on the {scores['pictures']:,} pictures of {where}"
+    if scores.balanced_accuracy:
+        value, floor = scores.balanced_accuracy.value, floors.min_balanced_accuracy
+        found = f"Balanced accuracy is {value:.1%} on the {scores.pictures:,} pictures of {where}"
         if value < floor - _ROUNDING:
             yield Check(
                 "failed", f"{found}, below the floor of {floor:.1%} ({setting}.min_balanced_accuracy)."
             )
         else:
             yield Check("passed", f"{found}, and the floor is {floor:.1%}." if floor else f"{found}.")
-        yield from _check_class_floors(scores["classes"], floors, where)
+        yield from _check_class_floors(scores.classes, floors, where)
 
 
-def _check_class_floors(classes: Json, floors: Floors, where: str) -> Iterator[Check]:
+def _check_class_floors(classes: Mapping[str, ClassScores], floors: Floors, where: str) -> Iterator[Check]:
     shortfalls = [
-        f'"{label}" has {recall["value"]:.1%} (at most {recall["high"]:.1%}) against {floor:.1%}'
+        f'"{label}" has {recall.value:.1%} (at most {recall.high:.1%}) against {floor:.1%}'
         for label, scores in classes.items()
-        if (recall := scores["recall"])["high"]
-        < (floor := floors.min_class_recall.get(label, floors.min_recall))
+        if (recall := scores.recall).high < (floor := floors.min_class_recall.get(label, floors.min_recall))
     ]
     if shortfalls:
-        yield Check("failed", f"Recall in {where} is shown below its floor: {some_of(shortfalls)}.")
+        yield Check("failed", f"Recall in {where} is significantly below its floor: {some_of(shortfalls)}.")
     elif floors.min_recall or floors.min_class_recall:
-        yield Check("passed", f"No class of {where} is shown below its floor for recall.")
+        yield Check("passed", f"No class of {where} has a recall significantly below its floor.")
     if untested := [label for label in floors.min_class_recall if label not in classes]:
         yield Check("noted", f"There is no picture of {_classes(untested)} in {where} to hold to a floor.")
 
@@ -87,6 +85,8 @@ def _check_version(
 ) -> Check:
     role = "the baseline and current" if baseline and current else "the baseline" if baseline else "current"
     rival, difference = f"version {number} ({role})", comparison.difference
+    if comparison.damage:
+        return Check("failed", f"It cannot be compared with {rival}: {comparison.damage}")
     if difference is None:
         return Check(
             "failed",

@@ -2,15 +2,10 @@
 
 import math
 from statistics import NormalDist
-from typing import TypedDict
+
+from imagepipeline.artifacts.metrics import Estimate
 
 Z = NormalDist().inv_cdf(0.975)
-
-
-class Estimate(TypedDict):
-    value: float
-    low: float
-    high: float
 
 
 def wilson(share: float, trials: float) -> Estimate:
@@ -19,7 +14,7 @@ def wilson(share: float, trials: float) -> Estimate:
     centre = (share + pull / 2) / (1 + pull)
     reach = math.sqrt(max(share * (1 - share), 0) * pull + pull**2 / 4) / (1 + pull)
     low, high = max(centre - reach, 0.0), min(centre + reach, 1.0)
-    return {"value": share, "low": min(low, share), "high": max(high, share)}
+    return Estimate(value=share, low=min(low, share), high=max(high, share))
 
 
 def proportion(hits: float, trials: float) -> Estimate | None:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from imagepipeline.evaluation.comparison import Comparison
+from imagepipeline.artifacts.history import History
+from imagepipeline.artifacts.metrics import Comparison, Metrics
 from imagepipeline.evaluation.detector import check_detector
 from imagepipeline.evaluation.gate import Check, check_floors, check_versions, next_baselines
-from imagepipeline.registry.history import History
+from imagepipeline.evaluation.identity import Match
 from imagepipeline.spec.promote import PromoteSettings
-from imagepipeline_data.storage.documents import Json
 
 
 @dataclass(frozen=True)
@@ -30,33 +30,34 @@ class Judgement:
 
 
 def judge_by_history(
-    history: History, model_key: str, as_of: datetime, metrics: Json, settings: PromoteSettings
+    history: History, match: Match | None, as_of: datetime, metrics: Metrics, settings: PromoteSettings
 ) -> Judgement | None:
     """The cases that need no comparison, and that no override changes. None for all others."""
     if (current := history.current) is None:
         return None
     own = tuple(_own_checks(metrics, settings))
-    if history.promotions[current].model_key == model_key:
+    if match and match.how == "current":
         reason = f"Nothing is new: this model is version {current}, which stays current."
         return Judgement("unchanged", (Check("noted", reason), *own), current)
-    if as_of < (fresh := history.fresh_as_of[current]):
+    if history.is_older_than(current, as_of):
+        fresh = history.fresh_as_of[current]
         reason = (
             f"Its data is older than that of version {current}, which it therefore cannot replace: "
             f"{as_of:%Y-%m-%d %H:%M:%S %Z} against {fresh:%Y-%m-%d %H:%M:%S %Z}."
         )
         return Judgement("outdated", (Check("barred", reason), *own))
-    for number in sorted(history.rolled_back):
-        if history.promotions[number].model_key == model_key:
-            reason = (
-                f"This model is version {number}, which was rolled back. "
-                f"To have it again, use `imagepipeline models rollback` with `--to {number}`."
-            )
-            return Judgement("rejected", (Check("barred", reason), *own))
+    if match:
+        what = "is" if match.how == "same weights" else "was trained on the same pictures and settings as"
+        reason = (
+            f"This model {what} version {match.version}, which was rolled back. "
+            f"To have it again, use `imagepipeline models rollback` with `--to {match.version}`."
+        )
+        return Judgement("rejected", (Check("barred", reason), *own))
     return None
 
 
 def judge_by_scores(
-    history: History, comparisons: Mapping[int, Comparison], metrics: Json, settings: PromoteSettings
+    history: History, comparisons: Mapping[int, Comparison], metrics: Metrics, settings: PromoteSettings
 ) -> Judgement:
     checks = list(_own_checks(metrics, settings))
     if history.current is None:
@@ -77,16 +78,16 @@ def judge_by_scores(
     return Judgement("rejected", tuple(checks))
 
 
-def _own_checks(metrics: Json, settings: PromoteSettings) -> Iterator[Check]:
-    test, unseen = metrics["test"], metrics["unseen"]
+def _own_checks(metrics: Metrics, settings: PromoteSettings) -> Iterator[Check]:
+    test, unseen = metrics.test, metrics.unseen
     if unseen:
         yield Check(
             "noted",
-            f"The gate leaves out {test['pictures'] - unseen['pictures']:,} of the {test['pictures']:,} test "
+            f"The gate leaves out {test.pictures - unseen.pictures:,} of the {test.pictures:,} test "
             "pictures, because the model or one it was started from has seen them or near-copies of them.",
         )
     yield from check_floors(unseen or test, settings)
     for name, floors in settings.test_sets.items():
-        yield from check_floors(metrics["test_sets"][name], floors, name)
-    if settings.detector:
-        yield check_detector(metrics["detector"], settings.detector)
+        yield from check_floors(metrics.test_sets[name], floors, name)
+    if settings.detector and metrics.detector:
+        yield check_detector(metrics.detector, settings.detector)

@@ -6,51 +6,54 @@ intervals to offer.
 
 import numpy as np
 
+from imagepipeline.artifacts.metrics import (
+    Averages,
+    Calibration,
+    CalibrationBin,
+    Cell,
+    ClassScores,
+    Estimate,
+    Scores,
+)
 from imagepipeline.evaluation.answers import Answers
-from imagepipeline.evaluation.intervals import Estimate, from_variance, proportion
-from imagepipeline_data.storage.documents import Json
+from imagepipeline.evaluation.intervals import from_variance, proportion, wilson
 
 _RESAMPLES = 400
 _CALIBRATION_BINS = 10
 
 
-def measure(answers: Answers) -> Json:
-    """With no pictures there is only `pictures`, `not_finite` and an empty `classes`."""
-    counted = {"pictures": len(answers), "not_finite": int((answers.confidence == 0).sum())}
+def measure(answers: Answers) -> Scores:
+    not_finite = int((answers.confidence == 0).sum())
     if not len(answers):
-        return {**counted, "classes": {}}
+        return Scores(pictures=0, not_finite=not_finite)
     cells, counts = np.unique(np.stack([answers.truth, answers.predicted]), axis=1, return_counts=True)
     hits, support, named = _totals(cells, counts, len(answers.classes))
     areas, macro_area = _areas_under_roc(answers, support)
-    averages = _averages_with_intervals(cells, counts, len(answers.classes))
-    return {
-        **counted,
-        "accuracy": proportion(hits.sum(), len(answers)),
-        "balanced_accuracy": averages["macro"]["recall"],
-        "auc": macro_area,
-        **averages,
-        "classes": {
-            answers.classes[at]: {
-                "pictures": int(support[at]),
-                "precision": proportion(hits[at], named[at]),
-                "recall": proportion(hits[at], support[at]),
-                "f1": _f1(hits[at], support[at] + named[at] - hits[at]),
-                "auc": areas.get(at),
-            }
+    macro, weighted = _averages_with_intervals(cells, counts, len(answers.classes))
+    return Scores(
+        pictures=len(answers),
+        not_finite=not_finite,
+        accuracy=proportion(hits.sum(), len(answers)),
+        balanced_accuracy=macro.recall,
+        auc=macro_area,
+        macro=macro,
+        weighted=weighted,
+        classes={
+            answers.classes[at]: ClassScores(
+                pictures=int(support[at]),
+                precision=proportion(hits[at], named[at]),
+                recall=wilson(hits[at] / support[at], support[at]),
+                f1=_f1(hits[at], support[at] + named[at] - hits[at]),
+                auc=areas.get(at),
+            )
             for at in np.flatnonzero(support).tolist()
         },
-        "confusion": [
-            {"label": answers.classes[truth], "predicted": answers.classes[predicted], "pictures": count}
+        confusion=[
+            Cell(label=answers.classes[truth], predicted=answers.classes[predicted], pictures=count)
             for (truth, predicted), count in zip(cells.T.tolist(), counts.tolist(), strict=True)
         ],
-        "calibration": _calibration(answers),
-    }
-
-
-def headline(scores: Json) -> Json:
-    """The few plain numbers that a run's result carries."""
-    values = {name: scores.get(name) for name in ("accuracy", "balanced_accuracy", "auc")}
-    return {name: each and each["value"] for name, each in values.items()} | {"pictures": scores["pictures"]}
+        calibration=_calibration(answers),
+    )
 
 
 def _totals(cells: np.ndarray, counts: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -67,31 +70,29 @@ def _averages(cells: np.ndarray, counts: np.ndarray, classes: int) -> np.ndarray
     return np.array([np.average(each, axis=1, weights=weights) for weights in (support > 0, support)])
 
 
-def _averages_with_intervals(cells: np.ndarray, counts: np.ndarray, classes: int) -> Json:
-    """Resampling the confusion matrix's cells is resampling the pictures, at a fraction of the cost."""
+def _averages_with_intervals(cells: np.ndarray, counts: np.ndarray, classes: int) -> list[Averages]:
+    """Macro and weighted. Resampling the matrix's cells is resampling the pictures, but far cheaper."""
     random, pictures = np.random.default_rng(0), int(counts.sum())
     draws = (random.multinomial(pictures, counts / pictures) for _ in range(_RESAMPLES))
     variances = np.var([_averages(cells, draw, classes) for draw in draws], axis=0)
     values = _averages(cells, counts, classes)
     support = _totals(cells, counts, classes)[1]
-    worth = {"macro": (support > 0).sum() ** 2 / (1 / support[support > 0]).sum(), "weighted": pictures}
-    return {
-        average: {
-            metric: from_variance(values[row, column], variances[row, column], trials)
-            for column, metric in enumerate(("precision", "recall", "f1"))
-        }
-        for row, (average, trials) in enumerate(worth.items())
-    }
+    worth = (support > 0).sum() ** 2 / (1 / support[support > 0]).sum(), pictures
+    return [
+        Averages(
+            **{
+                metric: from_variance(values[row, column], variances[row, column], trials)
+                for column, metric in enumerate(("precision", "recall", "f1"))
+            }
+        )
+        for row, trials in enumerate(worth)
+    ]
 
 
-def _f1(hits: float, union: float) -> Estimate | None:
+def _f1(hits: float, union: float) -> Estimate:
     """F1 rises with the share of hits among the pictures that either side puts in the class."""
-    if not (overlap := proportion(hits, union)):
-        return None
-    value, low, high = (
-        2 * share / (1 + share) for share in (overlap["value"], overlap["low"], overlap["high"])
-    )
-    return {"value": value, "low": low, "high": high}
+    overlap = wilson(hits / union, union)
+    return Estimate(**{end: 2 * share / (1 + share) for end, share in overlap})
 
 
 def _areas_under_roc(answers: Answers, support: np.ndarray) -> tuple[dict[int, Estimate], Estimate | None]:
@@ -107,7 +108,7 @@ def _areas_under_roc(answers: Answers, support: np.ndarray) -> tuple[dict[int, E
         influence += pull
     if not areas:
         return {}, None
-    mean = float(np.mean([area["value"] for area in areas.values()]))
+    mean = float(np.mean([area.value for area in areas.values()]))
     return areas, from_variance(mean, float(influence @ influence) / len(areas) ** 2, len(answers))
 
 
@@ -117,13 +118,17 @@ def _share_below(others: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return (ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")) / (2 * len(others))
 
 
-def _calibration(answers: Answers) -> Json:
+def _calibration(answers: Answers) -> Calibration:
     positions = np.minimum((answers.confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
     bins, error = [], 0.0
     for position in np.unique(positions):
         inside = positions == position
         pictures, hits = int(inside.sum()), int(answers.right[inside].sum())
         confidence = float(answers.confidence[inside].mean())
-        bins.append({"pictures": pictures, "confidence": confidence, "accuracy": proportion(hits, pictures)})
+        bins.append(
+            CalibrationBin(
+                pictures=pictures, confidence=confidence, accuracy=wilson(hits / pictures, pictures)
+            )
+        )
         error += abs(confidence * pictures - hits) / len(answers)
-    return {"bins": bins, "error": error}
+    return Calibration(bins=bins, error=error)

@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.evaluations import FINDINGS, metrics_of
+from imagepipeline.artifacts.metrics import Comparison, Scores
+from imagepipeline.artifacts.runs import Run
+from imagepipeline.artifacts.trainings import epochs_of
 from imagepipeline.evaluation.charts import UNIT, Axis, Chart, learning_curve
-from imagepipeline.evaluation.comparison import Comparison
-from imagepipeline.evaluation.files import FINDINGS, METRICS
 from imagepipeline.evaluation.judgement import Judgement
-from imagepipeline.model.classifier import Classifier
-from imagepipeline.runs import Run
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.storage.documents import Json, read_json
 
@@ -24,8 +25,8 @@ _CONFUSED_PAIRS = 12
 
 def render(run: Run, judgement: Judgement, comparisons: Mapping[int, Comparison]) -> str:
     dataset, evaluation = Dataset.open(run.output("preprocess")), run.output("evaluate")
-    metrics, findings = read_json(evaluation / METRICS), read_json(evaluation / FINDINGS)
-    epochs = read_json(run.output("train") / "history.json")["epochs"]
+    metrics, findings = metrics_of(run), read_json(evaluation / FINDINGS)
+    epochs = epochs_of(run.output("train"))
     _add_links(run, [*findings["mistakes"], *findings["suspects"], *findings["samples"]])
     # The other sections can hold a site's addresses and secrets, and reports get passed around.
     settings = run.job.model_dump(
@@ -40,12 +41,12 @@ def render(run: Run, judgement: Judgement, comparisons: Mapping[int, Comparison]
             judgement=judgement,
             differences=_differences(comparisons, run.job.promote.margin),
             metrics=metrics,
-            test=metrics["test"],
+            test=metrics.test,
             findings=findings,
             dataset=dataset,
             classifier=Classifier.open(run.output("train")),
-            classes=_classes(dataset, metrics["test"], findings),
-            confusion=_confusion(dataset.classes, metrics["test"]),
+            classes=_classes(dataset, metrics.test, findings),
+            confusion=_confusion(dataset.classes, metrics.test),
             curves={metric: learning_curve(epochs, metric) for metric in ("loss", "accuracy")},
             phase_ends=[at for at in range(1, len(epochs)) if epochs[at]["phase"] != epochs[at - 1]["phase"]],
             square=Chart(UNIT, UNIT, {}),
@@ -93,27 +94,27 @@ def _differences(comparisons: Mapping[int, Comparison], margin: float) -> dict[s
     return {"rows": rows, "axis": Axis.around([*ends, -margin - 0.005, 0.01])} if rows else None
 
 
-def _classes(dataset: Dataset, test: Json, findings: Json) -> list[Json]:
+def _classes(dataset: Dataset, test: Scores, findings: Json) -> list[Json]:
     """The weakest first, and those without test pictures last."""
-    rows = {
-        label: {"label": label, "counts": counts, "scores": test["classes"].get(label), "samples": []}
-        for label, counts in dataset.summary["counts"].items()
+    rows: dict[str, Json] = {
+        label: {"label": label, "counts": counts, "scores": test.classes.get(label), "samples": []}
+        for label, counts in dataset.summary.counts.items()
     }
     for sample in findings["samples"]:
         rows[sample["label"]]["samples"].append(sample)
-    return sorted(rows.values(), key=lambda row: row["scores"]["f1"]["value"] if row["scores"] else 2)
+    return sorted(rows.values(), key=lambda row: row["scores"].f1.value if row["scores"] else 2)
 
 
-def _confusion(classes: list[str], test: Json) -> Json:
+def _confusion(classes: list[str], test: Scores) -> Json:
     position = {label: at for at, label in enumerate(classes)}
     cells = [
         {
-            **cell,
-            "row": position[cell["label"]],
-            "column": position[cell["predicted"]],
-            "share": cell["pictures"] / test["classes"][cell["label"]]["pictures"],
+            **cell.as_json(),
+            "row": position[cell.label],
+            "column": position[cell.predicted],
+            "share": cell.pictures / test.classes[cell.label].pictures,
         }
-        for cell in test.get("confusion", [])
+        for cell in test.confusion
     ]
     cells.sort(key=lambda cell: (-cell["pictures"], -cell["share"]))
     return {

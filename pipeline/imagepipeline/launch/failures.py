@@ -8,6 +8,7 @@ import traceback
 
 from imagepipeline.launch.task import Task
 from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import encode_json, read_json
 
 
@@ -15,6 +16,8 @@ def record_failure(task: Task, process: str, error: BaseException) -> None:
     is_users = isinstance(error, UserError)
     text = str(error) if is_users else "".join(traceback.format_exception(error))
     failure = {"process": process, "time": time.time(), "is_users": is_users, "text": text}
+    if isinstance(error, Damaged):
+        failure["damaged"] = error.file.uri
     task.run.store.write_once(task.folder / f"failures/{process}.json", encode_json(failure))
 
 
@@ -24,6 +27,8 @@ def earliest_failure(task: Task) -> UserError | RetriableError | None:
     if not failures:
         return None
     first = min(failures, key=lambda failure: failure["time"])
+    if "damaged" in first:
+        return Damaged(first["text"], first["damaged"])
     kind = UserError if first["is_users"] else RetriableError
     return kind(f"{_called(task, first['process'])} failed in {task.name}: {first['text']}")
 

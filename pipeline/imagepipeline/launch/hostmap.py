@@ -75,4 +75,5 @@ def with_host_map(job: Job) -> Job:
             "Give one line for each process."
         )
     workers = cluster.instances("worker") + lines - processes
-    return parse_job(job.model_dump(mode="json"), [f"cluster.worker.instances={workers}"])
+    checked = parse_job(job.model_dump(mode="json"), [f"cluster.worker.instances={workers}"])
+    return job.model_copy(update={"cluster": checked.cluster})  # In `checked`, defaults pass for choices.

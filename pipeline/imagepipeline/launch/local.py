@@ -18,6 +18,7 @@ from imagepipeline.launch.supervision import (
 )
 from imagepipeline.launch.task import Task
 from imagepipeline.launch.topology import Topology
+from imagepipeline_data.storage.leases import Lease
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +27,12 @@ def launch(task: Task) -> None:
     if len(task.members) == 1 and not (task.own_process or task.run.job.cluster.variables("chief")):
         task.perform(Topology())
         return
-    with sole_launch(task) as needed:
-        if needed:
+    with sole_launch(task) as lease:
+        if lease:
             children: dict[str, Child] = {}
             with stopped_afterwards(children.values()):
                 _start_all(task, children)
-                _watch(task, children)
+                _watch(task, children, lease)
 
 
 def _start_all(task: Task, children: dict[str, Child]) -> None:
@@ -49,9 +50,10 @@ def _start_all(task: Task, children: dict[str, Child]) -> None:
         taken += gpus
 
 
-def _watch(task: Task, children: dict[str, Child]) -> None:
+def _watch(task: Task, children: dict[str, Child], lease: Lease) -> None:
     lost: set[str] = set()
     while not task.output.exists() and children["chief-0"].poll() != 0:
+        lease.check()
         for name, child in children.items():
             if child.poll() and name not in lost and not task.output.exists():
                 lost.add(name)

@@ -27,8 +27,8 @@ _ANNOUNCEMENT = "task.json"
 
 def launch(task: Task) -> None:
     store = task.run.store
-    with sole_launch(task) as needed:
-        if not needed:
+    with sole_launch(task) as lease:
+        if not lease:
             return
         store.write_once(task.folder / _ANNOUNCEMENT, encode_json({"task": json.loads(task.to_json())}))
         log.info(
@@ -37,6 +37,7 @@ def launch(task: Task) -> None:
             shlex.quote(task.folder.uri),
         )
         while not task.output.exists():
+            lease.check()
             joined = [entry.name for entry in (task.folder / "joined").entries()]
             left = [entry.name for entry in (task.folder / "finished").entries()]
             lost = [name for name in joined if name not in left and not is_held(store, _lease_of(task, name))]

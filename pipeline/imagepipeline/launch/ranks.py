@@ -6,11 +6,18 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from typing import IO
 
 from imagepipeline.launch.failures import earliest_failure, failure_of
-from imagepipeline.launch.supervision import WORKER, sole_launch, start, stopped_afterwards, wait_until
+from imagepipeline.launch.supervision import (
+    POLL_SECONDS,
+    WORKER,
+    sole_launch,
+    start,
+    stopped_afterwards,
+)
 from imagepipeline.launch.task import Task
 from imagepipeline_data.errors import RetriableError, UserError
 
@@ -23,8 +30,8 @@ def launch_ranks(task: Task, command: Sequence[str], blame: re.Pattern[str]) -> 
         raise UserError(
             f"cluster.launcher is {task.run.job.cluster.launcher}, but {command[0]} is not on PATH."
         )
-    with sole_launch(task) as needed:
-        if not needed:
+    with sole_launch(task) as lease:
+        if not lease:
             return
         child = start([*command, *WORKER], task, {}, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         tail: list[str] = []
@@ -32,7 +39,9 @@ def launch_ranks(task: Task, command: Sequence[str], blame: re.Pattern[str]) -> 
         relay = threading.Thread(target=_relay, args=(child.stdout, tail, blame, blamed), daemon=True)
         relay.start()
         with stopped_afterwards([child], signal.SIGUSR1):
-            wait_until(lambda: child.poll() is not None or task.output.exists())
+            while child.poll() is None and not task.output.exists():
+                lease.check()
+                time.sleep(POLL_SECONDS)
         relay.join(timeout=5)
         if task.output.exists():
             return

@@ -11,6 +11,7 @@ from imagepipeline.launch.task import Task
 from imagepipeline.launch.worker import work
 from imagepipeline.logs import start_logging
 from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.storage.leases import Lease
 
 try:
     import ray
@@ -36,8 +37,8 @@ def launch(task: Task) -> None:
             ray.init(cluster.ray_address or "auto")
         except ConnectionError as error:
             raise RetriableError(f"Cannot join Ray: {error} Start it, or set cluster.ray_address.") from None
-    with sole_launch(task) as needed:
-        if not needed:
+    with sole_launch(task) as lease:
+        if not lease:
             return
         actors = []
         try:
@@ -51,7 +52,7 @@ def launch(task: Task) -> None:
                 actors.append(placed.remote())
             calls = [actor.work.remote(task.to_json(), rank) for rank, actor in enumerate(actors)]
             _await_placement(task, calls)
-            _watch(task, dict(zip(calls, (member.name for member in task.members), strict=True)))
+            _watch(task, dict(zip(calls, (member.name for member in task.members), strict=True)), lease)
         finally:
             for actor in actors:
                 ray.kill(actor)
@@ -69,9 +70,10 @@ def _await_placement(task: Task, calls: list[Any]) -> None:
         )
 
 
-def _watch(task: Task, running: dict[Any, str]) -> None:
+def _watch(task: Task, running: dict[Any, str], lease: Lease) -> None:
     lost: set[str] = set()
     while running and not task.output.exists():
+        lease.check()
         ended, _ = ray.wait(list(running), timeout=1)
         for call in ended:
             name = running.pop(call)

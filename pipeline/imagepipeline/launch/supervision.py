@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, Task
-from imagepipeline_data.storage.leases import hold
+from imagepipeline_data.storage.leases import Lease, hold
 
 WORKER = (sys.executable, "-m", "imagepipeline.launch.worker")
 TETHER_VARIABLE = "IMAGEPIPELINE_TETHERED"
@@ -25,11 +25,14 @@ Child = subprocess.Popen[bytes]
 
 
 @contextmanager
-def sole_launch(task: Task) -> Iterator[bool]:
-    """Waits out any other launch of the task, and yields whether there is still work to do."""
-    with hold(task.run.store, task.lease, seconds=LEASE_SECONDS):
+def sole_launch(task: Task) -> Iterator[Lease | None]:
+    """Waits out any other launch of the task. Yields its lease, or None if there is no work left to do.
+
+    Check the lease while watching: if this process stalls, another launch takes over the task's folder.
+    """
+    with hold(task.run.store, task.lease, seconds=LEASE_SECONDS) as lease:
         task.folder.remove()
-        yield not task.output.exists()
+        yield None if task.output.exists() else lease
 
 
 def start(command: Sequence[str], task: Task, variables: Mapping[str, str], **options: Any) -> Child:

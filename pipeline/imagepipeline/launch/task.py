@@ -9,8 +9,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.launch.topology import Topology
-from imagepipeline.runs import Run
 from imagepipeline.spec.cluster import ROLES, Role
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location
@@ -47,7 +48,7 @@ class Task:
     @property
     def folder(self) -> Location:
         """Returns the folder in which the processes of a launch write to each other and to the launcher."""
-        return self.run.store / f"tasks/{self.key}"
+        return layout.TASKS.at(self.run.store, self.key)
 
     @property
     def expendable_marker(self) -> Location:

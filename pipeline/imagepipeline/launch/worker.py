@@ -14,6 +14,7 @@ from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, Task
 from imagepipeline.launch.topology import Topology
 from imagepipeline.logs import start_logging
 from imagepipeline.startup import tune_process
+from imagepipeline_data.errors import UserError
 
 
 def work(task: Task, topology: Topology) -> None:
@@ -48,7 +49,10 @@ def main() -> None:
     task = Task.from_json(os.environ[ENVIRONMENT_VARIABLE])
     # No failing status after Ctrl-C: `srun` would kill the chief before it has saved its checkpoint.
     with suppress(KeyboardInterrupt):
-        work(task, find_topology(task))
+        try:
+            work(task, find_topology(task))
+        except UserError as error:
+            sys.exit(f"Error: {error}")
 
 
 if __name__ == "__main__":

@@ -7,47 +7,52 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
-from imagepipeline.model.classifier import TRAINED_ON
+from imagepipeline.artifacts.classifier import TRAINED_ON
+from imagepipeline.artifacts.exports import (
+    ARCHITECTURE,
+    INITIAL_WEIGHTS,
+    WARM_START,
+    ExportSummary,
+    WarmStartCounts,
+)
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.model.head import new_head
-from imagepipeline.model.network import ARCHITECTURE, join, key_of_backbone, load_network, save_network
+from imagepipeline.model.network import join, key_of_backbone, network_from, save_network
 from imagepipeline.model.origins import Origin
 from imagepipeline.model.own import own_model, root_cause
 from imagepipeline.model.pretrained import named_backbone
 from imagepipeline.model.warm_start import warm_start
-from imagepipeline.runs import Run
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Json, write_json
-
-WARM_START = "warm_start.json"
+from imagepipeline_data.storage.documents import write_json
 
 log = logging.getLogger(__name__)
 
 
 def write_network(
     run: Run, recipe: Recipe, classes: Sequence[str], origin: Origin | None, folder: Location
-) -> Json:
+) -> ExportSummary:
     """Fills the export stage's output folder, and returns its summary."""
     network = _build(run, recipe, len(classes))
-    backbone, summary = network.get_layer("backbone"), {}
+    backbone, counts = network.get_layer("backbone"), None
     if origin:
         transfer = warm_start(network, origin, classes)
         write_json(folder / WARM_START, vars(transfer))
-        summary["warm_start"] = {"loaded": len(transfer.loaded), "skipped": len(transfer.skipped)}
+        counts = WarmStartCounts(loaded=len(transfer.loaded), skipped=len(transfer.skipped))
         if origin.classifier:
-            (origin.classifier.folder / TRAINED_ON).copy_to(folder / TRAINED_ON)
+            origin.classifier.files.copy_to(TRAINED_ON, folder / TRAINED_ON)
     elif run.job.model.json_file and backbone.weights and not backbone.trainable_weights:
         log.warning("model.json freezes a backbone whose weights are random. model.warm_start loads some.")
     save_network(network, folder)
     _check_reload(network, folder)
-    return {
-        "backbone": run.job.model.backbone_name,
-        "backbone_key": None if backbone.trainable_weights else key_of_backbone(backbone, recipe),
-        "feature_width": backbone.output_shape[-1],
-        "parameters": network.count_params(),
-        **summary,
-    }
+    return ExportSummary(
+        backbone=run.job.model.backbone_name,
+        backbone_key=None if backbone.trainable_weights else key_of_backbone(backbone, recipe),
+        feature_width=backbone.output_shape[-1],
+        parameters=network.count_params(),
+        warm_start=counts,
+    )
 
 
 def _build(run: Run, recipe: Recipe, classes: int) -> keras.Model:
@@ -72,7 +77,8 @@ def _check_reload(network: keras.Model, folder: Location) -> None:
                 "imported. Build it from layers of Keras and keras-hub, and from keras.ops."
             )
     try:
-        reloaded = load_network(folder)
+        with (folder / INITIAL_WEIGHTS).local_copy() as weights:
+            reloaded = network_from(architecture.encode(), weights)
     except (ValueError, TypeError) as error:
         raise UserError(
             f"The model cannot be loaded again once it is saved: {root_cause(error)}\n"

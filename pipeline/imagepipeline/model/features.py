@@ -1,17 +1,17 @@
-"""The feature cache, and the pass that takes each picture through a frozen backbone once."""
+"""The pass that takes each picture through a frozen backbone once, and fills the feature cache."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from imagepipeline.artifacts.caches import feature_cache, stored_rows
 from imagepipeline.launch.topology import Topology
-from imagepipeline_data.cache import Cache
-from imagepipeline_data.errors import RetriableError
+from imagepipeline_data.cache import Cache, Sha1s
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.progress import progress
@@ -19,13 +19,6 @@ from imagepipeline_data.storage import Store
 
 if TYPE_CHECKING:
     import keras
-
-Sha1s: TypeAlias = pa.Array | pa.ChunkedArray
-
-
-def feature_cache(store: Store, backbone_key: str) -> Cache:
-    """Values are vectors of float32."""
-    return Cache(store, store / f"cache/features/{backbone_key}")
 
 
 def embed_share(
@@ -68,18 +61,13 @@ def pass_pictures(
     from imagepipeline_data.images.decode import pixels
 
     cache = picture_cache(store, recipe)
-    rows = stored_rows(cache, sha1s)
+    rows = rows_as_stored(cache, sha1s)
     return named(rows, forward(model, map(pixels, cache.read(rows)), picture_batch_size(), key=key))
 
 
-def stored_rows(cache: Cache, sha1s: Sha1s) -> pa.Table:
+def rows_as_stored(cache: Cache, sha1s: Sha1s) -> pa.Table:
     """Where the values are, in the order in which they lie."""
-    rows = cache.find(sha1s)
-    if lost := rows["sha1"].null_count:
-        raise RetriableError(
-            f"{lost} entries have gone from {cache.folder}. Start the run again from ingest."
-        )
-    return rows.sort_by([("segment", "ascending"), ("offset", "ascending")])
+    return stored_rows(cache, sha1s).sort_by([("segment", "ascending"), ("offset", "ascending")])
 
 
 def named(rows: pa.Table, outputs: Iterable[np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:

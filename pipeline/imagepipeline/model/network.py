@@ -6,18 +6,19 @@ They use only layers of Keras and keras-hub, so they load where this package is 
 import functools
 import hashlib
 import json
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import keras
 
+from imagepipeline.artifacts.classifier import HEAD, MODEL, Classifier, key_of_weights
+from imagepipeline.artifacts.exports import ARCHITECTURE, INITIAL_WEIGHTS
 from imagepipeline.model import dinov2
-from imagepipeline.model.classifier import HEAD, MODEL, Classifier
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location
-
-ARCHITECTURE = "model.json"
-INITIAL_WEIGHTS = "initial.weights.h5"
+from imagepipeline_data.storage.outputs import Output
 
 _NAMING_KEYS = ("name", "keras_history", "input_layers", "output_layers")
 _IDLE_KEYS = ("trainable", "shared_object_id", "build_config", "compile_config", "seed")
@@ -38,9 +39,14 @@ def save_network(network: keras.Model, folder: Location) -> None:
 
 def load_network(folder: Location) -> keras.Model:
     """A new copy of what the export stage made. Its two layers are the models `backbone` and `head`."""
-    network = keras.models.model_from_json((folder / ARCHITECTURE).read_bytes())
-    with (folder / INITIAL_WEIGHTS).local_copy() as file:
-        network.load_weights(file)
+    export = Output.open(folder)
+    with export.local_copy(INITIAL_WEIGHTS) as weights:
+        return network_from(export.read_bytes(ARCHITECTURE), weights)
+
+
+def network_from(architecture: bytes, weights: Path) -> keras.Model:
+    network = keras.models.model_from_json(architecture)
+    network.load_weights(weights)
     return network
 
 
@@ -58,18 +64,19 @@ def save_classifier(network: keras.Model, classifier: Classifier) -> None:
         if classifier.backbone_key:
             features = keras.Input(backbone.output_shape[1:], name="features")
             keras.Model(features, calibrated(head(features)), name="classifier").save(draft / HEAD)
-    classifier.describe()
+        weights = key_of_weights(draft / MODEL, classifier.classes)
+    replace(classifier, weights=weights).describe()
 
 
-def load_model(file: Location) -> keras.Model:
-    with file.local_copy() as path:
+def load_model(classifier: Classifier, name: str) -> keras.Model:
+    with classifier.files.local_copy(name) as path:
         return keras.saving.load_model(path, compile=False)
 
 
 @functools.lru_cache(maxsize=1)
 def shared_model(classifier: Classifier) -> keras.Model:
     """From pixels to probabilities. Stages that run in one process share it, so leave it unchanged."""
-    return load_model(classifier.folder / MODEL)
+    return load_model(classifier, MODEL)
 
 
 def key_of_backbone(backbone: keras.Model, recipe: Recipe) -> str:

@@ -1,14 +1,15 @@
 """Finds the files that `model.warm_start` points at, without TensorFlow."""
 
-import hashlib
 import json
+import logging
 import posixpath
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from imagepipeline.model.classifier import DESCRIPTION, MODEL, Classifier
-from imagepipeline.runs import Run
+from imagepipeline.artifacts.classifier import DESCRIPTION, MODEL, Classifier
+from imagepipeline.artifacts.exports import key_of_files
+from imagepipeline.artifacts.registry import Registry
+from imagepipeline.artifacts.runs import Run, is_run
 from imagepipeline.spec.model import WarmStartSettings
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
@@ -16,6 +17,8 @@ from imagepipeline_data.storage import Location, Store
 
 KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 _CHECKPOINT_PART = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,36 +41,32 @@ class Origin:
 
     @property
     def key(self) -> str:
+        if self.classifier:
+            self.classifier.files.check(MODEL)
         return key_of(key_of_files(self.files), self.names)
 
 
 def find_origin(settings: WarmStartSettings, store: Store) -> Origin:
     names = _read_names(Location.parse(settings.names)) if settings.names else {}
     if settings.model:
-        from imagepipeline.registry.history import Registry
-
         classifier = Registry(store, settings.model).version(settings.version).classifier
         return Origin(classifier.folder / MODEL, classifier, names)
     path = Location.parse(str(settings.path))
-    if path.parent.parent.name == "runs" and (path / "pictures.parquet").exists():
+    if is_run(path):
         path = Run.open(path.uri).output("train")
     for folder in (path, path.parent) if path.name == MODEL else (path,):
         if _is_folder(folder) and (folder / DESCRIPTION).exists():
             return Origin(folder / MODEL, Classifier.open(folder), names)
     if path.name.endswith(KERAS_SUFFIXES) and path.exists():
+        if path.name == MODEL and (path.parent / "version.json").exists():
+            log.warning(
+                "%s was exported without %s, so its classes and the pictures that it has seen are unknown. "
+                "Export it again.",
+                path,
+                DESCRIPTION,
+            )
         return Origin(path, names=names)
     return Origin(_checkpoint_at(path), names=names)
-
-
-def key_of_files(files: Iterable[Location]) -> str:
-    digests = []
-    for file in files:
-        digest = hashlib.sha256()
-        with file.open() as stream:
-            while block := stream.read(4 << 20):
-                digest.update(block)
-        digests.append(digest.hexdigest())
-    return key_of(digests)
 
 
 def _is_folder(path: Location) -> bool:

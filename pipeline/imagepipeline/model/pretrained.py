@@ -5,11 +5,11 @@ from pathlib import Path
 
 import keras
 
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.model import dinov2
 from imagepipeline.model.backbones import Application, Preset, backbone_named
 from imagepipeline.model.scaling import Scaling, scaling_of_function, scaling_of_preset
-from imagepipeline.model.weights import stored_application_weights, stored_preset
-from imagepipeline.runs import Run
+from imagepipeline.model.weights import APPLICATION_FILE, stored_application_weights, stored_preset
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
 
@@ -44,14 +44,13 @@ def named_backbone(run: Run, name: str, shape: Shape) -> keras.Model:
 
 def _preset(run: Run, preset: Preset, shape: Shape) -> tuple[keras.Model, Scaling]:
     settings = run.job.model
-    if settings.weights:
-        stored = Location.parse(settings.weights)
-    else:
-        stored = stored_preset(run, preset, with_weights=settings.pretrained)
-    with stored.local_copy() as folder:
+    given = Location.parse(settings.weights) if settings.weights else None
+    with (given or stored_preset(run, preset, with_weights=settings.pretrained)).local_copy() as folder:
         base, scaling = _load_preset(folder, shape, settings.pretrained), scaling_of_preset(folder)
     if scaling is None and settings.scale is None:
-        raise UserError(f"{stored} does not say how to scale pixels. Set model.mean and model.scale.")
+        raise UserError(
+            f"{given or preset.handle} does not say how to scale pixels. Set model.mean and model.scale."
+        )
     return base, scaling or Scaling()
 
 
@@ -73,7 +72,7 @@ def _application(run: Run, application: Application, shape: Shape) -> tuple[kera
     if settings.pretrained:
         given = Location.parse(settings.weights) if settings.weights else None
         with (given or stored_application_weights(run, application, shape)).local_copy() as file:
-            base.load_weights(file)
+            base.load_weights(file if given else file / APPLICATION_FILE)
     return base, scaling_of_function(sys.modules[construct.__module__].preprocess_input)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from imagepipeline.artifacts.registry import Registry
 from imagepipeline.hooks import code_files
 from imagepipeline.model.architecture import input_shape_of, read_architecture
 from imagepipeline.model.backbones import Preset, backbone_named
@@ -88,8 +89,6 @@ def _fixed_warm_start(job: Job, store: Store) -> WarmStartSettings | None:
     if settings is None:
         return None
     if settings.model:
-        from imagepipeline.registry.history import Registry
-
         registry = Registry(store, settings.model)
         if settings.model == job.name and settings.version is None and registry.current() is None:
             log.info('"%s" has no version to warm-start from yet, so this run starts cold', job.name)

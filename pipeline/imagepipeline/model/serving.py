@@ -4,10 +4,10 @@ import tempfile
 
 import tensorflow as tf
 
-from imagepipeline.model.classifier import Classifier
+from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.metrics import UNSURE, Threshold
 from imagepipeline.model.network import shared_model
 from imagepipeline.model.tf_decoding import decode
-from imagepipeline.registry.version import UNSURE, Threshold
 from imagepipeline_data.storage import Location
 
 

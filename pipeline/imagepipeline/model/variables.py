@@ -12,7 +12,6 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
-from imagepipeline.model.network import load_model
 from imagepipeline.model.origins import KERAS_SUFFIXES, Origin
 from imagepipeline.model.own import root_cause
 from imagepipeline_data.errors import UserError
@@ -58,7 +57,9 @@ def _walk(layer: keras.Layer, around: tuple[str, ...]) -> Iterator[Weight]:
 def read_variables(origin: Origin) -> list[Stored]:
     try:
         if origin.path.name.endswith(".keras"):
-            return [Stored(each.name, each.variable.numpy()) for each in weights_of(load_model(origin.path))]
+            with origin.path.local_copy() as file:
+                model = keras.saving.load_model(file, compile=False)
+            return [Stored(each.name, each.variable.numpy()) for each in weights_of(model)]
         if origin.path.name.endswith(KERAS_SUFFIXES):
             with origin.path.local_copy() as file, h5py.File(file) as root:
                 return list(_read_group(root, ()))

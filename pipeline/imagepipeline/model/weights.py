@@ -7,20 +7,22 @@ from pathlib import Path
 
 import keras
 
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.model.backbones import Application, Preset
 from imagepipeline.names import name_from
-from imagepipeline.runs import Run
 from imagepipeline_data.errors import RetriableError, UserError, did_you_mean
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Json
+from imagepipeline_data.storage.outputs import Output
 
-_APPLICATION_FILE = "imagenet.weights.h5"
+APPLICATION_FILE = "imagenet.weights.h5"
 
 log = logging.getLogger(__name__)
 
 
-def stored_preset(run: Run, preset: Preset, *, with_weights: bool) -> Location:
+def stored_preset(run: Run, preset: Preset, *, with_weights: bool) -> Output:
     """A folder that keras-hub can load. Without weights, it describes only the architecture."""
     download = _download_from_hugging_face if preset.handle.startswith("hf://") else _download_with_keras_hub
     return _fetched(
@@ -28,17 +30,17 @@ def stored_preset(run: Run, preset: Preset, *, with_weights: bool) -> Location:
     )
 
 
-def stored_application_weights(run: Run, application: Application, shape: tuple[int, int, int]) -> Location:
+def stored_application_weights(run: Run, application: Application, shape: tuple[int, int, int]) -> Output:
     def download(folder: Path) -> None:
         model = getattr(keras.applications, application.name)(include_top=False, input_shape=shape)
-        model.save_weights(folder / _APPLICATION_FILE)
+        model.save_weights(folder / APPLICATION_FILE)
 
     has_weights_for_each_size = application.name in ("MobileNet", "MobileNetV2")
     variant = shape if has_weights_for_each_size else None
-    return _fetched(run, application.name, variant, download) / _APPLICATION_FILE
+    return _fetched(run, application.name, variant, download)
 
 
-def _fetched(run: Run, name: str, variant: object, download: Callable[[Path], None]) -> Location:
+def _fetched(run: Run, name: str, variant: object, download: Callable[[Path], None]) -> Output:
     def write(draft: Location) -> Json:
         log.info("Fetching %s into the store", name)
         with draft.local_draft() as folder:
@@ -53,21 +55,22 @@ def _fetched(run: Run, name: str, variant: object, download: Callable[[Path], No
                 ) from error
         return {"origin": name}
 
-    target = run.pin(run.store / f"weights/{name_from(name)}-{key_of(name, variant)}")
-    run.store.build(target, write)
-    return target
+    return run.store.build(
+        run.pin(layout.WEIGHTS.at(run.store, f"{name_from(name)}-{key_of(name, variant)}")), write
+    )
 
 
 def _download_from_hugging_face(handle: str, with_weights: bool, folder: Path) -> None:
     from huggingface_hub import errors, snapshot_download
 
     patterns = ["*.json", "*.safetensors", "*.weights.h5"] if with_weights else ["*.json"]
+    repository, _, revision = handle.removeprefix("hf://").partition("@")
     try:
-        snapshot = Path(snapshot_download(handle.removeprefix("hf://"), allow_patterns=patterns))
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        snapshot = Path(snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
         raise UserError(
             f'model.backbone: Hugging Face has no model "{handle}" that this user may read. '
-            "Write it as hf://OWNER/MODEL, and set HF_TOKEN if it is private or gated."
+            "Write it as hf://OWNER/MODEL[@REVISION], and set HF_TOKEN if it is private or gated."
         ) from None
     for pattern in patterns:
         for file in snapshot.glob(pattern):

@@ -1,1 +1,1 @@
-"""Versions of each model, and the history of which was current."""
+"""Makes versions and hands them on: packaging, the model card, exports, provenance and MLflow."""

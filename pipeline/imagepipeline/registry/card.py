@@ -6,12 +6,13 @@ from functools import partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from imagepipeline.model.classifier import MODEL, Classifier
-from imagepipeline.runs import Run
-from imagepipeline_data.storage.documents import Json
+from imagepipeline.artifacts.classifier import MODEL, Classifier
+from imagepipeline.artifacts.metrics import Metrics
+from imagepipeline.artifacts.runs import Run
+from imagepipeline.artifacts.versions import VersionFacts
 
 
-def model_card(run: Run, classifier: Classifier, facts: Json, metrics: Json) -> str:
+def model_card(run: Run, classifier: Classifier, facts: VersionFacts, metrics: Metrics) -> str:
     # Class names are the only free text, and the template writes them as JSON in code blocks.
     templates = Environment(
         loader=PackageLoader(__package__),
@@ -23,5 +24,9 @@ def model_card(run: Run, classifier: Classifier, facts: Json, metrics: Json) -> 
     with (classifier.folder / MODEL).open() as stream, zipfile.ZipFile(stream) as archive:
         needs_keras_hub = b'"keras_hub' in archive.read("config.json")
     return templates.get_template("card.md").render(
-        job=run.job, classifier=classifier, facts=facts, metrics=metrics, needs_keras_hub=needs_keras_hub
+        job=run.job,
+        classifier=classifier,
+        facts=facts.as_json(),
+        metrics=metrics,
+        needs_keras_hub=needs_keras_hub,
     )

@@ -5,55 +5,67 @@ import platform
 import uuid
 from importlib import metadata
 
-from imagepipeline.evaluation.files import METRICS, REPORT
-from imagepipeline.evaluation.spreadsheets import write_csv
-from imagepipeline.model.classifier import DESCRIPTION, HEAD, MODEL, TRAINED_ON, Classifier
-from imagepipeline.registry.history import Registry
-from imagepipeline.registry.version import ATTRIBUTION, CARD, MANIFEST, SAVED_MODEL, Threshold, Version
-from imagepipeline.runs import Run
-from imagepipeline_data.dataset import Dataset
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.classifier import DESCRIPTION, HEAD, MODEL, TRAINED_ON, Classifier
+from imagepipeline.artifacts.evaluations import REPORT, metrics_of
+from imagepipeline.artifacts.jobs import redact
+from imagepipeline.artifacts.runs import Run
+from imagepipeline.artifacts.versions import (
+    ATTRIBUTION,
+    CARD,
+    SAVED_MODEL,
+    DatasetFacts,
+    Version,
+    VersionFacts,
+)
+from imagepipeline.spreadsheets import write_csv
+from imagepipeline_data.dataset import MANIFEST, Dataset
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Json, read_json, write_json
-from imagepipeline_data.storage.store import read_summary
+from imagepipeline_data.storage.documents import EXPORTED_FORMAT, Json
+from imagepipeline_data.storage.outputs import Output
 
 DEPLOYED = (MODEL, SAVED_MODEL, CARD, ATTRIBUTION)
 
 _PACKAGES = ("imagepipeline", "tensorflow", "keras", "keras-hub", "pillow")
 
 
-def package(run: Run, registry: Registry) -> Location:
+def package(run: Run) -> Location:
     """The folder is named after the run, since its number is not known until the race for it is won."""
     trained, dataset = Classifier.open(run.output("train")), Dataset.open(run.output("preprocess"))
 
-    def write(draft: Location) -> Json:
+    def write(draft: Location) -> VersionFacts:
         from imagepipeline.model.serving import write_saved_model
         from imagepipeline.registry.card import model_card
 
-        metrics = read_json(run.output("evaluate") / METRICS)
+        metrics = metrics_of(run)
         for name in (MODEL, HEAD, DESCRIPTION, TRAINED_ON):
             if name != HEAD or trained.backbone_key:
-                (trained.folder / name).copy_to(draft / name)
-        threshold = Threshold(**metrics["threshold"]) if metrics["threshold"] else None
-        write_saved_model(trained, draft / SAVED_MODEL, threshold)
-        (dataset.folder / MANIFEST).copy_to(draft / MANIFEST)
+                trained.files.copy_to(name, draft / name)
+        write_saved_model(trained, draft / SAVED_MODEL, metrics.threshold)
+        Output.open(dataset.folder).copy_to(MANIFEST, draft / MANIFEST)
         credits = dataset.manifest(["key", "page", "author", "licence", "label", "split", "sha1"])
         write_csv(draft / ATTRIBUTION, credits.sort_by("key"))
-        facts = {
-            "job": run.job.model_dump(mode="json"),
-            "run": run.store.relative(run.folder),
-            "as_of": run.as_of.isoformat(),
-            "dataset": {"key": dataset.key, "images": dataset.summary["images"]},
-            "code": code_version(),
-            "metrics": read_summary(run.output("evaluate"))["metrics"],
-            "threshold": metrics["threshold"],
-            "details": run.details,
-        }
+        job, hidden = redact(run.job)
+        if hidden:
+            run.store.replace(layout.SECRETS.at(run.store, *place), hidden.encode(), private=True)
+        facts = VersionFacts(
+            job=job,
+            has_secrets=hidden is not None,
+            run=run.store.relative(run.folder),
+            as_of=run.as_of.isoformat(),
+            dataset=DatasetFacts(key=dataset.key, images=dataset.summary.images),
+            code=code_version(),
+            metrics=metrics.headlines,
+            threshold=metrics.threshold,
+            details=run.details,
+        )
         (draft / CARD).write_bytes(model_card(run, trained, facts, metrics).encode())
         return facts
 
-    folder = run.pin(registry.folder / f"versions/{run.folder.name}")
-    run.store.build(folder, write)
+    place = run.job.name, run.folder.name
+    folder = run.pin(layout.VERSIONS.at(run.store, *place))
+    run.store.build(folder, write).check()  # It may have waited here since a run was killed.
     return folder
 
 
@@ -73,12 +85,14 @@ def export(version: Version, target: Location) -> None:
     entry = target.stat()
     if entry and (not entry.is_folder or target.entries()):
         raise UserError(f"{target} is in the way. Name a folder that is empty or does not exist yet.")
+    version.check(quick=True)
     draft = (target if entry else target.parent) / f".{target.name}-{uuid.uuid4().hex}"
     try:
-        for name in DEPLOYED:
-            (version.folder / name).copy_to(draft / name)
-        version.report.copy_to(draft / REPORT)
-        write_json(draft / "version.json", version.describe())
+        for name in (*DEPLOYED, DESCRIPTION, TRAINED_ON):  # A warm start from the export needs the last two.
+            version.files.copy_to(name, draft / name)
+        Output.open(version.report.parent).copy_to(REPORT, draft / REPORT)
+        described = {"format": EXPORTED_FORMAT, **version.describe()}
+        (draft / "version.json").write_bytes(json.dumps(described, indent=1).encode())
         if entry:
             for child in draft.entries():
                 (draft / child.name).publish(target / child.name)

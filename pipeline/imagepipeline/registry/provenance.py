@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
-from imagepipeline.model.classifier import TRAINED_ON
-from imagepipeline.registry.history import Registry, model_names
-from imagepipeline.registry.version import MANIFEST
+from imagepipeline.artifacts.registry import Registry, model_names
+from imagepipeline.artifacts.versions import Version
 from imagepipeline_data.sources.hashes import sha1_of
 from imagepipeline_data.storage import Location, Store
-from imagepipeline_data.storage.documents import Json, read_table
+from imagepipeline_data.storage.documents import Json
 
 INHERITED = "warm start"
 
@@ -19,15 +18,15 @@ def uses_of(store: Store, picture: str) -> list[Json]:
     """`picture` is a file, which is known by its content, or else a key, a page or a `sha1`."""
     versions = [version for name in model_names(store) for version in Registry(store, name).versions()]
     sha1s = set(_content_hash(picture)) or {
-        sha1 for version in versions for sha1 in _hashes_by_name(version.folder, picture)
+        sha1 for version in versions for sha1 in _hashes_by_name(version, picture)
     }
     if not sha1s:
         return []
     uses, is_wanted = [], pc.field("sha1").isin(sorted(sha1s))
     for version in versions:
-        rows = read_table(version.folder / MANIFEST, ["key", "label", "split", "sha1"]).filter(is_wanted)
+        rows = version.manifest(["key", "label", "split", "sha1"]).filter(is_wanted)
         found = rows.to_pylist()
-        trained_on = read_table(version.folder / TRAINED_ON, ["sha1"]).filter(is_wanted)["sha1"].to_pylist()
+        trained_on = version.classifier.trained_on().filter(is_wanted)["sha1"].to_pylist()
         for sha1 in sorted(set(trained_on) - {row["sha1"] for row in found if row["split"] != "test"}):
             found.append({"key": None, "label": None, "split": INHERITED, "sha1": sha1})
         uses += [{"name": version.name, "version": version.number, **row} for row in found]
@@ -41,7 +40,7 @@ def _content_hash(picture: str) -> Iterator[str]:
             yield sha1_of(file.read_bytes())
 
 
-def _hashes_by_name(version: Location, name: str) -> list[str]:
-    rows, name = read_table(version / MANIFEST, ["key", "page", "sha1"]), unicodedata.normalize("NFC", name)
+def _hashes_by_name(version: Version, name: str) -> list[str]:
+    rows, name = version.manifest(["key", "page", "sha1"]), unicodedata.normalize("NFC", name)
     named = (pc.field("key") == name) | (pc.field("page") == name) | (pc.field("sha1") == name.lower())
     return rows.filter(named)["sha1"].to_pylist()

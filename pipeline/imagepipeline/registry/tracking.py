@@ -7,17 +7,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from imagepipeline.evaluation.files import METRICS, REPORT
-from imagepipeline.registry.history import Registry, Verdict
+from imagepipeline.artifacts.evaluations import METRICS, REPORT
+from imagepipeline.artifacts.history import Verdict
+from imagepipeline.artifacts.registry import Registry
+from imagepipeline.artifacts.runs import Run
+from imagepipeline.artifacts.trainings import epochs_of
+from imagepipeline.artifacts.versions import Version
 from imagepipeline.registry.packaging import DEPLOYED
-from imagepipeline.registry.version import Version
-from imagepipeline.runs import Run
 from imagepipeline.spec import Job
 from imagepipeline.spec.promote import MlflowSettings
 from imagepipeline_data.keys import key_of
-from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Json, read_json
+from imagepipeline_data.storage.documents import Json
 from imagepipeline_data.storage.leases import hold
+from imagepipeline_data.storage.outputs import Output
 
 ALIAS = "current"
 VERSION_TAG = "imagepipeline.version"
@@ -29,7 +31,7 @@ log = logging.getLogger(__name__)
 def log_run(run: Run, verdict: Verdict, settings: MlflowSettings) -> None:
     registry = Registry(run.store, run.job.name)
     with _client(registry, settings) as client:
-        epochs = read_json(run.output("train") / "history.json")["epochs"]
+        epochs = epochs_of(run.output("train"))
         _log_verdict(client, registry, settings, verdict, run.job, epochs)
         _log_current_version(client, registry, settings)
 
@@ -98,7 +100,7 @@ def _log_verdict(
         ],
     )
     for name in (REPORT, METRICS):
-        _upload(client, info.run_id, (registry.store / verdict.report).parent / name)
+        _upload(client, info.run_id, Output.open((registry.store / verdict.report).parent), name)
     client.set_terminated(info.run_id)
     return info
 
@@ -109,7 +111,7 @@ def _log_current_version(client: Any, registry: Registry, settings: MlflowSettin
     if history.current is None:
         return
     version = registry.version_in(history)
-    key = key_of(version.facts["run"])
+    key = key_of(version.facts.run)
     known = client.search_model_versions(f"name = '{registry.name}' and tags.`{_KEY_TAG}` = '{key}'")
     if known:
         mirrored = known[0]
@@ -121,17 +123,17 @@ def _log_current_version(client: Any, registry: Registry, settings: MlflowSettin
 
 def _register(client: Any, version: Version, run: Any, key: str) -> Any:
     for name in DEPLOYED:
-        _upload(client, run.run_id, version.folder / name, "model")
+        _upload(client, run.run_id, version.files, name, "model")
     if not client.search_registered_models(f"name = '{version.name}'"):
         client.create_registered_model(version.name)
     tags = {_KEY_TAG: key, VERSION_TAG: str(version.number)}
     return client.create_model_version(version.name, f"{run.artifact_uri}/model", run.run_id, tags=tags)
 
 
-def _upload(client: Any, run_id: str, source: Location, folder: str | None = None) -> None:
-    with source.local_copy() as path:
+def _upload(client: Any, run_id: str, output: Output, name: str, folder: str | None = None) -> None:
+    with output.local_copy(name) as path:
         if path.is_dir():
-            client.log_artifacts(run_id, str(path), f"{folder}/{source.name}")
+            client.log_artifacts(run_id, str(path), f"{folder}/{name}")
         else:
             client.log_artifact(run_id, str(path), folder)
 

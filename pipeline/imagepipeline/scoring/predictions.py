@@ -6,17 +6,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.caches import RANKED, feature_cache, prediction_cache, ranked_width
+from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.runs import Run, Work
 from imagepipeline.decoding import ensure_decoded
 from imagepipeline.launch import Task, launch
-from imagepipeline.model.classifier import Classifier
-from imagepipeline.model.features import Sha1s, feature_cache
-from imagepipeline.runs import Run, Work
-from imagepipeline.scoring.ranking import RANKED, prediction_cache, ranked_width
+from imagepipeline_data.cache import Sha1s
 from imagepipeline_data.keys import key_of, key_of_rows
 from imagepipeline_data.pictures import picture_cache
-from imagepipeline_data.storage import Store
+from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import encode_table
-from imagepipeline_data.storage.store import read_summary
+from imagepipeline_data.storage.outputs import Output
 
 SCHEMA = pa.schema(
     [
@@ -44,25 +45,32 @@ def predict_pictures(run: Run, name: str, requests: Sequence[Request]) -> tuple[
 
 def ensure_predicted(run: Run, name: str, requests: Sequence[Request]) -> Work:
     """Decodes what is needed, and launches one task called `name` if any prediction is missing."""
-    # The key ignores what is done already, so that a retry finds the application that it left running.
-    key = key_of([_key_of_request(run.store, request) for request in requests])
-    output = run.pin(run.store / f"predictions/{key}")
-    had_ended, decoded, parts = output.exists(), 0, []
+    output, decoded, parts = _next_output(run, requests), 0, []
     for number, (classifier, rows) in enumerate(requests):
         wanted, newly_decoded = _decode_for(run, classifier, rows["sha1"])
         decoded += newly_decoded
         if len(wanted):
-            file = run.folder / f"requests/{key}-{number}.parquet"
-            run.store.write_once(file, encode_table(pa.table({"sha1": wanted})))
+            file = run.request_file(f"{output.name}-{number}.parquet")
+            run.store.replace(file, encode_table(pa.table({"sha1": wanted})))
             parts.append([run.store.relative(classifier.folder), run.store.relative(file)])
     if not parts:
         return Work(decoded=decoded)
-    if had_ended:
-        output.remove()  # `gc` has taken predictions since, or a picture has become readable.
     launch(
         Task(name, _WORKER, run, output, {"parts": parts}, own_process=run.job.train.configures_tensorflow)
     )
-    return Work(decoded=decoded, embedded=read_summary(output)["embedded"])
+    return Work(decoded=decoded, embedded=Output.open(output).summary["embedded"])
+
+
+def _next_output(run: Run, requests: Sequence[Request]) -> Location:
+    """The key ignores what is done already, so that a retry finds the application that it left running.
+
+    A task that has ended may be needed again, once predictions are lost or a picture has become readable.
+    It then gets the next key, as another run may be about to read the earlier output.
+    """
+    key = key_of([_key_of_request(run.store, request) for request in requests])
+    while (output := run.pin(layout.PREDICTIONS.at(run.store, key))).exists():
+        key = key_of(key)
+    return output
 
 
 def read_predictions(store: Store, classifier: Classifier, sha1s: Sha1s) -> Iterator[pa.RecordBatch]:

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from imagepipeline.artifacts.caches import encode_ranking, feature_cache, prediction_cache
+from imagepipeline.artifacts.classifier import HEAD, Classifier
 from imagepipeline.launch import Task, Topology
 from imagepipeline.model import features
-from imagepipeline.model.classifier import HEAD, Classifier
 from imagepipeline.model.devices import claim_devices
 from imagepipeline.model.forward import HEAD_BATCH, forward
 from imagepipeline.model.network import load_model, shared_model
-from imagepipeline.scoring.ranking import encode_ranking, prediction_cache
+from imagepipeline_data.cache import Sha1s
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.documents import read_table
 
@@ -24,7 +25,7 @@ def predict(task: Task, topology: Topology) -> None:
         store.build(task.output, lambda _: {"embedded": sum(each["embedded"] for each in payloads)})
 
 
-def _predict_share(store: Store, classifier: Classifier, sha1s: features.Sha1s, topology: Topology) -> int:
+def _predict_share(store: Store, classifier: Classifier, sha1s: Sha1s, topology: Topology) -> int:
     """Returns how many pictures went through a backbone."""
     predictions = prediction_cache(store, classifier)
     wanted = features.missing_share(predictions, sha1s, topology)
@@ -40,14 +41,14 @@ def _predict_share(store: Store, classifier: Classifier, sha1s: features.Sha1s, 
             wanted,
             topology,
         )
-        cache = features.feature_cache(store, key)
-        rows = features.stored_rows(cache, wanted)
+        cache = feature_cache(store, key)
+        rows = features.rows_as_stored(cache, wanted)
         vectors = (np.frombuffer(value, np.float32) for value in cache.read(rows))
-        outputs = features.named(rows, forward(load_model(classifier.folder / HEAD), vectors, HEAD_BATCH))
+        outputs = features.named(rows, forward(load_model(classifier, HEAD), vectors, HEAD_BATCH))
     else:
         embedded = len(wanted)
         outputs = features.pass_pictures(
-            store, shared_model(classifier), classifier.key, classifier.recipe, wanted
+            store, shared_model(classifier), classifier.identity, classifier.recipe, wanted
         )
     features.fill(predictions, "Predicting", len(wanted), outputs, encode_ranking)
     return embedded

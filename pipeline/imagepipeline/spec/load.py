@@ -133,8 +133,8 @@ def _site_defaults() -> tuple[str, dict[str, Any]]:
         or source.keys() - {"commons"}
     ):
         raise UserError(
-            f"{file} lies beneath every job, so it cannot have a name, a schedule, test sets or a source "
-            "other than settings for commons. Move those to the job."
+            f"{file} holds defaults for every job, so it cannot have a name, a schedule, test sets or a "
+            "source other than settings for commons. Move those to the job."
         )
     return file.uri, merged({"source": {"commons": {"contact": str(contact)}}} if contact else {}, site)
 

@@ -1,4 +1,4 @@
-"""The stages. After ingest, each is a module with a function `run(run: Run) -> Outcome`.
+"""The stages. After ingest, each is a module with a function `run(run: Run) -> StageResult`.
 
 A stage's module is imported when the stage starts, and imports Beam or TensorFlow only once it has
 found that there is work to do.
@@ -6,10 +6,13 @@ found that there is work to do.
 
 import importlib
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Literal, get_args
 
-from imagepipeline.runs import Outcome, Run, Work
+from imagepipeline.artifacts.healing import despite_damage
+from imagepipeline.artifacts.runs import Run, StageResult, Work
+from imagepipeline.spec import Job
+from imagepipeline_data.progress import activity
 
 Stage = Literal["ingest", "preprocess", "export", "train", "evaluate", "promote"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -17,18 +20,51 @@ STAGES: tuple[Stage, ...] = get_args(Stage)
 log = logging.getLogger(__name__)
 
 
-def run_stage(run: Run, stage: str, fold: int | None = None) -> Outcome:
+def run_stage(run: Run, stage: str, fold: int | None = None) -> StageResult:
     """Runs a stage after ingest, or one fold of cross-validation, unless it has ended in this run."""
-    name, arguments = (stage, ()) if fold is None else (f"{stage}-{fold}", (fold,))
-    if ended := run.outcome(name):
-        return ended
+    work = Work()
+
+    def remake_inputs() -> None:
+        """Each earlier stage finds its output by its key, so only what was set aside is made again."""
+        nonlocal work
+        for earlier in steps_before(run.job, stage):
+            work += _perform(run, *earlier).work
+
+    def perform() -> StageResult:
+        return run.result(_name_of(stage, fold)) or _perform(run, stage, fold)
+
+    result = despite_damage(run.store, perform, remake_inputs)
+    return replace(result, work=result.work + work)
+
+
+def steps_before(job: Job, stage: str) -> list[tuple[str, int | None]]:
+    """The stages and folds after ingest whose outputs this stage needs, in order."""
+    folds = [("fold", index) for index in range(job.train.folds or 0)]
+    steps = [
+        ("preprocess", None),
+        ("export", None),
+        ("train", None),
+        *folds,
+        ("evaluate", None),
+        ("promote", None),
+    ]
+    return steps[: steps.index(("train" if stage == "fold" else stage, None))]
+
+
+def _name_of(stage: str, fold: int | None) -> str:
+    return stage if fold is None else f"{stage}-{fold}"
+
+
+def _perform(run: Run, stage: str, fold: int | None) -> StageResult:
+    name, module = _name_of(stage, fold), importlib.import_module(f"{__name__}.{stage}")
     log.info("Stage: %s", name)
-    outcome: Outcome = importlib.import_module(f"{__name__}.{stage}").run(run, *arguments)
-    run.record(name, outcome)
-    return outcome
+    with activity(f"in the stage {name}"):
+        result: StageResult = module.run(run) if fold is None else module.run(run, fold)
+    run.record(name, result)
+    return result
 
 
-def result_of(run: Run, *outcomes: Outcome) -> dict[str, Any]:
+def result_of(run: Run, *results: StageResult) -> dict[str, Any]:
     """What `--json` prints for these stages of a run."""
-    summaries = {key: value for outcome in outcomes for key, value in outcome.summary.items()}
-    return {"run": run.folder.uri, **summaries, "work": asdict(sum((each.work for each in outcomes), Work()))}
+    summaries = {key: value for result in results for key, value in result.summary.items()}
+    return {"run": run.folder.uri, **summaries, "work": asdict(sum((each.work for each in results), Work()))}

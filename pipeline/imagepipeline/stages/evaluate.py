@@ -6,26 +6,32 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from imagepipeline.artifacts.caches import feature_cache, stored_rows
+from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.evaluations import (
+    FINDINGS,
+    METRICS,
+    PREDICTIONS,
+    SUSPECTS,
+    TEST_PREDICTIONS,
+    EvaluationSummary,
+    evaluation_folder,
+)
+from imagepipeline.artifacts.exports import export_summary
+from imagepipeline.artifacts.metrics import CrossValidation, ExtraScores, Metrics, Spread, Threshold
+from imagepipeline.artifacts.registry import Registry
+from imagepipeline.artifacts.runs import Run, StageResult, Work
+from imagepipeline.artifacts.trainings import HELD_OUT_PREDICTIONS, TrainingSummary
 from imagepipeline.evaluation import findings, rivals, suspects
 from imagepipeline.evaluation.answers import Answers, joined
 from imagepipeline.evaluation.detector import tune
-from imagepipeline.evaluation.files import FINDINGS, METRICS, PREDICTIONS, SUSPECTS
-from imagepipeline.evaluation.metrics import headline, measure
-from imagepipeline.evaluation.spreadsheets import write_csv
-from imagepipeline.model.classifier import Classifier
-from imagepipeline.model.features import feature_cache
-from imagepipeline.registry.history import Registry
-from imagepipeline.registry.version import Threshold
-from imagepipeline.runs import Outcome, Run, Work
+from imagepipeline.evaluation.metrics import measure
+from imagepipeline.spreadsheets import write_csv
 from imagepipeline_data.dataset import Dataset
-from imagepipeline_data.keys import key_of, key_of_rows
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Json, read_table, write_json, write_table
-from imagepipeline_data.storage.store import read_summary
-
-EVALUATION_VERSION = 1
-"""Raise this when the same predictions would give other scores or findings."""
+from imagepipeline_data.storage.documents import read_table, write_json, write_table
+from imagepipeline_data.storage.outputs import Output
 
 _COLUMNS = ["key", "label", "split", "sha1", "page"]
 
@@ -38,25 +44,15 @@ class _Candidate:
     folds: list[Location]
 
 
-def run(run: Run) -> Outcome:
+def run(run: Run) -> StageResult:
     folds = [run.output(f"fold-{index}") for index in range(run.job.train.folds or 0)]
     candidate = _Candidate(
         run, Classifier.open(run.output("train")), Dataset.open(run.output("preprocess")), folds
     )
     extra = run.pictures(["test_set", "key", "label", "sha1"]).filter(pc.field("test_set").is_valid())
-    detector = run.job.promote.detector
-    key = key_of(
-        EVALUATION_VERSION,
-        candidate.classifier.key,
-        candidate.dataset.key,
-        [fold.name for fold in folds],
-        sorted(run.job.test_sets),
-        key_of_rows(row for batch in extra.to_batches(4096) for row in batch.to_pylist()),
-        detector and detector.model_dump(exclude={"required"}),
-    )
-    output = run.pin(run.store / f"evaluations/{key}")
-    work = Work() if output.exists() else _evaluate(candidate, extra, output)
-    return Outcome(output, {"metrics": read_summary(output)["metrics"]}, work)
+    output = evaluation_folder(run, candidate.classifier, folds, extra)
+    work = Work() if run.store.finished(output) else _evaluate(candidate, extra, output)
+    return StageResult(output, Output.open(output).summary_as(EvaluationSummary).as_json(), work)
 
 
 def _evaluate(candidate: _Candidate, extra: pa.Table, output: Location) -> Work:
@@ -65,7 +61,8 @@ def _evaluate(candidate: _Candidate, extra: pa.Table, output: Location) -> Work:
 
     run, classifier, dataset = candidate.run, candidate.classifier, candidate.dataset
     registry = Registry(run.store, run.job.name)
-    others = rivals.unscored(run, output, rivals.rivals_of(run, registry, registry.history()))
+    versions, _ = rivals.rivals_of(run, registry, registry.history())
+    others = rivals.unscored(run, output, versions)
     own = {
         "test": dataset.split("test", [*_COLUMNS, "fingerprint", "category_path", "depth"]),
         "validation": dataset.split("validation", _COLUMNS),
@@ -81,64 +78,65 @@ def _evaluate(candidate: _Candidate, extra: pa.Table, output: Location) -> Work:
     return work
 
 
-def _write(draft: Location, candidate: _Candidate, rows: dict[str, pa.Table], extra: pa.Table) -> Json:
+def _write(
+    draft: Location, candidate: _Candidate, rows: dict[str, pa.Table], extra: pa.Table
+) -> EvaluationSummary:
     run, classifier, test = candidate.run, candidate.classifier, rows["test"]
     answers, seen = Answers.of(classifier.classes, test), rivals.seen_by(classifier, test)
-    scores = measure(answers)
     tuned = threshold = None
     if detector := run.job.promote.detector:
         tuned = tune(Answers.of(classifier.classes, rows["validation"]), answers[~seen], detector)
-        threshold = Threshold(detector.label, tuned["threshold"])
+        threshold = Threshold(label=detector.label, score=tuned.threshold)
     doubted, method = _suspects(candidate, rows["validation"])
-    metrics = {
-        "test": scores,
-        "unseen": measure(answers[~seen]) if seen.any() else None,
-        "test_sets": _test_sets(candidate, rows["extra"], extra),
-        "detector": tuned,
-        "threshold": threshold and vars(threshold),
-        "cross_validation": _cross_validation(run, len(candidate.folds)),
-    }
-    write_json(draft / METRICS, metrics)
-    write_table(draft / rivals.TEST_PREDICTIONS, test.append_column("seen", pa.array(seen, pa.bool_())))
+    metrics = Metrics(
+        test=measure(answers),
+        unseen=measure(answers[~seen]) if seen.any() else None,
+        test_sets=_test_sets(candidate, rows["extra"], extra),
+        detector=tuned,
+        threshold=threshold,
+        cross_validation=_cross_validation(candidate.folds),
+    )
+    (draft / METRICS).write_bytes(metrics.encode())
+    write_table(draft / TEST_PREDICTIONS, test.append_column("seen", pa.array(seen, pa.bool_())))
     named = [test.append_column("test_set", pa.nulls(len(test), pa.string())), rows["extra"]]
     write_csv(draft / PREDICTIONS, pa.concat_tables(_sheet(each, classifier, threshold) for each in named))
     write_csv(draft / SUSPECTS, doubted)
     found = findings.gather(candidate.dataset, test, doubted, picture_cache(run.store, classifier.recipe))
     write_json(draft / FINDINGS, {**found, "suspect_count": len(doubted), "suspect_method": method})
-    summary = headline(scores)
-    if metrics["test_sets"]:
-        summary["test_sets"] = {name: headline(each) for name, each in metrics["test_sets"].items()}
-    if spread := metrics["cross_validation"]:
-        summary["cross_validation"] = {name: spread[name] for name in ("accuracy", "balanced_accuracy")}
-    return {"metrics": summary}
+    return EvaluationSummary(metrics=metrics.headlines)
 
 
-def _test_sets(candidate: _Candidate, rows: pa.Table, listed: pa.Table) -> Json:
+def _test_sets(candidate: _Candidate, rows: pa.Table, listed: pa.Table) -> dict[str, ExtraScores]:
     """A picture is left out if it is unreadable, of an unknown class, or known from a warm start."""
     classifier, names = candidate.classifier, candidate.run.job.test_sets
     if not names:
         return {}
-    cached = picture_cache(candidate.run.store, classifier.recipe).find(rows["sha1"], ["fingerprint"])
+    cached = stored_rows(picture_cache(candidate.run.store, classifier.recipe), rows["sha1"], ["fingerprint"])
     unseen = ~rivals.seen_by(classifier, cached)
     answers, scores = Answers.of(classifier.classes, rows), {}
     for name in names:
         counted = answers[unseen & pc.equal(rows["test_set"], name).to_numpy(zero_copy_only=False)]
         members = listed.filter(pc.field("test_set") == name)
         unknown = set(pc.unique(members["label"]).drop_null().to_pylist()) - set(classifier.classes)
-        scores[name] = {**measure(counted), "listed": len(members), "unknown_classes": sorted(unknown)}
+        scores[name] = ExtraScores(
+            **dict(measure(counted)), listed=len(members), unknown_classes=sorted(unknown)
+        )
     return scores
 
 
-def _cross_validation(run: Run, count: int) -> Json | None:
-    folds = [ended.summary["fold"] for index in range(count) if (ended := run.outcome(f"fold-{index}"))]
-    if not folds:
+def _cross_validation(trainings: list[Location]) -> CrossValidation | None:
+    summaries = [Output.open(folder).summary_as(TrainingSummary) for folder in trainings]
+    if not (folds := [summary.fold for summary in summaries if summary.fold]):
         return None
-    values = {name: [fold[name] for fold in folds] for name in ("accuracy", "balanced_accuracy")}
-    spread = {
-        name: {"mean": statistics.fmean(each), "deviation": statistics.stdev(each)}
-        for name, each in values.items()
-    }
-    return {"folds": folds, **spread}
+
+    def spread(values: list[float]) -> Spread:
+        return Spread(mean=statistics.fmean(values), deviation=statistics.stdev(values))
+
+    return CrossValidation(
+        folds=folds,
+        accuracy=spread([fold.accuracy for fold in folds]),
+        balanced_accuracy=spread([fold.balanced_accuracy for fold in folds]),
+    )
 
 
 def _suspects(candidate: _Candidate, validation: pa.Table) -> tuple[pa.Table, str]:
@@ -146,14 +144,14 @@ def _suspects(candidate: _Candidate, validation: pa.Table) -> tuple[pa.Table, st
     run, classifier = candidate.run, candidate.classifier
     pictures = candidate.dataset.manifest([*_COLUMNS, "duplicate_group"]).filter(pc.field("split") != "test")
     if candidate.folds:
-        held_out = pa.concat_tables(read_table(fold / "predictions.parquet") for fold in candidate.folds)
+        held_out = pa.concat_tables(read_table(fold / HELD_OUT_PREDICTIONS) for fold in candidate.folds)
         pictures = pictures.filter(pc.is_in(pictures["sha1"], held_out["sha1"]))
         held_out = held_out.take(pc.index_in(pictures["sha1"], held_out["sha1"]))
         for name in ("classes", "scores"):
             pictures = pictures.append_column(name, held_out[name])
         return suspects.from_predictions(pictures, classifier.classes), "folds"
     # A fine-tuned model has no features of its own, but may have started from a backbone that has.
-    if backbone_key := classifier.backbone_key or read_summary(run.output("export")).get("backbone_key"):
+    if backbone_key := classifier.backbone_key or export_summary(run.output("export")).backbone_key:
         cache = feature_cache(run.store, backbone_key)
         run.pin(cache.folder)
         found = cache.find(pictures["sha1"])

@@ -1,11 +1,11 @@
 """One fold of cross-validation: a fresh model, scored on pictures that it never saw."""
 
-from imagepipeline.runs import Outcome, Run
+from imagepipeline.artifacts.runs import Run, StageResult
 from imagepipeline.training.plan import ensure_trained
 from imagepipeline_data.errors import UserError
 
 
-def run(run: Run, fold: int | None = None) -> Outcome:
+def run(run: Run, fold: int | None = None) -> StageResult:
     folds = run.job.train.folds
     if folds is None:
         raise UserError("This run has no folds. Set train.folds, and run ingest again.")

@@ -8,13 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.added_classes import with_added_classes
+from imagepipeline.artifacts.registry import rivals_at_hand
+from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.hooks import code_files, forget_code
 from imagepipeline.launch.hostmap import with_host_map
 from imagepipeline.model.resolve import resolve_model
-from imagepipeline.registry.history import Registry
-from imagepipeline.runs import Outcome, Run, Work
 from imagepipeline.spec import Job
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.progress import activity
 from imagepipeline_data.sources.catalogue import list_source
 from imagepipeline_data.sources.listing import SCHEMA, Listing, Request
 from imagepipeline_data.storage import Store
@@ -24,9 +25,14 @@ log = logging.getLogger(__name__)
 
 def ingest(
     job: Job, store: Store, as_of: datetime | None = None, labelled: bool = True
-) -> tuple[Run, Outcome]:
+) -> tuple[Run, StageResult]:
     """Starts a new run each time. One that only scores is not `labelled`, and needs only its source."""
     log.info("Stage: ingest")
+    with activity("in the stage ingest"):
+        return _ingest(job, store, as_of, labelled)
+
+
+def _ingest(job: Job, store: Store, as_of: datetime | None, labelled: bool) -> tuple[Run, StageResult]:
     now = datetime.now(UTC)
     as_of = as_of.replace(tzinfo=as_of.tzinfo or UTC) if as_of else None
     job = with_host_map(job)
@@ -34,13 +40,17 @@ def ingest(
         from imagepipeline.launch.yarn.placement import require_hdfs
 
         require_hdfs(store)
+    versions = []
     if labelled:
-        if current := Registry(store, job.name).current():
-            job = with_added_classes(job, current.job)
+        versions = rivals_at_hand(job, store)
+        if versions and job.source.commons:
+            job = with_added_classes(job, versions[-1].job)
         job = resolve_model(job, store)
         code_files(job)  # A missing file stops the run now, not in a container.
         forget_code(job)
-    request = Request(store, job.name, max(job.image.shape[:2]), as_of, labelled)
+    # The versions that this run is held against get its new pictures too, and may want them larger.
+    recipes = [job.image, *(version.classifier.recipe for version in versions)]
+    request = Request(store, job.name, max(recipe.longer_side for recipe in recipes), as_of, labelled)
     listing = list_source(job.source, request)
     if labelled:
         job.promote.check_against(_classes_of(listing.records), job.test_sets)
@@ -57,9 +67,9 @@ def ingest(
         run.pin(download_cache(store).folder)
     log.info("Froze %d pictures in %s", len(listing.records), run.folder)
     summary = {"name": job.name, "as_of": run.as_of.isoformat(), "folds": job.train.folds or 0}
-    outcome = Outcome(run.folder, summary, Work(downloaded=listing.downloaded))
-    run.record("ingest", outcome)
-    return run, outcome
+    result = StageResult(run.folder, summary, Work(downloaded=listing.downloaded))
+    run.record("ingest", result)
+    return run, result
 
 
 def _classes_of(records: pa.Table) -> list[str]:

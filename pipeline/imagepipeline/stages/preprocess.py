@@ -1,30 +1,31 @@
 """Preprocess: decodes what is new, settles the splits and publishes the dataset."""
 
 import logging
-from collections.abc import Iterator
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.datasets import dataset_key
+from imagepipeline.artifacts.registry import rivals_at_hand
+from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.decoding import lazy_runner
-from imagepipeline.registry.history import Registry
-from imagepipeline.runs import Outcome, Run, Work
 from imagepipeline_data.beam.decoding import decode_missing
 from imagepipeline_data.beam.shards import write_shards
-from imagepipeline_data.dataset import MANIFEST_SCHEMA, SPLITS
+from imagepipeline_data.dataset import CONFLICTS, MANIFEST, MANIFEST_SCHEMA, REJECTED, SPLITS, DatasetSummary
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.keys import key_of, key_of_rows
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.selection import Selection, select_pictures
 from imagepipeline_data.splits.assign import LEAK, Assignment, assign_splits
+from imagepipeline_data.splits.ledger import ledger_journal
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import FORMAT_VERSION, Json, write_table
+from imagepipeline_data.storage.damage import Missing
+from imagepipeline_data.storage.documents import write_table
 
 log = logging.getLogger(__name__)
 
 
-def run(run: Run) -> Outcome:
+def run(run: Run) -> StageResult:
     job, cache = run.job, picture_cache(run.store, run.job.image)
     run.pin(cache.folder)
     with lazy_runner(run) as start_runner:
@@ -35,36 +36,34 @@ def run(run: Run) -> Outcome:
         )
         summary = _summary(run, assignment, rejected)
 
-        def write(folder: Location) -> Json:
+        def write(folder: Location) -> DatasetSummary:
             index = pc.index_in(assignment.pictures["label"], value_set=pa.array(assignment.classes))
             pictures = assignment.pictures.append_column("class_index", index)
             manifest = write_shards(cache, pictures, folder, job.preprocess.shard_size, start_runner)
-            write_table(
-                folder / "manifest.parquet", manifest.select(MANIFEST_SCHEMA.names).cast(MANIFEST_SCHEMA)
-            )
-            write_table(folder / "rejected.parquet", rejected)
-            write_table(folder / "conflicts.parquet", pa.table({"key": assignment.conflicts}))
+            write_table(folder / MANIFEST, manifest.select(MANIFEST_SCHEMA.names).cast(MANIFEST_SCHEMA))
+            write_table(folder / REJECTED, rejected)
+            write_table(folder / CONFLICTS, pa.table({"key": assignment.conflicts}))
             return summary
 
-        contents = key_of_rows(_rows(assignment.pictures, rejected))
-        key = key_of(contents, assignment.classes, job.image.key, job.preprocess.shard_size, FORMAT_VERSION)
-        output = run.pin(run.store / f"datasets/{key}")
+        key = dataset_key(job, assignment.pictures, rejected, assignment.classes)
+        output = run.pin(layout.DATASETS.at(run.store, key))
         run.store.build(output, write)
 
-    for note in summary["notes"]:
+    for note in summary.notes:
         log.warning("%s", note)
     if len(rejected):
-        log.warning(
-            "%d pictures were left out. %s gives the reasons.", len(rejected), output / "rejected.parquet"
-        )
-    dataset = {"uri": output.uri, **{field: summary[field] for field in ("images", "rejected", "classes")}}
-    return Outcome(output, {"dataset": dataset}, Work(decoded=decoded.count))
+        log.warning("%d pictures were left out. %s gives the reasons.", len(rejected), output / REJECTED)
+    dataset = {"uri": output.uri, **summary.model_dump(include={"images", "rejected", "classes"})}
+    return StageResult(output, {"dataset": dataset}, Work(decoded=decoded.count))
 
 
 def _split(run: Run, selection: Selection) -> tuple[Assignment, pa.Table]:
-    """Also gives all the rejects."""
-    job, current = run.job, Registry(run.store, run.job.name).current()
-    first_classes = (*(current.classifier.classes if current else ()), *job.source.classes)
+    """Returns the splits, and the rejects together with the pictures of classes that are too small."""
+    job, versions = run.job, rivals_at_hand(run.job, run.store)
+    ledger = ledger_journal(run.store, job.name)
+    if versions and not ledger.length() and not job.promote.override:
+        raise Missing.of(ledger.entry(1))
+    first_classes = (*(versions[-1].classifier.classes if versions else ()), *job.source.classes)
     assignment = assign_splits(run.store, job.name, selection.kept, first_classes)
     if (detector := job.promote.detector) and detector.label not in assignment.classes:
         raise UserError(
@@ -76,16 +75,7 @@ def _split(run: Run, selection: Selection) -> tuple[Assignment, pa.Table]:
     ).rejected
 
 
-def _rows(pictures: pa.Table, rejected: pa.Table) -> Iterator[Any]:
-    """All that the dataset will say about each picture. Its fingerprint follows from its `sha1`."""
-    told = [name for name in MANIFEST_SCHEMA.names if name in pictures.column_names]
-    for table in (pictures.select(told).drop_columns(["fingerprint", "offset", "length"]), rejected):
-        table = table.sort_by("key")
-        for start in range(0, len(table), 4096):
-            yield table.slice(start, 4096).to_pydict()
-
-
-def _summary(run: Run, assignment: Assignment, rejected: pa.Table) -> Json:
+def _summary(run: Run, assignment: Assignment, rejected: pa.Table) -> DatasetSummary:
     pictures = assignment.pictures
     counts = {label: dict.fromkeys(SPLITS, 0) for label in assignment.classes}
     for row in pictures.group_by(["label", "split"]).aggregate([([], "count_all")]).to_pylist():
@@ -100,12 +90,12 @@ def _summary(run: Run, assignment: Assignment, rejected: pa.Table) -> Json:
         notes.append(
             f"{len(assignment.conflicts)} pictures have a copy with another label, and are never scored."
         )
-    return {
-        "images": len(pictures),
-        "rejected": len(rejected),
-        "classes": list(assignment.classes),
-        "recipe": run.job.image.model_dump(mode="json"),
-        "counts": counts,
-        "leaks": leaks,
-        "notes": notes,
-    }
+    return DatasetSummary(
+        images=len(pictures),
+        rejected=len(rejected),
+        classes=list(assignment.classes),
+        recipe=run.job.image,
+        counts=counts,
+        leaks=leaks,
+        notes=notes,
+    )

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import io
-import json
-from contextlib import suppress
+import zipfile
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
 from imagepipeline_data.storage import Location, Store
-from imagepipeline_data.storage.documents import Json, encode_json
+from imagepipeline_data.storage.damage import Damaged, read_stored
+from imagepipeline_data.storage.documents import Json, decode_json, encode_json
+from imagepipeline_data.storage.outputs import ARCHIVE_ERRORS
 
-_SUFFIX = ".npz"
+SUFFIX = ".npz"
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Checkpoint:
 
     @property
     def name(self) -> str:
-        return f"{self.progress.step:09d}-{len(self.progress.epochs):05d}{_SUFFIX}"
+        return f"{self.progress.step:09d}-{len(self.progress.epochs):05d}{SUFFIX}"
 
     @property
     def kept(self) -> list[np.ndarray]:
@@ -56,7 +57,7 @@ class Checkpoints:
 
     def names(self) -> list[str]:
         """Returns the checkpoints' file names, oldest first."""
-        return [entry.name for entry in self.folder.entries() if entry.name.endswith(_SUFFIX)]
+        return [entry.name for entry in self.folder.entries() if entry.name.endswith(SUFFIX)]
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         groups = {
@@ -73,18 +74,31 @@ class Checkpoints:
             (self.folder / name).remove()
 
     def latest(self) -> Checkpoint | None:
+        """Returns the newest checkpoint that is whole. Damaged ones are set aside."""
         while names := self.names():
-            with suppress(FileNotFoundError):  # A newer one has just replaced it.
-                return _read(self.folder / names[-1])
+            if checkpoint := self.store.read_or_set_aside(self.folder / names[-1], read_checkpoint):
+                return checkpoint
         return None
 
 
-def _read(file: Location) -> Checkpoint:
-    with np.load(io.BytesIO(file.read_bytes())) as arrays:
+def read_checkpoint(file: Location) -> Checkpoint:
+    stream = io.BytesIO(read_stored(file))
+    try:
+        if zipfile.ZipFile(stream).testzip():  # An .npz file is a zip file, with a CRC for each array.
+            raise Damaged.of(file)
+        stream.seek(0)
+        with np.load(stream) as arrays:
+            weights, memory, best = (
+                [arrays[key] for key in arrays.files if key.startswith(f"{group}/")]
+                for group in ("weights", "memory", "best")
+            )
+            progress = Progress(**decode_json(arrays["progress"].tobytes(), file))
+    except ARCHIVE_ERRORS:
+        raise Damaged.of(file, "it is cut short or has been changed") from None
+    return Checkpoint(progress, weights, memory, best)
 
-        def group(name: str) -> list[np.ndarray]:
-            return [arrays[key] for key in arrays.files if key.startswith(f"{name}/")]
 
-        facts = json.loads(arrays["progress"].tobytes())
-        del facts["format"]  # A new format comes with a new TRAINER_VERSION, and so with another folder.
-        return Checkpoint(Progress(**facts), group("weights"), group("memory"), group("best"))
+def remove_checkpoints(training: Location) -> None:
+    for path, _ in training.walk():
+        if path.endswith(SUFFIX):
+            (training / path).remove()

@@ -8,9 +8,10 @@ from typing import Any, Final
 import keras
 import tensorflow as tf
 
+from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.hooks import load_hook
 from imagepipeline.launch import Task, Topology
-from imagepipeline.model.features import embed_share, feature_cache
+from imagepipeline.model.features import embed_share
 from imagepipeline.model.network import load_network
 from imagepipeline.training.batches import Decoder
 from imagepipeline.training.checkpoints import Checkpoints

@@ -31,7 +31,8 @@ def evaluate_checkpoints(context: Context) -> None:
 
 def evaluations(task: Task) -> list[Json]:
     folder = checkpoints_of(task) / "evaluator"
-    return [read_json(folder / entry.name) for entry in folder.entries()]
+    records = (task.run.store.read_or_set_aside(folder / entry.name, read_json) for entry in folder.entries())
+    return list(filter(None, records))
 
 
 def _file(context: Context, phase: Phase, checkpoint: str) -> Location:

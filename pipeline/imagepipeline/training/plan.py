@@ -4,29 +4,20 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from imagepipeline.hooks import code_key
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.caches import feature_cache
+from imagepipeline.artifacts.exports import export_summary
+from imagepipeline.artifacts.runs import Run, StageResult, Work
+from imagepipeline.artifacts.trainings import TrainingKeys, TrainingSummary
 from imagepipeline.launch import Task, launch
-from imagepipeline.model.features import feature_cache
-from imagepipeline.runs import Outcome, Run, Work
 from imagepipeline.spec import Job
 from imagepipeline.spec.cluster import ROLES
 from imagepipeline.spec.train import PhaseSettings, trainers
-from imagepipeline_data.keys import key_of
+from imagepipeline.training.checkpoints import remove_checkpoints
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.store import read_summary
+from imagepipeline_data.storage.outputs import Output
 
-TRAINER_VERSION = 1
-"""Raise this when the same settings would train another model, or old checkpoints no longer fit."""
-
-_NO_BEARING_ON_THE_RESULT = {
-    "checkpoints",
-    "folds",
-    "fresh_start",
-    "log_every_steps",
-    "stall_seconds",
-    "threads",
-}
 _DEFAULT_EPOCHS = {"head": 30, "model": 30, "fine_tune": 5}
 _SGD_RATE_FACTOR = 10
 
@@ -100,52 +91,39 @@ def _step_size(job: Job, batch_size: int) -> int:
 
 
 def backbone_key_of(run: Run) -> str | None:
-    return read_summary(run.output("export"))["backbone_key"]
+    return export_summary(run.output("export")).backbone_key
 
 
-def train_key(run: Run, fold: int | None = None) -> str:
-    """Returns the key that names a training's output and checkpoints.
-
-    It leaves out the number of all-reduce workers, so that a retry may resume on more or fewer.
-    """
-    job = run.job
-    phases = phases_of(job, frozen_backbone=backbone_key_of(run) is not None)
-    return key_of(
-        TRAINER_VERSION,
-        run.output("preprocess").name,
-        run.output("export").name,
-        job.train.model_dump(exclude=_NO_BEARING_ON_THE_RESULT),
-        [phase.batch_size for phase in phases],
-        (job.cluster.strategy, job.cluster.spares) if phases[-1].on_pictures else None,
-        code_key(job, job.train.hooks.values()) if job.train.hooks else None,
-        run.folder.name if job.train.fresh_start else None,
-        None if fold is None else (fold, job.train.folds),
-    )
+def training_keys(run: Run) -> TrainingKeys:
+    phases = phases_of(run.job, frozen_backbone=backbone_key_of(run) is not None)
+    return TrainingKeys(run, [phase.batch_size for phase in phases], phases[-1].on_pictures)
 
 
 def checkpoints_of(task: Task) -> Location:
-    return task.run.store / f"checkpoints/{task.output.name}"
+    return layout.CHECKPOINTS.at(task.run.store, task.output.name)
 
 
-def ensure_trained(run: Run, fold: int | None = None) -> Outcome:
+def ensure_trained(run: Run, fold: int | None = None) -> StageResult:
     """Launches the training of the run's model, or of one fold's, unless the store has it."""
     job = run.job
     task = Task(
         "train",
         "imagepipeline.training.session:perform",
         run,
-        run.pin(run.store / f"trainings/{train_key(run, fold)}"),
+        run.pin(layout.TRAININGS.at(run.store, training_keys(run).output(fold))),
         {"fold": fold},
         roles=ROLES if fold is None else ("chief", "worker", "ps"),
         own_process=job.train.configures_tensorflow,
     )
-    is_new = not task.output.exists()
+    is_new = not run.store.finished(task.output)
     if is_new:
         run.pin(checkpoints_of(task))
         run.pin(picture_cache(run.store, job.image).folder)
     if backbone_key := backbone_key_of(run):
         run.pin(feature_cache(run.store, backbone_key).folder)
     launch(task)
-    summary = read_summary(task.output)
+    if is_new and job.train.checkpoints == type(job.train.checkpoints)():
+        remove_checkpoints(checkpoints_of(task))  # They were only for resuming, and are large.
+    summary = Output.open(task.output).summary_as(TrainingSummary).as_json()
     embedded = summary.pop("embedded")
-    return Outcome(task.output, summary, Work(embedded=embedded if is_new else 0))
+    return StageResult(task.output, summary, Work(embedded=embedded if is_new else 0))

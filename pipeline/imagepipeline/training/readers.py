@@ -12,11 +12,13 @@ from typing import Protocol
 import numpy as np
 import pyarrow.compute as pc
 
+from imagepipeline.artifacts.caches import stored_rows
 from imagepipeline.training.examples import Examples
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.spans import Span, read_spans
+from imagepipeline_data.storage.damage import Damaged
+from imagepipeline_data.storage.spans import Span, read_checked
 
 WINDOW_BYTES = 32 << 20
 log = logging.getLogger(__name__)
@@ -36,9 +38,7 @@ class FeatureReader:
     def __init__(self, examples: Examples, cache: Cache, width: int) -> None:
         self.examples, self.window_size = examples, max(1, WINDOW_BYTES // (4 * width))
         self._cache, self._width = cache, width
-        self._places = cache.find(examples.rows["sha1"]).select(["segment", "offset", "length"])
-        if missing := self._places["segment"].null_count:
-            raise RetriableError(f"{cache.folder} lost the features of {missing} pictures. Try again.")
+        self._places = stored_rows(cache, examples.rows["sha1"]).select(["segment", "offset", "length"])
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         places = self._places.take(rows)
@@ -60,7 +60,12 @@ class RecordReader:
     def read(self, rows: np.ndarray) -> np.ndarray:
         places = self.examples.rows.select(["shard", "offset", "length"]).take(rows).to_pydict().values()
         spans = [Span(self._staging.locate(shard), *place) for shard, *place in zip(*places, strict=True)]
-        return np.array(read_spans(spans), object)
+        try:
+            return np.array(read_checked(spans), object)
+        except Damaged as damage:
+            if not self._staging.forget(damage.file):
+                raise
+            return self.read(rows)  # From the store this time, which may have a good shard.
 
 
 class CachingReader:
@@ -102,6 +107,11 @@ class Staging:
     def locate(self, shard: str) -> Location:
         return self._copies.get(shard) or self._folder / shard
 
+    def forget(self, copy: Location) -> bool:
+        """Stops using a local copy. Returns False if the file is the store's own."""
+        self._copies.pop(copy.name, None)
+        return copy.parent != self._folder
+
     @contextmanager
     def staged(self, shards: Sequence[str], budget_bytes: int) -> Iterator[None]:
         if self._folder.is_local or not shards:
@@ -123,7 +133,7 @@ class Staging:
         try:
             sizes = {entry.name: entry.size for entry in self._folder.entries()}
             for shard in shards:
-                if sizes[shard] <= budget and not stop.is_set():
+                if sizes.get(shard, budget + 1) <= budget and not stop.is_set():
                     (self._folder / shard).copy_to(scratch / shard)
                     self._copies[shard] = scratch / shard
                     budget -= sizes[shard]

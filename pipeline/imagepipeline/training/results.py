@@ -7,7 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import softmax
 
-from imagepipeline.model.classifier import TRAINED_ON, Classifier
+from imagepipeline.artifacts.caches import MOST_CLASSES
+from imagepipeline.artifacts.classifier import TRAINED_ON, Classifier
+from imagepipeline.artifacts.metrics import FoldScores
+from imagepipeline.artifacts.trainings import (
+    HELD_OUT_PREDICTIONS,
+    HISTORY,
+    LAYERS,
+    TrainingFacts,
+    TrainingSummary,
+)
 from imagepipeline.model.network import save_classifier
 from imagepipeline.training.context import Context, ProcessGroup
 from imagepipeline.training.evaluator import evaluations
@@ -19,11 +28,7 @@ from imagepipeline.training.step import Forward
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Json, read_table, write_json, write_table
-
-HISTORY = "history.json"
-LAYERS = "layers.txt"
-PREDICTIONS = "predictions.parquet"
-_MOST_CLASSES_STORED = 20
+from imagepipeline_data.storage.outputs import Output
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +50,7 @@ def publish_classifier(
         "evaluator": evaluations(context.task),
     }
 
-    def write(folder: Location) -> Json:
+    def write(folder: Location) -> TrainingSummary:
         key, classes = context.task.output.name, tuple(dataset.classes)
         save_classifier(
             context.network,
@@ -57,16 +62,16 @@ def publish_classifier(
         if board:
             board.conclude(job, scores)
             board.folder.copy_to(folder / TENSORBOARD)
-        training = {
-            "phases": [each.summary for each in results],
-            "validation": scores,
-            "temperature": temperature,
-            "strategy": job.cluster.strategy,
-            "mixed_precision": group.mixed_precision,
-            "devices": group.devices,
-            "folder": context.store.relative(context.task.output),
-        }
-        return {"training": training, "embedded": group.embedded}
+        training = TrainingFacts(
+            phases=[each.summary for each in results],
+            validation=scores,
+            temperature=temperature,
+            strategy=job.cluster.strategy,
+            mixed_precision=group.mixed_precision,
+            devices=group.devices,
+            folder=context.store.relative(context.task.output),
+        )
+        return TrainingSummary(training=training, embedded=group.embedded)
 
     context.store.build(context.task.output, write)
 
@@ -84,7 +89,7 @@ def publish_fold(context: Context, group: ProcessGroup, results: list[PhaseResul
             )
     tuning, logits = _logits(context, validation, held_out)
     probabilities = softmax(logits / fit_temperature(validation.labels, tuning), axis=1)
-    ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, :_MOST_CLASSES_STORED]
+    ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, :MOST_CLASSES]
     predictions = {
         "sha1": held_out.rows["sha1"],
         "classes": pa.array(list(ranked), pa.list_(pa.int32())),
@@ -96,11 +101,11 @@ def publish_fold(context: Context, group: ProcessGroup, results: list[PhaseResul
     }
     log.info("Fold %s: %s", context.fold, format_metrics(scores))
 
-    def write(folder: Location) -> Json:
-        write_table(folder / PREDICTIONS, pa.table(predictions))
+    def write(folder: Location) -> TrainingSummary:
+        write_table(folder / HELD_OUT_PREDICTIONS, pa.table(predictions))
         write_json(folder / HISTORY, _history(results))
-        fold = {"index": context.fold, "pictures": len(held_out), **scores}
-        return {"fold": fold, "embedded": group.embedded}
+        fold = FoldScores.model_validate({"index": context.fold, "pictures": len(held_out), **scores})
+        return TrainingSummary(fold=fold, embedded=group.embedded)
 
     context.store.build(context.task.output, write)
 
@@ -118,8 +123,8 @@ def _history(results: list[PhaseResult]) -> Json:
 
 
 def _inherited(context: Context) -> pa.Table | None:
-    file = context.export / TRAINED_ON
-    return read_table(file, ["sha1", "fingerprint"]) if file.exists() else None
+    is_warm = Output.open(context.export).has(TRAINED_ON)
+    return read_table(context.export / TRAINED_ON, ["sha1", "fingerprint"]) if is_warm else None
 
 
 def _trained_on(context: Context) -> pa.Table:

@@ -56,7 +56,7 @@ def eight_bits(samples: np.ndarray, bits: int = 16) -> np.ndarray:
 
 
 def bright_level(values: np.ndarray) -> float:
-    """The value that only highlights exceed. Zeros do not count, or a sparse drawing would be all highlight."""
+    """The value that only highlights exceed. Zeros are left out, or a sparse drawing would be one."""
     import numpy as np
 
     lit = values[values > 0]

@@ -21,7 +21,6 @@ _LOOKALIKES = {
 }
 
 
-
 def open_picture(data: bytes, side: int) -> Image.Image:
     """The first frame, not yet loaded where the format allows. A drawing's shorter side becomes `side`."""
     if not data:

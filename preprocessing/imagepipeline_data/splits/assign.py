@@ -82,7 +82,9 @@ def _decide(pictures: pa.Table, ledger: Ledger, first_classes: Sequence[str]) ->
         pictures.drop_columns("split")
         .append_column("split", pa.array(SPLITS).take(split))
         .append_column("duplicate_group", groups.sha1s.take(groups.group_of[groups.node]))
-        .append_column("unscored", pa.array([LEAK, CONFLICT]).take(pa.array(conflicted.astype(int), mask=counts)))
+        .append_column(
+            "unscored", pa.array([LEAK, CONFLICT]).take(pa.array(conflicted.astype(int), mask=counts))
+        )
     )
     kept = stays[label]
     assignment = Assignment(

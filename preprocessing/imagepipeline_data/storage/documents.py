@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.damage import Damaged, read_stored
@@ -35,11 +35,14 @@ _GROUP_ROWS = 8192  # The writer holds a group several times over.
 
 Json = dict[str, Any]
 
+IF_ANY = Field(exclude_if=lambda value: value is None)
+"""Annotates a field of a Document that is left out, not null, when it has no value."""
+
 
 class Document(BaseModel):
     """The typed content of a stored JSON file. Fields that a later release adds are ignored."""
 
-    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants", protected_namespaces=())
+    model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="constants")
 
     @classmethod
     def read(cls, file: Location) -> Self:

@@ -5,13 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from imagepipeline_data.storage.filesystem import Entry
 from imagepipeline_data.storage.location import Location
-
-if TYPE_CHECKING:
-    from imagepipeline_data.storage.store import Store
 
 _KEY, _UUID = "[0-9a-f]{24}", "[0-9a-f]{32}"
 _PATTERNS = {
@@ -19,11 +16,25 @@ _PATTERNS = {
     "{key}": _KEY,
     "{uuid}": _UUID,
     "{keys}": f"{_KEY}(?:-against-{_KEY})?",
+    "{run}": r"\d{8}T\d{6}-[0-9a-f]{8}",
+    "{run}.json": r"\d{8}T\d{6}-[0-9a-f]{8}\.json",
+    "{key}.json": rf"{_KEY}\.json",
+    "{stage}.json": r"(?:ingest|preprocess|export|train|fold-\d+|evaluate|promote|score)\.json",
+    "{name_and_key}": f"[^/]+-{_KEY}",
     "{dated}": rf"\d+-{_UUID}",
     "{segment}": rf"{_UUID}(?:\.v2)?\.(?:pack|catalogue)",
     "{key}.parquet": rf"{_KEY}\.parquet",
     "{uuid}.parquet": rf"{_UUID}\.parquet",
 }
+
+
+class Rooted(Protocol):
+    """A store, which itself needs some of these kinds."""
+
+    @property
+    def root(self) -> Location: ...
+
+    def relative(self, location: Location) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -42,7 +53,7 @@ class Kind:
     def pattern(self) -> str:
         return "/".join(map(_pattern_of, self.path.split("/")))
 
-    def at(self, store: Store, *values: str) -> Location:
+    def at(self, store: Rooted, *values: str) -> Location:
         """Fills in the path from the left. With too few values, this is the folder that holds the rest."""
         location, left = store.root, list(values)
         for part in self.path.split("/"):
@@ -51,15 +62,15 @@ class Kind:
             location /= left.pop(0) + part.partition("}")[2] if "{" in part else part
         return location
 
-    def find(self, store: Store, *values: str) -> Iterator[tuple[Location, Entry]]:
+    def find(self, store: Rooted, *values: str) -> Iterator[tuple[Location, Entry]]:
         """Each thing of this kind, or each below the folder that `at` gives for these values."""
         start = self.at(store, *values)
         yield from _matches(start, self.path.split("/")[store.relative(start).count("/") + 1 :])
 
-    def holding(self, store: Store, file: Location) -> Location | None:
+    def holding(self, store: Rooted, file: Location) -> Location | None:
         """The thing of this kind that is `file`, or has it inside."""
         found = file.is_within(store.root) and re.match(f"{self.pattern}(?=/|$)", store.relative(file))
-        return store / found[0] if found else None
+        return store.root / found[0] if found else None
 
 
 def _pattern_of(part: str) -> str:
@@ -83,7 +94,11 @@ RESTORE = "Run `imagepipeline verify --repair`, which restores it from its copy 
 ATTEMPTS = Kind("attempts/{uuid}")
 DAMAGED = Kind("damaged/{dated}")
 LEASES = Kind("leases/{name}")
-LEDGERS = Kind("ledgers/{name}", f"The ledger keeps each picture in its split. {RESTORE}")
+LEDGERS = Kind(
+    "ledgers/{name}",
+    f"The ledger keeps each picture in its split. {RESTORE} As a last resort, move the model's ledger folder "
+    "away and train once with promote.override.",
+)
 HASHES = Kind("cache/hashes/{key}/{uuid}.parquet")
 SCANS = Kind("cache/scans/{key}/{key}.parquet")
 FORMAT_1_SCANS = Kind("cache/hashes/{key}/{key}.parquet")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -19,6 +20,8 @@ SUMMARY = "summary.json"
 SHARD_SUFFIX = ".tfrecord"
 _FILES = "stored_files"
 _CHUNK_BYTES = 4 << 20
+ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError)
+"""What reading a damaged zip file raises, depending on which of its bytes changed."""
 
 D = TypeVar("D", bound=Document)
 
@@ -65,6 +68,11 @@ class Output:
         paths = (path for path, _ in self.folder.walk()) if self.files is None else self.files
         return [path for path in paths if not below or f"{path}/".startswith(f"{below}/")]
 
+    def require(self, *paths: str) -> None:
+        for path in paths:
+            if not (self.folder / path).exists():
+                raise Missing.of(self.folder / path)
+
     def check_sizes(self) -> None:
         """A quick check that reads no file. It finds those that are cut, emptied or removed."""
         sizes = {path: entry.size for path, entry in self.folder.walk()}
@@ -75,6 +83,7 @@ class Output:
                 raise Damaged.of(self.folder / path, f"it has {sizes[path]} bytes of {written.size}")
 
     def check(self, below: str = "") -> None:
+        """Reads and checks all the files, or those of one folder, or one."""
         self._check_copy(below, self.folder / below if below else self.folder)
 
     def read_bytes(self, path: str) -> bytes:
@@ -86,11 +95,11 @@ class Output:
         return data
 
     @contextmanager
-    def local_copy(self, path: str) -> Iterator[Path]:
-        """One file or folder at a local path."""
-        if not (self.folder / path).exists():
-            raise Missing.of(self.folder / path)
-        with (self.folder / path).local_copy() as copy:
+    def local_copy(self, path: str = "") -> Iterator[Path]:
+        """One file or folder, or the whole output, at a local path."""
+        if not (wanted := self.folder / path if path else self.folder).exists():
+            raise Missing.of(wanted)
+        with wanted.local_copy() as copy:
             self._check_copy(path, Location.parse(copy))
             yield copy
 
@@ -132,8 +141,6 @@ def _check_well_formed(file: Location, stored: Location) -> None:
 
 def _is_well_formed(file: Location) -> bool:
     """What a file's own format can tell: records and archives have checksums, and the others have an end."""
-    import json
-
     from google.protobuf.empty_pb2 import Empty
     from google.protobuf.message import DecodeError
 
@@ -154,6 +161,6 @@ def _is_well_formed(file: Location) -> bool:
                     json.load(stream)
                 case "html":
                     return stream.read().rstrip().endswith(b"</html>")
-    except (DamagedRecord, zipfile.BadZipFile, zlib.error, DecodeError, OSError, ValueError):
+    except (DamagedRecord, DecodeError, *ARCHIVE_ERRORS):
         return False
     return True

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pytest
 
-from imagepipeline.runs import Run
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.spec import parse_job
 
 

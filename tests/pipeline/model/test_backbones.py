@@ -6,8 +6,8 @@ import keras_hub
 import numpy as np
 import pytest
 
+from imagepipeline.artifacts.classifier import MODEL, Classifier
 from imagepipeline.model.backbones import APPLICATIONS, Application, Preset, backbone_named
-from imagepipeline.model.classifier import MODEL, Classifier
 from imagepipeline.model.network import load_model, save_classifier
 from imagepipeline.model.scaling import scaling_of_function
 from imagepipeline_data.errors import RetriableError, UserError
@@ -148,5 +148,5 @@ def test_fine_tuned_dinov2_positions_survive_saving(sign, export, preset, store)
         exported.network, Classifier(store / "t", "key", tuple("abc"), Recipe(size=32), 1.0, None)
     )
 
-    reloaded = load_model(store / "t" / MODEL).get_layer("backbone")
+    reloaded = load_model(Classifier.open(store / "t"), MODEL).get_layer("backbone")
     assert np.array_equal(reloaded(PIXELS), exported.backbone(PIXELS))

@@ -6,8 +6,9 @@ import pyarrow as pa
 import pytest
 from keras import layers
 
+from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.launch import Topology
-from imagepipeline.model.features import embed_share, feature_cache
+from imagepipeline.model.features import embed_share
 from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.images.decode import pixels
 from imagepipeline_data.images.recipe import Recipe

@@ -9,11 +9,11 @@ import tensorflow as tf
 from PIL import Image
 
 import imagepipeline
+from imagepipeline.artifacts.metrics import Threshold
+from imagepipeline.artifacts.registry import Registry
+from imagepipeline.inference.predict import list_files, predict_files
 from imagepipeline.model.serving import write_saved_model
 from imagepipeline.model.tf_decoding import decode
-from imagepipeline.registry.history import Registry
-from imagepipeline.registry.version import Threshold
-from imagepipeline.scoring.files import list_files, predict_files
 from imagepipeline_data.images.decode import pixels, prepare
 from imagepipeline_data.images.recipe import Recipe
 from tests.support import tiny
@@ -75,7 +75,7 @@ def test_a_version_works_without_our_package_and_agrees_with_predict(shared_data
             prepare((tmp_path / file).read_bytes(), version.classifier.recipe).jpeg
         )
     flagged = np.sort(scores.max(axis=1)[labels == "sunflowers"])
-    threshold = Threshold("sunflowers", float(flagged[len(flagged) // 2 :][:2].mean()))
+    threshold = Threshold(label="sunflowers", score=float(flagged[len(flagged) // 2 :][:2].mean()))
     write_saved_model(version.classifier, store / "detector", threshold)
     request = json.dumps([version.folder.path, (store / "detector").path, originals, stored])
     process = subprocess.run(

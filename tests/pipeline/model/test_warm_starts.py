@@ -8,8 +8,8 @@ import tensorflow as tf
 from keras import layers
 
 import imagepipeline
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.model.variables import weights_of
-from imagepipeline.runs import Run
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import read_json
 from tests.support import predecessor

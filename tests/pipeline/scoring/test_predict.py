@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from imagepipeline.registry.history import Registry
-from imagepipeline.registry.version import Threshold, Version
+from imagepipeline.artifacts.metrics import Threshold
+from imagepipeline.artifacts.registry import Registry
+from imagepipeline.artifacts.versions import Version
 from imagepipeline.scoring import files
 from imagepipeline_data.errors import UserError
 
@@ -41,7 +42,7 @@ def test_results_come_before_the_last_file_is_read(store, uploads, monkeypatch):
 
 
 def test_a_detector_is_unsure_below_its_threshold(cli, uploads, monkeypatch):
-    monkeypatch.setattr(Version, "threshold", Threshold("red", 1.01))
+    monkeypatch.setattr(Version, "threshold", Threshold(label="red", score=1.01))
     results = json.loads(cli("predict", "tiny", uploads / "red 100.jpg", uploads / "deeper", "--json"))
     assert [each["label"] for each in results] == ["unsure", *["blue"] * 20]
 

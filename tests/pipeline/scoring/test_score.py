@@ -10,10 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import imagepipeline
-from imagepipeline.model.classifier import TRAINED_ON
-from imagepipeline.registry.history import Registry
-from imagepipeline.registry.version import Threshold, Version
-from imagepipeline.runs import Run
+from imagepipeline.artifacts.classifier import TRAINED_ON
+from imagepipeline.artifacts.metrics import Threshold
+from imagepipeline.artifacts.registry import Registry
+from imagepipeline.artifacts.runs import Run
+from imagepipeline.artifacts.versions import Version
 from imagepipeline.scoring import predictions, ranking
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import read_json, read_table
@@ -49,7 +50,7 @@ def test_each_picture_gets_one_row_that_agrees_with_predict(score, cli, uploads,
             "error": each.get("error"),
         }
         assert row["error"] or row["label"] in row["key"]
-    assert Run.open(result["run"]).outcome("score").summary["scored"] == 41
+    assert Run.open(result["run"]).result("score").summary["scored"] == 41
 
 
 def test_scoring_again_costs_what_is_new_and_needs_no_tensorflow(score, store, uploads, tmp_path):
@@ -130,7 +131,7 @@ def test_a_killed_scoring_leaves_no_file_and_resumes(score, store, uploads, tmp_
 
 
 def test_csv_keeps_names_as_text_and_says_unsure(cli, uploads, tmp_path, monkeypatch):
-    monkeypatch.setattr(Version, "threshold", Threshold("red", 1.01))
+    monkeypatch.setattr(Version, "threshold", Threshold(label="red", score=1.01))
     (uploads / "red 100.jpg").rename(uploads / '=SUM(1,"é").jpg')
     cli("score", "tiny", uploads, "--out", tmp_path / "out.csv")
     with (tmp_path / "out.csv").open(encoding="utf-8", newline="") as file:
@@ -195,4 +196,4 @@ def test_a_warm_start_from_a_version_or_a_run_carries_its_weights_and_pictures(j
     run, listed = export("name=other", f"source.folder={others}", "model.warm_start={model: tiny}")
     assert run.job.model.warm_start.version == 1
     assert listed["skipped"] == dict.fromkeys(["dense/kernel", "dense/bias"], "the origin has other classes")
-    assert run.outcome("export").summary["model"]["backbone_key"] == version.classifier.backbone_key
+    assert run.result("export").summary["model"]["backbone_key"] == version.classifier.backbone_key

@@ -5,8 +5,8 @@ import signal
 import numpy as np
 import pytest
 
-from imagepipeline.model.classifier import TRAINED_ON
-from imagepipeline.runs import Work
+from imagepipeline.artifacts.classifier import TRAINED_ON
+from imagepipeline.artifacts.runs import Work
 from imagepipeline.stages import run_stage
 from imagepipeline.training import readers
 from imagepipeline_data.errors import UserError

@@ -11,8 +11,8 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from imagepipeline.registry.history import Registry
-from imagepipeline.runs import Run
+from imagepipeline.artifacts.registry import Registry
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.stages import STAGES
 from tests.support import tiny
 from tests.support.airflow_server import until
@@ -142,7 +142,7 @@ def test_folds_are_mapped_tasks_and_rejections_fail_the_alert_without_updating_t
     assert set(states.values()) == {"success"}
     assert [index for task_id, index in sorted(states) if task_id == "fold"] == [0, 1]
     frozen = Run.open(run.result("ingest")["run"])
-    assert [frozen.outcome(f"fold-{index}").summary["fold"]["index"] for index in (0, 1)] == [0, 1]
+    assert [frozen.result(f"fold-{index}").summary["fold"]["index"] for index in (0, 1)] == [0, 1]
     assert '"stale" is going stale. Rejections in a row: 1.' in run.log("alert")
     assert airflow.promotions("stale") == []
 
@@ -157,7 +157,7 @@ def test_the_other_forms_cross_validate_and_score(airflow, scheduled, site):
     )
 
     assert {task["task_id"] for task in plain.ended().tasks()} == set(STAGES)
-    assert Run.open(plain.result("ingest")["run"]).outcome("fold-1"), "evaluate runs folds that have no task"
+    assert Run.open(plain.result("ingest")["run"]).result("fold-1"), "evaluate runs folds that have no task"
     assert [task["task_id"] for task in mapped.ended().tasks()].count("fold") == 2
     assert scoring.ended().result("score")["scored"] == 5
     assert (site / "v1.csv").exists()

@@ -17,16 +17,16 @@ import pytest
 from packaging.utils import canonicalize_name
 
 import imagepipeline
-from imagepipeline.registry.history import Registry
-from imagepipeline.runs import Run
-from imagepipeline.scoring.source import score_source
+from imagepipeline.artifacts.registry import Registry
+from imagepipeline.artifacts.runs import Run
+from imagepipeline.inference.score import score_source
 from imagepipeline.spec import load_job
 from imagepipeline.stages import run_stage
 from imagepipeline.stages.ingest import ingest
 from imagepipeline_airflow.links import yarn_url
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.hdfs_calls import TIMEOUT_VARIABLE
-from imagepipeline_data.storage.store import read_summary
+from imagepipeline_data.storage.outputs import Output
 from tests.support import hadoop, predecessor, tiny
 from tests.support.promoters import PromoterTests
 from tests.support.training import Trained, Workshop
@@ -81,8 +81,8 @@ def dag(tmp_path_factory):
 
 
 def test_the_dag_promotes_a_model_from_the_dataset_that_a_local_run_makes(dag, tmp_path):
-    assert dag.run.outcome("promote").summary["version"] == 1
-    assert dag.run.outcome("evaluate").summary["metrics"]["accuracy"] > 0.9
+    assert dag.run.result("promote").summary["version"] == 1
+    assert dag.run.result("evaluate").summary["metrics"]["accuracy"] > 0.9
     rows, shards = dataset_of(dag.run)
     assert (len(rows), len(shards)) == (240, 4)
     assert (rows, shards) == local_dataset(dag.job, tmp_path)
@@ -101,7 +101,7 @@ def test_each_stage_is_an_application_whose_link_and_progress_reach_airflow(dag,
         assert re.search(f"worker-0 is container_\\S+ on {hadoop.NODE_PAGES['gpu']}", log)
         assert "[chief-0] " in log
         assert "[worker-0] " in log
-    assert list(dag.run.outcome("train").summary["training"]["devices"]) == ["chief-0", "worker-0"]
+    assert list(dag.run.result("train").summary["training"]["devices"]) == ["chief-0", "worker-0"]
 
 
 def test_environments_hold_the_locked_versions_and_only_what_their_stage_needs(dag, pytestconfig):
@@ -109,7 +109,7 @@ def test_environments_hold_the_locked_versions_and_only_what_their_stage_needs(d
         re.findall(r"^(\S+)==(\S+)", (pytestconfig.rootpath / "requirements.lock").read_text(), re.M)
     )
     folder = ENVIRONMENTS / "environments"
-    packed = [read_summary(folder / entry.name)["packages"] for entry in folder.entries()]
+    packed = [Output.open(folder / entry.name).summary["packages"] for entry in folder.entries()]
     packed = [{canonicalize_name(name): version for name, version in each.items()} for each in packed]
     heavy = {"apache-airflow-core", "apache-beam", "imagepipeline", "tensorflow"}
     assert sorted(sorted(heavy & set(each)) for each in packed) == [["apache-beam"], ["tensorflow"]]
@@ -233,7 +233,7 @@ def test_the_predecessors_model_trains_on_its_own_records_from_its_checkpoint(st
 
     run = Run.open(result["run"])
     assert result["dataset"]["images"] == 96
-    assert read_summary(run.output("export"))["warm_start"]["loaded"]
+    assert Output.open(run.output("export")).summary["warm_start"]["loaded"]
     assert result["training"]["validation"]["accuracy"] > 0.9
 
 
@@ -246,7 +246,7 @@ def test_an_outage_in_a_stage_is_retriable_and_the_retry_gives_the_right_dataset
         log = stage.finish(1)
     assert "HDFS did not answer within 10 s" in log.splitlines()[-1]
     assert "Traceback" not in log
-    assert run.outcome("preprocess") is None
+    assert run.result("preprocess") is None
 
     run_stage(run, "preprocess")
     assert dataset_of(run) == local_dataset(job, tmp_path)

@@ -14,16 +14,16 @@ from pathlib import Path
 import pytest
 import skein
 
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.launch import launch
 from imagepipeline.launch.yarn.master import Master
 from imagepipeline.launch.yarn.submission import CREDENTIALS
-from imagepipeline.runs import Run
 from imagepipeline.spec import Job
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.sources.listing import Listing, table_of
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import read_json
-from imagepipeline_data.storage.store import read_summary
+from imagepipeline_data.storage.outputs import Output
 from tests.support import cheap_tasks, hadoop
 from tests.support.cheap_tasks import task_of
 
@@ -87,7 +87,7 @@ def test_containers_get_what_the_job_says_and_leave_nothing(store, start, driver
         submitter = start(command(run, "describe"), env=proxied)
         assert "Traceback" not in submitter.finish(0)
 
-    chief, worker = read_summary(task_of(run, "describe").output)["processes"]
+    chief, worker = Output.open(task_of(run, "describe").output).summary["processes"]
     assert [each["environ"]["SHARED"] for each in (chief, worker)] == [awkward, awkward]
     assert [each["environ"]["OWN"] for each in (chief, worker)] == ["cluster's", "worker's"]
     assert [each["environ"]["SKEIN_RESOURCE_MEMORY"] for each in (chief, worker)] == ["1024", "2048"]

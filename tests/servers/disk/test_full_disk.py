@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 import imagepipeline
-from imagepipeline.runs import Run
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.stages import STAGES, result_of, run_stage
 from tests.support import tiny
 

@@ -12,9 +12,9 @@ import pytest
 
 import imagepipeline
 from imagepipeline import RetriableError
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.launch import Task, launch
-from imagepipeline.runs import Run
-from imagepipeline_data.storage.store import read_summary
+from imagepipeline_data.storage.outputs import Output
 from tests.support import tiny
 
 STARTERS = ["local", "mpi", "slurm", "ray"]
@@ -77,7 +77,7 @@ def all_end(tmp_path):
 @pytest.mark.parametrize("launcher", STARTERS, indirect=True)
 def test_each_process_finds_its_role_and_its_peers(task_of, launcher):
     launch(task := task_of("roll_call", launcher))
-    everyone = read_summary(task.output)["everyone"]
+    everyone = Output.open(task.output).summary["everyone"]
     assert [(each["name"], each["greeting"]) for each in everyone] == [
         ("chief-0", None),
         ("worker-0", "a b"),
@@ -132,7 +132,7 @@ def host_map_task(task_of, tmp_path, errand, **arguments):
 def test_a_host_map_gives_roles_ports_and_devices(task_of, tmp_path):
     task, starts = host_map_task(task_of, tmp_path, "roll_call")
     assert launch_by_hand(task, starts) == (None, [0, 0, 0])
-    everyone = read_summary(task.output)["everyone"]
+    everyone = Output.open(task.output).summary["everyone"]
     assert [each["devices"] for each in everyone] == ["0", "1,3", ""]
     assert everyone[0]["addresses"] == {
         "chief": ["127.0.0.1:7101"],
@@ -154,7 +154,7 @@ def test_tf_config_gives_the_role(task_of):
         for role, at in roles
     ]
     assert launch_by_hand(task := task_of("roll_call", "manual"), starts) == (None, [0, 0, 0])
-    assert [each["addresses"] for each in read_summary(task.output)["everyone"]] == [cluster] * 3
+    assert [each["addresses"] for each in Output.open(task.output).summary["everyone"]] == [cluster] * 3
 
 
 @pytest.mark.parametrize("launcher", STARTERS[1:], indirect=True)

@@ -11,8 +11,8 @@ import pytest
 from typer.testing import CliRunner
 
 import imagepipeline
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.cli import app
-from imagepipeline.runs import Run
 from imagepipeline.stages import promote
 from tests.support import tiny
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.launch.yarn.placement import require_hdfs
-from imagepipeline.runs import Run
 from imagepipeline_data.beam.runner import Runner
 from imagepipeline_data.errors import UserError
 

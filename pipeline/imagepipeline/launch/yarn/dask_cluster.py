@@ -18,6 +18,8 @@ from distributed import Client, KilledWorker
 from distributed.versions import VersionMismatchWarning
 from skein.exceptions import SkeinError
 
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.launch.yarn.dask_container import SCHEDULER_KEY, dask_settings
 from imagepipeline.launch.yarn.driver import Driver, start_driver
 from imagepipeline.launch.yarn.environments import PREPROCESSING, provide
@@ -30,7 +32,6 @@ from imagepipeline.launch.yarn.supervision import (
     killed_on_interrupt,
     tag_of,
 )
-from imagepipeline.runs import Run
 from imagepipeline.spec.cluster import ContainerSettings
 from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.keys import key_of
@@ -46,7 +47,7 @@ log = logging.getLogger(__name__)
 @contextmanager
 def dask_cluster(run: Run, origins: set[str]) -> Iterator[Client]:
     key, security = key_of(run.folder.uri, "preprocess"), skein.Security.new_credentials()
-    folder = run.store / f"tasks/{key}"
+    folder = layout.TASKS.at(run.store, key)
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="imagepipeline-")))
         driver = stack.enter_context(start_driver(run.job.cluster.hadoop))

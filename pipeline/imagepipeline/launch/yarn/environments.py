@@ -6,9 +6,10 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.launch.yarn import host
 from imagepipeline.launch.yarn.packing import installed_closure, pack, packing_key
-from imagepipeline.runs import Run
 from imagepipeline.spec.cluster import EnvironmentSettings
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
@@ -101,10 +102,10 @@ def _kept(run: Run, key: str, write: Callable[[Location], Json]) -> Location:
         raise UserError(
             f"cluster.environment_store is {elsewhere}, which the nodes cannot reach. Give an hdfs:// URI."
         )
-    folder = store / f"environments/{key}"
+    folder = layout.ENVIRONMENTS.at(store, key)
     if store == run.store:
         run.pin(folder)
-    if not folder.exists():
+    if not store.finished(folder):
         with hold(store, f"environments/{key}"):
             store.build(folder, write)
     return folder

@@ -6,20 +6,19 @@ with `pre_script_hook`. So the user's values are exported, quoted, by our script
 
 import re
 import shlex
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import skein
 
-import imagepipeline
-import imagepipeline_data
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.hooks import code_files
 from imagepipeline.launch.task import Task
 from imagepipeline.launch.yarn import host
 from imagepipeline.launch.yarn.environments import LINK, Environment
 from imagepipeline.launch.yarn.master import EXPLAINED, SHIPPED, TASK_FILE
 from imagepipeline.launch.yarn.packing import pack_files, with_bytecode
-from imagepipeline.runs import Run
 from imagepipeline.spec.cluster import ContainerSettings
 from imagepipeline_data.storage import Location
 
@@ -34,7 +33,7 @@ def pack_code(run: Run, scratch: Path, task: Task | None = None) -> Path:
     if task:
         files[TASK_FILE] = scratch / TASK_FILE
         files[TASK_FILE].write_text(task.to_json())
-    for package in (imagepipeline, imagepipeline_data):
+    for package in (sys.modules["imagepipeline"], sys.modules["imagepipeline_data"]):
         folder = Path(package.__path__[0])
         for file in sorted(folder.rglob("*")):
             if "__pycache__" not in file.parts and file.is_file():

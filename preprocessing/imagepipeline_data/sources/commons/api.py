@@ -9,7 +9,14 @@ from urllib.parse import urlencode
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.commons.settings import CommonsSettings
-from imagepipeline_data.sources.commons.traffic import Busy, Fault, PacedClient, TooLarge, open_client, pause_asked
+from imagepipeline_data.sources.commons.traffic import (
+    Busy,
+    Fault,
+    PacedClient,
+    TooLarge,
+    open_client,
+    pause_asked,
+)
 from imagepipeline_data.storage import Store
 
 BATCH = 50

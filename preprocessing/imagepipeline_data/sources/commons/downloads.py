@@ -17,7 +17,14 @@ from imagepipeline_data.progress import Advance, progress
 from imagepipeline_data.sources.commons.api import batches, open_api
 from imagepipeline_data.sources.commons.files import File, Thumbnail, thumbnails
 from imagepipeline_data.sources.commons.settings import CommonsSettings
-from imagepipeline_data.sources.commons.traffic import Busy, Fault, PacedClient, TooLarge, backoff, open_client
+from imagepipeline_data.sources.commons.traffic import (
+    Busy,
+    Fault,
+    PacedClient,
+    TooLarge,
+    backoff,
+    open_client,
+)
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.layout import DOWNLOADS
 
@@ -86,7 +93,9 @@ class Downloads:
             file, known, width = self._files[row["sha1"]], self.places.get(row["sha1"]), row["width"]
             if file.width_for(self._side) <= width < (known.width if known else 1 << 30):
                 uri = (self._cache.folder / row["segment"]).uri
-                self.places[file.sha1] = Place(width, file.largest_side(width), uri, row["offset"], row["length"])
+                self.places[file.sha1] = Place(
+                    width, file.largest_side(width), uri, row["offset"], row["length"]
+                )
 
     def _addresses(self, files: list[File]) -> list[Thumbnail]:
         by_width = defaultdict(list)

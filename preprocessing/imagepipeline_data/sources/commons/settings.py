@@ -135,7 +135,9 @@ class CommonsSettings(Settings):
     @classmethod
     def _can_be_reached(cls, contact: str) -> str:
         if not re.search(r"\S@\S|https?://\S|User:\S", contact):
-            raise ValueError(f'"{contact}" reaches nobody. Give an e-mail address, a URL or User:NAME.')
+            raise ValueError(
+                f'"{contact}" is not a way to contact you. Give an e-mail address, a URL or User:NAME.'
+            )
         return " ".join(contact.split())
 
     @field_validator("classes", "added_classes", mode="before")

@@ -126,5 +126,7 @@ def _placed(record: Record, downloads: Downloads) -> Record:
         return record
     if place := downloads.places.get(record.sha1):
         side = str(place.largest_side) if place.largest_side else None
-        return record._replace(reader="span", uri=place.uri, offset=place.offset, length=place.length, member=side)
+        return record._replace(
+            reader="span", uri=place.uri, offset=place.offset, length=place.length, member=side
+        )
     return record._replace(error=downloads.errors[record.sha1])

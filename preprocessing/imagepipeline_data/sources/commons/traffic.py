@@ -161,7 +161,9 @@ class PacedClient:
 
 
 @contextmanager
-def open_client(store: Store, settings: CommonsSettings, name: Literal["api", "media"]) -> Iterator[PacedClient]:
+def open_client(
+    store: Store, settings: CommonsSettings, name: Literal["api", "media"]
+) -> Iterator[PacedClient]:
     connections = settings.limits.connections if name == "media" else 1
     # The lease is outermost: our connections are closed before the next holder opens its own.
     with (

@@ -17,9 +17,9 @@ from imagepipeline_data.sources.commons.api import Api, Json, batches, joined, o
 from imagepipeline_data.sources.commons.files import File, describe
 from imagepipeline_data.sources.commons.settings import CommonsSettings, Limits
 from imagepipeline_data.sources.commons.stored import Latest, asker, remove_older_than
-from imagepipeline_data.storage.layout import COMMONS_LISTINGS
 from imagepipeline_data.sources.commons.titles import CATEGORY, category_name
 from imagepipeline_data.sources.listing import Request
+from imagepipeline_data.storage.layout import COMMONS_LISTINGS
 
 SHARED_SECONDS = 24 * 3600
 _REDIRECT_TEMPLATE = "Template:Category redirect"

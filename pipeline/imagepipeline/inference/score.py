@@ -1,15 +1,17 @@
 """Batch scoring: one version over a whole source, with one row for each picture."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from fnmatch import fnmatchcase
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline.registry.version import Version
-from imagepipeline.runs import Outcome
-from imagepipeline.scoring.output import SCHEMA, check_writable, write_rows
+from imagepipeline.artifacts.healing import despite_damage
+from imagepipeline.artifacts.runs import StageResult
+from imagepipeline.artifacts.versions import Version
+from imagepipeline.inference.output import SCHEMA, check_writable, real_place, write_rows
 from imagepipeline.scoring.predictions import ensure_predicted, read_predictions
 from imagepipeline.spec import Job
 from imagepipeline.stages.ingest import ingest
@@ -19,11 +21,18 @@ from imagepipeline_data.storage import Location, Store
 
 def score_source(version: Version, job: Job, store: Store, out: Location) -> dict[str, Any]:
     """Returns what `score --json` prints. The job gives only the source, and where to run."""
-    check_writable(out)
-    _refuse_to_replace(out, _mentions(job.source.model_dump(mode="json"), out.uri))
+    check_writable(out, store)
+    _refuse_to_replace(out, _texts(job.model_dump(mode="json")), "the job")
+    _refuse_to_replace(out, _texts(version.facts.job), f"the job that trains {version.name}")
+    return despite_damage(store, lambda: _score(version, job, store, out))
+
+
+def _score(version: Version, job: Job, store: Store, out: Location) -> dict[str, Any]:
     classifier = version.classifier
     run, ingested = ingest(job.model_copy(update={"image": classifier.recipe}), store, labelled=False)
-    _refuse_to_replace(out, pc.any(pc.equal(run.pictures(["uri"])["uri"], out.uri)).as_py())
+    files = run.pictures(["uri"])["uri"]
+    tables = files.filter(pc.match_substring_regex(files, r"\.(parquet|csv)$", ignore_case=True))
+    _refuse_to_replace(out, tables.unique().to_pylist(), "the source")
     records = run.pictures(["key", "sha1", "error"])
     work = ingested.work + ensure_predicted(run, "score", [(classifier, records)])
     counts = {"scored": 0, "rejected": 0}
@@ -37,20 +46,27 @@ def score_source(version: Version, job: Job, store: Store, out: Location) -> dic
 
     write_rows(out, rows())
     summary = {**counts, "name": version.name, "version": version.number, "out": out.uri}
-    run.record("score", Outcome(run.folder, summary, work))
+    run.record("score", StageResult(run.folder, summary, work))
     return {"run": run.folder.uri, **summary, "work": asdict(work)}
 
 
-def _mentions(settings: Any, uri: str) -> bool:
+def _texts(settings: Any) -> Iterator[str]:
     if isinstance(settings, dict | list):
-        values = settings.values() if isinstance(settings, dict) else settings
-        return any(_mentions(value, uri) for value in values)
-    return settings == uri
+        for value in settings.values() if isinstance(settings, dict) else settings:
+            yield from _texts(value)
+    elif isinstance(settings, str):
+        yield settings
 
 
-def _refuse_to_replace(out: Location, is_source: bool) -> None:
-    if is_source:
-        raise UserError(f"--out {out} is part of the source, and would be replaced. Name another file.")
+def _refuse_to_replace(out: Location, texts: Iterable[str], whose: str) -> None:
+    """Refuses a file that one of these texts names, as a path or as a pattern."""
+    target = real_place(out)
+    for text in texts:
+        if text.startswith(("/", "hdfs://")) and "\0" not in text:
+            named = real_place(Location.parse(text))
+            matches = out.exists() and named.origin == target.origin and fnmatchcase(target.path, named.path)
+            if named == target or matches:
+                raise UserError(f"--out {out} is part of {whose}, and would be replaced. Name another file.")
 
 
 def _rows_of(records: pa.Table, predictions: pa.RecordBatch, version: Version) -> pa.RecordBatch:

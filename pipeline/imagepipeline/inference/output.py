@@ -2,18 +2,19 @@
 
 import csv
 import io
+import os
 import uuid
 from collections.abc import Iterable
-from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from imagepipeline.evaluation.spreadsheets import as_text
+from imagepipeline.artifacts import layout
+from imagepipeline.spreadsheets import as_text
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import stamped
+from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.documents import exported
 
 SCHEMA = pa.schema(
     [
@@ -26,12 +27,14 @@ SCHEMA = pa.schema(
 )
 
 
-def check_writable(file: Location) -> None:
+def check_writable(file: Location, store: Store) -> None:
     """So that hours of scoring do not end at a typing mistake."""
     if not file.name.lower().endswith((".parquet", ".csv")):
         raise UserError(f"--out {file} must end in .parquet or .csv.")
     if (entry := file.stat()) and entry.is_folder:
         raise UserError(f"--out {file} is a folder. Name a file.")
+    if _is_stored(real_place(file), Store(real_place(store.root))):
+        raise UserError(f"--out {file} lies among the files of a store. Name a file outside it.")
     probe = _draft_of(file)
     try:
         probe.write_bytes(b"")
@@ -46,13 +49,30 @@ def write_rows(file: Location, batches: Iterable[pa.RecordBatch]) -> None:
     try:
         with draft.create() as stream:
             (_write_csv if file.name.lower().endswith(".csv") else _write_parquet)(stream, batches)
-        if file.is_local:
-            Path(draft.path).replace(file.path)
-        else:
-            while not draft.publish(file):
-                file.remove()
+        draft.replace(file)
     finally:
         draft.remove()
+
+
+def real_place(file: Location) -> Location:
+    """One spelling for each file, whichever links or NameNode address lead to it."""
+    return Location.parse(os.path.realpath(file.path)) if file.is_local else Location("hdfs://", file.path)
+
+
+def _is_stored(file: Location, store: Store) -> bool:
+    """Whether the path belongs to this store, or to any other."""
+    if file.is_within(store.root) and store.relative(file).partition("/")[0] in (
+        "cache",
+        "ledgers",
+        "registry",
+    ):
+        return True
+    if layout.locate(store, file):
+        return True
+    kind = layout.kind_of(file)
+    return kind is not None and (
+        "{name}" not in kind.path or "{run}" in kind.path or file.name[:8].isdecimal()
+    )
 
 
 def _draft_of(file: Location) -> Location:
@@ -60,7 +80,7 @@ def _draft_of(file: Location) -> Location:
 
 
 def _write_parquet(stream: BinaryIO, batches: Iterable[pa.RecordBatch]) -> None:
-    with pq.ParquetWriter(stream, stamped(SCHEMA)) as writer:
+    with pq.ParquetWriter(stream, exported(SCHEMA)) as writer:
         for batch in batches:
             writer.write_batch(batch)
 

@@ -4,36 +4,25 @@ import importlib.util
 import shutil
 import socket
 import urllib.request
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from importlib import metadata
 from urllib.parse import urlsplit
 
+from imagepipeline.artifacts.healing import with_way_out
+from imagepipeline.artifacts.registry import Registry
+from imagepipeline.doctor.findings import Finding, attempt
 from imagepipeline.extras import EXTRAS
 from imagepipeline.hooks import code_files
 from imagepipeline.launch.hostmap import with_host_map
 from imagepipeline.model.resolve import resolve_model
 from imagepipeline.spec import Job
-from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.splits.ledger import Ledger
 from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.damage import Damaged
 
 _LAUNCH_COMMANDS = {"mpi": "mpirun", "slurm": "srun"}
 _LAUNCH_MODULES = {"yarn": ["tf_yarn"], "ray": ["ray"]}
-
-
-@dataclass(frozen=True)
-class Finding:
-    check: str
-    ok: bool
-    detail: str
-    """What was found, or what is wrong and how to mend it."""
-
-
-def attempt(check: str, look: Callable[[], str]) -> Finding:
-    try:
-        return Finding(check, True, look())
-    except (UserError, RetriableError, OSError) as error:
-        return Finding(check, False, str(error))
 
 
 def examine(job: Job, store: Store) -> Iterator[Finding]:
@@ -42,9 +31,10 @@ def examine(job: Job, store: Store) -> Iterator[Finding]:
     if writable.ok or store.root.is_local:  # Or each would wait for the same silent HDFS.
         yield attempt("source", lambda: _sources(job))
         yield attempt("model", lambda: _model(job, store))
+        yield attempt("registry", lambda: _registry(job, store))
     yield attempt("proxy", _proxy)
     if job.cluster.launcher == "yarn":
-        from imagepipeline.doctor_yarn import examine_yarn
+        from imagepipeline.doctor.yarn import examine_yarn
 
         yield from examine_yarn(job, store)
     else:
@@ -87,6 +77,18 @@ def _model(job: Job, store: Store) -> str:
     resolved = resolve_model(job, store)
     name = resolved.model.backbone_name or resolved.model.json_file or resolved.model.factory
     return f"{name}, at {' x '.join(map(str, resolved.image.shape))}"
+
+
+def _registry(job: Job, store: Store) -> str:
+    """What a run cannot make again. The caches are for `verify`, which takes as long as reading them."""
+    try:
+        Ledger.read(store, job.name)
+        if not (current := Registry(store, job.name).current()):
+            return f"{job.name} has no version yet"
+        current.check()
+    except Damaged as damage:
+        raise with_way_out(damage) from None
+    return f"version {current.number} of {job.name}, its history and its ledger are whole"
 
 
 def _proxy() -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline.registry.version import Version
+from imagepipeline.artifacts.versions import Version
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.decode import UnreadablePicture, pixels
 from imagepipeline_data.images.isolation import prepare_all

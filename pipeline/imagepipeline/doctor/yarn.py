@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from imagepipeline.doctor import Finding, attempt
+from imagepipeline.doctor.findings import Finding, attempt
 from imagepipeline.launch.yarn import host
 from imagepipeline.launch.yarn.dask import require_dask
 from imagepipeline.launch.yarn.placement import check_placement, find_queue, require_hdfs

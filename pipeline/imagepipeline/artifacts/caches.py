@@ -1,0 +1,47 @@
+"""The caches of what models make of pictures: a backbone's features, and a classifier's predictions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline_data.cache import SEGMENT, Cache, Sha1s
+from imagepipeline_data.keys import key_of
+from imagepipeline_data.storage import Store
+from imagepipeline_data.storage.damage import Missing
+
+_LOST_SEGMENT = "0" * 32 + SEGMENT
+MOST_CLASSES = 20
+RANKED = np.dtype([("class", "<i4"), ("score", "<f4")])
+
+
+def feature_cache(store: Store, backbone_key: str) -> Cache:
+    """Values are vectors of float32."""
+    return Cache(store, layout.FEATURES.at(store, backbone_key))
+
+
+def prediction_cache(store: Store, classifier: Classifier) -> Cache:
+    """Values are arrays of `RANKED`: a picture's likeliest classes with their probabilities, best first."""
+    return Cache(store, layout.PREDICTIONS.at(store, key_of(classifier.identity, classifier.temperature)))
+
+
+def stored_rows(cache: Cache, sha1s: Sha1s, facts: Sequence[str] = ()) -> pa.Table:
+    """The index rows of values that an earlier step has stored, in the order given."""
+    rows = cache.find(sha1s, facts)
+    if lost := rows["sha1"].null_count:
+        # Which segment held them is not known any more, so the error stands for all that have gone.
+        raise Missing(f"{cache.folder} has lost {lost} of its entries.", (cache.folder / _LOST_SEGMENT).uri)
+    return rows
+
+
+def ranked_width(classifier: Classifier) -> int:
+    return min(len(classifier.classes), MOST_CLASSES)
+
+
+def encode_ranking(probabilities: np.ndarray) -> bytes:
+    best = np.argsort(-probabilities, kind="stable")[:MOST_CLASSES]
+    ranked = np.empty(len(best), RANKED)
+    ranked["class"], ranked["score"] = best, probabilities[best]
+    return ranked.tobytes()

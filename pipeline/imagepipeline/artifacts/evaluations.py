@@ -1,0 +1,62 @@
+"""An evaluation of a candidate, its comparisons with versions, and the verdict's folder."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.metrics import Headlines, Metrics
+from imagepipeline.artifacts.runs import Run
+from imagepipeline_data.keys import key_of, key_of_rows
+from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.documents import Document, Json
+
+METRICS = "metrics.json"
+FINDINGS = "findings.json"
+PREDICTIONS = "predictions.csv"
+SUSPECTS = "suspects.csv"
+TEST_PREDICTIONS = "test.parquet"
+"""The test pictures, the candidate's predictions, and whether it has `seen` each."""
+REPORT = "report.html"
+VERDICT = "verdict.json"
+
+EVALUATION_VERSION = 1
+"""Raise this when the same predictions would give other scores or findings."""
+
+
+class EvaluationSummary(Document):
+    metrics: Headlines
+
+
+class VerdictSummary(Document):
+    run: str
+
+
+def evaluation_folder(
+    run: Run, classifier: Classifier, folds: Sequence[Location], extra: pa.Table
+) -> Location:
+    """`extra` has the pictures of the extra test sets."""
+    detector = run.job.promote.detector
+    key = key_of(
+        EVALUATION_VERSION,
+        classifier.identity,
+        run.output("preprocess").name,
+        [fold.name for fold in folds],
+        sorted(run.job.test_sets),
+        key_of_rows(row for batch in extra.to_batches(4096) for row in batch.to_pylist()),
+        detector and detector.model_dump(exclude={"required"}),
+    )
+    return run.pin(layout.EVALUATIONS.at(run.store, key))
+
+
+def comparison_folder(run: Run, evaluation: Location, rival: Classifier) -> Location:
+    return run.pin(layout.EVALUATIONS.at(run.store, f"{evaluation.name}-against-{rival.identity}"))
+
+
+def verdict_folder(run: Run, basis: str, verdict: Json) -> Location:
+    return run.pin(layout.VERDICTS.at(run.store, key_of(run.job.name, basis, verdict)))
+
+
+def metrics_of(run: Run) -> Metrics:
+    return Metrics.read(run.output("evaluate") / METRICS)

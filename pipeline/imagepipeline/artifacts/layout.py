@@ -1,0 +1,99 @@
+"""Every kind of thing in a store. `gc`, `verify` and the handling of damage all go by this list.
+
+To store something new, add its kind to ALL, and to one of the groups that `gc` frees.
+"""
+
+import re
+
+from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage import layout as data
+from imagepipeline_data.storage.layout import RESTORE, Kind
+from imagepipeline_data.storage.outputs import SUMMARY
+
+RUNS = Kind("runs/{name}/{run}", "This run cannot go on. Start a new one, which reuses the work that it did.")
+STAGE_RESULTS = Kind("runs/{name}/{run}/{stage}.json")
+PINS = Kind("runs/{name}/{run}/pins/{key}.json")
+REQUESTS = Kind("runs/{name}/{run}/requests/{name}")
+DATASETS = Kind("datasets/{key}")
+EXPORTS = Kind("exports/{key}")
+TRAININGS = Kind("trainings/{key}")
+CHECKPOINTS = Kind("checkpoints/{key}")
+FEATURES = Kind("cache/features/{key}/{segment}")
+PREDICTIONS = Kind("predictions/{key}")
+"""Either the cache of one classifier's predictions, or the output of a task that filled such caches."""
+PREDICTION_SEGMENTS = Kind("predictions/{key}/{segment}")
+EVALUATIONS = Kind("evaluations/{keys}")
+VERDICTS = Kind(
+    "verdicts/{key}",
+    "Restore it from a backup, or run `imagepipeline verify --repair`, which writes a short report instead.",
+)
+HISTORIES = Kind(
+    "registry/{name}/history",
+    f"The history says which version is current. {RESTORE} As a last resort, move the model's registry "
+    "folder away and train it anew.",
+)
+VERSIONS = Kind(
+    "registry/{name}/versions/{run}",
+    "Restore this version from a backup. Or leave it behind: go back to another with `imagepipeline models "
+    "rollback`, or train a new one with promote.override.",
+)
+SECRETS = Kind(
+    "secrets/{name}/{run}.json", "Restore it from a backup, or train the model again from its job file."
+)
+WEIGHTS = Kind("weights/{name_and_key}")
+ENVIRONMENTS = Kind("environments/{key}")
+EXAMPLES = Kind("examples/digits")
+TASKS = Kind("tasks/{key}")
+TRASH = Kind("trash/{uuid}")
+
+OUTPUTS = (DATASETS, EXPORTS, TRAININGS, PREDICTIONS, EVALUATIONS, VERDICTS, ENVIRONMENTS)
+"""Folders with a summary, which `gc` frees once they are old and nothing needs them."""
+SCRATCH = (data.ATTEMPTS, TASKS)
+CACHES = (data.DOWNLOADS, data.PICTURES, FEATURES)
+"""`gc` frees these a segment at a time."""
+NOTES_ON_SOURCES = (data.HASHES, data.SCANS, data.FORMAT_1_SCANS)
+"""Small tables that save reading a source again."""
+
+ALL = (
+    *(
+        STAGE_RESULTS,
+        PINS,
+        REQUESTS,
+        PREDICTION_SEGMENTS,
+    ),  # These lie inside other kinds, so they come first.
+    *(RUNS, *OUTPUTS, CHECKPOINTS, *SCRATCH, *CACHES, *NOTES_ON_SOURCES, data.DAMAGED, TRASH),
+    *(HISTORIES, VERSIONS, SECRETS, data.LEDGERS, data.LEASES, WEIGHTS, EXAMPLES),
+    *(data.COMMONS_CHOICES, data.COMMONS_LISTINGS, data.COMMONS_PAUSES),
+)
+
+GC_LEASE = "gc"
+
+
+def locate(store: Store, file: Location) -> tuple[Kind, Location] | None:
+    """The kind of a stored file, and the file or folder that is kept or set aside as one with it."""
+    return next(((kind, thing) for kind in ALL if (thing := kind.holding(store, file))), None)
+
+
+def kind_of(file: Location) -> Kind | None:
+    """What the path would be in a store, wherever that begins."""
+    return next((kind for kind in ALL if re.search(f"/{kind.pattern}(/|$)", file.path)), None)
+
+
+def is_ours(kind: Kind, thing: Location) -> bool:
+    """A user's folder may be named by 24 hex digits too, so one of these kinds must also look like ours."""
+    if kind not in (*OUTPUTS, CHECKPOINTS, WEIGHTS, EXAMPLES):
+        return True
+    if not (entry := thing.stat()) or not entry.is_folder:
+        return False
+    names = {each.name for each in thing.entries()}
+    if kind == CHECKPOINTS:
+        return names <= {"head", "model", "fine_tune", "evaluator", "tensorboard"}
+    if kind == PREDICTIONS and all(name.endswith((".pack", ".catalogue")) for name in names):
+        return True
+    return SUMMARY in names
+
+
+def is_store(store: Store) -> bool:
+    """Folders called `datasets` and `checkpoints` are common, so those prove nothing."""
+    signs = (data.LEDGERS, HISTORIES, data.HASHES, data.SCANS, data.DOWNLOADS)
+    return any(kind.at(store).exists() for kind in signs)

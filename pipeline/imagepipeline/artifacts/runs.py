@@ -1,0 +1,175 @@
+"""A run: a job, a date and a list of pictures frozen by ingest, and what each later stage made of them."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.jobs import Secrets, given_settings, redact, thaw
+from imagepipeline.spec import Job
+from imagepipeline_data.errors import UserError, some_of
+from imagepipeline_data.keys import key_of
+from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.documents import Document, Json, read_table, write_table
+from imagepipeline_data.storage.layout import Kind
+from imagepipeline_data.storage.leases import hold, is_held
+from imagepipeline_data.storage.outputs import SUMMARY, Output
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from imagepipeline_data.sources.listing import Listing
+
+PICTURES = "pictures.parquet"
+SECRETS = "secrets.json"
+LAST_STAGES = ("promote", "score")
+
+
+@dataclass(frozen=True)
+class Work:
+    """The pictures that one call had to handle, because no cache held them."""
+
+    downloaded: int = 0
+    decoded: int = 0
+    embedded: int = 0
+
+    def __add__(self, other: Work) -> Work:
+        return Work(
+            *(
+                mine + theirs
+                for mine, theirs in zip(asdict(self).values(), asdict(other).values(), strict=True)
+            )
+        )
+
+
+@dataclass(frozen=True)
+class StageResult:
+    """What a stage returns."""
+
+    output: Location
+    summary: Mapping[str, Any] = field(default_factory=dict)
+    """The stage's part of the run's result. Keep it small: it travels in XCom."""
+    work: Work = Work()
+
+
+class StageRecord(Document):
+    output: str
+    summary: Json
+
+
+class Pin(Document):
+    path: str
+
+
+class RunSummary(Document):
+    job: Json
+    given: tuple[tuple[str, ...], ...] = ()
+    """The settings that are not defaults. A release that lacks one of them must not resume the run."""
+    as_of: datetime
+    notes: tuple[str, ...]
+    details: Json
+
+
+@dataclass(frozen=True)
+class Run:
+    store: Store
+    folder: Location
+    """`runs/NAME/ID` in the store."""
+    job: Job
+    as_of: datetime
+    """How recent the run's data is."""
+    notes: tuple[str, ...]
+    details: Json
+    """What the source wants a version to keep."""
+
+    @classmethod
+    def freeze(cls, store: Store, job: Job, as_of: datetime, listing: Listing) -> Run:
+        folder = layout.RUNS.at(store, job.name, f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(4)}")
+
+        def write(draft: Location) -> RunSummary:
+            write_table(draft / PICTURES, listing.records)
+            settings, hidden = redact(job)
+            if hidden:
+                (draft / SECRETS).write_bytes(hidden.encode(), private=True)
+            return RunSummary(
+                job=settings,
+                given=tuple(given_settings(job)),
+                as_of=as_of,
+                notes=listing.notes,
+                details=listing.details,
+            )
+
+        store.build(folder, write)
+        return cls.open(folder.uri)
+
+    @classmethod
+    def open(cls, uri: str) -> Run:
+        folder = Location.parse(uri)
+        if not is_run(folder):
+            raise UserError(
+                f"{folder} is not a run, or gc has removed it. Run ingest, and pass on the run it prints."
+            )
+        output = Output.open(folder)
+        frozen = output.summary_as(RunSummary)
+        hidden = Secrets.read_private(folder / SECRETS) if output.has(SECRETS) else None
+        job, dropped = thaw(frozen.job, folder / SUMMARY, hidden)
+        if needed := [".".join(path) for path in dropped if path in frozen.given]:
+            raise UserError(
+                f"{folder} was started by another release, and this one cannot use its {some_of(needed)}. "
+                "Finish it with that release, or start a new run."
+            )
+        return cls(
+            Store(folder.parent.parent.parent), folder, job, frozen.as_of, frozen.notes, frozen.details
+        )
+
+    def pictures(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """The source's records, followed by those of the extra test sets."""
+        return read_table(self.folder / PICTURES, columns)
+
+    def pin(self, location: Location) -> Location:
+        """Keeps `gc` off an output or a cache while this run is live. Pin first, then look if it exists."""
+        pin = Pin(path=self.store.relative(location))
+        file = self._place(layout.PINS, key_of(pin.path))
+        if not self.store.read_or_set_aside(file, Pin.read):
+            self.store.write_once(file, pin.encode())
+        if is_held(self.store, layout.GC_LEASE):  # It may have read the pins before this one was there.
+            with hold(self.store, layout.GC_LEASE):
+                pass
+        return location
+
+    def request_file(self, name: str) -> Location:
+        """A place for what is too large to hand to a task as an argument."""
+        return self._place(layout.REQUESTS, name)
+
+    def record(self, stage: str, result: StageResult) -> None:
+        done = StageRecord(output=self.store.relative(result.output), summary=dict(result.summary))
+        self.store.replace(self._place(layout.STAGE_RESULTS, stage), done.encode())
+
+    def result(self, stage: str) -> StageResult | None:
+        """What the stage made, if it has ended in this run."""
+        if not (file := self._place(layout.STAGE_RESULTS, stage)).exists():
+            return None
+        done = StageRecord.read(file)
+        return StageResult(self.store / done.output, done.summary)
+
+    def output(self, stage: str) -> Location:
+        if result := self.result(stage):
+            return result.output
+        missing = self._place(layout.STAGE_RESULTS, stage)
+        raise UserError(f"The {stage} stage has not ended: there is no {missing}. Run it first.")
+
+    def _place(self, kind: Kind, name: str) -> Location:
+        return kind.at(self.store, self.folder.parent.name, self.folder.name, name)
+
+
+def is_run(folder: Location) -> bool:
+    in_place = folder.parent.parent.name == layout.RUNS.top
+    return in_place and any((folder / name).exists() for name in (SUMMARY, PICTURES))
+
+
+def has_ended(store: Store, name: str, run_id: str) -> bool:
+    return any(layout.STAGE_RESULTS.at(store, name, run_id, stage).exists() for stage in LAST_STAGES)

@@ -1,0 +1,151 @@
+"""A training: its keys, and what it leaves beside the classifier, or in its place for a fold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.datasets import in_blocks
+from imagepipeline.artifacts.exports import export_summary
+from imagepipeline.artifacts.metrics import FoldScores
+from imagepipeline.artifacts.runs import Run
+from imagepipeline.hooks import code_key
+from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.keys import key_of, key_of_rows
+from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.documents import IF_ANY, Document, Json, read_json
+
+if TYPE_CHECKING:
+    from imagepipeline.artifacts.versions import Version
+
+HISTORY = "history.json"
+LAYERS = "layers.txt"
+HELD_OUT_PREDICTIONS = "predictions.parquet"
+
+TRAINER_VERSION = 1
+"""Raise this when the same settings would train another model, or old checkpoints no longer fit."""
+
+_NO_BEARING_IN_FORMAT_1 = {
+    "checkpoints",
+    "folds",
+    "fresh_start",
+    "log_every_steps",
+    "stall_seconds",
+    "threads",
+}
+_NO_BEARING_ON_THE_RESULT = {*_NO_BEARING_IN_FORMAT_1, "tensorboard"}
+_LEARNT_FROM = ["sha1", "label", "split", "weight"]
+
+
+class TrainingFacts(Document):
+    phases: list[Json]
+    validation: dict[str, float]
+    temperature: float
+    strategy: str
+    mixed_precision: bool
+    devices: dict[str, Json]
+    folder: str
+
+
+class TrainingSummary(Document):
+    training: Annotated[TrainingFacts | None, IF_ANY] = None
+    fold: Annotated[FoldScores | None, IF_ANY] = None
+    embedded: int
+
+
+def epochs_of(training: Location) -> list[Json]:
+    return read_json(training / HISTORY)["epochs"]
+
+
+@dataclass(frozen=True)
+class TrainingKeys:
+    """None of them counts the all-reduce workers, so that a retry may resume on more or fewer."""
+
+    run: Run
+    batch_sizes: list[int]
+    """One for each phase."""
+    on_pictures: bool
+
+    @cached_property
+    def inputs(self) -> str:
+        """Stands for the pictures that are learnt from, and the settings. A rollback bars this key.
+
+        So it leaves out what must not lift the bar: rejects, file names, credits, settings at their
+        default, `fresh_start` and the trainer's version.
+        """
+        settings = self.run.job.train.model_dump(exclude=_NO_BEARING_ON_THE_RESULT, exclude_defaults=True)
+        return key_of(
+            self._pictures, sorted(self._dataset.classes), self._export.name, settings, *self._setup
+        )
+
+    def output(self, fold: int | None = None) -> str:
+        """Names the training's output and its checkpoints. What format 1 began or finished keeps its name."""
+        old = self.format_1(fold)
+        if any(kind.at(self.run.store, old).exists() for kind in (layout.TRAININGS, layout.CHECKPOINTS)):
+            return old
+        job = self.run.job
+        order = _learnt_from(self._dataset.manifest(), ["sha1", "class_index", "duplicate_group"])
+        return key_of(
+            TRAINER_VERSION,
+            self.inputs,
+            key_of_rows(in_blocks(order)),
+            export_summary(self._export).backbone_key,
+            self.run.folder.name if job.train.fresh_start else None,
+            None if fold is None else (fold, job.train.folds),
+        )
+
+    def format_1(self, fold: int | None = None) -> str:
+        train = self.run.job.train
+        fresh = self.run.folder.name if train.fresh_start else None
+        return self._format_1(
+            self._dataset.key, train.tensorboard, fresh, None if fold is None else (fold, train.folds)
+        )
+
+    def has_inputs_of(self, version: Version) -> bool:
+        """For a version of format 1, whose verdict has no `inputs` to compare."""
+        dataset, run = version.facts.dataset.key, version.folder.name
+        keys = {
+            self._format_1(dataset, board, fresh, None) for board in (True, False) for fresh in (None, run)
+        }
+        return version.classifier.key in keys and _key_of_pictures(version.manifest()) == self._pictures
+
+    def _format_1(self, dataset: str, tensorboard: bool, fresh: str | None, fold: object) -> str:
+        settings = self.run.job.train.model_dump(exclude=_NO_BEARING_IN_FORMAT_1) | {
+            "tensorboard": tensorboard
+        }
+        return key_of(1, dataset, self._export.name, settings, *self._setup, fresh, fold)
+
+    @cached_property
+    def _setup(self) -> tuple[object, ...]:
+        job = self.run.job
+        return (
+            self.batch_sizes,
+            (job.cluster.strategy, job.cluster.spares) if self.on_pictures else None,
+            code_key(job, job.train.hooks.values()) if job.train.hooks else None,
+        )
+
+    @cached_property
+    def _dataset(self) -> Dataset:
+        return Dataset.open(self.run.output("preprocess"))
+
+    @cached_property
+    def _export(self) -> Location:
+        return self.run.output("export")
+
+    @cached_property
+    def _pictures(self) -> str:
+        return _key_of_pictures(self._dataset.manifest([*_LEARNT_FROM, "unscored"]))
+
+
+def _learnt_from(manifest: pa.Table, columns: list[str]) -> pa.Table:
+    return manifest.filter((pc.field("split") != "test") & pc.field("unscored").is_null()).select(columns)
+
+
+def _key_of_pictures(manifest: pa.Table) -> str:
+    rows = _learnt_from(manifest, _LEARNT_FROM)
+    return key_of_rows(in_blocks(rows.sort_by([(name, "ascending") for name in _LEARNT_FROM])))

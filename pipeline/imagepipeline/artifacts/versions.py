@@ -1,0 +1,166 @@
+"""A version: a promoted model with everything needed to deploy it, extend it and account for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.classifier import HEAD, MODEL, TRAINED_ON, Classifier
+from imagepipeline.artifacts.jobs import Secrets, redact, thaw
+from imagepipeline.artifacts.metrics import Headlines, Threshold
+from imagepipeline.spec import Job
+from imagepipeline_data.dataset import MANIFEST
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.damage import Damaged
+from imagepipeline_data.storage.documents import Document, Json, read_table
+from imagepipeline_data.storage.outputs import SUMMARY, Output
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+SAVED_MODEL = "saved_model"
+CARD = "MODEL_CARD.md"
+ATTRIBUTION = "attribution.csv"
+
+PRUNED = "pruned.json"
+MODEL_FILES = (MODEL, HEAD, SAVED_MODEL)
+"""What `models prune` frees."""
+_SAVED_MODEL_FILES = (
+    "saved_model.pb",
+    "variables/variables.index",
+    "variables/variables.data-00000-of-00001",
+)
+_OTHER_FILES = (
+    TRAINED_ON,
+    MANIFEST,
+    CARD,
+    ATTRIBUTION,
+    *(f"{SAVED_MODEL}/{each}" for each in _SAVED_MODEL_FILES),
+)
+
+
+class DatasetFacts(Document):
+    key: str
+    images: int
+
+
+class VersionFacts(Document):
+    job: Json
+    """Format 1 kept the job's secrets in here."""
+    has_secrets: bool = False
+    run: str
+    as_of: str
+    dataset: DatasetFacts
+    code: dict[str, str | None]
+    metrics: Headlines
+    threshold: Threshold | None
+    details: Json
+    """What the source wanted kept."""
+
+
+class Pruned(Document):
+    at: datetime
+    weights: str | None
+    """Kept so that a rollback goes on barring them."""
+
+
+@dataclass(frozen=True)
+class Version:
+    store: Store
+    name: str
+    number: int
+    folder: Location
+    as_of: datetime
+    """How recent its data is."""
+    promoted_at: datetime
+    report: Location
+
+    @cached_property
+    def files(self) -> Output:
+        return Output.open(self.folder)
+
+    @cached_property
+    def facts(self) -> VersionFacts:
+        return self.files.summary_as(VersionFacts)
+
+    @cached_property
+    def job(self) -> Job:
+        """The job as far as this release can read it. Do not run it: it may lack its secrets."""
+        return thaw(self.facts.job, self.folder / SUMMARY)[0]
+
+    @cached_property
+    def classifier(self) -> Classifier:
+        return Classifier.open(self.folder)
+
+    @property
+    def threshold(self) -> Threshold | None:
+        return self.facts.threshold
+
+    @property
+    def is_pruned(self) -> bool:
+        return (self.folder / PRUNED).exists()
+
+    @property
+    def secrets_file(self) -> Location:
+        return layout.SECRETS.at(self.store, self.name, self.folder.name)
+
+    def job_with_secrets(self) -> Job:
+        hidden = Secrets.read_private(self.secrets_file) if self.facts.has_secrets else None
+        return thaw(self.facts.job, self.folder / SUMMARY, hidden)[0]
+
+    def public_job(self) -> Json:
+        return redact(self.job)[0]
+
+    def manifest(self, columns: Sequence[str] | None = None) -> pa.Table:
+        return read_table(self.folder / MANIFEST, columns)
+
+    def weights_key(self) -> str | None:
+        return Pruned.read(self.folder / PRUNED).weights if self.is_pruned else self.classifier.weights_key()
+
+    def require_model(self) -> Version:
+        if self.is_pruned:
+            raise UserError(
+                f'Version {self.number} of "{self.name}" has been pruned, so it has no model any more. '
+                f"Choose another: `imagepipeline models list {self.name}` shows them."
+            )
+        return self
+
+    def check(self, *, quick: bool = False) -> None:
+        """Raises Damaged. A quick check goes by the files' sizes, which format 1 does not have."""
+        files = self.files
+        if self.is_pruned:
+            Pruned.read(self.folder / PRUNED)
+            freed = {path for name in MODEL_FILES for path in files.paths(name)}
+            kept = files.files and {path: each for path, each in files.files.items() if path not in freed}
+            files = replace(files, files=kept)
+        elif files.files is None:
+            files.require(MODEL, *([HEAD] if self.classifier.backbone_key else []), *_OTHER_FILES)
+        if quick and files.files:
+            files.check_sizes()
+        else:
+            files.check()
+
+    def damage(self) -> Damaged | None:
+        try:
+            self.check()
+        except Damaged as damage:
+            return damage
+        return None
+
+    def describe(self) -> Json:
+        """Plain values that are fit to publish. The job is left out: it names a site's hosts and paths."""
+        facts = self.facts.as_json()
+        return {
+            "name": self.name,
+            "version": self.number,
+            "as_of": self.as_of.isoformat(),
+            "promoted_at": self.promoted_at.isoformat(),
+            "classes": list(self.classifier.classes),
+            "image": self.classifier.recipe.model_dump(mode="json"),
+            **{key: facts[key] for key in ("threshold", "metrics", "dataset", "run", "code")},
+        }

@@ -1,0 +1,1 @@
+"""Looking after a whole store: freeing space, and finding and repairing damage."""

@@ -1,0 +1,221 @@
+"""Garbage collection: frees what no version, live run or recent run needs.
+
+A run pins an output and then waits for the lease "gc" to be free before it looks at it. So whatever is
+unpinned while that lease is held can be moved away, and no run will have counted on it.
+
+Only what matches a kind in `artifacts.layout` is looked at, since a store may share its folder with the
+user's own `datasets/`. Where damage hides what a run or a model needs, more is spared, never less.
+"""
+
+import itertools
+import logging
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.caches import feature_cache
+from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.evaluations import VerdictSummary
+from imagepipeline.artifacts.healing import with_way_out
+from imagepipeline.artifacts.history import History
+from imagepipeline.artifacts.registry import Registry, model_names
+from imagepipeline.artifacts.runs import PICTURES, RunSummary, has_ended, is_run
+from imagepipeline.artifacts.versions import PRUNED
+from imagepipeline.maintenance.pins import pins_of
+from imagepipeline_data.cache import SEGMENT, read_index
+from imagepipeline_data.dataset import MANIFEST
+from imagepipeline_data.pictures import picture_cache
+from imagepipeline_data.progress import activity
+from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.damage import Damaged
+from imagepipeline_data.storage.documents import read_table
+from imagepipeline_data.storage.layout import DAMAGED, DOWNLOADS, Kind
+from imagepipeline_data.storage.leases import hold
+from imagepipeline_data.storage.outputs import Output
+
+_INGEST_SECONDS = 24 * 3600
+"""An ingest has no run to pin with until it ends, so its scratch and downloads are spared this long."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Garbage:
+    path: str
+    size: int
+
+    @property
+    def kind(self) -> str:
+        return "/".join(self.path.split("/")[: 2 if self.path.startswith("cache/") else 1])
+
+
+@dataclass
+class _Needs:
+    store: Store
+    things: set[Location] = field(default_factory=set)
+    pictures: dict[Location, pa.Array] = field(default_factory=dict)
+    """For a cache that is not needed whole, the `sha1`s whose segments are."""
+    live_since: float = float("inf")
+    """When the oldest live run began."""
+
+    def add_pictures(self, caches: set[Location], sha1s: pa.ChunkedArray) -> None:
+        for cache in {*caches, DOWNLOADS.at(self.store)}:
+            known = [self.pictures[cache]] if cache in self.pictures else []
+            self.pictures[cache] = pc.unique(pa.chunked_array([*known, *sha1s.chunks], pa.string()))
+
+
+def collect(store: Store, *, grace: timedelta, expiry: timedelta, dry_run: bool = False) -> list[Garbage]:
+    """Spares all that is younger than `grace`. A run that has not ended is live until idle for `expiry`."""
+    with activity("looking for garbage"):
+        if dry_run:
+            return list(_garbage(store, grace, expiry, repair=False))
+        with hold(store, layout.GC_LEASE) as lease:
+            garbage = list(_garbage(store, grace, expiry, repair=True))
+            for each in garbage:
+                lease.check()
+                # Removing a folder in place could be cut short, and leave a part that passes for the whole.
+                with suppress(FileNotFoundError):
+                    (store / each.path).publish(layout.TRASH.at(store, uuid.uuid4().hex))
+    with activity("deleting garbage"):
+        for moved, _ in layout.TRASH.find(store):
+            moved.remove()
+    return garbage
+
+
+def _garbage(store: Store, grace: timedelta, expiry: timedelta, *, repair: bool) -> Iterator[Garbage]:
+    now, needs = time.time(), _Needs(store)
+    old = now - grace.total_seconds()
+    # Runs before versions: a run that ends in between has put its version in the registry by then.
+    for run, _ in layout.RUNS.find(store):
+        _add_run(needs, run, old=old, expired=now - expiry.total_seconds(), repair=repair)
+    for name in model_names(store):
+        _add_model(needs, Registry(store, name))
+
+    settled = min(old, now - _INGEST_SECONDS)
+    deadlines = dict.fromkeys(
+        (layout.RUNS, *layout.OUTPUTS, layout.CHECKPOINTS, layout.VERSIONS, layout.SECRETS, DAMAGED), old
+    ) | dict.fromkeys(layout.SCRATCH, min(settled, needs.live_since))
+    for kind, deadline in deadlines.items():
+        for thing, _ in kind.find(store):
+            if thing not in needs.things and layout.is_ours(kind, thing):
+                size, _, modified = _survey(thing)
+                if modified < deadline:
+                    yield Garbage(store.relative(thing), size)
+    for kind in layout.CACHES:
+        yield from _unneeded_segments(needs, kind, settled if kind == DOWNLOADS else old)
+
+
+def _add_run(needs: _Needs, run: Location, *, old: float, expired: float, repair: bool) -> None:
+    store, (_, began, modified) = needs.store, _survey(run)
+    live = not has_ended(store, run.parent.name, run.name) and modified >= expired
+    if not live and modified < old:
+        return
+    pinned = pins_of(store, run, repair=repair)
+    caches = set() if live else {each for each in pinned if store.relative(each).startswith("cache/")}
+    needs.things |= {run} | (pinned - caches)
+    if live:
+        needs.live_since = min(needs.live_since, began)
+    try:
+        needs.add_pictures(caches, read_table(run / PICTURES, ["sha1"])["sha1"])
+        start = Output.open(run).summary_as(RunSummary).job.get("model", {}).get("warm_start") or {}
+    except Damaged as damage:
+        log.warning("%s Whatever its run has pinned is spared.", damage)
+        needs.things |= caches
+        return
+    if live and start.get("path") and (origin := Location.parse(start["path"])).is_within(store.root):
+        needs.things |= {found[1]} if (found := layout.locate(store, origin)) else set()
+        needs.things |= pins_of(store, origin, repair=repair) if is_run(origin) else set()
+
+
+def _add_model(needs: _Needs, registry: Registry) -> None:
+    """A version's folder goes only if the history says that its run lost a race and was not promoted."""
+    store, folders = needs.store, {folder for folder, _ in layout.VERSIONS.find(needs.store, registry.name)}
+    try:
+        history = registry.history()
+    except Damaged as damage:
+        log.warning('Everything of "%s" is spared. %s', registry.name, with_way_out(damage))
+        history, unlisted = History(), list(folders)
+    else:
+        unlisted = registry.unlisted(history)
+    if unlisted:  # Their reports are not known, so all of this model's are spared.
+        needs.things |= _verdicts_of(store, registry.name)
+    for folder in unlisted:
+        _add_version(needs, folder, with_features=True)
+        needs.things.add(layout.RUNS.at(store, registry.name, folder.name))  # It shows that an entry is lost.
+    for number in history.promotions:
+        version = registry.version_in(history, number)
+        needs.things.add(version.report.parent)
+        _add_version(needs, version.folder, with_features=number == history.current)
+    if history.verdicts:
+        needs.things.add((store / history.verdicts[-1].report).parent)
+
+
+def _add_version(needs: _Needs, folder: Location, *, with_features: bool) -> None:
+    """The current version keeps its features too, so that the next retraining costs only what is new."""
+    store = needs.store
+    needs.things |= {folder, layout.SECRETS.at(store, folder.parent.parent.name, folder.name)}
+    if (folder / PRUNED).exists():
+        return
+    try:
+        classifier, sha1s = Classifier.open(folder), read_table(folder / MANIFEST, ["sha1"])["sha1"]
+    except Damaged as damage:
+        log.warning("%s", with_way_out(damage))
+        return
+    caches = [picture_cache(store, classifier.recipe)]
+    if with_features and classifier.backbone_key:
+        caches.append(feature_cache(store, classifier.backbone_key))
+    needs.add_pictures({cache.folder for cache in caches}, sha1s)
+
+
+def _verdicts_of(store: Store, name: str) -> set[Location]:
+    """The verdicts' folders that are this model's, or cannot say whose they are."""
+    folders = {folder for folder, _ in layout.VERDICTS.find(store)}
+    for folder in list(folders):
+        with suppress(Damaged):
+            if (store / Output.open(folder).summary_as(VerdictSummary).run).parent.name != name:
+                folders.remove(folder)
+    return folders
+
+
+def _unneeded_segments(needs: _Needs, kind: Kind, deadline: float) -> Iterator[Garbage]:
+    """A segment goes only whole, since runs hold offsets into it. A catalogue goes with the last one."""
+    store = needs.store
+    for folder, found in itertools.groupby(kind.find(store), lambda each: each[0].parent):
+        files = {file.name: entry for file, entry in found}
+        old = {name for name, entry in files.items() if entry.modified_ns / 1e9 < deadline}
+        if folder in needs.things or not old:
+            continue
+        if folder in needs.pictures:
+            old -= _segments_holding(folder, old, needs.pictures[folder])
+        if len(old) < len(files):
+            old = {name for name in old if name.endswith(SEGMENT)}
+        yield from (Garbage(store.relative(folder / name), files[name].size) for name in sorted(old))
+
+
+def _segments_holding(folder: Location, names: set[str], sha1s: pa.Array) -> set[str]:
+    indexes = []
+    for name in (name for name in names if name.endswith(SEGMENT)):
+        with suppress(Damaged):  # Nothing can be read from such a segment.
+            index = read_index(folder / name, ["sha1"])
+            indexes.append(index.append_column("segment", pa.repeat(name, len(index))))
+    if not indexes:
+        return set()
+    rows = pa.concat_tables(indexes)
+    return set(rows["segment"].filter(pc.is_in(rows["sha1"], sha1s)).unique().to_pylist())
+
+
+def _survey(location: Location) -> tuple[int, float, float]:
+    """The bytes in a file or tree, and when its oldest and newest files were written."""
+    entry = location.stat()
+    if entry is None:
+        return 0, time.time(), time.time()
+    files = [file for _, file in location.walk()] if entry.is_folder else [entry]
+    times = [file.modified_ns / 1e9 for file in files or [entry]]
+    return sum(file.size for file in files), min(times), max(times)

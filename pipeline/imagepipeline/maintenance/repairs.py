@@ -1,0 +1,96 @@
+"""The repairs that `verify --repair` makes. Each returns whether the damage is gone."""
+
+import html
+from collections.abc import Callable
+from contextlib import suppress
+
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.evaluations import REPORT, VerdictSummary
+from imagepipeline.artifacts.history import Verdict
+from imagepipeline.artifacts.jobs import redact, thaw
+from imagepipeline.artifacts.runs import SECRETS
+from imagepipeline.maintenance.pins import repair_pin
+from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.damage import Damaged, read_stored
+from imagepipeline_data.storage.documents import encode_json
+from imagepipeline_data.storage.layout import LEASES
+from imagepipeline_data.storage.leases import hold
+from imagepipeline_data.storage.outputs import SUMMARY, Output
+
+
+def set_aside(store: Store, thing: Location, damage: Damaged) -> bool:
+    store.set_aside(thing, damage)
+    return True
+
+
+def restore(store: Store, twin: Location, read: Callable[[Location], object], damage: Damaged) -> bool:
+    """Restores a journal's entry from its copy, or the copy from the entry.
+
+    The damaged file is replaced in one step, since a writer could take its number while it was away.
+    """
+    try:
+        read(twin)
+    except Damaged:
+        return False
+    store.replace(damage.file, read_stored(twin))
+    return True
+
+
+def copy_if_whole(store: Store, entry: Location, copy: Location, read: Callable[[Location], object]) -> None:
+    with suppress(Damaged):
+        read(entry)
+        store.write_once(copy, read_stored(entry))
+
+
+def pin_again(store: Store, damage: Damaged) -> bool:
+    repair_pin(store, damage)
+    return True
+
+
+def renew_lease(store: Store, damage: Damaged) -> bool:
+    """Whoever takes a lease removes its older entries. If somebody holds it, their next renewal does."""
+    name = damage.file.parent.path.removeprefix(f"{LEASES.at(store).path}/")
+    with suppress(RetriableError), hold(store, name, wait_seconds=0):
+        pass
+    return True
+
+
+def replace_report(store: Store, verdict: Verdict, damage: Damaged) -> bool:
+    """Puts what the history remembers in place of a version's report, so that the version can be exported."""
+    folder = (store / verdict.report).parent
+    lines = ["The full report was damaged. The history kept these reasons:", *verdict.reasons]
+    paragraphs = "".join(f"<p>{html.escape(line)}</p>" for line in lines)
+    page = (
+        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Version {verdict.version}</title>'
+        f"<h1>Promoted to version {verdict.version}</h1>{paragraphs}</html>"
+    ).encode()
+    with suppress(Damaged):  # The damage may lie in another file of the folder.
+        page = Output.open(folder).read_bytes(REPORT)
+
+    def write(draft: Location) -> VerdictSummary:
+        (draft / REPORT).write_bytes(page)
+        return VerdictSummary(run=verdict.run)
+
+    store.set_aside(folder, damage)
+    store.build(folder, write)
+    return True
+
+
+def hide_secrets(store: Store, folder: Location, *, dry_run: bool) -> bool:
+    """Moves the secrets out of a run's or a version's summary of format 1. False if it has none."""
+    try:
+        output = Output.open(folder)
+        is_run = not layout.VERSIONS.holding(store, folder)
+        file = (
+            folder / SECRETS if is_run else layout.SECRETS.at(store, folder.parent.parent.name, folder.name)
+        )
+        if output.files is not None or output.summary.get("has_secrets"):
+            return False
+        job, hidden = redact(thaw(output.summary["job"], folder / SUMMARY)[0])
+    except (UserError, KeyError):
+        return False
+    if hidden and not dry_run:
+        store.replace(file, hidden.encode(), private=True)
+        store.replace(folder / SUMMARY, encode_json(output.summary | {"job": job, "has_secrets": True}))
+    return hidden is not None
