@@ -3,7 +3,9 @@ BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 UV := uv==0.13.15
 
-.PHONY: help setup lock lint format run test test-commons test-airflow test-launchers test-mlflow test-disk test-install bench
+SUITES := test-cluster test-airflow test-launchers test-commons test-damage test-install test-samples test-mlflow test-disk
+
+.PHONY: help setup lock lint format run test test-suites test-all bench $(SUITES)
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
@@ -37,7 +39,21 @@ run: $(READY) ## Run the training DAG once on an embedded Airflow; JOB=path take
 	$(BIN)/python -m imagepipeline_airflow.once $(if $(JOB),"$$JOB")
 
 test: $(READY) ## Run the tests that need no server
-	$(BIN)/pytest --ignore=tests/servers --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+	$(BIN)/pytest --no-skips --ignore=tests/servers --ignore=tests/samples --ignore=tests/damage \
+		--numprocesses=2 --dist=loadfile --no-loadscope-reorder
+
+# Two at a time and the longest first, since each spends part of its time waiting for a server.
+test-suites: $(READY) hadoop-jars ## Run every suite that `make test` leaves out
+	$(MAKE) --jobs=2 --keep-going --output-sync=target $(SUITES)
+
+test-all: test ## Run every test
+	$(MAKE) test-suites
+
+test-damage: $(READY) ## Damage every kind of stored file in every way
+	$(BIN)/pytest --no-skips tests/damage
+
+test-samples: $(READY) ## Test on other people's files, in the folder SAMPLE_DATA
+	$(BIN)/pytest tests/samples
 
 SUITE := tests/servers/on-loopback $(BIN)/pytest --no-skips
 

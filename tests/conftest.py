@@ -24,7 +24,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
-SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+SAMPLE_DATA = Path(os.environ.get("SAMPLE_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
 def pytest_addoption(parser):
@@ -34,7 +34,7 @@ def pytest_addoption(parser):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.config.getoption("--no-skips"):
+    if report.skipped and item.config.getoption("--no-skips") and "sample_data" not in item.fixturenames:
         report.outcome = "failed"
     return report
 
@@ -56,7 +56,8 @@ def store(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def shared_data():
-    if not SHARED_DATA.is_dir():
-        pytest.skip("needs other people's pictures, in shared/data beside the checkout")
-    return SHARED_DATA
+def sample_data():
+    """Other people's files, which the project may not hold. No test of `make test` uses them."""
+    if not SAMPLE_DATA.is_dir():
+        pytest.skip("needs the sample files that docs/testing.md describes, in the folder SAMPLE_DATA")
+    return SAMPLE_DATA

@@ -29,7 +29,7 @@ class ListFoldsOperator(BaseOperator):
 
 
 def new_dag(params: Mapping[str, Param], **arguments: Any) -> DAG:
-    """`arguments` are those of `DAG`."""
+    """Makes a DAG with our defaults. `arguments` are those of `DAG`."""
     defaults: dict[str, Any] = {
         "schedule": None,
         "catchup": False,

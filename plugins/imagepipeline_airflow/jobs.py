@@ -60,7 +60,7 @@ def check_jobs(jobs: Path) -> None:
     _, problems = _read(jobs.absolute())
     if problems:
         listed = "\n\n".join(f"{file}\n{problem}" for file, problem in problems.items())
-        raise UserError(f"These job files have no DAG until they are mended:\n\n{listed}")
+        raise UserError(f"These job files have no DAG until they are fixed:\n\n{listed}")
 
 
 def _read(jobs: Path) -> tuple[dict[Path, Job], dict[Path, str]]:

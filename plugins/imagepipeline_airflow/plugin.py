@@ -26,7 +26,7 @@ class ImagePipelinePlugin(AirflowPlugin):
 
 
 class SqlitePlugin(AirflowPlugin):
-    """Only for the Airflow that `imagepipeline up` starts."""
+    """Keeps SQLite from locking up, in the Airflow that `imagepipeline up` starts and in no other."""
 
     name = "imagepipeline_sqlite"
     fastapi_root_middlewares = [{"name": "one write at a time", "middleware": OneWriteAtATime}]  # noqa: RUF012

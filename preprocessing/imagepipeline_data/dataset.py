@@ -87,5 +87,5 @@ class Dataset:
         return read_table(self.folder / CONFLICTS)["key"].to_pylist()
 
     def rejected(self) -> pa.Table:
-        """`key` and `reason`."""
+        """The pictures that were left out, with `key` and `reason`."""
         return read_table(self.folder / REJECTED)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 
 class UserError(Exception):
-    """A mistake in settings or input, which no retry can mend. The message names the cause and the fix."""
+    """A mistake in settings or input, which no retry can fix. The message names the cause and the fix."""
 
 
 class RetriableError(Exception):

@@ -54,7 +54,7 @@ _heartbeat = _Heartbeat()
 
 
 def activity(doing: str) -> AbstractContextManager[None]:
-    """For work that cannot count its progress. If it takes long, the log says "Still DOING"."""
+    """Marks work that cannot count its progress. If it takes long, the log says "Still DOING"."""
     return _heartbeat.during(doing)
 
 

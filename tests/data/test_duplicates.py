@@ -1,38 +1,12 @@
-import io
 import itertools
-import random
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageEnhance, ImageFont
+from PIL import Image, ImageDraw, ImageFont
 
-from imagepipeline_data.images.decode import prepare
-from imagepipeline_data.images.recipe import Recipe
-from imagepipeline_data.splits.duplicates import as_matrix, components, near_any, near_pairs
-
-
-def fingerprint_of(picture, kind="JPEG", **options):
-    picture.save(file := io.BytesIO(), kind, **options)
-    return prepare(file.getvalue(), Recipe(size=64)).fingerprint
-
-
-def groups_of(fingerprints):
-    return components(len(fingerprints), near_pairs(as_matrix(fingerprints)))
-
-
-def scaled(picture, factor):
-    return picture.resize([round(side * factor) for side in picture.size], Image.Resampling.BICUBIC)
-
-
-def trimmed(picture, share=0.02):
-    x, y = (round(side * share) for side in picture.size)
-    return picture.crop((x, y, picture.width - x, picture.height - y))
-
-
-def signed(picture):
-    picture = picture.copy()
-    ImageDraw.Draw(picture).text((6, picture.height - 20), "(c) 2026", font=ImageFont.load_default(14))
-    return picture
+from imagepipeline_data.splits.duplicates import near_any
+from tests.support import photos
+from tests.support.near_copies import NearCopyTests, fingerprint_of, groups_of, scaled
 
 
 def logo(word, colour="black"):
@@ -41,37 +15,11 @@ def logo(word, colour="black"):
     return picture
 
 
-@pytest.fixture(scope="module")
-def flowers(shared_data):
-    files = sorted((shared_data / "flowers").glob("*/*.jpg"))
-    return files, [prepare(file.read_bytes(), Recipe(size=64)).fingerprint for file in files]
-
-
-def share_found(flowers, copy_of, every):
-    files, originals = flowers
-    chosen = range(0, len(files), every)
-    groups = groups_of([*originals, *(copy_of(Image.open(files[at]).convert("RGB")) for at in chosen)])
-    return np.mean(groups[chosen] == groups[len(files) :])
-
-
-def test_resized_reencoded_copies_join_their_originals(flowers):
-    choose = random.Random(0)
-
-    def copy_of(picture):
-        return fingerprint_of(scaled(picture, choose.uniform(0.3, 1.4)), quality=choose.randint(40, 95))
-
-    assert share_found(flowers, copy_of, every=3) >= 0.99
-
-
-@pytest.mark.parametrize(
-    "edit", [lambda picture: ImageEnhance.Brightness(picture).enhance(1.15), trimmed, signed]
-)
-def test_lightly_edited_copies_join_their_originals(flowers, edit):
-    assert share_found(flowers, lambda picture: fingerprint_of(edit(picture)), every=10) >= 0.9
-
-
-def test_different_photos_stay_apart(flowers):
-    assert len(set(groups_of(flowers[1]))) >= 1490  # The set holds a few true copies.
+class TestPhotos(NearCopyTests):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def originals(cls):
+        return [photos.scene(number, (320, 240)) for number in range(900)]
 
 
 def test_logos_do_not_collapse_but_their_copies_are_found():

@@ -34,7 +34,7 @@ def test_every_problem_is_listed_at_once(doctor, tmp_path, monkeypatch):
     job = tmp_path / "job.yaml"
     job.write_text("{source: {folder: photos}, model: {backbone: resnet81}, cluster: {launcher: mpi}}")
     failed = doctor(job, store=job / "store")
-    assert list(failed) == ["store", "source", "model", "launcher"]
+    assert list(failed) == ["store", "source", "model", "registry", "launcher"]
     assert "resnet18" in failed["model"]
     assert "mpirun is not on PATH" in failed["launcher"]
 

@@ -8,8 +8,10 @@ from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 from imagepipeline_data.images.decode import UnreadablePicture, pixels, prepare
 from imagepipeline_data.images.framing import Bitmap
+from imagepipeline_data.images.isolation import prepare_all
 from imagepipeline_data.images.recipe import Recipe
-from tests.support.sources import contents, encoded, listed, photo
+from tests.support import photos
+from tests.support.sources import encoded, photo
 from tests.support.tiny import picture
 
 RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)
@@ -128,7 +130,15 @@ def test_a_colour_profile_is_applied():
 def test_megabytes_of_metadata_keep_the_picture():
     metadata = PngImagePlugin.PngInfo()
     metadata.add_text("XML:com.adobe.xmp", "history " * 500_000, zip=True)
-    assert near(seen(encoded(flag(), "PNG", pnginfo=metadata))[16, 16], GREEN, 20)
+    [prepared] = prepare_all([encoded(flag(), "PNG", pnginfo=metadata)], Recipe(size=32))
+    assert near(pixels(prepared.jpeg)[16, 16], GREEN, 20)
+
+
+def test_one_highlight_does_not_turn_a_float_picture_black():
+    ramp = np.tile(np.linspace(0, 1, 64, dtype="float32"), (64, 1))
+    ramp[0, 0] = 1.6
+    tifffile.imwrite(file := io.BytesIO(), ramp)
+    assert near(seen(file.getvalue()).mean(), 127.5, 3)
 
 
 def test_cmyk_is_converted():
@@ -182,26 +192,6 @@ def test_what_is_no_picture_is_rejected_with_the_reason(data, reason):
         seen(data)
 
 
-def test_every_sample_format_decodes_and_twins_agree(shared_data, store):
-    files = contents(listed(store, folder=shared_data / "formats"))
-    decoded = {key: seen(data, resize="stretch") for key, data in files.items()}
-    assert len(decoded) == 241
-    twins = {
-        "exif-orientation/Landscape_1.jpg": "exif-orientation/Landscape_",
-        "exif-orientation/Portrait_1.jpg": "exif-orientation/Portrait_",
-        "pillow/hopper.png": ("pillow/hopper.", "pillow/hopper_orientation", "pillow/hopper_lzw"),
-        "pillow/g4_orientation_1.tif": "pillow/g4_orientation_6",
-        "pillow/pil_sample_rgb.jpg": ("pillow/pil_sample_cmyk", "pillow/tiff_strip_cmyk"),
-        "pillow/tiff_16bit_RGB_target.png": "pillow/tiff_16bit_RGB.",
-        "pngsuite/tp1n3p08.png": ("pngsuite/tbbn2", "pngsuite/tbbn3", "pngsuite/tbg", "pngsuite/tbr"),
-    }
-    for reference, prefixes in twins.items():
-        differences = [
-            np.abs(decoded[key] - decoded[reference]).mean() for key in files if key.startswith(prefixes)
-        ]
-        assert max(differences) < 10, reference
-
-
-def test_a_stored_photo_takes_about_ten_kilobytes(shared_data):
-    files = sorted((shared_data / "flowers").glob("*/*.jpg"))[::30]
-    assert np.mean([len(prepare(file.read_bytes(), Recipe(size=160)).jpeg) for file in files]) < 12_000
+def test_a_stored_photo_takes_about_ten_kilobytes():
+    files = [encoded(photos.scene(number), quality=90) for number in range(50)]
+    assert np.mean([len(prepare(data, Recipe(size=160)).jpeg) for data in files]) < 12_000

@@ -19,6 +19,7 @@ import psutil
 
 from imagepipeline.spec import load_job
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.images.child import raise_pillows_limits
 from imagepipeline_data.images.decode import UnreadablePicture, prepare
 from imagepipeline_data.sources.catalogue import list_source
 from imagepipeline_data.sources.listing import Request
@@ -30,6 +31,7 @@ def attempt(path):
     records = list_source(load_job(str(path)).source, Request(Store.at("store"), "x", 32)).records
     return " ".join(records["error"].drop_null().to_pylist())
 
+raise_pillows_limits()
 attempt(Path("ordinary"))  # Threads reserve their stacks before the cap is set.
 cap = psutil.Process().memory_info().data + (400 << 20)
 resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))

@@ -67,7 +67,7 @@ def test_shorthands_expand_and_survive_a_round_trip():
     ("settings", "message"),
     [
         ({"contact": None}, "`contact` is missing"),
-        ({"contact": "me"}, "reaches nobody"),
+        ({"contact": "me"}, "is not a way to contact you"),
         ({"classes": {}}, "name some categories"),
         ({"classes": {"a": {"random": 5}}}, "name some categories"),
         ({"classes": {"a": {"categories": "A", "random": 5}}}, "or else `random` alone"),

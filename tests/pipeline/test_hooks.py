@@ -1,7 +1,11 @@
+import json
+import os
+
 import pytest
 
 from imagepipeline.hooks import code_key, forget_code, load_hook
 from imagepipeline.spec import parse_job
+from tests.support import tiny
 
 
 @pytest.mark.parametrize("listed", [True, False])
@@ -27,3 +31,27 @@ def test_two_jobs_in_one_process_each_get_their_own_module(tmp_path):
         forget_code(job)
         assert load_hook(job, "train.loss", "mine:hook")() == answer
     forget_code(job)
+
+
+FACTORY = """
+import keras
+from my_widths import WIDTH
+
+def build(shape, classes):
+    hidden = [keras.layers.Conv2D(WIDTH, 3), keras.layers.GlobalAveragePooling2D()]
+    return keras.Sequential([keras.Input(shape), *hidden, keras.layers.Dense(classes)])
+"""
+
+
+def test_editing_what_an_installed_hook_imports_builds_the_model_again(tmp_path, store):
+    (tmp_path / "my_factory.py").write_text(FACTORY)
+    job = tiny.write_job(tmp_path, model={"factory": "my_factory:build"})
+
+    def width_after(text):
+        (tmp_path / "my_widths.py").write_text(text)
+        arguments = ("run", job, "--store", store.root, "--until", "export", "--json")
+        done = tiny.imagepipeline(*arguments, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)["model"]["feature_width"]
+
+    assert [width_after("WIDTH = 4"), width_after("WIDTH = 16")] == [4, 16]

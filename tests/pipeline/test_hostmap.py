@@ -1,8 +1,11 @@
 import pytest
 
+import imagepipeline
 from imagepipeline import UserError
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.launch.hostmap import Host, read_hosts, with_host_map
 from imagepipeline.spec import parse_job
+from tests.support import tiny
 
 
 def job_with(tmp_path, text, **cluster):
@@ -35,3 +38,11 @@ def test_the_master_comes_first_and_every_other_line_is_a_worker(tmp_path):
 def test_a_host_map_that_cannot_work_is_refused(tmp_path, text, cluster, message):
     with pytest.raises(UserError, match=message):
         with_host_map(job_with(tmp_path, text, **cluster))
+
+
+def test_a_host_map_leaves_the_image_size_to_the_backbone(tmp_path, store):
+    (tmp_path / "hosts").write_text("127.0.0.1\n127.0.0.1\n")
+    settings = ["model.backbone=vit-base", f"cluster={{launcher: manual, hosts: {tmp_path}/hosts}}"]
+    folder = tiny.write_photos(tmp_path / "photos", numbers=[0])
+    result = imagepipeline.run(folder, settings, store=store.root.uri, until="ingest")
+    assert Run.open(result["run"]).job.image.size == 224

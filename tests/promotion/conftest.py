@@ -1,14 +1,16 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.cli import app
+from imagepipeline.model.network import shared_model
 from imagepipeline.stages import result_of, run_stage
 from imagepipeline_data.storage import Store
-from tests.support import tiny
+from tests.support import damage, tiny
 from tests.support.promoters import day, evaluated
 
 
@@ -30,6 +32,18 @@ class Project:
     def command(self, *arguments):
         arguments = [*map(str, arguments), "--store", self.store.root.uri]
         return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+
+    def attempt(self, *arguments):
+        """The exit code and both outputs."""
+        shared_model.cache_clear()
+        return damage.command(*arguments, "--store", self.store.root)
+
+    def file(self, pattern):
+        [found] = Path(self.store.root.path).glob(pattern)
+        return found
+
+    def version_folder(self, number):
+        return Path(self.store.root.path, self.registry.history().promotions[number].folder)
 
     def json(self, *arguments):
         return json.loads(self.command(*arguments, "--json"))

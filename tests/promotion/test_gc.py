@@ -80,17 +80,19 @@ def test_a_live_run_can_end_after_a_collection_with_no_grace(project):
     assert run_stage(run, "promote").summary["version"] == 2
 
 
-def test_a_run_that_pins_during_a_collection_waits_for_its_end(project):
+def test_whoever_pins_during_a_collection_waits_for_its_end(project):
     run = project.evaluated()
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(2) as pool:
         with hold(project.store, "gc"):
             pins = len((run.folder / "pins").entries())
-            pinning = pool.submit(run.pin, project.store / "datasets/another")
+            first = pool.submit(run.pin, project.store / "datasets/another")
             while len((run.folder / "pins").entries()) == pins:
                 time.sleep(0.01)
-            with pytest.raises(TimeoutError):
-                pinning.result(0.2)
-        assert pinning.result(60).name == "another"
+            second = pool.submit(run.pin, project.store / "datasets/another")
+            for pinning in (first, second):
+                with pytest.raises(TimeoutError):
+                    pinning.result(0.2)
+        assert first.result(60) == second.result(60)
 
 
 def test_a_folder_that_is_no_store_is_left_alone(project, tmp_path):
@@ -103,6 +105,15 @@ def test_a_folder_that_is_no_store_is_left_alone(project, tmp_path):
 
 def test_the_users_own_files_in_a_stores_folder_are_left_alone(project):
     theirs = ["datasets/photos/a.jpg", "checkpoints/mine.h5", "runs/last-year/notes/a.txt"]
+    for folder in (
+        "checkpoints",
+        "datasets",
+        "exports",
+        "predictions",
+        "runs/tiny",
+        "registry/tiny/versions",
+    ):
+        theirs += [f"{folder}/{name}/model.pt" for name in (f"mine-{'ab' * 16}", "ab" * 20, "ab" * 12)]
     for path in theirs:
         (project.store / path).write_bytes(b"mine")
     let_days_pass(project, 400)

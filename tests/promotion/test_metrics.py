@@ -74,8 +74,8 @@ def test_intervals_hold_the_true_score_about_nineteen_times_in_twenty():
 def test_a_perfect_score_on_few_pictures_still_has_doubt():
     scores = measure(answers_from([0, 1] * 5, np.eye(2)[[0, 1] * 5]))
     for name in ("accuracy", "balanced_accuracy", "auc"):
-        assert scores[name].value == 1
-        assert scores[name].low < 0.8
+        assert getattr(scores, name).value == 1
+        assert getattr(scores, name).low < 0.8
 
 
 def test_calibration_tells_an_honest_model_from_one_that_is_too_sure():

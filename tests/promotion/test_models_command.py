@@ -46,7 +46,8 @@ def test_export_gives_all_that_a_deployment_needs_and_overwrites_nothing(project
     project.command("models", "export", "tiny", target)
     assert [path.name for path in target.parent.iterdir()] == ["deployed"]
     assert {path.name for path in target.iterdir()} == {
-        *("model.keras", "saved_model", "MODEL_CARD.md", "attribution.csv", "report.html", "version.json")
+        *("model.keras", "saved_model", "MODEL_CARD.md", "attribution.csv", "report.html", "version.json"),
+        *("classifier.json", "trained_on.parquet"),
     }
     card = (target / "MODEL_CARD.md").read_text()
     classes = json.loads(card.split("```json")[1].split("```")[0])
@@ -74,12 +75,13 @@ def test_which_models_used_a_file_is_answered_by_content_key_or_hash(project, tm
     assert project.json("models", "using", project.job) == []
 
 
-def test_rollbacks_walk_back_through_what_was_current_and_skip_what_was_rolled_back(store):
-    registry = Registry(store, "walk")
+def test_rollbacks_walk_back_through_what_was_current_and_skip_what_was_rolled_back(project):
+    registry = Registry(project.store, "walk")
 
     def promote():
         history = registry.history()
-        fields = dict.fromkeys(("run", "model_key", "basis", "report", "folder"), "x")
+        fields = dict.fromkeys(("run", "model_key", "basis", "report"), "x")
+        fields["folder"] = project.registry.verdicts()[0].folder
         number, scores = len(history.promotions) + 1, {"accuracy": 1, "balanced_accuracy": 1}
         verdict = Verdict(outcome="promoted", reasons=(), as_of=day(1), version=number, **fields, **scores)
         assert registry.append(verdict, after=history)

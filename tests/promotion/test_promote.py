@@ -150,6 +150,40 @@ def test_what_was_rolled_back_is_not_promoted_again_by_any_run(project):
     assert project.run(ANOTHER)["verdict"]["outcome"] == "unchanged"
 
 
+@pytest.mark.parametrize(
+    "settings", [(), ("train.tensorboard=false",), ("train.fresh_start=true",), ("preprocess.shard_size=50",)]
+)
+def test_a_rollback_holds_when_only_rejects_names_or_idle_settings_change(project, settings):
+    project.run(ANOTHER)
+    project.command("models", "rollback", "tiny")
+    (project.photos / "red/corrupt.jpg").write_text("<html>")
+    if settings:  # This changes the order of the batches, and so the weights.
+        for photo in (project.photos / "blue").iterdir():
+            photo.rename(photo.with_stem(f"renamed {photo.stem}"))
+    result = project.run(ANOTHER, *settings)
+    assert (result["version"], result["current_version"]) == (None, 1)
+    assert "version 2, which was rolled back" in reasons(result)
+    tiny.write_photos(project.photos, numbers=range(80, 84))
+    assert project.run(ANOTHER, *settings)["version"] == 3
+
+
+def test_a_corrupt_file_costs_no_training_and_makes_no_version(project):
+    (project.photos / "red/corrupt.jpg").write_text("<html>")
+    assert project.run("train.tensorboard=false")["verdict"]["outcome"] == "unchanged"
+    assert len((project.store / "trainings").entries()) == 1
+
+
+def test_a_warm_start_from_an_export_knows_what_that_model_has_seen(project):
+    project.command("models", "export", "tiny", project.folder / "out")
+    source = project.folder / "resplit"
+    tiny.write_photos(source / "train", numbers=range(100, 130))
+    tiny.write_photos(source / "test", numbers=range(40))
+    warm = project.run(
+        f"source.folder={source}", "name=heir", f"model.warm_start={project.folder}/out/model.keras"
+    )
+    assert "of the 120 test pictures, because the model or one it was started from has seen" in reasons(warm)
+
+
 def test_an_extra_test_set_gets_its_own_scores_and_floor(project):
     uploads = tiny.write_photos(project.folder / "uploads", ["red", "green", "yellow"], range(300, 310))
     (uploads / "green").rename(uploads / "blue")

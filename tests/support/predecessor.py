@@ -34,7 +34,7 @@ def write_records(file, numbers):
     return file
 
 
-def write_checkpoint(prefix, shared_data):
+def write_checkpoint(prefix, sample_data):
     """A TensorFlow checkpoint of the MobileNetV2 in model.json, with the names in var_name.json.
 
     Its values stand in for ImageNet's: random, with the batch statistics
@@ -56,7 +56,7 @@ def write_checkpoint(prefix, shared_data):
     dense.build((None, base.output_shape[-1]))
 
     owners, objects = {layer.name: layer for layer in (*base.layers, dense)}, defaultdict(dict)
-    for name, stored_name in json.loads((shared_data / "predecessor/var_name.json").read_text()).items():
+    for name, stored_name in json.loads((sample_data / "predecessor/var_name.json").read_text()).items():
         layer, weight = name.split("/")
         value = getattr(owners[layer], weight.removeprefix("depthwise_")).numpy()
         objects[stored_name.split("/")[0]][weight] = tf.Variable(value)
@@ -64,7 +64,7 @@ def write_checkpoint(prefix, shared_data):
     tf.train.Checkpoint(**layers).write(str(prefix))
 
 
-def write_job(folder, shared_data, **sections):
+def write_job(folder, sample_data, **sections):
     """A job file called predecessor.yaml with all that it names. Keyword arguments replace whole sections.
 
     The records are train.tfrecords and eval.tfrecords, and the checkpoint is in mobilenet/variables.
@@ -72,15 +72,15 @@ def write_job(folder, shared_data, **sections):
     folder.mkdir(parents=True, exist_ok=True)
     write_records(folder / "train.tfrecords", range(32))
     write_records(folder / "eval.tfrecords", range(32, 48))
-    write_checkpoint(folder / "mobilenet/variables/variables", shared_data)
+    write_checkpoint(folder / "mobilenet/variables/variables", sample_data)
     job = {
         "source": {"tfrecords": {"train": ["train.tfrecords"], "eval": ["eval.tfrecords"]}},
         "model": {
-            "json": str(shared_data / "predecessor/model.json"),
+            "json": str(sample_data / "predecessor/model.json"),
             "scale": SCALE,
             "warm_start": {
                 "path": "mobilenet/variables/variables",
-                "names": str(shared_data / "predecessor/var_name.json"),
+                "names": str(sample_data / "predecessor/var_name.json"),
             },
         },
         "train": {

@@ -143,6 +143,12 @@ def splits_of(result):
     return dict(zip(manifest["sha1"], manifest["split"], strict=True))
 
 
+def readable_files_with(text, folder):
+    """Returns the files that hold the text, and that another user could read."""
+    files = filter(Path.is_file, Path(folder).rglob("*"))
+    return [file for file in files if file.stat().st_mode & 0o077 and text.encode() in file.read_bytes()]
+
+
 def build_store(release, folder):
     old = OldStore(release, folder, {}, {}, {})
     tiny.write_job(folder, cluster={"env": {"API_TOKEN": SECRET}})

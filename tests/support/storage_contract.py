@@ -12,6 +12,7 @@ import pytest
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import read_json, read_table, write_table
 from imagepipeline_data.storage.journal import Journal
 from imagepipeline_data.storage.leases import hold, is_held
@@ -141,7 +142,7 @@ class StorageContract:
         file.write_bytes(data)
         places = [(200_000, 5), (3, 10), (5, 2), (0, 0), (len(data) - 1, 1)]
         assert read_spans([Span(file, *place) for place in places]) == [data[at : at + n] for at, n in places]
-        with pytest.raises(RetriableError, match="cut short"):
+        with pytest.raises(Damaged, match="data is damaged: it ends before byte"):
             read_spans([Span(file, len(data) - 1, 2)])
 
     def test_a_cache_packs_many_values_into_few_files(self, store):
@@ -170,3 +171,25 @@ class StorageContract:
         (store / "later").write_bytes(b'{"format": 99}')
         with pytest.raises(UserError, match="Upgrade ImagePipeline"):
             read_json(store / "later")
+
+    def test_a_replaced_file_is_the_new_one(self, store):
+        for data in (b"old", b"new"):
+            store.replace(store / "record", data)
+        assert (store / "record").read_bytes() == b"new"
+        assert (store / "attempts").entries() == []
+
+    def test_an_output_with_a_changed_file_is_refused_and_one_with_a_cut_file_is_made_again(self, store):
+        def write(folder):
+            (folder / "deep/file").write_bytes(b"whole")
+            return {}
+
+        output = store.build(store / "out", write)
+        store.replace(store / "out/deep/file", b"whale")
+        with pytest.raises(Damaged, match="out/deep/file is damaged"), output.local_copy("deep"):
+            pass
+        store.replace(store / "out/deep/file", b"who")
+        assert store.build(store / "out", write).read_bytes("deep/file") == b"whole"
+        assert [path.partition("/")[2] for path, _ in (store / "damaged").walk()] == [
+            "out/deep/file",
+            "out/summary.json",
+        ]

@@ -18,7 +18,7 @@ RANKED = np.dtype([("class", "<i4"), ("score", "<f4")])
 
 
 def feature_cache(store: Store, backbone_key: str) -> Cache:
-    """Values are vectors of float32."""
+    """Returns a backbone's cache, whose values are vectors of float32."""
     return Cache(store, layout.FEATURES.at(store, backbone_key))
 
 

@@ -54,13 +54,10 @@ CACHES = (data.DOWNLOADS, data.PICTURES, FEATURES)
 NOTES_ON_SOURCES = (data.HASHES, data.SCANS, data.FORMAT_1_SCANS)
 """Small tables that save reading a source again."""
 
+_INSIDE_OTHERS = (STAGE_RESULTS, PINS, REQUESTS, PREDICTION_SEGMENTS)
+
 ALL = (
-    *(
-        STAGE_RESULTS,
-        PINS,
-        REQUESTS,
-        PREDICTION_SEGMENTS,
-    ),  # These lie inside other kinds, so they come first.
+    *_INSIDE_OTHERS,  # First, so that a file is known by its innermost kind.
     *(RUNS, *OUTPUTS, CHECKPOINTS, *SCRATCH, *CACHES, *NOTES_ON_SOURCES, data.DAMAGED, TRASH),
     *(HISTORIES, VERSIONS, SECRETS, data.LEDGERS, data.LEASES, WEIGHTS, EXAMPLES),
     *(data.COMMONS_CHOICES, data.COMMONS_LISTINGS, data.COMMONS_PAUSES),

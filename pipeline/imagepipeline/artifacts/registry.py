@@ -45,7 +45,7 @@ class Registry:
         return [each for each, _ in layout.VERSIONS.find(self.store, self.name) if each.name not in judged]
 
     def append(self, entry: Verdict | Rollback, *, after: History) -> bool:
-        """False if the history has grown since it was read. Then read it again and decide again."""
+        """Adds an entry. Returns False if the history has grown meanwhile: read it and decide again."""
         return self.journal.append(entry.encode(), after=len(after.entries))
 
     def current(self) -> Version | None:

@@ -64,7 +64,7 @@ def epochs_of(training: Location) -> list[Json]:
 
 @dataclass(frozen=True)
 class TrainingKeys:
-    """None of them counts the all-reduce workers, so that a retry may resume on more or fewer."""
+    """A training's keys. None counts the all-reduce workers, so a retry may resume on more or fewer."""
 
     run: Run
     batch_sizes: list[int]
@@ -107,7 +107,7 @@ class TrainingKeys:
         )
 
     def has_inputs_of(self, version: Version) -> bool:
-        """For a version of format 1, whose verdict has no `inputs` to compare."""
+        """Whether a version of format 1, which has no `inputs`, had the same pictures and settings."""
         dataset, run = version.facts.dataset.key, version.folder.name
         keys = {
             self._format_1(dataset, board, fresh, None) for board in (True, False) for fresh in (None, run)

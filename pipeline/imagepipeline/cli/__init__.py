@@ -59,7 +59,7 @@ def run_app(program: typer.Typer, name: str) -> None:
 
 
 def _explain(error: Exception) -> UserError | RetriableError | None:
-    """None for what may be a bug, which deserves its traceback."""
+    """Returns the error to show the user, or None for what may be a bug and deserves its traceback."""
     match error:
         case Damaged():
             return with_way_out(error)

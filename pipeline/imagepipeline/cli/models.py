@@ -159,7 +159,11 @@ def using(
     """List the versions, of every model, that used a picture."""
     from imagepipeline.registry.provenance import uses_of
 
-    _print_rows(uses_of(Store.at(store), picture), as_json, f"No version used {picture}.")
+    uses, damages = uses_of(Store.at(store), picture)
+    if uses or not damages:
+        _print_rows(uses, as_json, f"No version used {picture}.")
+    if damages:  # Somebody may be answering a takedown notice, so a partial list must not pass for the whole.
+        raise UserError(f"Some models could not be searched. {' '.join(map(str, damages))}")
 
 
 def _mlflow_of(version: Version) -> MlflowSettings | None:

@@ -30,7 +30,7 @@ DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Say what would go
 
 
 def existing_store(uri: str | None) -> Store:
-    """For the commands that move or delete things, where a mistyped --store would be costly."""
+    """Opens a store for a command that moves or deletes things, and refuses a mistyped --store."""
     if not layout.is_store(store := Store.at(uri)):
         raise UserError(f"{store.root} is not a store, or nothing has run in it yet. Check --store.")
     return store

@@ -22,7 +22,7 @@ class Answers:
 
     @classmethod
     def of(cls, classes: Sequence[str], rows: pa.Table) -> Answers:
-        """From rows with a `label` that is among the classes, and predicted `classes` and `scores`."""
+        """Reads rows with a `label` that is among the classes, and predicted `classes` and `scores`."""
         truth = pc.index_in(rows["label"], pa.array(classes, pa.string())).to_numpy()
         shape = (len(rows), -1) if len(rows) else (0, 1)
         ranked, scores = (

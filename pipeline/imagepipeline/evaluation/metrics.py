@@ -113,7 +113,7 @@ def _areas_under_roc(answers: Answers, support: np.ndarray) -> tuple[dict[int, E
 
 
 def _share_below(others: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """A tie counts as half."""
+    """Returns the share of `others` that lie below each score. A tie counts as half."""
     ordered = np.sort(others)
     return (ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")) / (2 * len(others))
 

@@ -75,7 +75,7 @@ def _templates() -> Environment:
 
 
 def _add_links(run: Run, pictures: list[Json]) -> None:
-    """To the picture's web page, or else to its local file. A `page` is user data, and may be a script."""
+    """Links each picture to its web page or its local file. A `page` is user data, and may be a script."""
     records = run.pictures(["sha1", "reader", "uri"])
     wanted = pc.is_in(records["sha1"], pa.array([picture["sha1"] for picture in pictures], pa.string()))
     files = {

@@ -52,7 +52,7 @@ def unscored(run: Run, evaluation: Location, versions: Sequence[Version]) -> lis
 
 
 def shared_pictures(test: pa.Table, rival: Classifier) -> pa.Table:
-    """What to ask a rival about."""
+    """Returns the test pictures whose class the rival knows."""
     return test.filter(pc.is_in(test["label"], pa.array(rival.classes)))
 
 

@@ -37,7 +37,7 @@ def from_features(pictures: pa.Table, classes: Sequence[str], cache: Cache, foun
 
 
 def from_predictions(rows: pa.Table, classes: Sequence[str]) -> pa.Table:
-    """From pictures beside the `classes` and `scores` of a model that did not train on them."""
+    """Ranks pictures by the `classes` and `scores` of a model that did not train on them."""
     answers = Answers.of(classes, rows)
     odds = np.log((answers.confidence + _TINY) / (answers.score_of(answers.truth) + _TINY))
     return _ranked(rows, classes, answers.predicted, odds)

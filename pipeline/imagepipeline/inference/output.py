@@ -28,7 +28,7 @@ SCHEMA = pa.schema(
 
 
 def check_writable(file: Location, store: Store) -> None:
-    """So that hours of scoring do not end at a typing mistake."""
+    """Refuses a bad --out at once, so that hours of scoring do not end at a typing mistake."""
     if not file.name.lower().endswith((".parquet", ".csv")):
         raise UserError(f"--out {file} must end in .parquet or .csv.")
     if (entry := file.stat()) and entry.is_folder:
@@ -44,7 +44,7 @@ def check_writable(file: Location, store: Store) -> None:
 
 
 def write_rows(file: Location, batches: Iterable[pa.RecordBatch]) -> None:
-    """Replaces an earlier file of that name."""
+    """Writes the rows, in place of any earlier file of that name."""
     draft = _draft_of(file)
     try:
         with draft.create() as stream:

@@ -25,7 +25,7 @@ _RANK_VARIABLES = (
 
 
 def find_topology(task: Task) -> Topology:
-    """Also restricts this process to its own GPUs, so it must come before TensorFlow is imported."""
+    """Finds this process's role and restricts it to its own GPUs. Call it before importing TensorFlow."""
     ranks = next((names for names in _RANK_VARIABLES if names[0] in os.environ), None)
     # The local launcher sets TF_CONFIG, and may itself be running inside a Slurm step.
     if "TF_CONFIG" in os.environ and not (ranks and task.run.job.cluster.launcher in ("mpi", "slurm")):

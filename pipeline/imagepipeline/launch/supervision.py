@@ -36,7 +36,7 @@ def sole_launch(task: Task) -> Iterator[Lease | None]:
 
 
 def start(command: Sequence[str], task: Task, variables: Mapping[str, str], **options: Any) -> Child:
-    """In a session of its own, so that Ctrl-C reaches it once: through `stopped_afterwards`."""
+    """Starts a child in its own session, so that Ctrl-C reaches it once: through `stopped_afterwards`."""
     environment = {**os.environ, **variables, ENVIRONMENT_VARIABLE: task.to_json(), TETHER_VARIABLE: "1"}
     options = {"stdout": sys.__stderr__, **options}
     return subprocess.Popen(

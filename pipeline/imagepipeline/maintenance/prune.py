@@ -10,7 +10,7 @@ from imagepipeline_data.storage.damage import Damaged
 
 
 def prune_versions(registry: Registry, keep: int, *, dry_run: bool = False) -> dict[int, int]:
-    """Returns the bytes freed, by version."""
+    """Frees the models of all versions that are not spared, and returns the bytes freed by version."""
     registry.version_in(registry.history())
     freed = {}
     with registry.old_versions_held() as lease:

@@ -35,7 +35,7 @@ def read_architecture(path: str) -> Config:
 
 
 def input_shape_of(model: Config) -> tuple[int | None, ...] | None:
-    """Without the batch dimension. None if the model leaves it open."""
+    """Returns the input's shape without the batch dimension, or None if the model leaves it open."""
     first = model["config"]["layers"][0].get("config", {})
     shape = first.get("batch_shape") or first.get("batch_input_shape")
     return tuple(shape[1:]) if shape else None

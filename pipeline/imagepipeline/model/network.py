@@ -25,7 +25,7 @@ _IDLE_KEYS = ("trainable", "shared_object_id", "build_config", "compile_config",
 
 
 def join(backbone: keras.Model, head: keras.Model) -> keras.Model:
-    """From pixels of 0 to 255 to logits."""
+    """Returns the network that takes pixels of 0 to 255 and gives logits."""
     pixels = keras.Input(backbone.input_shape[1:], name="pixels")
     return keras.Model(pixels, head(backbone(pixels)), name="network")
 
@@ -75,7 +75,7 @@ def load_model(classifier: Classifier, name: str) -> keras.Model:
 
 @functools.lru_cache(maxsize=1)
 def shared_model(classifier: Classifier) -> keras.Model:
-    """From pixels to probabilities. Stages that run in one process share it, so leave it unchanged."""
+    """Loads the model from pixels to probabilities. Stages in one process share it: leave it unchanged."""
     return load_model(classifier, MODEL)
 
 

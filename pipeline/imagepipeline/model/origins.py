@@ -89,7 +89,7 @@ def _checkpoint_at(path: Location) -> Location:
 
 
 def _latest_checkpoint(folder: Location) -> list[Location]:
-    """By the folder's `checkpoint` file, whose paths may be those of another place, or else by step."""
+    """Lists checkpoints newest first: by the folder's `checkpoint` file, and then by step."""
     state = (folder / "checkpoint").read_bytes().decode() if (folder / "checkpoint").exists() else ""
     named = [posixpath.basename(path) for path in re.findall(r'^model_checkpoint_path: "(.*)"', state, re.M)]
     found = [entry.name.removesuffix(".index") for entry in folder.entries() if entry.name.endswith(".index")]

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def own_model(job: Job, shape: Shape, classes: int) -> tuple[keras.Model, keras.Model]:
-    """Its backbone and its head."""
+    """Builds the user's own model, and returns its backbone and its head."""
     settings = job.model
     if settings.json_file:
         origin, model = f"model.json ({settings.json_file})", _from_json(settings.json_file)

@@ -79,7 +79,7 @@ def _has_graph(layer: keras.Layer) -> bool:
 
 
 def _activation_of(operation: Any) -> str:
-    """Also names what `layers.Softmax` and `ops.sigmoid` do."""
+    """Names an operation's activation, also for `layers.Softmax` and `ops.sigmoid`."""
     return getattr(getattr(operation, "activation", type(operation)), "__name__", "").lower()
 
 

@@ -5,18 +5,38 @@ from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
+from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.artifacts.registry import Registry, model_names
 from imagepipeline.artifacts.versions import Version
 from imagepipeline_data.sources.hashes import sha1_of
 from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import Json
 
 INHERITED = "warm start"
 
 
-def uses_of(store: Store, picture: str) -> list[Json]:
-    """`picture` is a file, which is known by its content, or else a key, a page or a `sha1`."""
-    versions = [version for name in model_names(store) for version in Registry(store, name).versions()]
+def uses_of(store: Store, picture: str) -> tuple[list[Json], list[Damaged]]:
+    """Returns the uses, and the damage that kept some models from being searched.
+
+    `picture` is a file, which is known by its content, or else a key, a page or a `sha1`.
+    """
+    versions, damages = [], []
+    for name in model_names(store):
+        try:
+            versions += [_with_readable_lists(version) for version in Registry(store, name).versions()]
+        except Damaged as damage:
+            damages.append(with_way_out(damage))
+    return _uses_in(versions, picture), damages
+
+
+def _with_readable_lists(version: Version) -> Version:
+    version.manifest([])
+    version.classifier.trained_on()
+    return version
+
+
+def _uses_in(versions: list[Version], picture: str) -> list[Json]:
     sha1s = set(_content_hash(picture)) or {
         sha1 for version in versions for sha1 in _hashes_by_name(version, picture)
     }

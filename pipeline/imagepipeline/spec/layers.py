@@ -120,7 +120,7 @@ class Layer:
 
 
 def merged(below: Any, above: Any) -> Any:
-    """Plain values, in which `above` wins."""
+    """Merges two layers of settings into plain values. Where they differ, `above` wins."""
     if isinstance(above, list):
         return [merged(None, item) for item in above]
     if not isinstance(above, dict):
@@ -140,7 +140,7 @@ def fields_of(settings: type[Settings]) -> dict[str, FieldInfo]:
 
 
 def _expanded(value: Any, settings: type[Settings]) -> Any:
-    with suppress(ValueError):  # Validation says so later, unless another layer mends it.
+    with suppress(ValueError):  # Validation says so later, unless another layer fixes it.
         if isinstance(value, Bare) and isinstance(typed := settings.expand(value.value), Mapping):
             # A number or a switch, if the shorthand takes one that it would not take as text.
             as_text = settings.expand(value)

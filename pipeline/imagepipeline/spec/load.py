@@ -148,7 +148,7 @@ def _lay_beneath_commons(defaults: Any, job: dict[str, Any]) -> None:
 
 
 def _name_of(source: Any) -> str:
-    """For a job without a file: the name of its folder or manifest, or else its kind of source."""
+    """Names a job that has no file: after its folder or manifest, or else its kind of source."""
     for kind, where in source.items() if isinstance(source, dict) else ():
         if isinstance(where, dict) and kind != "pixels":
             paths = where.get("path") or where.get("train") or [kind]

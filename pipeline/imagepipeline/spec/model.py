@@ -72,5 +72,5 @@ class ModelSettings(Settings):
 
     @property
     def backbone_name(self) -> str | None:
-        """None when the user brings the whole model."""
+        """The backbone to use, or None when the user brings the whole model."""
         return None if self.json_file or self.factory else self.backbone or DEFAULT_BACKBONE

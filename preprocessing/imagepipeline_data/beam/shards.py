@@ -65,7 +65,7 @@ def _examples(shard: pa.Table, jpegs: Iterable[bytes]) -> Iterator[bytes]:
 
 @dataclass(frozen=True)
 class _WriteShard:
-    """In place of `WriteToTFRecord`, which shuffles pixels in memory and fails on Beam 2.78's Dask runner."""
+    """Writes one shard. `WriteToTFRecord` shuffles pixels in memory, and fails on Beam 2.78's Dask runner."""
 
     cache: Cache
     folder: Location

@@ -64,7 +64,7 @@ def bright_level(values: np.ndarray) -> float:
 
 
 def _from_deep_grey(picture: Image.Image) -> Image.Image:
-    """Pillow's `convert` would clip."""
+    """Scales deep grey samples to eight bits, which Pillow's `convert` would clip."""
     import numpy as np
 
     samples = np.asarray(picture)

@@ -64,7 +64,7 @@ def choose_columns(
 
 
 def named_roles(usual: Names, chosen: Columns) -> set[str]:
-    """A column that the job names must be there."""
+    """Returns the columns that the job names, by role, and refuses one that is not there."""
     return {role for role in usual if getattr(chosen, role)}
 
 

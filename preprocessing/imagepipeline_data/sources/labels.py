@@ -79,7 +79,7 @@ def with_blanks_rejected(records: pa.Table) -> pa.Table:
 
 
 def with_test_split(records: pa.Table) -> pa.Table:
-    """Of two given splits the second is the test split. Training alone is the same as none given."""
+    """Makes the second of two given splits the test split. Training alone is the same as none given."""
     given = set(pc.unique(records["split"].filter(pc.is_null(records["error"]))).drop_null().to_pylist())
     if given == {"train"}:
         return with_column(records, "split", pa.nulls(len(records)))

@@ -40,7 +40,7 @@ _NO_SUCH_NAME = (errno.ENAMETOOLONG, errno.EACCES, errno.ELOOP)
 
 
 def list_manifest(settings: ManifestSettings, request: Request) -> Listing:
-    """Files are found but not yet hashed."""
+    """Lists a manifest's files, which are not yet hashed."""
     if settings.root and not Location.parse(settings.root).exists():
         raise UserError(f"source.manifest.root: {settings.root} does not exist. Give the pictures' folder.")
     usual = {**_PATH, **LABELLING} if request.labelled else _PATH

@@ -41,7 +41,7 @@ def list_tfrecords(settings: TfrecordSettings, request: Request) -> Listing:
 
 
 def read_examples(file: Location, records: Iterable[Record]) -> Iterator[bytes | UnreadablePicture]:
-    """A record's `member` is its layout, as JSON."""
+    """Reads the records' pictures. A record's `member` is its layout, as JSON."""
     with _open(file) as stream:
         for record in records:
             stream.seek(record.offset or 0)
@@ -105,7 +105,7 @@ def _label(example: Example, names: Sequence[str], file: SourceFile) -> Any:
 
 
 def _shape(values: Sequence[Any], settings: TfrecordSettings, file: SourceFile) -> tuple[int, int] | None:
-    """None for an encoded picture."""
+    """Returns the shape of raw pixels, or None for an encoded picture."""
     if settings.shape or not values or isinstance(values[0], bytes):
         return settings.shape
     for channels in (3, 1):

@@ -42,7 +42,7 @@ class Ledger:
         return cls(journal, len(entries), pa.concat_tables([SCHEMA.empty_table(), *entries]), tuple(classes))
 
     def append(self, arrivals: pa.Table, classes: tuple[str, ...]) -> bool:
-        """False if another run appended first, in which case the splits must be decided again."""
+        """Records new pictures. Returns False if another run was first: decide the splits again."""
         if not len(arrivals) and classes == self.classes:
             return True
         entry = arrivals.cast(SCHEMA).replace_schema_metadata({_CLASSES: json.dumps(classes)})

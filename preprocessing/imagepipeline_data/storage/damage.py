@@ -9,7 +9,7 @@ from imagepipeline_data.storage.location import Location
 
 
 class Damaged(UserError):
-    """Its arguments are a message and the file's URI: plain text, so it can cross Beam and a launcher."""
+    """A stored file has changed. The arguments, a message and a URI, can cross Beam and a launcher."""
 
     @classmethod
     def of(cls, file: Location, problem: str = "its checksum does not match") -> Self:

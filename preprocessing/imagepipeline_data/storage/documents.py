@@ -112,7 +112,7 @@ def write_table(file: Location, table: pa.Table) -> None:
 
 
 def decode_table(data: bytes, origin: Location, columns: Sequence[str] | None = None) -> pa.Table:
-    """Columns that the file lacks are left out."""
+    """Checks and reads a stored table. Columns that it lacks are left out."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -16,7 +16,7 @@ class Entry:
 
 class FileSystem(Protocol):
     def stat(self, path: str) -> Entry | None:
-        """None when nothing is there."""
+        """Describes a file or folder, or returns None when nothing is there."""
 
     def entries(self, path: str) -> list[Entry]:
         """What a folder holds, in any order. A missing folder holds nothing."""

@@ -65,7 +65,7 @@ class LocalFileSystem:
 
 
 def _flush_to_disk(path: Path) -> None:
-    """Without this a power cut could keep the new name and lose the bytes behind it."""
+    """Syncs a file or tree, or a power cut could keep its new name and lose its bytes."""
     for file in path.rglob("*") if path.is_dir() else [path]:
         if file.is_file():
             with file.open("rb") as stream:

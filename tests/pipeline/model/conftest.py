@@ -33,9 +33,11 @@ def export(store, tmp_path):
         job = resolve_model(parse_job(document, base=tmp_path), store)
         run = Run(store, store / "runs/pets/1", job, datetime.now(UTC), (), {})
         origin = job.model.warm_start and find_origin(job.model.warm_start, store)
-        folder = store / f"exports/{next(numbers)}"
-        summary = write_network(run, job.image, list(classes), origin, folder)
-        return Exported(load_network(folder), summary, folder)
+        output = store.build(
+            store / f"exports/{next(numbers)}",
+            lambda draft: write_network(run, job.image, list(classes), origin, draft),
+        )
+        return Exported(load_network(output.folder), output.summary, output.folder)
 
     return export
 

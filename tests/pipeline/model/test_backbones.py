@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import huggingface_hub
 import keras
@@ -6,12 +7,15 @@ import keras_hub
 import numpy as np
 import pytest
 
+import imagepipeline
 from imagepipeline.artifacts.classifier import MODEL, Classifier
 from imagepipeline.model.backbones import APPLICATIONS, Application, Preset, backbone_named
 from imagepipeline.model.network import load_model, save_classifier
 from imagepipeline.model.scaling import scaling_of_function
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.images.recipe import Recipe
+from tests.support import tiny
+from tests.support.damage import WAYS, damage
 
 PIXELS = np.random.default_rng(0).uniform(0, 255, (2, 32, 32, 3)).astype("float32")
 SMALL = {"size": 32}
@@ -96,6 +100,24 @@ def test_an_applications_weights_are_fetched_once_or_given_as_a_path(export, tmp
 
     assert np.array_equal(fetched.backbone.weights[0], published.weights[0])
     assert len({each.summary["backbone_key"] for each in (fetched, stored, given)}) == 1
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_damaged_weights_are_fetched_again_at_their_revision(way, store, preset, tmp_path, monkeypatch):
+    def backbone_key(seed):
+        result = imagepipeline.run(job, [f"train.seed={seed}"], store=store.root.uri, until="export")
+        return result["model"]["backbone_key"]
+
+    def download(repository, revision, **_):
+        asked.append((repository, revision))
+        return tmp_path / "preset"
+
+    job, asked = tiny.write_job(tmp_path, model={"backbone": "hf://some/preset@v2"}), []
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    expected = backbone_key(1)
+    damage(next(Path(store.root.path).glob("weights/*/model.weights.h5")), way)
+    assert backbone_key(2) == expected
+    assert asked == [("some/preset", "v2")] * 2
 
 
 def test_from_scratch_a_backbone_trains_and_may_be_gray_and_oblong(export):

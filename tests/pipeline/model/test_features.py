@@ -9,11 +9,11 @@ from keras import layers
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.launch import Topology
 from imagepipeline.model.features import embed_share
-from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.images.decode import pixels
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.sources.hashes import sha1_of
+from imagepipeline_data.storage.damage import Missing
 from tests.support import tiny
 
 RECIPE = Recipe(size=16)
@@ -70,5 +70,5 @@ def test_workers_that_start_one_after_another_get_the_very_features_of_one(store
 
 
 def test_a_picture_that_left_the_cache_is_never_replaced_by_a_blank(store, pictures, backbone):
-    with pytest.raises(RetriableError, match="1 entries have gone"):
+    with pytest.raises(Missing, match="has lost 1 of its entries"):
         embed_share(store, lambda: backbone, "key", RECIPE, pa.array([*pictures, "0" * 40]), Topology())

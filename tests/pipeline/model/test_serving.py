@@ -16,7 +16,7 @@ from imagepipeline.model.serving import write_saved_model
 from imagepipeline.model.tf_decoding import decode
 from imagepipeline_data.images.decode import pixels, prepare
 from imagepipeline_data.images.recipe import Recipe
-from tests.support import tiny
+from tests.support import photos, tiny
 
 DEPLOYMENT = """
 import json, sys
@@ -49,19 +49,16 @@ json.dump(
 """
 
 
-def test_a_version_works_without_our_package_and_agrees_with_predict(shared_data, tmp_path, store):
-    for kind in (each for each in (shared_data / "flowers").iterdir() if each.is_dir()):
-        (tmp_path / "photos" / kind.name).mkdir(parents=True)
-        for photo in sorted(kind.iterdir())[:60]:
-            (tmp_path / "photos" / kind.name / photo.name).symlink_to(photo)
+def test_a_version_works_without_our_package_and_agrees_with_predict(tmp_path, store):
+    photos.write_photos(tmp_path / "photos", photos.SUBJECTS[:5], range(60), (320, 240))
     job = {
-        "name": "flowers",
+        "name": "things",
         "source": {"folder": str(tmp_path / "photos")},
         "model": {"json": str(tiny.write_model_json(tmp_path / "model.json", 5, size=64))},
         "train": {"epochs": 20, "learning_rate": 0.05},
     }
     imagepipeline.run(job, store=store.root.uri)
-    version = Registry(store, "flowers").version()
+    version = Registry(store, "things").version()
     classes = list(version.classifier.classes)
     predicted = list(predict_files(version, list_files([str(tmp_path / "photos")], store)))
     labels = np.array([each["label"] for each in predicted])
@@ -74,8 +71,8 @@ def test_a_version_works_without_our_package_and_agrees_with_predict(shared_data
         (tmp_path / stored[-1]).write_bytes(
             prepare((tmp_path / file).read_bytes(), version.classifier.recipe).jpeg
         )
-    flagged = np.sort(scores.max(axis=1)[labels == "sunflowers"])
-    threshold = Threshold(label="sunflowers", score=float(flagged[len(flagged) // 2 :][:2].mean()))
+    flagged = np.sort(scores.max(axis=1)[labels == "coffee"])
+    threshold = Threshold(label="coffee", score=float(flagged[len(flagged) // 2 :][:2].mean()))
     write_saved_model(version.classifier, store / "detector", threshold)
     request = json.dumps([version.folder.path, (store / "detector").path, originals, stored])
     process = subprocess.run(
@@ -89,7 +86,7 @@ def test_a_version_works_without_our_package_and_agrees_with_predict(shared_data
     assert served["stored"]["classes"] == classes
     assert np.mean(served["originals"]["labels"] == labels) >= 0.98
     hedged = [threshold.label_for(*pair) for pair in zip(labels, scores.max(axis=1), strict=True)]
-    assert served["detector"]["labels"] == hedged and {"unsure", "sunflowers"} <= set(hedged)
+    assert served["detector"]["labels"] == hedged and {"unsure", "coffee"} <= set(hedged)
 
 
 def encoded(picture, kind, **options):

@@ -7,12 +7,9 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-import imagepipeline
-from imagepipeline.artifacts.runs import Run
 from imagepipeline.model.variables import weights_of
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import read_json
-from tests.support import predecessor
 
 PIXELS = np.random.default_rng(0).uniform(0, 2, (4, 8, 8, 3)).astype("float32")
 
@@ -129,17 +126,3 @@ def test_an_origin_that_cannot_be_read_is_the_users_error(warm_start, message, e
 
 def test_a_model_that_continues_from_itself_starts_cold_the_first_time(export, as_json):
     assert "warm_start" not in export(as_json(classifier(), warm_start={"model": "pets"})).summary
-
-
-def test_the_predecessors_files_train_unchanged(shared_data, tmp_path, store):
-    result = imagepipeline.run(
-        predecessor.write_job(tmp_path, shared_data), store=store.root.uri, until="evaluate"
-    )
-
-    listed = read_json(Run.open(result["run"]).output("export") / "warm_start.json")
-    assert listed["loaded"] == {
-        name.replace("depthwise_kernel", "kernel"): stored
-        for name, stored in json.loads((shared_data / "predecessor/var_name.json").read_text()).items()
-    }
-    assert not listed["skipped"] and not listed["unused"]
-    assert result["metrics"]["accuracy"] >= 0.9

@@ -11,8 +11,9 @@ from imagepipeline.training.batches import Loader, Sampler
 from imagepipeline.training.examples import Examples, assign_folds
 from imagepipeline.training.readers import FeatureReader, Staging, own_shards
 from imagepipeline_data.cache import Cache
-from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.damage import Missing
 from imagepipeline_data.storage.local import LocalFileSystem
 
 samplers = st.builds(Sampler, st.integers(1, 300), st.integers(1, 40), st.integers(1, 200), st.integers(0, 9))
@@ -97,7 +98,7 @@ def test_features_come_in_the_order_asked_for_however_the_cache_holds_them(store
         [3, -3],
         [40, -40],
     ]
-    with pytest.raises(RetriableError, match="lost the features of 1 pictures"):
+    with pytest.raises(Missing, match="has lost 1 of its entries"):
         FeatureReader(examples([0] * 51), cache, 2)
 
 

@@ -224,9 +224,9 @@ def test_hot_spares_cover_for_a_frozen_and_a_killed_worker(workshop, store, star
     hadoop.wait_until(lambda: not hadoop.processes_of(submitter.app_id))
 
 
-def test_the_predecessors_model_trains_on_its_own_records_from_its_checkpoint(store, shared_data, tmp_path):
+def test_the_predecessors_model_trains_on_its_own_records_from_its_checkpoint(store, sample_data, tmp_path):
     records = {split: f"{store.root}/{split}.tfrecords" for split in ("train", "eval")}
-    job = predecessor.write_job(tmp_path, shared_data, source={"tfrecords": records}, cluster=ON_YARN)
+    job = predecessor.write_job(tmp_path, sample_data, source={"tfrecords": records}, cluster=ON_YARN)
     for uri in records.values():
         Location.parse(tmp_path / Path(uri).name).copy_to(Location.parse(uri))
     result = imagepipeline.run(job, store=store.root.uri, until="train")

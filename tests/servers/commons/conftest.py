@@ -1,6 +1,7 @@
 """One wiki serves the whole suite. A test that changes it does so in categories of its own."""
 
 import io
+import json
 import wave
 
 import pytest
@@ -74,3 +75,17 @@ def listing(proxy, store):
         return list_commons(source, Request(store, name, side, as_of, labelled), select)
 
     return listing
+
+
+@pytest.fixture
+def job(proxy, tmp_path):
+    def job(source=(), **commons):
+        tiny.write_model_json(tmp_path / "model.json", 2)
+        document = {
+            "source": {"commons": proxy.settings(**commons), **dict(source)},
+            "model": {"json": "model.json"},
+        }
+        (tmp_path / "birds.yaml").write_text(json.dumps(document | {"image": {"size": tiny.SIZE}}))
+        return tmp_path / "birds.yaml"
+
+    return job

@@ -6,7 +6,6 @@ import subprocess
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pytest
 
 import imagepipeline
 from tests.support import tiny
@@ -14,20 +13,6 @@ from tests.support.wiki import pictures
 
 AWKWARD_CLASS = "[bold]<b>{{ 7*7 }}</b> :smile:"
 AWKWARD_CATEGORY = "O'Neil's \"birds\" $(id) & `more`"
-
-
-@pytest.fixture
-def job(proxy, tmp_path):
-    def job(source=(), **commons):
-        tiny.write_model_json(tmp_path / "model.json", 2)
-        document = {
-            "source": {"commons": proxy.settings(**commons), **dict(source)},
-            "model": {"json": "model.json"},
-        }
-        (tmp_path / "birds.yaml").write_text(json.dumps(document | {"image": {"size": tiny.SIZE}}))
-        return tmp_path / "birds.yaml"
-
-    return job
 
 
 def succeed(*arguments):

@@ -69,3 +69,12 @@ def test_the_command_says_that_the_disk_is_full(disk, tmp_path):
     assert done.returncode == 1
     assert "Error: The disk is full" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_a_full_tmpdir_is_a_full_disk_too(disk, tmp_path):
+    run = imagepipeline.run(tiny.write_job(tmp_path), store=tmp_path / "store", until="evaluate")["run"]
+    for pages in (4, 12):
+        with only_free(disk, pages):
+            done = tiny.imagepipeline("stage", "promote", run, env=os.environ | {"TMPDIR": str(disk)})
+        assert "Error: The disk is full" in done.stderr
+        assert (done.returncode, "Traceback" in done.stderr) == (1, False)

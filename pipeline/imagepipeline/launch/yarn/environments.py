@@ -56,7 +56,7 @@ def provide(run: Run, settings: EnvironmentSettings, requirements: tuple[str, ..
 
 
 def check_archive(archive: Location) -> tuple[int, int]:
-    """Returns its size and time."""
+    """Checks a packed environment, and returns its size and time."""
     entry = archive.stat()
     if entry is None or entry.is_folder:
         raise UserError(f"An environment's `archive` is {archive}, and there is no such file.")

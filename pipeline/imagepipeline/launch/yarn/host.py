@@ -58,7 +58,7 @@ def driver_variables(settings: HadoopSettings) -> dict[str, str]:
 
 @contextmanager
 def environ_with(changes: Mapping[str, str | None]) -> Iterator[None]:
-    """For libraries that take their settings from nowhere else. None unsets a variable."""
+    """Sets variables for the block, for libraries that read nothing else. None unsets one."""
     before = {name: os.environ.get(name) for name in changes}
     _apply(changes)
     try:

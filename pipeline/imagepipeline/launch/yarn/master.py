@@ -34,7 +34,7 @@ class Master(skein.ApplicationClient):
         return super()._call(method, req, timeout or _CALL_SECONDS)
 
     def containers(self) -> dict[str, skein.model.Container]:
-        """By the names that processes have everywhere else, such as `worker-0`."""
+        """Returns the containers by their processes' names, such as `worker-0`."""
         found = self.get_containers(states=_STATES)
         return {f"{each.service_name}-{each.instance}": each for each in found}
 

@@ -22,7 +22,7 @@ def require_hdfs(store: Store) -> None:
 
 
 def find_queue(driver: skein.Client, name: str) -> skein.model.Queue:
-    """By its short or its full name."""
+    """Finds a queue by its short or its full name."""
     queues = driver.get_all_queues()
     for queue in queues:
         if f".{name}".endswith(f".{queue.name}") or queue.name.endswith(f".{name}"):

@@ -54,7 +54,7 @@ class Application:
         log.info("YARN application: %s", self.report.tracking_url)
 
     def poll(self, task: Task | None = None) -> bool:
-        """Logs what is new, and returns whether it still runs. A task's is ended if it cannot succeed."""
+        """Logs news, and returns whether the application still runs. Kills it if its task cannot succeed."""
         self.report = self._driver.application_report(self.id)
         if self.report.final_status != "UNDEFINED":
             return False
@@ -73,7 +73,7 @@ class Application:
         self._driver.kill_application(self.id)
 
     def failure(self, folder: Location) -> UserError | RetriableError:
-        """Why it ended, going by what YARN and the start-up scripts say."""
+        """Explains why the application ended, going by what YARN and the start-up scripts say."""
         if self.report.final_status == "KILLED":
             return RetriableError(f"{self.id} was killed: {self.report.diagnostics}")
         if logs := (folder / START_LOGS).entries():

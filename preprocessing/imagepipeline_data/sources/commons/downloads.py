@@ -49,7 +49,7 @@ class Place(NamedTuple):
 
 
 class Unusable(Exception):
-    """Asking again would bring the same."""
+    """The server has refused a file in a way that no retry would change."""
 
 
 class Downloads:

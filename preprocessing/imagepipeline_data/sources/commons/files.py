@@ -29,7 +29,7 @@ class File(NamedTuple):
 
     @property
     def is_picture(self) -> bool:
-        """A sound has a thumbnail too: an icon."""
+        """Goes by the file's media type, since a sound has a thumbnail too: an icon."""
         return self.media_type in ("BITMAP", "DRAWING")
 
     def width_for(self, shorter_side: int) -> int:

@@ -51,7 +51,7 @@ def _class(chosen: Chosen, kept: set[str]) -> dict[str, Any]:
 
 
 def _largest(chosen: Chosen, files: list[File]) -> list[dict[str, Any]]:
-    """By the pictures that each brings with all below it, since that is what excluding it would take away."""
+    """Ranks subcategories by the pictures in and below each, which excluding it would take away."""
     paths = (chosen.candidates.members.get(file.page_id, ()) for file in files)
     counts = Counter(path[:end] for path in paths for end in range(2, len(path) + 1))
     largest = sorted(counts, key=lambda path: (-counts[path], path))[:_LARGEST]

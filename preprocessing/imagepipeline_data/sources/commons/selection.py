@@ -45,7 +45,7 @@ class Survey:
 
 
 def survey(settings: CommonsSettings, request: Request, *, remember: bool = True) -> Survey:
-    """Everything but the downloads."""
+    """Chooses each class's files, and downloads nothing."""
     with open_wiki(settings, request) as wiki, remembering(settings.api, request, keep=remember) as memory:
         finder = ClassFinder(wiki, settings, request, memory)
         found = finder.find()
@@ -54,7 +54,7 @@ def survey(settings: CommonsSettings, request: Request, *, remember: bool = True
         taken = {page_id for one in found for page_id in chain(one.members, one.later)}
         overlaps = _settle_overlaps(listed, settings.overlap if request.labelled else "first")
         _choose(wiki, settings, listed)
-        drawn = [Chosen(one) for one in (*found, *_counterweight(settings, request, listed)) if one.random]
+        drawn = [Chosen(one) for one in (*found, *_random_negatives(settings, request, listed)) if one.random]
         for chosen in drawn:
             _draw(wiki, settings, chosen, memory, taken)
     return Survey(listed + drawn, overlaps, finder.notes)
@@ -117,7 +117,7 @@ def _usable(wiki: Wiki, settings: CommonsSettings, chosen: Chosen, page_ids: Ite
             yield file
 
 
-def _counterweight(settings: CommonsSettings, request: Request, listed: list[Chosen]) -> list[Candidates]:
+def _random_negatives(settings: CommonsSettings, request: Request, listed: list[Chosen]) -> list[Candidates]:
     """A job with one class is a detector, and gets as many random files. Added classes do not end that."""
     own = [chosen for chosen in listed if chosen.candidates.name not in settings.standing_additions]
     has_random = any(one.random for one in (settings.classes | settings.standing_additions).values())

@@ -182,7 +182,7 @@ def redirect_target(wikitext: str) -> str | None:
 
 @contextmanager
 def open_wiki(settings: CommonsSettings, request: Request) -> Iterator[Wiki]:
-    """Without a date, everything is asked afresh: the wiki's timestamps show no removal and no re-upload."""
+    """Opens the wiki. Without a date nothing is reused, since timestamps show no removal or re-upload."""
     with open_api(request.store, settings) as api:
         if request.as_of is None:
             yield Wiki(api, settings.limits, Answers())

@@ -10,12 +10,13 @@ import pyarrow.parquet as pq
 import pytest
 
 import imagepipeline
+from imagepipeline.artifacts.caches import RANKED, encode_ranking, prediction_cache
 from imagepipeline.artifacts.classifier import TRAINED_ON
 from imagepipeline.artifacts.metrics import Threshold
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import Version
-from imagepipeline.scoring import predictions, ranking
+from imagepipeline.scoring import predictions
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import read_json, read_table
 from tests.support import tiny
@@ -89,7 +90,7 @@ def test_scoring_after_a_head_only_retraining_embeds_nothing(score, job, store, 
 def test_two_workers_give_the_rows_of_one_and_embed_each_picture_once(score, store, uploads):
     _, alone = score(uploads)
     (store / "cache/features").remove()
-    ranking.prediction_cache(store, Registry(store, "tiny").version().classifier).folder.remove()
+    prediction_cache(store, Registry(store, "tiny").version().classifier).folder.remove()
     result, together = score(uploads, "--set", "cluster.worker.instances=1")
     assert together == alone and result["work"]["embedded"] == 40
     (features,) = (store / "cache/features").entries()
@@ -156,16 +157,38 @@ def test_a_bad_out_is_refused_before_any_work_and_nothing_is_lost(cli, store, up
         (tmp_path / "out.xlsx", r"must end in \.parquet or \.csv"),
         (tmp_path / "folder.csv", "is a folder"),
         (manifest / "out.csv", "cannot be written"),
-        (manifest, "is part of the source"),
+        (manifest, "is part of the job"),
     ]:
         with pytest.raises(UserError, match=message):
             cli("score", "tiny", manifest, "--out", out)
     assert manifest.read_text() == "path\nred 100.jpg\n" and len((store / "runs").entries()) == 1
 
 
+def test_out_never_replaces_a_stored_file_or_the_training_jobs_manifest(cli, job, store, uploads, tmp_path):
+    rows = [f"{file},{file.parent.name}\n" for file in sorted(job.parent.glob("photos/*/*"))]
+    (manifest := tmp_path / "labels.csv").write_text("".join(["path,label\n", *rows]))
+    imagepipeline.run(
+        job, ["name=listed", f"source={{folder: null, manifest: {manifest}}}"], store=store.root.uri
+    )
+    (tmp_path / "link").symlink_to(store.root.path)
+    ledger = "ledgers/tiny/00000001.parquet"
+    version = Registry(store, "tiny").version().folder
+    for out in (
+        manifest,
+        store / ledger,
+        tmp_path / "link" / ledger,
+        job.parent / "store" / ledger,
+        version / "attribution.csv",
+    ):
+        before = out.read_bytes()
+        with pytest.raises(UserError, match=r"among the files of a store|part of the job that trains listed"):
+            cli("score", "listed", uploads, "--out", out)
+        assert out.read_bytes() == before
+
+
 def test_with_many_classes_the_likeliest_twenty_are_kept():
     probabilities = np.random.default_rng(0).dirichlet(np.ones(200)).astype("float32")
-    ranked = np.frombuffer(ranking.encode_ranking(probabilities), ranking.RANKED)
+    ranked = np.frombuffer(encode_ranking(probabilities), RANKED)
     assert ranked["score"].tolist() == sorted(probabilities, reverse=True)[:20]
     assert np.array_equal(probabilities[ranked["class"]], ranked["score"])
 

@@ -5,7 +5,7 @@ import pytest
 from imagepipeline.artifacts.metrics import Threshold
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.versions import Version
-from imagepipeline.scoring import files
+from imagepipeline.inference import predict
 from imagepipeline_data.errors import UserError
 
 
@@ -32,12 +32,12 @@ def test_plain_output_has_one_line_for_each_picture_whatever_its_name(cli, uploa
 
 
 def test_results_come_before_the_last_file_is_read(store, uploads, monkeypatch):
-    read, read_pictures = [], files.read_pictures
+    read, read_pictures = [], predict.read_pictures
     monkeypatch.setattr(
-        files, "read_pictures", lambda rows: (read.append(1) or each for each in read_pictures(rows))
+        predict, "read_pictures", lambda rows: (read.append(1) or each for each in read_pictures(rows))
     )
-    records = files.list_files([str(uploads / "deeper")] * 20, store)
-    assert next(files.predict_files(Registry(store, "tiny").version(), records))["label"] == "blue"
+    records = predict.list_files([str(uploads / "deeper")] * 20, store)
+    assert next(predict.predict_files(Registry(store, "tiny").version(), records))["label"] == "blue"
     assert len(read) < 100 < len(records)
 
 

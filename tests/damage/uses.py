@@ -1,0 +1,130 @@
+"""A store with every kind of file that a local job makes, and all that a user then does with it."""
+
+import functools
+import hashlib
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.registry import Registry
+from imagepipeline.artifacts.runs import Run
+from imagepipeline.model.network import shared_model
+from imagepipeline.training.checkpoints import Checkpoints
+from imagepipeline_data.storage import Store
+from tests.support import tiny
+from tests.support.damage import command
+from tests.support.promoters import evaluated
+
+
+class Refused(Exception):
+    """A command ended with an error message."""
+
+
+@dataclass
+class User:
+    """Each use returns its answer, in a form that does not depend on the time or on where the store is."""
+
+    inputs: Path
+    store: Path
+
+    def ask(self, *arguments):
+        shared_model.cache_clear()  # As in a new process.
+        where = () if arguments[0] == "stage" else ("--store", self.store)
+        ended = command(*arguments, *where, "--json")
+        if ended.code:
+            raise Refused(ended.stderr)
+        return json.loads(ended.stdout.replace(str(self.store), "STORE"))
+
+    def show(self):
+        return self.ask("models", "list", "tiny"), self.ask("models", "show", "tiny")
+
+    def using(self):
+        return self.ask("models", "using", "red/000.jpg")
+
+    def predict(self):
+        return self.ask("predict", "tiny", self.inputs / "uploads")
+
+    def export(self):
+        self.ask("models", "export", "tiny", target := self.store.with_name("exported"))
+        files = filter(Path.is_file, target.rglob("*"))
+        return {str(file.relative_to(target)): hashlib.sha1(file.read_bytes()).hexdigest() for file in files}
+
+    def roll_back(self):
+        return self.ask("models", "rollback", "tiny"), self.predict()
+
+    def score(self):
+        self.ask(
+            "score", "tiny", self.inputs / "uploads", "--out", out := self.store.with_name("out.parquet")
+        )
+        return [{**row, "score": round(row["score"], 4)} for row in pq.read_table(out).to_pylist()]
+
+    def collect(self):
+        self.ask("gc", "--older-than", 0)
+        kept = sorted(path.name for path in self.store.glob("registry/tiny/versions/*"))
+        return kept, self.predict()
+
+    def run_unchanged(self):
+        return self._outcome(self.ask("run", self.inputs / "tiny.yaml", "--set", "train.epochs=7"), "tiny")
+
+    def retrain(self):
+        return self._outcome(self.ask("run", self.inputs / "tiny.yaml", "--set", "train.epochs=9"), "tiny")
+
+    def resume_training(self):
+        [run] = self.store.glob("runs/whole/*")
+        self.ask("stage", "train", run)
+        return Classifier.open(Run.open(str(run)).output("train")).weights
+
+    def resume_promotion(self):
+        [run] = self.store.glob("runs/waiting/*")
+        return self._outcome(self.ask("stage", "promote", run), "waiting")
+
+    def _outcome(self, result, name):
+        verdict = Registry(Store.at(self.store), name).verdicts()[-1]
+        return result["verdict"], result["version"], verdict.weights, verdict.inputs, verdict.accuracy
+
+
+USES = (
+    *(User.show, User.using, User.predict, User.export, User.roll_back, User.score, User.collect),
+    *(User.run_unchanged, User.retrain, User.resume_training, User.resume_promotion),
+)
+
+
+def build_store(inputs):
+    """`tiny` has two versions. `waiting` lacks only its promotion, and `whole` was stopped in training."""
+    job = tiny.write_job(inputs, promote={"mlflow": None}, cluster={"worker": {"env": {"TOKEN": "secret"}}})
+    user, store = User(inputs, inputs / "store"), Store.at(inputs / "store")
+    tiny.write_photos(inputs / "uploads", numbers=range(200, 203))
+    assert user.ask("run", job)["version"] == 1
+    tiny.write_photos(inputs / "photos", numbers=range(80, 84))
+    assert user.ask("run", job, "--set", "train.epochs=7")["version"] == 2
+    user.score()
+    evaluated(job, store, "name=waiting", "train.epochs=8")
+    user.ask("gc")
+
+    tiny.write_model_json(inputs / "whole.json", frozen=False)
+    whole = (
+        "name=whole",
+        f"model.json={inputs}/whole.json",
+        "train.epochs=3",
+        "train.checkpoints.every_epochs=1",
+    )
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(InterruptedError):
+        patch.setattr(Checkpoints, "save", functools.partialmethod(_save_and_stop, Checkpoints.save))
+        evaluated(job, store, *whole)
+    return user.store
+
+
+def _save_and_stop(checkpoints, save, checkpoint, keep):
+    save(checkpoints, checkpoint, keep)
+    if len(checkpoint.progress.epochs) == 2:
+        raise InterruptedError
+
+
+def fresh_copy(original, folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    return User(original.parent, shutil.copytree(original, folder / "store"))

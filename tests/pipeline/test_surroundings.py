@@ -1,0 +1,112 @@
+"""What a run does to the machine and the program around it, and what it says when they are in its way."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pyarrow.parquet as pq
+import pytest
+
+import imagepipeline
+from imagepipeline_data import pictures, progress
+from imagepipeline_data.beam import decoding
+from imagepipeline_data.splits import duplicates
+from tests.support import tiny
+
+KILLED_WHILE_PACKAGING = """
+import os, signal
+from imagepipeline.cli import main
+from imagepipeline_data.storage import Location
+
+copy_to = Location.copy_to
+Location.copy_to = lambda source, target: (
+    os.kill(os.getpid(), signal.SIGKILL) if target.name == "saved_model" else copy_to(source, target)
+)
+main()
+"""
+
+PILLOW_AROUND_A_RUN = """
+import sys
+from PIL import Image, ImageFile, PngImagePlugin
+
+def settings():
+    return Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK, ImageFile.LOAD_TRUNCATED_IMAGES
+
+before = settings()
+import imagepipeline
+assert imagepipeline.run(sys.argv[1], store=sys.argv[2])["version"] == 1
+assert settings() == before
+"""
+
+
+@pytest.fixture
+def job(tmp_path):
+    return tiny.write_job(tmp_path)
+
+
+def test_the_python_api_leaves_pillows_settings_alone(job, store):
+    done = subprocess.run(
+        [sys.executable, "-c", PILLOW_AROUND_A_RUN, job, store.root.uri], capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_next_command_removes_what_a_killed_one_left_in_tmpdir(job, store, tmp_path):
+    (scratch := tmp_path / "tmp").mkdir()
+    environment = os.environ | {"TMPDIR": str(scratch)}
+    arguments = [sys.executable, "-c", KILLED_WHILE_PACKAGING, "run", job, "--store", store.root.uri]
+    assert subprocess.run(arguments, env=environment, capture_output=True).returncode == -signal.SIGKILL
+    assert list(scratch.rglob("saved_model.pb"))
+    assert tiny.imagepipeline("gc", "--store", store.root, env=environment).returncode == 0
+    assert list(scratch.iterdir()) == []
+
+
+def test_a_pipe_among_the_pictures_is_a_reject(job, store):
+    os.mkfifo(job.parent / "photos/red/p.jpg")
+    dataset = imagepipeline.run(job, store=store.root.uri, until="preprocess")["dataset"]
+    [reject] = pq.read_table(f"{dataset['uri']}/rejected.parquet").to_pylist()
+    assert reject["key"] == "red/p.jpg" and "pipe" in reject["reason"]
+
+
+def test_a_limit_on_virtual_memory_is_named(job, store):
+    imagepipeline.run(job, store=store.root.uri, until="preprocess")
+    command = [
+        "bash",
+        "-c",
+        'ulimit -v 2000000; exec "$@"',
+        "-",
+        *tiny.command("run", job, "--store", store.root),
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2 and "Lift `ulimit -v`" in done.stderr, done.stderr
+
+
+def test_a_name_too_long_for_a_folder_is_refused(job, store):
+    with pytest.raises(imagepipeline.UserError, match="bytes"):
+        imagepipeline.run(job, [f"name={'𠀀' * 80}"], store=store.root.uri)
+
+
+def test_a_slow_step_says_what_it_is_doing(job, store, monkeypatch, caplog):
+    def slowly(*arguments, search=duplicates._candidates):
+        while "Still searching" not in caplog.text:
+            time.sleep(0.01)
+        return search(*arguments)
+
+    caplog.set_level("INFO")
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0.2)
+    monkeypatch.setattr(duplicates, "_candidates", slowly)
+    imagepipeline.run(job, store=store.root.uri, until="preprocess")
+    assert "Still searching 240 pictures for near-duplicates" in caplog.text
+
+
+def test_a_file_that_would_not_decode_is_tried_again_after_an_upgrade(job, store, monkeypatch):
+    def decoded():
+        return imagepipeline.run(job, store=store.root.uri, until="preprocess")["work"]["decoded"]
+
+    (job.parent / "photos/red/odd.jpg").write_text("A format that Pillow has yet to learn")
+    assert [decoded(), decoded()] == [241, 0]
+    for module in (pictures, decoding):
+        monkeypatch.setattr(module, "decoders", lambda: "later releases")
+    assert [decoded(), decoded()] == [1, 0]

@@ -1,0 +1,45 @@
+"""Jobs as runs and versions keep them."""
+
+import stat
+from pathlib import Path
+
+import pytest
+
+from imagepipeline.artifacts.runs import Run
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.documents import read_json, write_json
+from tests.support.release import SECRET, readable_files_with
+
+
+def test_secrets_reach_the_stages_and_no_file_that_others_can_read(project, tmp_path):
+    result = project.run("train.epochs=7", f"cluster.worker.env.TOKEN={SECRET}")
+    assert Run.open(result["run"]).job.cluster.worker.env == {"TOKEN": SECRET}
+    assert project.registry.current().job_with_secrets().cluster.worker.env == {"TOKEN": SECRET}
+    project.command("models", "export", "tiny", project.folder / "exported")
+    assert readable_files_with(SECRET, project.folder) == []
+    assert stat.S_IMODE(project.file("secrets/tiny/*").stat().st_mode) == 0o600
+    assert project.json("models", "show", "tiny")["job"]["cluster"]["worker"]["env"] == {"TOKEN": "(secret)"}
+
+
+def as_from_another_release(folder, **given):
+    """Adds a setting that this release lacks, and a value that it refuses."""
+    file = Location.parse(Path(folder, "summary.json"))
+    summary = read_json(file)
+    summary["job"]["train"] |= {"label_smoothing_v2": 0.1, "schedule": "one_cycle"}
+    write_json(file, summary | given)
+
+
+def test_a_version_outlives_a_change_of_settings(project):
+    as_from_another_release(project.version_folder(1))
+    assert project.json("models", "show", "tiny")["job"]["train"]["epochs"] == 6
+    assert project.run("train.epochs=7")["version"] == 2
+
+
+def test_a_run_resumes_unless_it_was_given_a_setting_that_is_gone(project):
+    run = project.evaluated("train.epochs=7").folder.uri
+    as_from_another_release(run)
+    assert Run.open(run).job.train.epochs == 7
+    as_from_another_release(run, given=[["train", "label_smoothing_v2"]])
+    with pytest.raises(UserError, match=r"cannot use its train\.label_smoothing_v2"):
+        Run.open(run)

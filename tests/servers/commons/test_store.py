@@ -1,0 +1,87 @@
+"""What the store remembers of downloads, in this release and from the first."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import imagepipeline
+from imagepipeline.artifacts.runs import Run
+from imagepipeline.stages import run_stage
+from imagepipeline_data.storage import Store
+from tests.support import photos, tiny
+from tests.support.damage import WAYS, command, damage
+from tests.support.release import FIRST_RELEASE, TODAY, Release, splits_of
+from tests.support.wiki import jpeg
+from tests.support.wiki_proxy import reply
+
+LENIENT = ("promote.override=too few pictures to judge", "train.epochs=1")
+
+
+def shards_of(result):
+    return {file.name: file.read_bytes() for file in Path(result["dataset"]["uri"]).glob("*.tfrecord")}
+
+
+@pytest.mark.parametrize("failed_under", ["today", "the first release"])
+def test_a_failed_download_is_made_good_by_the_next_run(failed_under, job, proxy, store, tmp_path):
+    first = TODAY if failed_under == "today" else Release.unpack(FIRST_RELEASE, tmp_path / "release")
+    arguments = ("run", job(classes=["Reds", "Blues"]), "--store", store.root, "--until", "preprocess")
+    proxy.on("media", "Red_003", reply(404), times=1)
+    assert first.answer(*arguments)["dataset"]["rejected"] == 1
+    if first is not TODAY:
+        assert first.answer(*arguments)["dataset"]["rejected"] == 1
+    assert TODAY.answer(*arguments)["dataset"].items() >= {"images": 24, "rejected": 0}.items()
+
+
+def test_small_thumbnails_neither_handicap_a_large_version_nor_blur_a_later_dataset(
+    job, wiki, store, tmp_path
+):
+    def run(size, where=store, until=None):
+        model = tiny.write_model_json(tmp_path / f"{size}.json", 2, size=size)
+        settings = [*LENIENT, f"model.json={model}", f"image.size={size}"]
+        return imagepipeline.run(file, settings, store=where.root.uri, until=until)
+
+    def add(numbers):
+        for subject in ("temple", "motorcycle"):
+            files = {
+                f"{subject} {each}.jpg": jpeg(photos.crop(subject, each, (640, 480))) for each in numbers
+            }
+            wiki.add_pictures(f"Sharp {subject}", files)
+
+    add(range(12))
+    file = job(classes=["Sharp temple", "Sharp motorcycle"])
+    slow = Run.open(run(224, until="evaluate")["run"])
+    add(range(12, 30))
+    overtaken = Run.open(run(24, until="evaluate")["run"])  # No version wanted larger thumbnails yet.
+    assert run_stage(slow, "promote").summary["version"] == 1
+    run_stage(overtaken, "promote")
+    command("models", "rollback", "birds", "--store", store.root)
+    add(range(30, 48))
+    compared = json.loads(Path(run(24)["report"]).with_name("verdict.json").read_text())["comparisons"]
+
+    large, fresh = run(224, until="preprocess"), run(224, Store.at(tmp_path / "fresh"), "preprocess")
+    assert shards_of(large) == shards_of(fresh)
+    assert compared[0]["pictures"] == list(splits_of(large).values()).count("test")
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("pattern", ["cache/downloads/commons/*", "sources/commons/models/*/*"])
+def test_damage_gives_the_same_dataset_or_names_the_file(pattern, way, job, store):
+    arguments = (
+        "run",
+        job(classes=["Reds", "Blues"]),
+        "--store",
+        store.root,
+        "--until",
+        "preprocess",
+        "--json",
+    )
+    expected = shards_of(json.loads(command(*arguments).stdout))
+    for made_from_downloads in ("cache/pictures", "datasets"):
+        (store / made_from_downloads).remove()
+    file = damage(min(Path(store.root.path).glob(pattern)), way)
+    if (ended := command(*arguments)).code:
+        assert str(file) in ended.stderr and "sources" in pattern
+        assert command("verify", "--repair", "--store", store.root).code == 0
+        ended = command(*arguments)
+    assert shards_of(json.loads(ended.stdout)) == expected
