@@ -47,9 +47,9 @@ test-suites: $(READY) hadoop-jars ## Run every suite that `make test` leaves out
 	$(MAKE) --jobs=2 --keep-going --output-sync=target $(SUITES)
 
 test-all: test ## Run every test
-	$(MAKE) test-suites
+	$(MAKE) test-suites EVERY_WAY=1
 
-test-damage: $(READY) ## Damage every kind of stored file in every way
+test-damage: $(READY) ## Damage every kind of stored file in one way; EVERY_WAY=1 tries all four
 	$(BIN)/pytest --no-skips tests/damage
 
 test-samples: $(READY) ## Test on other people's files, in the folder SAMPLE_DATA

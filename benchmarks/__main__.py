@@ -9,6 +9,7 @@ ON_ONE_MACHINE = (
     "fine_tuning",
     "scoring",
     "scale",
+    "store",
     "head",
     "label_noise",
     "gate",

@@ -10,7 +10,9 @@ from pathlib import Path
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
-DATA = Path(os.environ.get("BENCHMARK_DATA", ROOT.parent / "shared" / "data"))
+DATA = Path(
+    os.environ.get("BENCHMARK_DATA") or os.environ.get("SAMPLE_DATA", ROOT.parent / "shared" / "data")
+)
 """Holds `flowers/`, with class folders of small photos, and `large/`, with photos of 4 to 20 megapixels."""
 CACHE = ROOT / ".cache" / "benchmarks"
 

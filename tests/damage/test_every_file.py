@@ -68,10 +68,13 @@ def recording(method, touched):
 
 
 def one_of_each_name(original, kind, controls):
-    """Of the files whose paths differ only by their keys, the one that the most uses touch."""
+    """Of the files whose paths differ only by their keys, the one that the most uses touch.
+
+    TensorBoard's event files are left out: only TensorBoard reads them, and it skips what is damaged.
+    """
     alike = defaultdict(list)
     for file in sorted(filter(Path.is_file, original.rglob("*"))):
-        if layout.locate(Store.at(original), Location.parse(file))[0] == kind:
+        if layout.locate(Store.at(original), Location.parse(file))[0] == kind and "tfevents" not in file.name:
             path = str(file.relative_to(original))
             model = path.split("/")[1] if kind in (layout.RUNS, layout.STAGE_RESULTS) else ""
             alike[model, re.sub(r"[0-9a-f]{24,}|\d{8}T\d{6}-\w{8}|(?<=^runs/)\w+", "", path)].append(path)

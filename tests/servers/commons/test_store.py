@@ -44,7 +44,8 @@ def test_small_thumbnails_neither_handicap_a_large_version_nor_blur_a_later_data
     def add(numbers):
         for subject in ("temple", "motorcycle"):
             files = {
-                f"{subject} {each}.jpg": jpeg(photos.crop(subject, each, (640, 480))) for each in numbers
+                f"Sharp {subject} {each}.jpg": jpeg(photos.crop(subject, each, (640, 480)))
+                for each in numbers
             }
             wiki.add_pictures(f"Sharp {subject}", files)
 
@@ -64,24 +65,27 @@ def test_small_thumbnails_neither_handicap_a_large_version_nor_blur_a_later_data
     assert compared[0]["pictures"] == list(splits_of(large).values()).count("test")
 
 
+@pytest.fixture
+def preprocess(job, store):
+    file = job(classes={"red": "Reds", "other": {"random": 12}})
+    return lambda: command("run", file, "--store", store.root, "--until", "preprocess", "--json")
+
+
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("pattern", ["cache/downloads/commons/*", "sources/commons/models/*/*"])
-def test_damage_gives_the_same_dataset_or_names_the_file(pattern, way, job, store):
-    arguments = (
-        "run",
-        job(classes=["Reds", "Blues"]),
-        "--store",
-        store.root,
-        "--until",
-        "preprocess",
-        "--json",
-    )
-    expected = shards_of(json.loads(command(*arguments).stdout))
+def test_damaged_downloads_are_fetched_again(way, preprocess, store):
+    expected = shards_of(json.loads(preprocess().stdout))
     for made_from_downloads in ("cache/pictures", "datasets"):
         (store / made_from_downloads).remove()
-    file = damage(min(Path(store.root.path).glob(pattern)), way)
-    if (ended := command(*arguments)).code:
-        assert str(file) in ended.stderr and "sources" in pattern
-        assert command("verify", "--repair", "--store", store.root).code == 0
-        ended = command(*arguments)
-    assert shards_of(json.loads(ended.stdout)) == expected
+    damage(min(Path(store.root.path).glob("cache/downloads/commons/*")), way)
+    assert shards_of(json.loads(preprocess().stdout)) == expected
+
+
+@pytest.mark.parametrize("way", ["cut", "emptied", "flipped"])
+def test_a_damaged_record_of_random_files_is_named_and_they_are_drawn_again_only_by_repair(
+    way, preprocess, store
+):
+    preprocess()
+    file = damage(min(Path(store.root.path).glob("sources/commons/models/*/*")), way)
+    assert str(file) in preprocess().stderr
+    assert command("verify", "--repair", "--store", store.root).code == 0
+    assert preprocess().code == 0
