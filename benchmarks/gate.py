@@ -71,8 +71,8 @@ def _compare(candidate: np.ndarray, version: np.ndarray, added: tuple[str, ...] 
 
 
 def main() -> None:
-    sizes = (1000, 200)
-    print("| Candidate | Measure | 1,000 test pictures | 200 |\n|---|---|---|---|")
+    sizes = (1000, 300, 100)
+    print("| Candidate | Measure | 1,000 test pictures | 300 | 100 |\n|---|---|---|---|---|")
     for class_added, gains in ((False, (-0.02, 0, 0.03)), (True, (-0.04, 0))):
         for gain in gains:
             rates = [f"{promotion_rate(gain, size, class_added=class_added):.1%}" for size in sizes]

@@ -9,7 +9,7 @@ import re
 from imagepipeline_data.errors import UserError, did_you_mean
 
 _SECTIONS = {
-    "source": "percent",
+    "source": "percent rename",
     "source.commons": "depth exclude hidden cap licences overlap",
     "image": "size resize grayscale",
     "preprocess": "max_rejected duplicates shard_size workers",
@@ -25,7 +25,7 @@ _SECTIONS = {
     },
     "cluster.preprocess": "instances memory vcores node_label queue",
     "promote": "min_balanced_accuracy min_recall min_class_recall min_test_pictures margin test_sets "
-    "detector override",
+    "min_class_test_pictures max_changed retired detector override",
 }
 ALLOWED = tuple(f"{section}.{key}" for section, keys in _SECTIONS.items() for key in keys.split())
 

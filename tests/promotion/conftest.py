@@ -29,6 +29,9 @@ class Project:
         run = self.evaluated(*overrides, as_of=as_of)
         return result_of(run, run.result("evaluate"), run_stage(run, "promote"))
 
+    def give_the_model_outputs(self, count):
+        tiny.write_model_json(self.folder / "model.json", count)
+
     def command(self, *arguments):
         arguments = [*map(str, arguments), "--store", self.store.root.uri]
         return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout

@@ -32,3 +32,9 @@ def test_small_losses_do_not_add_up_over_200_weeks(successor):
 def test_equal_models_that_differ_on_a_tenth_are_promoted_in_most_of_200_weeks():
     _, share = weekly(0, 1000, independent, trials=8)
     assert share > 0.5
+
+
+def test_an_equal_model_passes_about_half_of_the_time_or_more_at_any_size():
+    rates = [promotion_rate(0, pictures, trials=500) for pictures in (99, 100, 200, 500, 1000)]
+    assert min(rates) > 0.45
+    assert abs(rates[0] - rates[1]) < 0.1

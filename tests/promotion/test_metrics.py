@@ -95,7 +95,7 @@ def test_nan_predictions_are_counted_and_never_reach_a_score():
 
 def test_a_new_class_does_not_count_against_the_shared_ones():
     answers = answers_from([0, 1], np.array([[0.3, 0.1, 0.6], [0.3, 0.1, 0.6]]))
-    assert answers.right_among({"a", "b"}).tolist() == [True, False]
+    assert answers.right_among({"a": "a", "b": "b"}).tolist() == [True, False]
 
 
 def test_the_paired_difference_weighs_classes_equally():
@@ -122,7 +122,7 @@ def test_a_threshold_chosen_on_balanced_validation_keeps_its_precision_in_rare_t
     assert (traffic.truth[traffic.predicted == 0] == 0).mean() < 0.3
     assert 0.8 < (traffic.truth[np.array(said) == "a"] == 0).mean() < 0.92
     assert set(said) == {"a", "b", "unsure"}
-    assert check_detector(tuned, detector(0.8, 0.01, required=True)).result == "passed"
+    assert check_detector(tuned, detector(0.8, 0.01, required=True), 2).result == "passed"
     expected = reference.average_precision_score(traffic.truth == 0, traffic.score_of(0))
     assert tuned.curve.area == pytest.approx(expected, abs=0.03)
 
@@ -130,11 +130,11 @@ def test_a_threshold_chosen_on_balanced_validation_keeps_its_precision_in_rare_t
 def test_a_target_that_few_pictures_cannot_show_is_said_so():
     answers, _ = simulated(100, [0.5, 0.5], 5)
     tuned = tune(answers, answers, detector(0.9, 0.01))
-    check = check_detector(tuned, detector(0.9, 0.01))
+    check = check_detector(tuned, detector(0.9, 0.01), 2)
     assert check.result == "noted"
     assert "cannot be shown with so few pictures" in check.reason
     assert "at least 2,670" in check.reason
-    assert check_detector(tuned, detector(0.9, 0.01, required=True)).stops
+    assert check_detector(tuned, detector(0.9, 0.01, required=True), 2).stops
 
 
 def test_a_target_that_no_threshold_reaches_is_said_so():
@@ -142,5 +142,5 @@ def test_a_target_that_no_threshold_reaches_is_said_so():
     tuned = tune(surest_is_wrong, surest_is_wrong, detector(0.9, 0.5))
     assert (
         "cannot be reached. The best on validation is 66.7%"
-        in check_detector(tuned, detector(0.9, 0.5)).reason
+        in check_detector(tuned, detector(0.9, 0.5), 2).reason
     )

@@ -1,5 +1,5 @@
-import csv
 import json
+import random
 import shutil
 import subprocess
 import sys
@@ -13,22 +13,10 @@ from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 from tests.support import tiny
 from tests.support.promoters import day
+from tests.support.verdicts import beside_report, reasons, rows_of
 
 ANOTHER = "train.epochs=7"
 USELESS = ("train.learning_rate=1e-9", "train.epochs=1")
-
-
-def reasons(result):
-    return " ".join(result["verdict"]["reasons"])
-
-
-def beside_report(result, name):
-    return Path(result["report"]).with_name(name)
-
-
-def rows_of(file):
-    with file.open(encoding="utf-8-sig", newline="") as stream:
-        return list(csv.DictReader(stream))
 
 
 def test_every_test_picture_is_predicted_exactly_once(project):
@@ -72,7 +60,7 @@ def test_promoting_a_run_twice_changes_nothing(project):
 def test_a_worse_model_is_rejected_with_a_report_and_counted_until_an_override_promotes_it(project):
     first, second = project.run(*USELESS), project.run(*USELESS)
     assert (first["verdict"]["promoted"], first["version"], first["current_version"]) == (False, None, 1)
-    assert "more than 2 points worse than version 1" in reasons(first)
+    assert "It is worse than version 1" in reasons(first)
     assert "Not promoted" in Path(first["report"]).read_text()
     assert (
         json.loads(beside_report(first, "verdict.json").read_text())["reasons"] == first["verdict"]["reasons"]
@@ -114,7 +102,7 @@ def test_classes_are_matched_by_name_and_losing_one_needs_an_override(project):
     shutil.rmtree(project.photos / "blue")
     tiny.write_photos(project.photos, ["yellow"])
     result = project.run("promote.min_test_pictures=10")
-    assert reasons(result).startswith('It has lost the class "blue"')
+    assert 'It has lost the class "blue"' in reasons(result)
     [compared] = json.loads(beside_report(result, "verdict.json").read_text())["comparisons"]
     assert (compared["added"], compared["lost"]) == (["yellow"], ["blue"])
     assert min(compared["difference"]["candidate"], compared["difference"]["version"]) > 0.9
@@ -197,6 +185,71 @@ def test_an_extra_test_set_gets_its_own_scores_and_floor(project):
     assert 'the test set "uploads", below the floor of 90.0%' in reasons(result)
     assert "11 left out" in Path(result["report"]).read_text()
     assert project.run(*settings)["version"] == 2
+
+
+def test_labels_drawn_by_lot_make_no_first_version(project):
+    choose = random.Random(0)
+    for photo in sorted(project.photos.glob("*/*.jpg")):
+        photo.rename(
+            project.photos / choose.choice(["red", "green", "blue"]) / f"{photo.parent.name}-{photo.name}"
+        )
+    result = project.run("name=lottery")
+    assert (
+        result["verdict"]["reasons"][0]
+        == "The model was not promoted: it does no better than guessing might."
+    )
+    assert result["metrics"]["pictures"] >= 30 and result["current_version"] is None
+
+
+def test_a_class_that_is_spelt_differently_for_testing_fails_its_floor_and_is_named(project):
+    source = project.folder / "split"
+    tiny.write_photos(source / "train", numbers=range(40))
+    tiny.write_photos(source / "test", numbers=range(40, 60))
+    (source / "test/green").rename(source / "test/greens")
+    for photo in sorted((source / "test/blue").iterdir())[1:]:
+        photo.unlink()
+    job = ("name=split", f"source.folder={source}", "promote.min_test_pictures=10")
+
+    held = project.run(*job, "promote.min_recall=0.5")
+    assert (
+        'cannot be checked, with so few pictures in the test split: "blue" has 1, "green" has none.'
+        in reasons(held)
+    )
+    assert 'but none for training. If it is "green", set source.rename: {"greens": "green"}.' in reasons(held)
+    assert not held["verdict"]["promoted"]
+    assert Path(held["report"]).read_text().count("too few test pictures</small>") == 2
+
+    promoted = project.run(*job, 'source.rename={"greens": "green"}')
+    assert promoted["version"] == 1
+    assert 'too few pictures in the test split to be judged: "blue" has 1.' in reasons(promoted)
+
+
+def test_a_verdict_starts_with_one_sentence_and_an_override_is_not_asked_for_again(project):
+    shutil.rmtree(project.photos / "blue")
+    project.give_the_model_outputs(2)
+    printed = project.command("run", project.job).splitlines()
+    summary = 'The model was not promoted: it has lost the class "blue", so version 1 stays current.'
+    assert f"Verdict        {summary}" in printed
+    assert Path(printed[-1].removeprefix("Report").strip()).is_file()
+
+    forced = project.run("promote.override=a drill", *USELESS)
+    assert forced["verdict"]["reasons"][0].startswith("The model was promoted as version 2 by override")
+    for text in (reasons(forced), Path(forced["report"]).read_text()):
+        assert "set promote." not in text
+
+    better = project.run("promote.min_test_pictures=10")
+    assert (
+        better["verdict"]["reasons"][0] == "The model was promoted as version 3: it is better than version 2."
+    )
+
+
+def test_fine_tuning_that_was_undone_is_said_so(project):
+    undone = project.run("train.fine_tune={epochs: 1}", "train.monitor=accuracy")  # Which is 100% already.
+    assert "Fine-tuning was undone" in reasons(undone)
+    assert "Fine-tuning was undone" in Path(undone["report"]).read_text()
+    assert "undone" not in reasons(
+        project.run("train.epochs=1", "train.fine_tune={epochs: 2, learning_rate: 0.01}")
+    )
 
 
 def test_a_detectors_threshold_ships_with_a_new_version_of_the_same_weights(project):

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import tiny
 from tests.support.release import TODAY, splits_of
+from tests.support.verdicts import details
 
 NOTHING = {"downloaded": 0, "decoded": 0, "embedded": 0}
 
@@ -57,3 +58,11 @@ def test_it_retrains_with_nothing_decoded_or_embedded_and_no_picture_changing_sp
     result = old.now("run", old.job, "--set", "train.epochs=7")
     assert result["work"] == {"downloaded": 0, "decoded": 6, "embedded": 6}
     assert splits_of(result).items() > old.splits.items()
+
+
+def test_a_run_that_the_release_evaluated_is_judged_by_todays_scores(old):
+    detector = "promote.detector={class: red, precision: 0.9, prevalence: 0.01}"
+    run = old.then("run", old.job, "--set", detector, "--set", "train.epochs=7", "--until", "evaluate")["run"]
+    result = TODAY.answer("stage", "promote", run)
+    assert result["version"] == 3
+    assert details(result, "metrics.json")["test"]["chance"]["p_value"] < 0.01

@@ -1,6 +1,6 @@
 """An evaluation of a candidate, its comparisons with versions, and the verdict's folder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
@@ -8,6 +8,7 @@ from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.metrics import Headlines, Metrics
 from imagepipeline.artifacts.runs import Run
+from imagepipeline.artifacts.versions import Version
 from imagepipeline_data.keys import key_of, key_of_rows
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Document, Json
@@ -21,7 +22,7 @@ TEST_PREDICTIONS = "test.parquet"
 REPORT = "report.html"
 VERDICT = "verdict.json"
 
-EVALUATION_VERSION = 1
+EVALUATION_VERSION = 2
 """Raise this when the same predictions would give other scores or findings."""
 
 
@@ -50,8 +51,10 @@ def evaluation_folder(
     return run.pin(layout.EVALUATIONS.at(run.store, key))
 
 
-def comparison_folder(run: Run, evaluation: Location, rival: Classifier) -> Location:
-    return run.pin(layout.EVALUATIONS.at(run.store, f"{evaluation.name}-against-{rival.identity}"))
+def comparison_folder(run: Run, evaluation: Location, version: Version, names: Mapping[str, str]) -> Location:
+    """`names` has the candidate's name for each of the version's classes."""
+    key = key_of(version.classifier.identity, version.threshold, names)
+    return run.pin(layout.EVALUATIONS.at(run.store, f"{evaluation.name}-against-{key}"))
 
 
 def verdict_folder(run: Run, basis: str, verdict: Json) -> Location:

@@ -27,6 +27,7 @@ class Verdict(_Entry):
     outcome: Literal["promoted", "rejected", "outdated", "unchanged"]
     """`outdated`: the current version has newer data. `unchanged`: the candidate is the current version."""
     reasons: tuple[str, ...]
+    """The first sums up the others, unless format 1 wrote them."""
     run: str
     as_of: datetime
     model_key: str
@@ -48,6 +49,8 @@ class Verdict(_Entry):
     """The versions that candidates are held against while the promoted one is current."""
     override: str | None = None
     """The user's reason, if the candidate was promoted only because of it."""
+    renamed: dict[str, str] = Field(default_factory=dict)
+    """The promoted model's name for each class that the version before it called something else."""
 
     @property
     def promoted(self) -> bool:
@@ -113,6 +116,13 @@ class History:
             numbers.append(number)
             number = self.replaced[number]
         return numbers
+
+    def name_today(self, label: str, number: int) -> str:
+        """Returns the current version's name for a class of an earlier version in its lineage."""
+        lineage = self.lineage(self.current)
+        for later in reversed(lineage[: lineage.index(number)]):
+            label = self.promotions[later].renamed.get(label, label)
+        return label
 
     @property
     def verdicts(self) -> list[Verdict]:

@@ -1,5 +1,8 @@
 """Scores, as `metrics.json` holds them and the gate reads them."""
 
+from __future__ import annotations
+
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -33,7 +36,7 @@ class ClassScores(Document):
 
 
 class Cell(Document):
-    """One cell of the confusion matrix."""
+    """One cell of the confusion matrix. `predicted` is a class, or a detector's word for being unsure."""
 
     label: str
     predicted: str
@@ -51,6 +54,14 @@ class Calibration(Document):
     error: float
 
 
+class Chance(Document):
+    """What the same answers would score if they were dealt to the pictures at random."""
+
+    balanced_accuracy: float
+    p_value: float
+    """How often they would score as well as they do now."""
+
+
 class Headline(Document):
     """The few plain numbers that a run's result carries."""
 
@@ -61,7 +72,7 @@ class Headline(Document):
 
 
 class Scores(Document):
-    """A model's scores on one set of pictures. With no pictures, there are only the two counts."""
+    """The scores of a model's answers, threshold applied. With no pictures, there are only the two counts."""
 
     pictures: int
     not_finite: int
@@ -74,6 +85,7 @@ class Scores(Document):
     """Only the classes that have pictures here."""
     confusion: list[Cell] = Field(default_factory=list)
     calibration: Calibration | None = None
+    chance: Chance | None = None
 
     @property
     def headline(self) -> Headline:
@@ -95,9 +107,22 @@ class Threshold(Document):
 
     label: str
     score: float
+    below: str = Field(UNSURE, exclude_if=lambda word: word == UNSURE)
+    """The answer below that score. It is never the name of a class."""
+
+    @classmethod
+    def among(cls, classes: Collection[str], label: str, score: float) -> Threshold:
+        """The likeliest of n classes has 1/n at least, so a lower cut would only mislead."""
+        below, taken = UNSURE, {each.casefold() for each in classes}
+        while below in taken:
+            below = f"({below})"
+        return cls(label=label, score=max(score, 1 / len(classes)), below=below)
+
+    def applies_among(self, classes: Collection[str]) -> bool:
+        return self.score > 1 / len(classes)
 
     def label_for(self, label: str, score: float) -> str:
-        return UNSURE if label == self.label and score < self.score else label
+        return self.below if label == self.label and score < self.score else label
 
 
 class OperatingPoint(Document):
@@ -197,5 +222,32 @@ class Comparison(Document):
     """None when those pictures cover fewer than two classes."""
     added: tuple[str, ...] = ()
     lost: tuple[str, ...] = ()
+    renamed: dict[str, str] = Field(default_factory=dict)
+    """The candidate's name for each class that the version calls something else."""
+    threshold_cost: float = 0.0
+    """How much more balanced accuracy the candidate gives up to its threshold than the version does."""
     damage: Annotated[str | None, IF_ANY] = None
     """Why the version could not be scored at all."""
+
+    @property
+    def classes_differ(self) -> bool:
+        return bool(self.added or self.lost or self.renamed)
+
+
+class ClassChange(Document):
+    """What has become of one class since the current version's dataset. It goes by today's name."""
+
+    label: str
+    known: int
+    """Its pictures then."""
+    removed: int
+    relabelled: int
+    """Known pictures that have another label now, in place of this one or beside it."""
+    moved_to: dict[str, int]
+    """How many of those have each other label, commonest first."""
+    added: int
+    """Its pictures that the model had under no label."""
+
+    @property
+    def changed(self) -> int:
+        return self.removed + self.relabelled

@@ -51,6 +51,10 @@ class TrainingFacts(Document):
     devices: dict[str, Json]
     folder: str
 
+    @property
+    def undid_fine_tuning(self) -> bool:
+        return self.phases[-1]["phase"] == "fine_tune" and self.phases[-1]["kept_epoch"] == 0
+
 
 class TrainingSummary(Document):
     training: Annotated[TrainingFacts | None, IF_ANY] = None

@@ -99,7 +99,8 @@ class Version:
 
     @property
     def threshold(self) -> Threshold | None:
-        return self.facts.threshold
+        stored = self.facts.threshold
+        return stored and Threshold.among(self.classifier.classes, stored.label, stored.score)
 
     @property
     def is_pruned(self) -> bool:
@@ -154,7 +155,7 @@ class Version:
 
     def describe(self) -> Json:
         """Plain values that are fit to publish. The job is left out: it names a site's hosts and paths."""
-        facts = self.facts.as_json()
+        facts = self.facts.model_copy(update={"threshold": self.threshold}).as_json()
         return {
             "name": self.name,
             "version": self.number,

@@ -93,10 +93,7 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
             ("Test accuracy", f"{metrics['accuracy']:.3f} (balanced {metrics['balanced_accuracy']:.3f})")
         )
     if verdict := result.get("verdict"):
-        lines.append(
-            ("Verdict", f"promoted as version {result['version']}" if verdict["promoted"] else "not promoted")
-        )
-        lines += [("", reason) for reason in verdict["reasons"]]
-        lines.append(("Report", result["report"]))
+        summary, *reasons = verdict["reasons"]
+        lines += [("Verdict", summary), *(("", reason) for reason in reasons), ("Report", result["report"])]
     for title, text in lines:
         print(f"{title:<15}{text}")

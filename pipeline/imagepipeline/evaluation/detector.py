@@ -1,12 +1,19 @@
 """A detector's threshold, chosen for a precision at the prevalence of real traffic."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from imagepipeline.artifacts.metrics import Detector, DetectorStatus, OperatingPoint, PrecisionCurve
+from imagepipeline.artifacts.metrics import (
+    Detector,
+    DetectorStatus,
+    OperatingPoint,
+    PrecisionCurve,
+    Threshold,
+)
 from imagepipeline.evaluation.answers import Answers
-from imagepipeline.evaluation.gate import Check
+from imagepipeline.evaluation.checks import Check
 from imagepipeline.spec.promote import DetectorSettings
 
 _DOUBT = 0.05
@@ -15,7 +22,8 @@ _CURVE_POINTS = 200
 
 def tune(validation: Answers, test: Answers, settings: DetectorSettings) -> Detector:
     """Chooses the threshold on validation, and says how it then does on test."""
-    status, threshold = _choose(validation, settings)
+    status, chosen = _choose(validation, settings)
+    threshold = Threshold.among(validation.classes, settings.label, chosen).score
     return Detector(
         status=status,
         threshold=threshold,
@@ -64,7 +72,8 @@ def _precision(
 
 def _at(answers: Answers, settings: DetectorSettings, threshold: float) -> OperatingPoint | None:
     at = answers.classes.index(settings.label)
-    inside, flagged = answers.truth == at, (answers.predicted == at) & (answers.confidence >= threshold)
+    shipped = replace(answers, threshold=Threshold(label=settings.label, score=threshold))
+    inside, flagged = answers.truth == at, shipped.predicted == at
     positives, negatives = int(inside.sum()), int((~inside).sum())
     if not (positives and negatives):
         return None
@@ -102,10 +111,11 @@ def _curve(answers: Answers, settings: DetectorSettings) -> PrecisionCurve | Non
     )
 
 
-def check_detector(tuned: Detector, settings: DetectorSettings) -> Check:
+def check_detector(tuned: Detector, settings: DetectorSettings, classes: int) -> Check:
     target = f'{settings.precision * 100:g}% precision for "{settings.label}"'
     target += f" at a prevalence of {settings.prevalence * 100:g}%"
-    seen, threshold = tuned.validation, f"a threshold of {tuned.threshold:.3f}"
+    seen, applies = tuned.validation, tuned.threshold > 1 / classes
+    threshold = f"a threshold of {tuned.threshold:.3f}" if applies else "the model, with no threshold,"
     if seen and tuned.status == "shown":
         return Check(
             "passed",
@@ -122,7 +132,9 @@ def check_detector(tuned: Detector, settings: DetectorSettings) -> Check:
         reason = f"The target of {target} cannot be reached. The best on validation is {seen.precision:.1%}."
     else:
         reason = f"The target of {target} cannot be shown: validation lacks that class, or all others."
-    return Check("failed" if settings.required else "noted", reason)
+    return Check(
+        "failed" if settings.required else "noted", reason, "its precision falls short of the target"
+    )
 
 
 def _negatives_needed(recall: float, settings: DetectorSettings) -> int:

@@ -26,8 +26,7 @@ _THUMBNAIL = 160
 _SAMPLE_THUMBNAIL = 56
 
 
-def gather(dataset: Dataset, test: pa.Table, suspects: pa.Table, pictures: Cache) -> Json:
-    answers = Answers.of(dataset.classes, test)
+def gather(dataset: Dataset, test: pa.Table, answers: Answers, suspects: pa.Table, pictures: Cache) -> Json:
     mistakes, doubted = _mistakes(test, answers), suspects.slice(0, _SUSPECTS).to_pylist()
     samples = _samples(dataset)
     _add_thumbnails(pictures, [*mistakes, *doubted], _THUMBNAIL)
@@ -46,11 +45,13 @@ def gather(dataset: Dataset, test: pa.Table, suspects: pa.Table, pictures: Cache
 
 
 def _mistakes(test: pa.Table, answers: Answers) -> list[Json]:
-    wrong = np.flatnonzero(~answers.right)
-    worst = wrong[np.argsort(-answers.confidence[wrong], kind="stable")[:_MISTAKES]]
+    """The surest mistakes come first, and the pictures that a detector was unsure of last."""
+    wrong, predicted = np.flatnonzero(~answers.right), answers.predicted
+    sureness = answers.confidence - (predicted != answers.likeliest)
+    worst = wrong[np.argsort(-sureness[wrong], kind="stable")[:_MISTAKES]]
     rows = test.select(["key", "label", "page", "sha1"]).take(worst).to_pylist()
     return [
-        {**row, "predicted": answers.classes[answers.predicted[at]], "score": float(answers.confidence[at])}
+        {**row, "predicted": answers.words[predicted[at]], "score": float(answers.confidence[at])}
         for row, at in zip(rows, worst, strict=True)
     ]
 

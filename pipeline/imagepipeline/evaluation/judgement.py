@@ -1,21 +1,46 @@
 """Puts the gate's checks together into what should become of a candidate, given the model's history."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
 from imagepipeline.artifacts.history import History
-from imagepipeline.artifacts.metrics import Comparison, Metrics
+from imagepipeline.artifacts.metrics import ClassChange, Comparison, Metrics
+from imagepipeline.evaluation.changes import check_changes
+from imagepipeline.evaluation.checks import Check
 from imagepipeline.evaluation.detector import check_detector
-from imagepipeline.evaluation.gate import Check, check_floors, check_versions, next_baselines
+from imagepipeline.evaluation.floors import check_chance, check_floors
+from imagepipeline.evaluation.gate import check_versions, next_baselines
 from imagepipeline.evaluation.identity import Match
 from imagepipeline.spec.promote import PromoteSettings
+from imagepipeline_data.errors import some_of
+
+_FINE_TUNING_UNDONE = (
+    "Fine-tuning was undone: no epoch of it beat the model that it started from on validation, so this is "
+    "that model. Try another train.fine_tune.learning_rate, or save the time by leaving it out."
+)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known about a candidate."""
+
+    classes: Sequence[str]
+    metrics: Metrics
+    notes: Sequence[str] = ()
+    """What preprocessing had to say about the pictures."""
+    undid_fine_tuning: bool = False
+    comparisons: Mapping[int, Comparison] = field(default_factory=dict)
+    changes: Sequence[ClassChange] = ()
+    """Since the current version's dataset."""
 
 
 @dataclass(frozen=True)
 class Judgement:
     outcome: Literal["promoted", "rejected", "outdated", "unchanged"]
+    summary: str
+    """One plain sentence."""
     checks: tuple[Check, ...]
     version: int | None = None
     baselines: tuple[int, ...] = ()
@@ -23,62 +48,100 @@ class Judgement:
 
     @property
     def reasons(self) -> tuple[str, ...]:
-        """A candidate that lost is told what it failed, without the list of what it passed."""
-        return tuple(
-            check.reason for check in self.checks if self.outcome == "promoted" or check.result != "passed"
-        )
+        """The summary, then what failed. A candidate that lost is spared the list of what it passed."""
+        checks = sorted(self.checks, key=lambda check: not check.stops)
+        told = (check for check in checks if self.outcome == "promoted" or check.result != "passed")
+        return (self.summary, *(f"{check.reason} {check.advice}".strip() for check in told))
 
 
 def judge_by_history(
-    history: History, match: Match | None, as_of: datetime, metrics: Metrics, settings: PromoteSettings
+    history: History, match: Match | None, as_of: datetime, evidence: Evidence, settings: PromoteSettings
 ) -> Judgement | None:
     """The cases that need no comparison, and that no override changes. None for all others."""
     if (current := history.current) is None:
         return None
-    own = tuple(_own_checks(metrics, settings))
+    own = tuple(_own_checks(evidence, settings))
     if match and match.how == "current":
-        reason = f"Nothing is new: this model is version {current}, which stays current."
-        return Judgement("unchanged", (Check("noted", reason), *own), current)
+        summary = f"Nothing is new: this model is version {current}, which stays current."
+        return Judgement("unchanged", summary, own, current)
     if history.is_older_than(current, as_of):
         fresh = history.fresh_as_of[current]
         reason = (
             f"Its data is older than that of version {current}, which it therefore cannot replace: "
             f"{as_of:%Y-%m-%d %H:%M:%S %Z} against {fresh:%Y-%m-%d %H:%M:%S %Z}."
         )
-        return Judgement("outdated", (Check("barred", reason), *own))
+        checks = (Check("barred", reason, "its data is older"), *own)
+        return replace(_refusal(checks, current, settings), outcome="outdated")
     if match:
         what = "is" if match.how == "same weights" else "was trained on the same pictures and settings as"
-        reason = (
-            f"This model {what} version {match.version}, which was rolled back. "
-            f"To have it again, use `imagepipeline models rollback` with `--to {match.version}`."
+        bar = Check(
+            "barred",
+            f"This model {what} version {match.version}, which was rolled back.",
+            "it repeats a version that was rolled back",
+            f"To have it again, use `imagepipeline models rollback` with `--to {match.version}`.",
         )
-        return Judgement("rejected", (Check("barred", reason), *own))
+        return _refusal((bar, *own), current, settings)
     return None
 
 
-def judge_by_scores(
-    history: History, comparisons: Mapping[int, Comparison], metrics: Metrics, settings: PromoteSettings
-) -> Judgement:
-    checks = list(_own_checks(metrics, settings))
-    if history.current is None:
-        checks.append(Check("passed", "There is no earlier version to hold it against."))
+def judge_by_scores(history: History, evidence: Evidence, settings: PromoteSettings) -> Judgement:
+    current, number, comparisons = history.current, len(history.promotions) + 1, evidence.comparisons
+    if current is None:
+        data, versions = (
+            [],
+            [
+                Check(
+                    "passed",
+                    "There is no earlier version to hold it against.",
+                    "it meets the floors, and is the first",
+                )
+            ],
+        )
     else:
-        checks += check_versions(comparisons, history.current, history.baselines, settings.margin)
-    number = len(history.promotions) + 1
+        data = [*_data_checks(evidence, current, settings)]
+        versions = [*check_versions(comparisons, current, history.baselines, settings.margin)]
+    # Where the data has gone wrong, that is the news: the scores only follow from it.
+    checks = (*data, *_own_checks(evidence, settings), *versions)
     if not any(check.stops for check in checks):
+        summary = f"The model was promoted as version {number}: {versions[0].gist}."
         return Judgement(
-            "promoted", tuple(checks), number, next_baselines(number, comparisons, history.baselines)
+            "promoted", summary, checks, number, next_baselines(number, comparisons, history.baselines)
         )
     if settings.override and not any(check.result == "barred" for check in checks):
-        checks.insert(
-            0, Check("noted", f"It failed the gate and is promoted by override: {settings.override}")
-        )
+        summary = f"The model was promoted as version {number} by override, although {_gist(checks)}."
+        note = Check("noted", f"It failed the gate and is promoted by override: {settings.override}")
         # The old baseline would turn away this version's successors for the very loss that was accepted.
-        return Judgement("promoted", tuple(checks), number, (number,), settings.override)
-    return Judgement("rejected", tuple(checks))
+        return Judgement(
+            "promoted", summary, (note, *_overridden(checks)), number, (number,), settings.override
+        )
+    return _refusal(checks, current, settings)
 
 
-def _own_checks(metrics: Metrics, settings: PromoteSettings) -> Iterator[Check]:
+def _refusal(checks: Sequence[Check], current: int | None, settings: PromoteSettings) -> Judgement:
+    stays = f", so version {current} stays current" if current else ""
+    summary = f"The model was not promoted: {_gist(checks)}{stays}."
+    return Judgement("rejected", summary, _overridden(checks) if settings.override else tuple(checks))
+
+
+def _gist(checks: Iterable[Check]) -> str:
+    """Gives the first check that no override would lift, or else the first that failed."""
+    return min((check for check in checks if check.stops), key=lambda check: check.result != "barred").gist
+
+
+def _overridden(checks: Iterable[Check]) -> tuple[Check, ...]:
+    return tuple(replace(check, advice="") if check.result == "failed" else check for check in checks)
+
+
+def _data_checks(evidence: Evidence, current: int, settings: PromoteSettings) -> Iterator[Check]:
+    if evidence.changes:
+        yield from check_changes(evidence.changes, evidence.classes, current, settings)
+    if renamed := evidence.comparisons[current].renamed:
+        pairs = some_of([f'"{old}" as "{new}"' for old, new in renamed.items()])
+        yield Check("noted", f"Version {current} is compared across a renaming, which counts its {pairs}.")
+
+
+def _own_checks(evidence: Evidence, settings: PromoteSettings) -> Iterator[Check]:
+    metrics, classes = evidence.metrics, evidence.classes
     test, unseen = metrics.test, metrics.unseen
     if unseen:
         yield Check(
@@ -86,8 +149,12 @@ def _own_checks(metrics: Metrics, settings: PromoteSettings) -> Iterator[Check]:
             f"The gate leaves out {test.pictures - unseen.pictures:,} of the {test.pictures:,} test "
             "pictures, because the model or one it was started from has seen them or near-copies of them.",
         )
-    yield from check_floors(unseen or test, settings)
+    yield from check_chance(unseen or test)
+    yield from check_floors(unseen or test, settings, classes)
     for name, floors in settings.test_sets.items():
-        yield from check_floors(metrics.test_sets[name], floors, name)
+        yield from check_floors(metrics.test_sets[name], floors, classes, name)
     if settings.detector and metrics.detector:
-        yield check_detector(metrics.detector, settings.detector)
+        yield check_detector(metrics.detector, settings.detector, len(classes))
+    yield from (Check("noted", note) for note in evidence.notes)
+    if evidence.undid_fine_tuning:
+        yield Check("noted", _FINE_TUNING_UNDONE)

@@ -11,6 +11,7 @@ from imagepipeline.artifacts.metrics import (
     Calibration,
     CalibrationBin,
     Cell,
+    Chance,
     ClassScores,
     Estimate,
     Scores,
@@ -20,6 +21,7 @@ from imagepipeline.evaluation.intervals import from_variance, proportion, wilson
 
 _RESAMPLES = 400
 _CALIBRATION_BINS = 10
+_DEALS = 4000
 
 
 def measure(answers: Answers) -> Scores:
@@ -27,9 +29,9 @@ def measure(answers: Answers) -> Scores:
     if not len(answers):
         return Scores(pictures=0, not_finite=not_finite)
     cells, counts = np.unique(np.stack([answers.truth, answers.predicted]), axis=1, return_counts=True)
-    hits, support, named = _totals(cells, counts, len(answers.classes))
+    hits, support, named = _totals(cells, counts, len(answers.words))
     areas, macro_area = _areas_under_roc(answers, support)
-    macro, weighted = _averages_with_intervals(cells, counts, len(answers.classes))
+    macro, weighted = _averages_with_intervals(cells, counts, len(answers.words))
     return Scores(
         pictures=len(answers),
         not_finite=not_finite,
@@ -49,10 +51,11 @@ def measure(answers: Answers) -> Scores:
             for at in np.flatnonzero(support).tolist()
         },
         confusion=[
-            Cell(label=answers.classes[truth], predicted=answers.classes[predicted], pictures=count)
+            Cell(label=answers.classes[truth], predicted=answers.words[predicted], pictures=count)
             for (truth, predicted), count in zip(cells.T.tolist(), counts.tolist(), strict=True)
         ],
         calibration=_calibration(answers),
+        chance=_chance(macro.recall.value, support, named),
     )
 
 
@@ -89,6 +92,17 @@ def _averages_with_intervals(cells: np.ndarray, counts: np.ndarray, classes: int
     ]
 
 
+def _chance(balanced_accuracy: float, support: np.ndarray, named: np.ndarray) -> Chance:
+    """Deals out answers at random, each as often as the model gives it. A formula fails on small classes."""
+    sizes, shares = support[support > 0].astype(int), (named / named.sum())[support > 0]
+    random = np.random.default_rng(0)
+    dealt = sum(
+        random.binomial(size, share, _DEALS) / size for size, share in zip(sizes, shares, strict=True)
+    )
+    as_good = np.count_nonzero(dealt / len(sizes) >= balanced_accuracy - 1e-9)
+    return Chance(balanced_accuracy=shares.mean(), p_value=(as_good + 1) / (_DEALS + 1))
+
+
 def _f1(hits: float, union: float) -> Estimate:
     """F1 rises with the share of hits among the pictures that either side puts in the class."""
     overlap = wilson(hits / union, union)
@@ -119,11 +133,13 @@ def _share_below(others: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def _calibration(answers: Answers) -> Calibration:
+    """Holds the probabilities against the truth. No threshold changes those."""
+    right = answers.likeliest == answers.truth
     positions = np.minimum((answers.confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
     bins, error = [], 0.0
     for position in np.unique(positions):
         inside = positions == position
-        pictures, hits = int(inside.sum()), int(answers.right[inside].sum())
+        pictures, hits = int(inside.sum()), int(right[inside].sum())
         confidence = float(answers.confidence[inside].mean())
         bins.append(
             CalibrationBin(

@@ -1,7 +1,7 @@
 """The report: one HTML file with no script, which fetches nothing."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,13 @@ import pyarrow.compute as pc
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from imagepipeline.artifacts.classifier import Classifier
-from imagepipeline.artifacts.evaluations import FINDINGS, metrics_of
-from imagepipeline.artifacts.metrics import Comparison, Scores
+from imagepipeline.artifacts.evaluations import FINDINGS
+from imagepipeline.artifacts.metrics import ClassChange, Comparison, Scores
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.trainings import epochs_of
+from imagepipeline.evaluation.changes import is_upset
 from imagepipeline.evaluation.charts import UNIT, Axis, Chart, learning_curve
-from imagepipeline.evaluation.judgement import Judgement
+from imagepipeline.evaluation.judgement import Evidence, Judgement
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.storage.documents import Json, read_json
 
@@ -23,9 +24,12 @@ _MOST_CELLS = 8000
 _CONFUSED_PAIRS = 12
 
 
-def render(run: Run, judgement: Judgement, comparisons: Mapping[int, Comparison]) -> str:
+def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
     dataset, evaluation = Dataset.open(run.output("preprocess")), run.output("evaluate")
-    metrics, findings = metrics_of(run), read_json(evaluation / FINDINGS)
+    metrics, findings = evidence.metrics, read_json(evaluation / FINDINGS)
+    cut = (
+        metrics.threshold if metrics.threshold and metrics.threshold.applies_among(dataset.classes) else None
+    )
     epochs = epochs_of(run.output("train"))
     _add_links(run, [*findings["mistakes"], *findings["suspects"], *findings["samples"]])
     # The other sections can hold a site's addresses and secrets, and reports get passed around.
@@ -39,14 +43,16 @@ def render(run: Run, judgement: Judgement, comparisons: Mapping[int, Comparison]
         .render(
             run=run,
             judgement=judgement,
-            differences=_differences(comparisons, run.job.promote.margin),
+            differences=_differences(evidence.comparisons, run.job.promote.margin),
+            changes=_changes(evidence.changes, run.job.promote.max_changed),
+            cut=cut,
             metrics=metrics,
             test=metrics.test,
             findings=findings,
             dataset=dataset,
             classifier=Classifier.open(run.output("train")),
             classes=_classes(dataset, metrics.test, findings),
-            confusion=_confusion(dataset.classes, metrics.test),
+            confusion=_confusion([*dataset.classes, *([cut.below] if cut else [])], metrics.test),
             curves={metric: learning_curve(epochs, metric) for metric in ("loss", "accuracy")},
             phase_ends=[at for at in range(1, len(epochs)) if epochs[at]["phase"] != epochs[at - 1]["phase"]],
             square=Chart(UNIT, UNIT, {}),
@@ -105,8 +111,14 @@ def _classes(dataset: Dataset, test: Scores, findings: Json) -> list[Json]:
     return sorted(rows.values(), key=lambda row: row["scores"].f1.value if row["scores"] else 2)
 
 
-def _confusion(classes: list[str], test: Scores) -> Json:
-    position = {label: at for at, label in enumerate(classes)}
+def _changes(changes: Sequence[ClassChange], max_changed: float) -> list[Json]:
+    """The classes that have changed most come first."""
+    ordered = sorted(changes, key=lambda each: (-each.changed / max(each.known, 1), -each.added))
+    return [each.as_json() | {"is_upset": is_upset(each, max_changed)} for each in ordered]
+
+
+def _confusion(columns: list[str], test: Scores) -> Json:
+    position = {label: at for at, label in enumerate(columns)}
     cells = [
         {
             **cell.as_json(),
@@ -115,9 +127,11 @@ def _confusion(classes: list[str], test: Scores) -> Json:
             "share": cell.pictures / test.classes[cell.label].pictures,
         }
         for cell in test.confusion
+        if cell.predicted in position  # Rounding can leave a picture just below a cut that never applies.
     ]
     cells.sort(key=lambda cell: (-cell["pictures"], -cell["share"]))
     return {
+        "columns": columns,
         "cells": {(cell["row"], cell["column"]): cell for cell in cells[:_MOST_CELLS]},
         "pairs": [cell for cell in cells if cell["row"] != cell["column"]][:_CONFUSED_PAIRS],
     }

@@ -5,7 +5,7 @@ import tempfile
 import tensorflow as tf
 
 from imagepipeline.artifacts.classifier import Classifier
-from imagepipeline.artifacts.metrics import UNSURE, Threshold
+from imagepipeline.artifacts.metrics import Threshold
 from imagepipeline.model.network import shared_model
 from imagepipeline.model.tf_decoding import decode
 from imagepipeline_data.storage import Location
@@ -25,7 +25,7 @@ def write_saved_model(classifier: Classifier, target: Location, threshold: Thres
         label, score = tf.gather(classes, tf.argmax(probabilities, 1)), tf.reduce_max(probabilities, 1)
         if threshold:
             is_below = tf.cast(score, tf.float64) < threshold.score
-            label = tf.where((label == threshold.label) & is_below, UNSURE, label)
+            label = tf.where((label == threshold.label) & is_below, threshold.below, label)
         # TensorFlow Serving wants every output to have a row for each picture.
         names = tf.broadcast_to(classes, tf.shape(probabilities))
         return {"label": label, "score": score, "classes": names, "probabilities": probabilities}

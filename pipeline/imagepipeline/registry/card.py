@@ -28,5 +28,8 @@ def model_card(run: Run, classifier: Classifier, facts: VersionFacts, metrics: M
         classifier=classifier,
         facts=facts.as_json(),
         metrics=metrics,
+        cut=facts.threshold
+        if facts.threshold and facts.threshold.applies_among(classifier.classes)
+        else None,
         needs_keras_hub=needs_keras_hub,
     )

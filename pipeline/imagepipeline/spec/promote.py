@@ -25,6 +25,8 @@ class Floors(Settings):
     """Floors for named classes, in place of `min_recall`."""
     min_test_pictures: PositiveInt = 1
     """With fewer pictures than this, no score is believed."""
+    min_class_test_pictures: PositiveInt = 5
+    """With fewer pictures of a class, its recall is not believed, and a floor for it fails."""
 
 
 class DetectorSettings(Settings):
@@ -53,6 +55,10 @@ class PromoteSettings(Floors):
     """With fewer pictures than this, no score is believed."""
     margin: Share = 0.02
     """How much balanced accuracy a candidate may lose against the baseline."""
+    max_changed: Share = 0.3
+    """The share of a class's pictures that may vanish or change label from one version to the next."""
+    retired: tuple[Label, ...] = ()
+    """Classes that the model may lose."""
     test_sets: dict[Label, Floors] = Field(default_factory=dict)
     """Floors for the job's extra test sets, by name."""
     detector: DetectorSettings | None = None

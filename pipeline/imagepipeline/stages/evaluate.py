@@ -1,7 +1,7 @@
 """Evaluate: scores the candidate, and the versions that it will be held against. It judges nothing."""
 
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,10 +18,17 @@ from imagepipeline.artifacts.evaluations import (
     evaluation_folder,
 )
 from imagepipeline.artifacts.exports import export_summary
-from imagepipeline.artifacts.metrics import CrossValidation, ExtraScores, Metrics, Spread, Threshold
+from imagepipeline.artifacts.metrics import (
+    CrossValidation,
+    ExtraScores,
+    FoldScores,
+    Metrics,
+    Spread,
+    Threshold,
+)
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, StageResult, Work
-from imagepipeline.artifacts.trainings import HELD_OUT_PREDICTIONS, TrainingSummary
+from imagepipeline.artifacts.trainings import HELD_OUT_PREDICTIONS
 from imagepipeline.evaluation import findings, rivals, suspects
 from imagepipeline.evaluation.answers import Answers, joined
 from imagepipeline.evaluation.detector import tune
@@ -61,15 +68,14 @@ def _evaluate(candidate: _Candidate, extra: pa.Table, output: Location) -> Work:
 
     run, classifier, dataset = candidate.run, candidate.classifier, candidate.dataset
     registry = Registry(run.store, run.job.name)
-    versions, _ = rivals.rivals_of(run, registry, registry.history())
-    others = rivals.unscored(run, output, versions)
+    others = rivals.unscored(run, output, rivals.rivals_of(run, registry, registry.history())[0])
     own = {
         "test": dataset.split("test", [*_COLUMNS, "fingerprint", "category_path", "depth"]),
         "validation": dataset.split("validation", _COLUMNS),
         "extra": extra.filter(pc.field("sha1").is_valid() & pc.field("label").isin(classifier.classes)),
     }
     requests = [(classifier, pictures) for pictures in own.values()]
-    requests += [(rival, rivals.shared_pictures(own["test"], rival)) for rival in others]
+    requests += [(rival.version.classifier, rival.shared_pictures(own["test"])) for rival in others]
     tables, work = predict_pictures(run, "evaluate", requests)
     rows = {name: joined(own[name], table) for name, table in zip(own, tables, strict=False)}
     run.store.build(output, lambda draft: _write(draft, candidate, rows, extra))
@@ -86,34 +92,39 @@ def _write(
     tuned = threshold = None
     if detector := run.job.promote.detector:
         tuned = tune(Answers.of(classifier.classes, rows["validation"]), answers[~seen], detector)
-        threshold = Threshold(label=detector.label, score=tuned.threshold)
+        threshold = Threshold.among(classifier.classes, detector.label, tuned.threshold)
+        answers = replace(answers, threshold=threshold)
     doubted, method = _suspects(candidate, rows["validation"])
     metrics = Metrics(
         test=measure(answers),
         unseen=measure(answers[~seen]) if seen.any() else None,
-        test_sets=_test_sets(candidate, rows["extra"], extra),
+        test_sets=_test_sets(candidate, rows["extra"], extra, threshold),
         detector=tuned,
         threshold=threshold,
-        cross_validation=_cross_validation(candidate.folds),
+        cross_validation=_cross_validation(candidate, threshold),
     )
     (draft / METRICS).write_bytes(metrics.encode())
     write_table(draft / TEST_PREDICTIONS, test.append_column("seen", pa.array(seen, pa.bool_())))
     named = [test.append_column("test_set", pa.nulls(len(test), pa.string())), rows["extra"]]
     write_csv(draft / PREDICTIONS, pa.concat_tables(_sheet(each, classifier, threshold) for each in named))
     write_csv(draft / SUSPECTS, doubted)
-    found = findings.gather(candidate.dataset, test, doubted, picture_cache(run.store, classifier.recipe))
+    found = findings.gather(
+        candidate.dataset, test, answers, doubted, picture_cache(run.store, classifier.recipe)
+    )
     write_json(draft / FINDINGS, {**found, "suspect_count": len(doubted), "suspect_method": method})
     return EvaluationSummary(metrics=metrics.headlines)
 
 
-def _test_sets(candidate: _Candidate, rows: pa.Table, listed: pa.Table) -> dict[str, ExtraScores]:
+def _test_sets(
+    candidate: _Candidate, rows: pa.Table, listed: pa.Table, threshold: Threshold | None
+) -> dict[str, ExtraScores]:
     """A picture is left out if it is unreadable, of an unknown class, or known from a warm start."""
     classifier, names = candidate.classifier, candidate.run.job.test_sets
     if not names:
         return {}
     cached = stored_rows(picture_cache(candidate.run.store, classifier.recipe), rows["sha1"], ["fingerprint"])
     unseen = ~rivals.seen_by(classifier, cached)
-    answers, scores = Answers.of(classifier.classes, rows), {}
+    answers, scores = Answers.of(classifier.classes, rows, threshold), {}
     for name in names:
         counted = answers[unseen & pc.equal(rows["test_set"], name).to_numpy(zero_copy_only=False)]
         members = listed.filter(pc.field("test_set") == name)
@@ -124,10 +135,17 @@ def _test_sets(candidate: _Candidate, rows: pa.Table, listed: pa.Table) -> dict[
     return scores
 
 
-def _cross_validation(trainings: list[Location]) -> CrossValidation | None:
-    summaries = [Output.open(folder).summary_as(TrainingSummary) for folder in trainings]
-    if not (folds := [summary.fold for summary in summaries if summary.fold]):
+def _cross_validation(candidate: _Candidate, threshold: Threshold | None) -> CrossValidation | None:
+    if not candidate.folds:
         return None
+    pictures, folds = candidate.dataset.manifest(["sha1", "label"]), []
+    for index, folder in enumerate(candidate.folds):
+        rows = read_table(folder / HELD_OUT_PREDICTIONS)
+        rows = rows.append_column(
+            "label", pictures["label"].take(pc.index_in(rows["sha1"], pictures["sha1"]))
+        )
+        scores = measure(Answers.of(candidate.classifier.classes, rows, threshold)).headline
+        folds.append(FoldScores.model_validate({"index": index, **dict(scores)}))
 
     def spread(values: list[float]) -> Spread:
         return Spread(mean=statistics.fmean(values), deviation=statistics.stdev(values))
@@ -163,16 +181,11 @@ def _suspects(candidate: _Candidate, validation: pa.Table) -> tuple[pa.Table, st
 
 
 def _sheet(rows: pa.Table, classifier: Classifier, threshold: Threshold | None) -> pa.Table:
-    answers = Answers.of(classifier.classes, rows)
-    labels = [classifier.classes[at] for at in answers.predicted]
-    if threshold:
-        labels = [
-            threshold.label_for(*answer) for answer in zip(labels, answers.confidence.tolist(), strict=True)
-        ]
+    answers = Answers.of(classifier.classes, rows, threshold)
     return pa.table(
         {
             **{name: rows[name] for name in ("key", "label")},
-            "predicted": pa.array(labels, pa.string()),
+            "predicted": pa.array(answers.words).take(answers.predicted),
             "score": answers.confidence.astype(float).round(6),
             "label_score": answers.score_of(answers.truth).astype(float).round(6),
             "test_set": rows["test_set"],

@@ -5,11 +5,11 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from imagepipeline.added_classes import with_added_classes
-from imagepipeline.artifacts.registry import rivals_at_hand
+from imagepipeline.artifacts.registry import Registry, rivals_at_hand
 from imagepipeline.artifacts.runs import Run, StageResult, Work
+from imagepipeline.evaluation.renames import refuse_misspelt_classes
 from imagepipeline.hooks import code_files, forget_code
 from imagepipeline.launch.hostmap import with_host_map
 from imagepipeline.model.resolve import resolve_model
@@ -17,6 +17,7 @@ from imagepipeline.spec import Job
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.progress import activity
 from imagepipeline_data.sources.catalogue import list_source
+from imagepipeline_data.sources.labels import classes_of, renamed
 from imagepipeline_data.sources.listing import SCHEMA, Listing, Request
 from imagepipeline_data.storage import Store
 
@@ -53,11 +54,14 @@ def _ingest(job: Job, store: Store, as_of: datetime | None, labelled: bool) -> t
     request = Request(store, job.name, max(recipe.longer_side for recipe in recipes), as_of, labelled)
     listing = list_source(job.source, request)
     if labelled:
-        job.promote.check_against(_classes_of(listing.records), job.test_sets)
+        refuse_misspelt_classes(job, classes_of(listing.records, "source"), Registry(store, job.name))
+        listing = replace(listing, records=renamed(listing.records, job.source.rename))
+        job.promote.check_against(classes := _two_or_more_classes(listing.records), job.test_sets)
+        former = {old: new for old, new in job.source.rename.items() if old not in classes}
         for name, source in job.test_sets.items():
-            listing = _with_test_set(
-                listing, name, list_source(source, replace(request, name=f"{job.name}/{name}"))
-            )
+            extra = list_source(source, replace(request, name=f"{job.name}/{name}"))
+            records = renamed(renamed(extra.records, source.rename), former)
+            listing = _with_test_set(listing, name, replace(extra, records=records))
     for note in listing.notes:
         log.info("%s", note)
     run = Run.freeze(store, job, min(as_of or now, now), listing)
@@ -72,8 +76,8 @@ def _ingest(job: Job, store: Store, as_of: datetime | None, labelled: bool) -> t
     return run, result
 
 
-def _classes_of(records: pa.Table) -> list[str]:
-    labels = pc.unique(records["label"]).drop_null().to_pylist()
+def _two_or_more_classes(records: pa.Table) -> list[str]:
+    labels = classes_of(records, "source")
     if len(labels) < 2:
         found = f'only one class, "{labels[0]}"' if labels else "no labelled pictures"
         raise UserError(

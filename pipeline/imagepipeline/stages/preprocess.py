@@ -1,5 +1,7 @@
 """Preprocess: decodes what is new, settles the splits and publishes the dataset."""
 
+import difflib
+import json
 import logging
 
 import pyarrow as pa
@@ -10,12 +12,14 @@ from imagepipeline.artifacts.datasets import dataset_key
 from imagepipeline.artifacts.registry import rivals_at_hand
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.decoding import lazy_runner
+from imagepipeline.evaluation.renames import names_in
 from imagepipeline_data.beam.decoding import decode_missing
 from imagepipeline_data.beam.shards import write_shards
 from imagepipeline_data.dataset import CONFLICTS, MANIFEST, MANIFEST_SCHEMA, REJECTED, SPLITS, DatasetSummary
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.selection import Selection, select_pictures
+from imagepipeline_data.sources.labels import classes_of
 from imagepipeline_data.splits.assign import LEAK, Assignment, assign_splits
 from imagepipeline_data.splits.ledger import ledger_journal
 from imagepipeline_data.storage import Location
@@ -63,16 +67,23 @@ def _split(run: Run, selection: Selection) -> tuple[Assignment, pa.Table]:
     ledger = ledger_journal(run.store, job.name)
     if versions and not ledger.length() and not job.promote.override:
         raise Missing.of(ledger.entry(1))
-    first_classes = (*(versions[-1].classifier.classes if versions else ()), *job.source.classes)
+    labels = classes_of(selection.kept, "source")
+    known = (
+        names_in(job, labels, versions[-1]).values() if versions else ()
+    )  # A renamed class keeps its number.
+    first_classes = (*known, *(job.source.rename.get(label, label) for label in job.source.classes))
     assignment = assign_splits(run.store, job.name, selection.kept, first_classes)
     if (detector := job.promote.detector) and detector.label not in assignment.classes:
         raise UserError(
             f'promote.detector.class: "{detector.label}" is too small to train on. Add pictures of it.'
         )
-    too_small = pc.is_in(selection.kept["label"], value_set=pa.array(assignment.too_small, pa.string()))
-    return assignment, selection.without_those(
-        too_small, "its class is too small to fill three splits"
-    ).rejected
+    for left_out, reason in (
+        (assignment.untrained, "its class has no training picture"),
+        (assignment.too_small, "its class is too small to fill three splits"),
+    ):
+        is_member = pc.is_in(selection.kept["label"], value_set=pa.array(left_out, pa.string()))
+        selection = selection.without_those(is_member, reason)
+    return assignment, selection.rejected
 
 
 def _summary(run: Run, assignment: Assignment, rejected: pa.Table) -> DatasetSummary:
@@ -81,9 +92,7 @@ def _summary(run: Run, assignment: Assignment, rejected: pa.Table) -> DatasetSum
     for row in pictures.group_by(["label", "split"]).aggregate([([], "count_all")]).to_pylist():
         counts[row["label"]][row["split"]] = row["count_all"]
     leaks = pc.sum(pc.equal(pictures["unscored"], LEAK), min_count=0).as_py()
-    notes = [
-        f'"{label}" is too small to fill three splits, and is left out.' for label in assignment.too_small
-    ]
+    notes = [_why_left_out(label, assignment) for label in assignment.too_small]
     if leaks:
         notes.append(f"{leaks} validation and test pictures are not scored, because {LEAK}.")
     if len(assignment.conflicts):
@@ -99,3 +108,12 @@ def _summary(run: Run, assignment: Assignment, rejected: pa.Table) -> DatasetSum
         leaks=leaks,
         notes=notes,
     )
+
+
+def _why_left_out(label: str, assignment: Assignment) -> str:
+    if label not in assignment.untrained:
+        return f'"{label}" is too small to fill three splits, and is left out.'
+    note = f'"{label}" is left out: the source has pictures of it for testing, but none for training.'
+    for alike in difflib.get_close_matches(label, assignment.classes, n=1):
+        note += f' If it is "{alike}", set source.rename: {json.dumps({label: alike}, ensure_ascii=False)}.'
+    return note

@@ -1,7 +1,7 @@
 """Promote: judges the candidate, writes the verdict and the report, and makes a version if it passes."""
 
 import logging
-from dataclasses import asdict
+from dataclasses import replace
 
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.evaluations import (
@@ -15,14 +15,18 @@ from imagepipeline.artifacts.evaluations import (
     verdict_folder,
 )
 from imagepipeline.artifacts.history import History, Verdict
-from imagepipeline.artifacts.metrics import Comparison
+from imagepipeline.artifacts.metrics import ClassChange, Comparison
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, StageResult, Work
+from imagepipeline.artifacts.trainings import TrainingSummary
+from imagepipeline.evaluation import changes
 from imagepipeline.evaluation.identity import Candidate, recognise
-from imagepipeline.evaluation.judgement import Judgement, judge_by_history, judge_by_scores
+from imagepipeline.evaluation.judgement import Evidence, Judgement, judge_by_history, judge_by_scores
 from imagepipeline.evaluation.rivals import compare
 from imagepipeline.registry.packaging import package
+from imagepipeline.stages import evaluate
 from imagepipeline.training.plan import training_keys
+from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import write_json
@@ -41,12 +45,12 @@ def run(run: Run) -> StageResult:
         work += spent
         # Whether this wins or loses, the next turn finds out from the history.
         registry.append(proposed, after=history)
-    log.info("Verdict: %s. %s", verdict.outcome, " ".join(verdict.reasons))
+    report = run.pin((run.store / verdict.report).parent) / REPORT
+    log.info("Verdict: %s The report is %s", " ".join(verdict.reasons), report)
     if run.job.promote.mlflow:
         from imagepipeline.registry.tracking import log_run
 
         log_run(run, verdict, run.job.promote.mlflow)
-    report = run.pin((run.store / verdict.report).parent) / REPORT
     summary = {
         "verdict": {
             "promoted": verdict.promoted,
@@ -68,26 +72,26 @@ def _verdict_on(run: Run, history: History) -> Verdict | None:
 
 def _decide(run: Run, registry: Registry, history: History) -> tuple[Verdict, Work]:
     """Publishes everything that the verdict refers to, and returns it for appending."""
-    evaluation, settings = run.output("evaluate"), run.job.promote
-    metrics = metrics_of(run)
-    candidate = Candidate(run, Classifier.open(run.output("train")), metrics.threshold, training_keys(run))
+    evaluated, settings = _evaluation_by_this_release(run), run.job.promote
+    classifier, evidence, work = Classifier.open(run.output("train")), _own_evidence(run), evaluated.work
+    candidate = Candidate(run, classifier, evidence.metrics.threshold, training_keys(run))
     basis = key_of(
-        evaluation.name, settings.model_dump(exclude={"override", "alert_after", "mlflow"}), run.notes
+        evaluated.output.name, settings.model_dump(exclude={"override", "alert_after", "mlflow"}), run.notes
     )
-    comparisons: dict[int, Comparison] = {}
-    work = Work()
     judgement = judge_by_history(
-        history, recognise(candidate, registry, history), run.as_of, metrics, settings
+        history, recognise(candidate, registry, history), run.as_of, evidence, settings
     )
     if judgement is None:
-        comparisons, work = compare(run, registry, history)
-        judgement = judge_by_scores(history, comparisons, metrics, settings)
-
+        comparisons, spent = compare(run, registry, history)
+        evidence = replace(
+            evidence, comparisons=comparisons, changes=_changes(run, registry, history, comparisons)
+        )
+        judgement, work = judge_by_scores(history, evidence, settings), work + spent
     if judgement.version in history.promotions and history.promotions[judgement.version].basis == basis:
         report = history.promotions[judgement.version].report
     else:
-        report = run.store.relative(_write_report(run, basis, judgement, comparisons) / REPORT)
-    scores = metrics.test.headline
+        report = run.store.relative(_write_report(run, basis, judgement, evidence) / REPORT)
+    scores, with_current = evidence.metrics.test.headline, evidence.comparisons.get(history.current or 0)
     verdict = Verdict(
         outcome=judgement.outcome,
         reasons=judgement.reasons,
@@ -104,23 +108,57 @@ def _decide(run: Run, registry: Registry, history: History) -> tuple[Verdict, Wo
         folder=run.store.relative(package(run)) if judgement.outcome == "promoted" else None,
         baselines=judgement.baselines,
         override=judgement.override,
+        renamed=with_current.renamed if with_current else {},
     )
     return verdict, work
 
 
-def _write_report(run: Run, basis: str, judgement: Judgement, comparisons: dict[int, Comparison]) -> Location:
+def _evaluation_by_this_release(run: Run) -> StageResult:
+    """Evaluates again if an earlier release did, whose scores may not be those of what ships."""
+    recorded, evaluated = run.output("evaluate"), evaluate.run(run)
+    if evaluated.output != recorded:
+        run.record("evaluate", evaluated)
+    return evaluated
+
+
+def _own_evidence(run: Run) -> Evidence:
+    dataset = Dataset.open(run.output("preprocess"))
+    training = Output.open(run.output("train")).summary_as(TrainingSummary).training
+    undone = training is not None and training.undid_fine_tuning
+    return Evidence(dataset.classes, metrics_of(run), dataset.summary.notes, undone)
+
+
+def _changes(
+    run: Run, registry: Registry, history: History, comparisons: dict[int, Comparison]
+) -> list[ClassChange]:
+    if history.current is None or comparisons[history.current].damage:
+        return []
+    return changes.changes_between(
+        registry.version_in(history).manifest(changes.COLUMNS),
+        Dataset.open(run.output("preprocess")).manifest(changes.COLUMNS),
+        comparisons[history.current].renamed,
+    )
+
+
+def _write_report(run: Run, basis: str, judgement: Judgement, evidence: Evidence) -> Location:
     verdict = {
         "promoted": judgement.outcome == "promoted",
         "reasons": judgement.reasons,
-        **asdict(judgement),
-        "comparisons": [{"version": number, **each.as_json()} for number, each in comparisons.items()],
+        **vars(judgement),
+        "checks": [
+            {"result": each.result, "reason": each.reason, "advice": each.advice} for each in judgement.checks
+        ],
+        "comparisons": [
+            {"version": number, **each.as_json()} for number, each in evidence.comparisons.items()
+        ],
+        "changes": [each.as_json() for each in evidence.changes],
     }
 
     def write(draft: Location) -> VerdictSummary:
         from imagepipeline.evaluation.report import render
 
         write_json(draft / VERDICT, verdict)
-        (draft / REPORT).write_bytes(render(run, judgement, comparisons).encode())
+        (draft / REPORT).write_bytes(render(run, judgement, evidence).encode())
         for name in (METRICS, PREDICTIONS, SUSPECTS):
             Output.open(run.output("evaluate")).copy_to(name, draft / name)
         return VerdictSummary(run=run.store.relative(run.folder))

@@ -71,6 +71,8 @@ def publish_classifier(
             devices=group.devices,
             folder=context.store.relative(context.task.output),
         )
+        if training.undid_fine_tuning:
+            log.warning("Fine-tuning never beat the model that it started from, and was undone")
         return TrainingSummary(training=training, embedded=group.embedded)
 
     context.store.build(context.task.output, write)

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
+from collections.abc import Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +21,14 @@ def classes_of(records: pa.Table, setting: str) -> list[str]:
             f'Check that labels such as "{classes[0]}" are not file names or ids.'
         )
     return classes.to_pylist()
+
+
+def renamed(rows: pa.Table, names: Mapping[str, str]) -> pa.Table:
+    """Replaces each label that is in `names`, once: two labels may swap."""
+    if not names:
+        return rows
+    new = pa.array(names.values()).take(pc.index_in(rows["label"], pa.array(names.keys())))
+    return rows.set_column(rows.schema.get_field_index("label"), "label", pc.coalesce(new, rows["label"]))
 
 
 def with_class_names(records: pa.Table, settings: FilesSettings, setting: str) -> pa.Table:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_
 
 from imagepipeline_data.limits import MAX_CLASSES
 from imagepipeline_data.settings import PathSetting, Settings
-from imagepipeline_data.sources.commons.settings import CommonsSettings
+from imagepipeline_data.sources.commons.settings import ClassName, CommonsSettings
 from imagepipeline_data.sources.words import label_from
 
 KINDS = ("folder", "manifest", "table", "tfrecords", "hdf5", "commons", "synthetic")
@@ -37,6 +37,7 @@ Paths = Annotated[
     tuple[PathSetting, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
 Range = Annotated[tuple[float, float], AfterValidator(_ascending)]
+
 OptionalColumn = str | Literal[False] | None
 """A name, or false to pass over a column that has the usual name."""
 
@@ -173,6 +174,8 @@ class SourceSettings(Settings):
     """Files that list keys to leave out."""
     percent: float = Field(100, gt=0, le=100)
     """How much of each class to use."""
+    rename: dict[ClassName, ClassName] = Field(default_factory=dict)
+    """New names for classes, by their old ones. Classes that get one name are merged."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:

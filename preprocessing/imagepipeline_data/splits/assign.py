@@ -45,6 +45,8 @@ class Assignment:
     classes: tuple[str, ...]
     too_small: tuple[str, ...]
     """The classes that cannot fill their splits yet."""
+    untrained: tuple[str, ...]
+    """Those of them that the user put only in validation or test."""
     conflicts: pa.Array
     """The keys of pictures that have a copy with another label."""
 
@@ -91,6 +93,9 @@ def _decide(pictures: pa.Table, ledger: Ledger, first_classes: Sequence[str]) ->
         pictures=decided if kept.all() else decided.filter(kept),
         classes=tuple(each for each in in_order if each in present),
         too_small=tuple(labels.filter(~stays).to_pylist()),
+        untrained=tuple(
+            labels.take(np.setdiff1d(label[~kept], label[np.isin(given, (TRAIN, UNDECIDED))])).to_pylist()
+        ),
         conflicts=pictures["key"].filter(conflicted & kept).combine_chunks(),
     )
     return assignment, _arrivals(decided, groups, kept, len(ledger.pictures))

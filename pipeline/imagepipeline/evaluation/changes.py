@@ -1,0 +1,150 @@
+"""The data check: what has become of the current version's pictures in the candidate's dataset.
+
+No score can show that labels have gone wrong, since the test labels go wrong with the others. With two class
+folders swapped, the candidate learns the swap and the current version seems to have got worse.
+"""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline.artifacts.metrics import ClassChange
+from imagepipeline.evaluation.checks import Check, pictures, the_classes
+from imagepipeline.spec.promote import PromoteSettings
+from imagepipeline_data.errors import some_of
+from imagepipeline_data.sources.labels import renamed
+from imagepipeline_data.splits.duplicates import as_matrix, near_pairs
+
+COLUMNS = ["sha1", "label", "fingerprint"]
+
+_FEW = 5
+"""Fewer changed pictures than this are no accident, unless they are the whole class."""
+_PLAINLY_MOVED = 0.8
+
+
+def changes_between(before: pa.Table, after: pa.Table, names: Mapping[str, str]) -> list[ClassChange]:
+    """Compares two manifests, class by class. `names` has today's name for each class of `before`."""
+    then, now = _distinct(renamed(before, names)), _distinct(_with_old_identities(after, before))
+    is_known = pc.is_in(now["sha1"], then["sha1"])
+    new_labels = now.filter(is_known).join(then, ["sha1", "label"], join_type="left anti")
+    moves = then.join(new_labels.rename_columns(["sha1", "to"]), "sha1", join_type="inner")
+    moved_to: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in moves.group_by(["label", "to"]).aggregate([([], "count_all")]).sort_by("to").to_pylist():
+        moved_to[row["label"]][row["to"]] = row["count_all"]
+
+    stayed = then.filter(pc.is_in(then["sha1"], now["sha1"]))
+    known, present, added = (_counts(each) for each in (then, stayed, now.filter(pc.invert(is_known))))
+    relabelled = _counts(_distinct(moves))
+    return [
+        ClassChange(
+            label=label,
+            known=known[label],
+            removed=known[label] - present[label],
+            relabelled=relabelled[label],
+            moved_to=dict(moved_to[label].most_common(3)),
+            added=added[label],
+        )
+        for label in sorted(known.keys() | _counts(now).keys())
+    ]
+
+
+def check_changes(
+    changes: Sequence[ClassChange], classes: Collection[str], version: int, settings: PromoteSettings
+) -> Iterator[Check]:
+    """`classes` are the candidate's, and `version` is the one that the changes are counted from."""
+    gone = [each for each in changes if each.label not in classes]
+    if lost := [each for each in gone if each.label not in settings.retired]:
+        labels = [each.label for each in lost]
+        yield Check(
+            "failed",
+            f"It has lost {the_classes(labels)}, which version {version} knows.",
+            f"it has lost {the_classes(labels)}",
+            _advice_on_lost(lost),
+        )
+    if retired := [each.label for each in gone if each.label in settings.retired]:
+        yield Check("noted", f"It no longer has {the_classes(retired)}, as promote.retired allows.")
+    if kept := [label for label in settings.retired if label in classes]:
+        yield Check(
+            "noted", f"It keeps {the_classes(kept)} despite promote.retired, since the source still does."
+        )
+    if upset := [each for each in changes if each.label in classes and is_upset(each, settings.max_changed)]:
+        upset.sort(key=lambda each: -each.changed / each.known)
+        fates = "; ".join(map(_fate, upset[:8])) + (f"; and {len(upset) - 8} more" if upset[8:] else "")
+        yield Check(
+            "failed",
+            f"The data has changed too much since version {version} for any score to be trusted: {fates}.",
+            f"many pictures of {the_classes([each.label for each in upset])} have changed label or vanished",
+            "Check the source. If the change is meant, run once with promote.max_changed=1.",
+        )
+    yield Check("noted" if any(each.changed for each in changes) else "passed", _summary(changes, version))
+
+
+def is_upset(change: ClassChange, max_changed: float) -> bool:
+    return change.changed > max_changed * change.known and change.changed >= min(_FEW, change.known)
+
+
+def _distinct(rows: pa.Table) -> pa.Table:
+    return rows.group_by(["sha1", "label"]).aggregate([])
+
+
+def _counts(rows: pa.Table) -> Counter[str]:
+    return Counter({each["values"]: each["counts"] for each in pc.value_counts(rows["label"]).to_pylist()})
+
+
+def _with_old_identities(after: pa.Table, before: pa.Table) -> pa.Table:
+    """Gives a new picture the `sha1` of a vanished one that it copies, as after resizing a whole folder."""
+    vanished = before.filter(pc.invert(pc.is_in(before["sha1"], after["sha1"])))
+    arrived = np.flatnonzero(~pc.is_in(after["sha1"], before["sha1"]).to_numpy(zero_copy_only=False))
+    if not (len(vanished) and len(arrived)):
+        return after
+    fingerprints = [*vanished["fingerprint"].to_pylist(), *after["fingerprint"].take(arrived).to_pylist()]
+    pairs = near_pairs(as_matrix(fingerprints), first_new=len(vanished))
+    old, new = pairs[pairs[:, 0] < len(vanished)].T
+    copies = arrived[new - len(vanished)]
+    heirs = pa.table({"sha1": vanished["sha1"].take(old), "label": after["label"].take(copies)})
+    others = after.filter(~np.isin(np.arange(len(after)), copies))
+    return pa.concat_tables([others.select(["sha1", "label"]), heirs])
+
+
+def _fate(change: ClassChange) -> str:
+    fates = [f"{change.removed:,} vanished"] if change.removed else []
+    if change.relabelled:
+        others = " or ".join(f'"{label}"' for label in change.moved_to)
+        fates.append(f"{change.relabelled:,} became {others}")
+    return f'of the {pictures(change.known)} of "{change.label}", {" and ".join(fates)}'
+
+
+def _advice_on_lost(lost: Sequence[ClassChange]) -> str:
+    renames = {
+        each.label: label
+        for each in lost
+        for label, count in each.moved_to.items()
+        if count >= _PLAINLY_MOVED * each.known
+    }
+    advice = []
+    if renames:
+        moves = some_of([f'"{old}" are now labelled "{new}"' for old, new in renames.items()])
+        advice.append(f"The pictures of {moves}. If that is a renaming, set source.rename: {_yaml(renames)}.")
+    if dropped := [each.label for each in lost if each.label not in renames]:
+        advice.append(f"To drop a class, set promote.retired: {_yaml(dropped)}. Otherwise check the source.")
+    return " ".join(advice)
+
+
+def _yaml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _summary(changes: Sequence[ClassChange], version: int) -> str:
+    added, removed, relabelled = (
+        sum(getattr(each, kind) for each in changes) for kind in ("added", "removed", "relabelled")
+    )
+    if not (added or removed or relabelled):
+        return f"The pictures and their labels are those of version {version}."
+    return (
+        f"Since version {version}: {pictures(added)} added, {removed:,} removed "
+        f"and {relabelled:,} relabelled."
+    )
