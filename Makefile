@@ -2,23 +2,31 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 UV := uv==0.13.15
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint requirements.lock
+# CUDA takes gigabytes, so only a host with an NVIDIA card gets it unasked.
+GPU ?= $(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo 1)
+CUDA := $(if $(filter 1,$(GPU)),.venv/.cuda)
 
-SUITES := test-cluster test-airflow test-launchers test-commons test-damage test-install test-samples test-mlflow test-disk
+ON_SEVERAL_HOSTS := test-hosts-dag
+SUITES := $(ON_SEVERAL_HOSTS) test-cluster test-airflow test-launchers test-commons test-damage test-install test-samples test-mlflow test-disk
 
 .PHONY: help setup lock lint format run test test-suites test-all bench $(SUITES)
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
 
-setup: $(READY) ## Make .venv from the lock file
+setup: $(READY) $(CUDA) ## Make .venv from the lock file; GPU=1 adds CUDA on a host without a card
 
 $(READY): requirements.lock pyproject.toml setup.py
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet $(UV); }
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.lock
+	$(INSTALL) -r pyproject.toml --extra all --extra dev --extra mlflow --extra ray
 	@# tf-yarn 0.7.0 ships an empty distributed/__init__.py, which may have overwritten Dask's.
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --no-deps \
-		--reinstall-package distributed -c requirements.lock distributed
+	$(INSTALL) --no-deps --reinstall-package distributed distributed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --editable .
+	touch $@
+
+.venv/.cuda: $(READY)
+	$(INSTALL) -r pyproject.toml --extra gpu
 	touch $@
 
 lock: $(READY) ## Resolve requirements.lock again, for every platform
@@ -35,7 +43,7 @@ format: $(READY) ## Format the code
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
 
-run: $(READY) ## Run the training DAG once on an embedded Airflow; JOB=path takes your folder or job file
+run: $(READY) $(CUDA) ## Run the training DAG once on an embedded Airflow; JOB=path takes your folder or job file
 	$(BIN)/python -m imagepipeline_airflow.once $(if $(JOB),"$$JOB")
 
 test: $(READY) ## Run the tests that need no server
@@ -47,7 +55,7 @@ test-suites: $(READY) hadoop-jars ## Run every suite that `make test` leaves out
 	$(MAKE) --jobs=2 --keep-going --output-sync=target $(SUITES)
 
 test-all: test ## Run every test
-	$(MAKE) test-suites EVERY_WAY=1
+	$(MAKE) test-suites EVERY_WAY=1 ON_SEVERAL_HOSTS=test-hosts
 
 test-damage: $(READY) ## Damage every kind of stored file in one way; EVERY_WAY=1 tries all four
 	$(BIN)/pytest --no-skips tests/damage

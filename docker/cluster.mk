@@ -1,7 +1,7 @@
 HADOOP_JARS := .cache/hadoop/jars
 CLUSTER := $(BIN)/python docker/hadoop
 
-.PHONY: hadoop-jars cluster-up cluster-down test-cluster test-cluster-jobs test-cluster-parts
+.PHONY: hadoop-jars cluster-up cluster-down test-cluster test-cluster-jobs test-cluster-parts test-hosts test-hosts-dag
 
 hadoop-jars: $(HADOOP_JARS)/.ready
 
@@ -28,3 +28,24 @@ test-cluster-jobs: $(READY) hadoop-jars
 
 test-cluster-parts: $(READY) hadoop-jars
 	$(ON_A_CLUSTER) tests/servers/cluster --ignore=$(WHOLE_JOBS)
+
+# Hadoop 2.10 needs Java 8, which Debian no longer has. The second environment is a Python on an old glibc.
+HOSTS := .cache/hosts
+
+$(HOSTS)/.ready: docker/hadoop/pom.xml
+	rm -rf $(HOSTS)/java $(HOSTS)/jars
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$(HOSTS)/java" --channel conda-forge openjdk=8
+	mvn --batch-mode --quiet --file $< -Dhadoop.version=2.10.2 dependency:copy-dependencies \
+		-DincludeScope=runtime -DoutputDirectory="$(CURDIR)/$(HOSTS)/jars"
+	touch $@
+
+$(HOSTS)/old-glibc:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$@" --channel conda-forge python=3.11 sysroot_linux-64=2.28 patchelf
+
+ON_HOSTS := tests/servers/hosts/isolated $(BIN)/pytest --no-skips
+
+test-hosts: $(READY) $(HOSTS)/.ready $(HOSTS)/old-glibc ## Test on four hosts with Hadoop 2.10; needs root and micromamba
+	$(ON_HOSTS) tests/servers/hosts
+
+test-hosts-dag: $(READY) $(HOSTS)/.ready
+	$(ON_HOSTS) tests/servers/hosts/test_dag.py

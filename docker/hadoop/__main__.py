@@ -13,7 +13,7 @@ from pathlib import Path
 
 import daemons
 import kerberos
-from configuration import GPU_LABEL, NAME_SERVICE, PORTS, address, write_site_files
+from configuration import GPU_LABEL, NAME_SERVICE, PORTS, address, on_loopback, write_site_files
 
 CACHE = Path(__file__).resolve().parents[2] / ".cache/hadoop"
 MARKER = "development-cluster"
@@ -52,7 +52,7 @@ def up(state: Path, jars: Path, secured: bool) -> dict[str, str]:
     client = client_variables(state, secured)
     environment = administrator = {**os.environ, **client}
     environment["JAVA_TOOL_OPTIONS"] += f" {_TRUST_THE_JARS}"  # Not for env.sh, and so for no other program.
-    write_site_files(state, jars, secured)
+    write_site_files(state, on_loopback(state, jars), secured)
     daemons.write_scripts(state, jars)
     if secured:
         kerberos.create_realm(state, environment)

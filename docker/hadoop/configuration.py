@@ -35,12 +35,15 @@ def client_classpath(state: Path, jars: Path) -> list[str]:
     return list(map(str, [state / "conf", *needed]))
 
 
-def write_site_files(state: Path, jars: Path, kerberos: bool) -> None:
-    sites = {"core": _core(state), "hdfs": _hdfs(state), "yarn": _yarn(state, jars)}
+def on_loopback(state: Path, jars: Path) -> dict[str, Properties]:
+    return {"core": _core(state), "hdfs": _hdfs(state), "yarn": _yarn(state, jars)}
+
+
+def write_site_files(state: Path, sites: dict[str, Properties], kerberos: bool) -> None:
     for site, properties in sites.items():
         secured = _secured(state)[site] if kerberos else {}
-        _write(state / f"conf/{site}-site.xml", properties | secured)
-    _write(state / "conf/capacity-scheduler.xml", _queues())
+        write_properties(state / f"conf/{site}-site.xml", properties | secured)
+    write_properties(state / "conf/capacity-scheduler.xml", _queues())
     (state / "conf/log4j.properties").write_text(
         "log4j.rootLogger=${hadoop.log.level},console\n"
         "hadoop.log.level=WARN\n"
@@ -182,7 +185,7 @@ def _secured(state: Path) -> dict[str, Properties]:
     return {"core": core, "hdfs": hdfs, "yarn": yarn}
 
 
-def _write(file: Path, properties: Properties) -> None:
+def write_properties(file: Path, properties: Properties) -> None:
     root = ElementTree.Element("configuration")
     for name, value in properties.items():
         entry = ElementTree.SubElement(root, "property")
@@ -198,5 +201,5 @@ def write_own_site_file(state: Path, daemon: str) -> Path:
     site = "hdfs-site.xml" if daemon.startswith("namenode") else "yarn-site.xml"
     shared = ElementTree.parse(state / "conf" / site).getroot()
     properties: Properties = {each.findtext("name", ""): each.findtext("value") for each in shared}
-    _write(state / f"conf-{daemon}" / site, properties | _own_properties(state, daemon))
+    write_properties(state / f"conf-{daemon}" / site, properties | _own_properties(state, daemon))
     return state / f"conf-{daemon}"

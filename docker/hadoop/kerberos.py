@@ -22,7 +22,7 @@ def variables(state: Path) -> dict[str, str]:
     }
 
 
-def create_realm(state: Path, environment: Mapping[str, str]) -> None:
+def create_realm(state: Path, environment: Mapping[str, str], address: str = "127.0.0.1") -> None:
     folder = state / "kdc"
     folder.mkdir(mode=0o700)
     (folder / "cookie.secret").write_text(secrets.token_hex())
@@ -39,9 +39,9 @@ ticket_lifetime = 7d
 
 [realms]
 {REALM} = {{
-  kdc = 127.0.0.1:{PORTS["kdc"]}
-  kdc_listen = 127.0.0.1:{PORTS["kdc"]}
-  kdc_tcp_listen = 127.0.0.1:{PORTS["kdc"]}
+  kdc = {address}:{PORTS["kdc"]}
+  kdc_listen = {address}:{PORTS["kdc"]}
+  kdc_tcp_listen = {address}:{PORTS["kdc"]}
   database_name = {folder}/principals
   key_stash_file = {folder}/stash
   max_life = 7d

@@ -24,6 +24,7 @@ def tune_process() -> None:
     atexit.register(gc.freeze)
     # Arrow's own allocator holds on to what it frees, which adds a third to the peak of a large run.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Or `predict` would take a whole card.
     sys.meta_path.insert(0, _HideUnused())
     use_own_scratch()
 

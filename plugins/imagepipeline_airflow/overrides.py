@@ -18,7 +18,7 @@ _SECTIONS = {
     "warmup_steps fine_tune freeze_layers layers optimizer loss metrics monitor keep balance_classes augment "
     "validation seed folds checkpoints fresh_start device mixed_precision threads "
     "log_every_steps tensorboard",
-    "cluster": "strategy spares queue",
+    "cluster": "strategy spares communication queue",
     **{
         f"cluster.{role}": "instances memory vcores gpus node_label"
         for role in ("chief", "worker", "ps", "evaluator")

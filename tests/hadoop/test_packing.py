@@ -73,7 +73,7 @@ def test_our_code_and_the_jobs_travel_together(store, tmp_path):
 
 
 def test_a_dask_that_tf_yarn_has_overwritten_is_named_with_the_cure(tmp_path, monkeypatch):
-    require_dask()  # `make setup` has mended this one.
+    require_dask()  # `make setup` has fixed this one.
     (tmp_path / "distributed").mkdir()
     (tmp_path / "distributed/__init__.py").touch()
     monkeypatch.syspath_prepend(tmp_path)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from datetime import datetime
@@ -88,6 +89,9 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
         size = f"{dataset['images']} pictures in {len(dataset['classes'])} classes"
         lines += [("Dataset", f"{size}, {dataset['rejected']} rejected"), ("", dataset["uri"])]
     lines.append(("Work", ", ".join(f"{count} {kind}" for kind, count in result["work"].items())))
+    if training := result.get("training"):
+        kinds = Counter(name for each in training["devices"].values() for name in each["gpus"] or ["CPU"])
+        lines.append(("Trained on", ", ".join(f"{count} x {name}" for name, count in kinds.items())))
     if metrics := result.get("metrics"):
         lines.append(
             ("Test accuracy", f"{metrics['accuracy']:.3f} (balanced {metrics['balanced_accuracy']:.3f})")

@@ -10,12 +10,15 @@ from urllib.parse import urlsplit
 
 from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.artifacts.registry import Registry
-from imagepipeline.doctor.findings import Finding, attempt
+from imagepipeline.doctor.findings import Finding, attempt, warning
 from imagepipeline.extras import EXTRAS
 from imagepipeline.hooks import code_files
+from imagepipeline.launch.devices import driver_cards
 from imagepipeline.launch.hostmap import with_host_map
+from imagepipeline.model.gpu_probe import probe, why_not_usable
 from imagepipeline.model.resolve import resolve_model
 from imagepipeline.spec import Job
+from imagepipeline.spec.cluster import ROLES
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.splits.ledger import Ledger
 from imagepipeline_data.storage import Location, Store
@@ -39,6 +42,34 @@ def examine(job: Job, store: Store) -> Iterator[Finding]:
         yield from examine_yarn(job, store)
     else:
         yield attempt("launcher", lambda: _launcher(job))
+        if job.cluster.launcher == "local":
+            yield _gpus(job)
+
+
+def examine_gpus() -> Iterator[Finding]:
+    if not probe().gpus:
+        yield Finding("gpu", False, f"TensorFlow has no GPU here. {why_not_usable()}")
+        return
+    from imagepipeline.doctor.self_test import examine_devices
+    from imagepipeline.model.forward import own_devices
+
+    yield Finding("gpu", True, ", ".join(card.name for card in driver_cards()))
+    yield from examine_devices(own_devices())
+
+
+def _gpus(job: Job) -> Finding:
+    cluster, cards = job.cluster, driver_cards()
+    asked = sum(cluster.instances(role) * cluster.role(role).gpus for role in ROLES)
+    asked = max(asked, int(job.train.device == "gpu"))
+    if not asked and (job.train.device == "cpu" or not cards):
+        return Finding("gpu", True, "none, so the CPU does the work")
+    if (usable := probe().gpus) < asked:
+        return Finding(
+            "gpu", False, f"The job asks for {asked}, and TensorFlow has {usable}. {why_not_usable()}"
+        )
+    if usable < len(cards):
+        return warning("gpu", why_not_usable())
+    return Finding("gpu", True, ", ".join(card.name for card in cards) or f"TensorFlow has {usable}")
 
 
 def _packages(job: Job) -> str:

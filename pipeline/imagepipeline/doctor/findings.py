@@ -12,6 +12,12 @@ class Finding:
     ok: bool
     detail: str
     """What was found, or what is wrong and how to fix it."""
+    warning: bool = False
+    """The job may well run, but not as its owner would want."""
+
+
+def warning(check: str, detail: str) -> Finding:
+    return Finding(check, True, detail, warning=True)
 
 
 def attempt(check: str, look: Callable[[], str]) -> Finding:

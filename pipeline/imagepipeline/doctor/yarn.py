@@ -8,14 +8,17 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from imagepipeline.doctor.findings import Finding, attempt
+from imagepipeline.doctor.findings import Finding, attempt, warning
 from imagepipeline.launch.yarn import host
 from imagepipeline.launch.yarn.dask import require_dask
-from imagepipeline.launch.yarn.placement import check_placement, find_queue, require_hdfs
+from imagepipeline.launch.yarn.placement import check_placement, find_queue, require_hdfs, uncounted_gpus
 from imagepipeline.spec import Job
 from imagepipeline.spec.cluster import ROLES, ClusterSettings, HadoopSettings
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location, Store
+
+_TENSORFLOW_MAPS_MB = 6000
+"""With even the smallest model, a trainer maps over 4.3 GB."""
 
 
 def examine_yarn(job: Job, store: Store) -> Iterator[Finding]:
@@ -24,6 +27,7 @@ def examine_yarn(job: Job, store: Store) -> Iterator[Finding]:
     yield (settings := attempt("hadoop", lambda: _hadoop(hadoop, store)))
     if settings.ok and importlib.util.find_spec("skein"):
         yield attempt("environment", lambda: _environments(job.cluster))
+        yield _virtual_memory(job.cluster)
         yield (ticket := attempt("ticket", lambda: _ticket(hadoop)))
         if java.ok and ticket.ok:
             yield from _ask_yarn(job.cluster)
@@ -57,25 +61,45 @@ def _ticket(settings: HadoopSettings) -> str:
 
 
 def _environments(cluster: ClusterSettings) -> str:
-    from imagepipeline.launch.yarn.environments import PREPROCESSING, TRAINING, check_archive
-    from imagepipeline.launch.yarn.packing import installed_closure
+    from imagepipeline.launch.yarn.environments import PREPROCESSING, check_archive, training_needs
+    from imagepipeline.launch.yarn.packing import installed_closure, oldest_glibc
 
     require_dask()
-    found = []
-    for use, settings, requirements in [
-        ("training", cluster.environment, TRAINING),
-        ("GPUs", cluster.gpu_environment, TRAINING),
-        ("preprocessing", cluster.preprocess_environment, PREPROCESSING),
-    ]:
-        if settings is None:
-            continue
+    needs = {
+        "GPUs" if cluster.role(role).gpus else "training": training_needs(cluster, role)
+        for role in ROLES
+        if cluster.instances(role)
+    }
+    found, packed = [], []
+    for use, (settings, requirements) in (
+        needs | {"preprocessing": (cluster.preprocess_environment, PREPROCESSING)}
+    ).items():
         if settings.archive:
             check_archive(Location.parse(settings.archive))
         own = settings.archive or settings.python
-        found.append(
-            f"{own or f'{len(installed_closure(requirements + settings.packages))} packages'} for {use}"
+        packed += (packages := [] if own else installed_closure(requirements + settings.packages))
+        found.append(f"{own or f'{len(packages)} packages'} for {use}")
+    glibc = ". Nodes need glibc {} or later, for {}".format(*oldest_glibc(packed)) if packed else ""
+    return ", ".join(found) + glibc
+
+
+def _virtual_memory(cluster: ClusterSettings) -> Finding:
+    """Goes by this host's yarn-site.xml, and by Hadoop's defaults. The nodes may have their own."""
+    properties = host.site(cluster.hadoop).properties
+    if properties.get("yarn.nodemanager.vmem-check-enabled", "true").lower() == "false":
+        return Finding("memory", True, "YARN does not check virtual memory")
+    ratio = float(properties.get("yarn.nodemanager.vmem-pmem-ratio", 2.1))
+    roles = {role: cluster.role(role) for role in ROLES if cluster.instances(role)}
+    if doomed := [
+        name for name, each in roles.items() if each.gpus or each.mebibytes * ratio < _TENSORFLOW_MAPS_MB
+    ]:
+        return warning(
+            "memory",
+            f"YARN kills a container that maps over {ratio:g} times its memory, as {' and '.join(doomed)} "
+            "probably will: TensorFlow maps over 4 GB, and CUDA tens more. Have "
+            "yarn.nodemanager.vmem-check-enabled turned off or, without GPUs, ask for 4 GiB or more.",
         )
-    return ", ".join(found)
+    return Finding("memory", True, f"YARN lets a container map {ratio:g} times its memory")
 
 
 def _ask_yarn(cluster: ClusterSettings) -> Iterator[Finding]:
@@ -101,4 +125,7 @@ def _ask_yarn(cluster: ClusterSettings) -> Iterator[Finding]:
 
         yield (queue := attempt("queue", queues))
         if queue.ok:
-            yield attempt("containers", containers)
+            yield (placed := attempt("containers", containers))
+            if placed.ok and (uncounted := uncounted_gpus(cluster)):
+                is_counted = check_placement(driver, cluster.queue, roles)
+                yield Finding("gpu", True, "YARN counts GPUs") if is_counted else warning("gpu", uncounted)

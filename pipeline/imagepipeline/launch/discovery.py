@@ -3,8 +3,10 @@
 import json
 import os
 import socket
+import sys
 
-from imagepipeline.launch.devices import visible_devices
+from imagepipeline.launch.devices import own_gpus, visible_devices
+from imagepipeline.launch.failures import record_failure
 from imagepipeline.launch.hostmap import Host, read_hosts
 from imagepipeline.launch.supervision import wait_until
 from imagepipeline.launch.task import Task
@@ -15,38 +17,73 @@ from imagepipeline_data.storage.documents import encode_json, read_json
 HOST_VARIABLE = "IMAGEPIPELINE_HOST"
 """The name by which peers reach this process, and its line in a host map. The default is the host's name."""
 
-# The variables for size, rank, and rank on this host. MPI comes first, since `mpirun` starts its
-# daemons through `srun`. A plain `sbatch` script sees SLURM_PROCID too, but only `srun` sets the step's size.
+FIRST_RANK_VARIABLE = "IMAGEPIPELINE_FIRST_RANK"
+"""What rank 0 stands for, where several commands each start a part of a task."""
+_RESTARTED_VARIABLE = "IMAGEPIPELINE_RESTARTED"
+
+# The variables for size and rank. MPI comes first, since `mpirun` starts its daemons through `srun`.
+# A plain `sbatch` script sees SLURM_PROCID too, but only `srun` sets the step's size.
 _RANK_VARIABLES = (
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"),
-    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"),
-    ("PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID"),
+    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+    ("PMI_SIZE", "PMI_RANK"),
 )
 
 
 def find_topology(task: Task) -> Topology:
-    """Finds this process's role and restricts it to its own GPUs. Call it before importing TensorFlow."""
-    ranks = next((names for names in _RANK_VARIABLES if names[0] in os.environ), None)
-    # The local launcher sets TF_CONFIG, and may itself be running inside a Slurm step.
-    if "TF_CONFIG" in os.environ and not (ranks and task.run.job.cluster.launcher in ("mpi", "slurm")):
+    """Finds this process's role, and gives it that role's variables and GPUs. Call it before TensorFlow.
+
+    The dynamic loader reads variables such as LD_LIBRARY_PATH only when a process starts. So if the role
+    brings new ones, this program starts again with them.
+    """
+    cluster = task.run.job.cluster
+    if cluster.launcher in ("local", "yarn") or os.environ.pop(_RESTARTED_VARIABLE, None):
         return _from_tf_config(task)
-    hosts = hosts_of(task)
-    if ranks:
-        size, rank, local_rank = (int(os.environ.get(name, 0)) for name in ranks)
-        if size != len(task.members):
-            raise UserError(f"{ranks[0]} is {size}, but {task.name} takes {len(task.members)} processes.")
-        allotted = ranks[0].startswith("SLURM")  # Slurm shows each task its own GPUs.
-        if not (hosts or allotted) and (gpus := task.run.job.cluster.role(task.members[rank].role).gpus):
-            os.environ.update(visible_devices(range(local_rank * gpus, (local_rank + 1) * gpus)))
-    elif hosts:
-        rank = _own_line(hosts)
+    ranks = next((names for names in _RANK_VARIABLES if names[0] in os.environ), None)
+    if "TF_CONFIG" in os.environ and not (ranks and cluster.launcher in ("mpi", "slurm")):
+        topology, host = _from_tf_config(task), None
     else:
+        hosts = hosts_of(task)
+        rank = _own_rank(task, ranks, hosts)
+        host = hosts[rank] if hosts else None
+        topology = meet(task, rank, host)
+    variables = cluster.variables(topology.role)
+    is_new = not variables.items() <= os.environ.items()
+    os.environ.update(
+        variables | _gpus_of(task, topology, host, is_slurm=bool(ranks and "SLURM" in ranks[0]))
+    )
+    if is_new:
+        os.environ.update({"TF_CONFIG": json.dumps(topology.tf_config()), _RESTARTED_VARIABLE: "1"})
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+    return topology
+
+
+def _own_rank(task: Task, ranks: tuple[str, str] | None, hosts: list[Host]) -> int:
+    if ranks:
+        size, rank = (int(os.environ.get(name, 0)) for name in ranks)
+        if FIRST_RANK_VARIABLE not in os.environ and size != len(task.members):
+            raise UserError(f"{ranks[0]} is {size}, but {task.name} takes {len(task.members)} processes.")
+        return int(os.environ.get(FIRST_RANK_VARIABLE, 0)) + rank
+    if not hosts:
         raise UserError(
             "No role was found. Start this with srun or mpirun, or set TF_CONFIG or cluster.hosts."
         )
-    if hosts and (devices := hosts[rank].devices) is not None:
-        os.environ.update(visible_devices(devices))
-    return meet(task, rank, hosts[rank] if hosts else None)
+    return _own_line(hosts)
+
+
+def _gpus_of(task: Task, topology: Topology, host: Host | None, *, is_slurm: bool) -> dict[str, str]:
+    cluster = task.run.job.cluster
+    if host and host.devices is not None:
+        return visible_devices(host.devices, {**os.environ, **cluster.env})
+    gpus, shown = cluster.role(topology.role).gpus, os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    is_chosen_by_hand = cluster.launcher == "manual" and shown and len(shown.split(",")) == gpus
+    if is_chosen_by_hand or (is_slurm and gpus):  # Slurm shows each task its own.
+        return {}
+    hosts = {each.name: topology.addresses[each.role][each.index].rpartition(":")[0] for each in task.members}
+    earlier = task.members[: list(hosts).index(topology.name)]
+    return own_gpus(
+        cluster, topology.role, [each.role for each in earlier if hosts[each.name] == hosts[topology.name]]
+    )
 
 
 def hosts_of(task: Task) -> list[Host]:
@@ -62,9 +99,9 @@ def meet(task: Task, rank: int, host: Host | None = None) -> Topology:
     try:
         reserved = socket.create_server((name, (host and host.port) or 0))
     except OSError as error:
-        raise UserError(
-            f'Cannot listen as "{name}": {error}. Correct cluster.hosts or {HOST_VARIABLE}.'
-        ) from None
+        mistake = UserError(f'Cannot listen as "{name}": {error}. Correct cluster.hosts or {HOST_VARIABLE}.')
+        record_failure(task, task.members[rank].name, mistake)
+        raise mistake from None
     with reserved:
         if not task.run.store.write_once(
             files[rank], encode_json({"address": f"{name}:{reserved.getsockname()[1]}"})

@@ -14,7 +14,11 @@ from imagepipeline_data.storage.documents import encode_json, read_json
 
 def record_failure(task: Task, process: str, error: BaseException) -> None:
     is_users = isinstance(error, UserError)
-    text = str(error) if is_users else "".join(traceback.format_exception(error))
+    text = (
+        str(error)
+        if is_users or isinstance(error, RetriableError)
+        else "".join(traceback.format_exception(error))
+    )
     failure = {"process": process, "time": time.time(), "is_users": is_users, "text": text}
     if isinstance(error, Damaged):
         failure["damaged"] = error.file.uri

@@ -6,7 +6,7 @@ import socket
 import time
 from contextlib import ExitStack
 
-from imagepipeline.launch.devices import visible_devices
+from imagepipeline.launch.devices import own_gpus
 from imagepipeline.launch.failures import failure_of
 from imagepipeline.launch.supervision import (
     POLL_SECONDS,
@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 
 
 def launch(task: Task) -> None:
-    if len(task.members) == 1 and not (task.own_process or task.run.job.cluster.variables("chief")):
+    cluster = task.run.job.cluster
+    if len(task.members) == 1 and not (task.own_process or cluster.variables("chief") or cluster.chief.gpus):
         task.perform(Topology())
         return
     with sole_launch(task) as lease:
@@ -40,14 +41,14 @@ def _start_all(task: Task, children: dict[str, Child]) -> None:
         ports = [
             stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in task.members
         ]
-    cluster, taken = task.run.job.cluster, 0
-    for member in Topology.of_all(task.members, [f"127.0.0.1:{port}" for port in ports]):
-        gpus = cluster.role(member.role).gpus
-        variables = {"TF_CONFIG": json.dumps(member.tf_config())}
-        if any(cluster.role(role).gpus for role in task.instances):
-            variables |= visible_devices(range(taken, taken + gpus))
-        children[member.name] = start(WORKER, task, variables)
-        taken += gpus
+    cluster, members = (
+        task.run.job.cluster,
+        Topology.of_all(task.members, [f"127.0.0.1:{port}" for port in ports]),
+    )
+    for rank, member in enumerate(members):
+        variables = cluster.variables(member.role) | {"TF_CONFIG": json.dumps(member.tf_config())}
+        gpus = own_gpus(cluster, member.role, [each.role for each in members[:rank]])
+        children[member.name] = start(WORKER, task, variables | gpus)
 
 
 def _watch(task: Task, children: dict[str, Child], lease: Lease) -> None:

@@ -43,6 +43,8 @@ def launch(task: Task) -> None:
             lost = [name for name in joined if name not in left and not is_held(store, _lease_of(task, name))]
             # A process may have finished, or the task with it, since the listings above.
             lost = [name for name in lost if not (task.folder / f"finished/{name}").exists()]
+            failed = [entry.name.removesuffix(".json") for entry in (task.folder / "failures").entries()]
+            lost = [*failed, *lost]  # A process can fail before it has joined.
             if lost and not task.survives(lost) and not task.output.exists():
                 raise failure_of(task, lost[0], "stopped answering")
             time.sleep(1)

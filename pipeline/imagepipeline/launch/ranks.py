@@ -7,13 +7,16 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Mapping, Sequence
 from typing import IO
 
+from imagepipeline.launch.discovery import FIRST_RANK_VARIABLE
 from imagepipeline.launch.failures import earliest_failure, failure_of
 from imagepipeline.launch.supervision import (
     POLL_SECONDS,
     WORKER,
+    Child,
     sole_launch,
     start,
     stopped_afterwards,
@@ -24,38 +27,66 @@ from imagepipeline_data.errors import RetriableError, UserError
 _TAIL_LINES = 20
 
 
-def launch_ranks(task: Task, command: Sequence[str], blame: re.Pattern[str]) -> None:
-    """`blame` finds `rank` and `how` in the line by which the command tells of a failed rank."""
-    if not shutil.which(command[0]):
-        raise UserError(
-            f"cluster.launcher is {task.run.job.cluster.launcher}, but {command[0]} is not on PATH."
-        )
+def launch_ranks(task: Task, commands: Mapping[int, Sequence[str]], blame: re.Pattern[str]) -> None:
+    """Each command starts the ranks from its key on.
+
+    `blame` finds `rank` and `how` in the line by which a command tells of a failed rank.
+    """
+    cluster, program = task.run.job.cluster, commands[0][0]
+    if not (found := shutil.which(program)):
+        raise UserError(f"cluster.launcher is {cluster.launcher}, but {program} is not on PATH.")
     with sole_launch(task) as lease:
         if not lease:
             return
-        child = start([*command, *WORKER], task, {}, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        tail: list[str] = []
-        blamed: list[re.Match[str]] = []
-        relay = threading.Thread(target=_relay, args=(child.stdout, tail, blame, blamed), daemon=True)
-        relay.start()
-        with stopped_afterwards([child], signal.SIGUSR1):
-            while child.poll() is None and not task.output.exists():
+        children: list[Child] = []
+        relay = _Relay(blame)
+        with stopped_afterwards(children, signal.SIGUSR1):
+            for first, (_, *options) in commands.items():
+                variables = cluster.env | ({FIRST_RANK_VARIABLE: str(first)} if len(commands) > 1 else {})
+                pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+                children.append(start([found, *options, *WORKER], task, variables, **pipes))
+                relay.follow(children[-1], first)
+            while not task.output.exists():
+                statuses = [child.poll() for child in children]
+                if any(statuses) or statuses[0] == 0:
+                    break
                 lease.check()
                 time.sleep(POLL_SECONDS)
-        relay.join(timeout=5)
+        relay.finish()
         if task.output.exists():
             return
-        if blamed:
-            raise failure_of(task, task.members[int(blamed[0]["rank"])].name, f"ended: {blamed[0]['how']}")
+        if relay.blamed:
+            rank, how = relay.blamed[0]
+            raise failure_of(task, task.members[rank].name, f"ended: {how}")
         raise earliest_failure(task) or RetriableError(
-            f"{command[0]} ended with status {child.returncode}:\n{''.join(tail)}"
+            f"{program} ended with status {next(filter(None, statuses), 0)}:\n{''.join(relay.tail)}"
         )
 
 
-def _relay(output: IO[bytes], tail: list[str], blame: re.Pattern[str], blamed: list[re.Match[str]]) -> None:
-    with output:
-        for raw in output:
-            line = raw.decode(errors="replace")
-            sys.stderr.write(line)
-            tail[:] = [*tail[1 - _TAIL_LINES :], line]
-            blamed.extend(blame.finditer(line))
+class _Relay:
+    """Copies the commands' output to ours, and notes its end and the ranks that it blames."""
+
+    def __init__(self, blame: re.Pattern[str]) -> None:
+        self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
+        self.blamed: list[tuple[int, str]] = []
+        self._blame, self._threads = blame, list[threading.Thread]()
+
+    def follow(self, child: Child, first_rank: int) -> None:
+        self._threads.append(
+            threading.Thread(target=self._copy, args=(child.stdout, first_rank), daemon=True)
+        )
+        self._threads[-1].start()
+
+    def finish(self) -> None:
+        for thread in self._threads:
+            thread.join(timeout=5)
+
+    def _copy(self, output: IO[bytes], first_rank: int) -> None:
+        with output:
+            for raw in output:
+                line = raw.decode(errors="replace")
+                sys.stderr.write(line)
+                self.tail.append(line)
+                self.blamed += [
+                    (first_rank + int(each["rank"]), each["how"]) for each in self._blame.finditer(line)
+                ]

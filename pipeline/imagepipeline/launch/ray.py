@@ -1,8 +1,10 @@
 """Starts a task's processes as actors on a Ray cluster that is already running."""
 
 import logging
+import os
 from typing import Any
 
+from imagepipeline.launch.devices import own_gpus
 from imagepipeline.launch.discovery import meet
 from imagepipeline.launch.failures import failure_of
 from imagepipeline.launch.hostmap import Host
@@ -27,6 +29,9 @@ class _Member:
     def work(self, task_json: str, rank: int) -> None:
         start_logging()
         task = Task.from_json(task_json)
+        cluster, role = task.run.job.cluster, task.members[rank].role
+        if not cluster.role(role).gpus:  # Ray shows an actor its own cards, and all if it has none.
+            os.environ.update(own_gpus(cluster, role, ()))
         work(task, meet(task, rank, Host(ray.util.get_node_ip_address(), None, None)))
 
 
@@ -45,9 +50,12 @@ def launch(task: Task) -> None:
             for member in task.members:
                 role = cluster.role(member.role)
                 # Ray 2.61 would leave an actor one thread, whatever it reserved.
-                variables = {"env_vars": {"OMP_NUM_THREADS": str(role.vcores)}}
+                variables = {"OMP_NUM_THREADS": str(role.vcores)} | cluster.variables(member.role)
                 placed = ray.remote(_Member).options(
-                    num_cpus=role.vcores, num_gpus=role.gpus, runtime_env=variables
+                    num_cpus=role.vcores,
+                    num_gpus=role.gpus,
+                    memory=role.memory and role.memory << 20,
+                    runtime_env={"env_vars": variables},
                 )
                 actors.append(placed.remote())
             calls = [actor.work.remote(task.to_json(), rank) for rank, actor in enumerate(actors)]
@@ -66,7 +74,7 @@ def _await_placement(task: Task, calls: list[Any]) -> None:
     if not is_settled():
         raise RetriableError(
             f"Ray did not place all {len(calls)} processes within cluster.wait_minutes ({minutes:g}). "
-            "Ask for fewer vcores or gpus, or wait for a quieter cluster."
+            "Ask for fewer vcores or gpus or less memory, or wait for a quieter cluster."
         )
 
 

@@ -14,12 +14,11 @@ from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, Task
 from imagepipeline.launch.topology import Topology
 from imagepipeline.logs import start_logging
 from imagepipeline.startup import tune_process
-from imagepipeline_data.errors import UserError
+from imagepipeline_data.errors import RetriableError, UserError
 
 
 def work(task: Task, topology: Topology) -> None:
     """Performs this process's part of the task, and leaves its traceback in the store if that fails."""
-    os.environ.update(task.run.job.cluster.variables(topology.role))
     if topology.addresses:
         os.environ["TF_CONFIG"] = json.dumps(topology.tf_config())
     try:
@@ -51,7 +50,7 @@ def main() -> None:
     with suppress(KeyboardInterrupt):
         try:
             work(task, find_topology(task))
-        except UserError as error:
+        except (UserError, RetriableError) as error:
             sys.exit(f"Error: {error}")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from imagepipeline.artifacts.classifier import TRAINED_ON
 from imagepipeline.artifacts.exports import (
@@ -34,6 +35,13 @@ def write_network(
     run: Run, recipe: Recipe, classes: Sequence[str], origin: Origin | None, folder: Location
 ) -> ExportSummary:
     """Fills the export stage's output folder, and returns its summary."""
+    with tf.device("/CPU:0"):  # This process may live on beside the trainers, and the cards are theirs.
+        return _write_network(run, recipe, classes, origin, folder)
+
+
+def _write_network(
+    run: Run, recipe: Recipe, classes: Sequence[str], origin: Origin | None, folder: Location
+) -> ExportSummary:
     network = _build(run, recipe, len(classes))
     backbone, counts = network.get_layer("backbone"), None
     if origin:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +13,7 @@ import pyarrow.compute as pc
 
 from imagepipeline.artifacts.caches import feature_cache, stored_rows
 from imagepipeline.launch.topology import Topology
+from imagepipeline_data.beam.runner import usable_cores
 from imagepipeline_data.cache import Cache, Sha1s
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.pictures import picture_cache
@@ -57,12 +60,24 @@ def pass_pictures(
     store: Store, model: keras.Model, key: str, recipe: Recipe, sha1s: Sha1s
 ) -> Iterator[tuple[str, np.ndarray]]:
     """The model's output for each of these decoded pictures, in the order that is quickest to read."""
-    from imagepipeline.model.forward import forward, picture_batch_size
-    from imagepipeline_data.images.decode import pixels
+    from imagepipeline.model.forward import forward, has_gpu, picture_batch_size
 
     cache = picture_cache(store, recipe)
     rows = rows_as_stored(cache, sha1s)
-    return named(rows, forward(model, map(pixels, cache.read(rows)), picture_batch_size(), key=key))
+    pictures = decoded(cache.read(rows), threads=usable_cores() if has_gpu() else 1)
+    return named(rows, forward(model, pictures, picture_batch_size(), key=key))
+
+
+def decoded(jpegs: Iterator[bytes], threads: int) -> Iterator[np.ndarray]:
+    """Yields the pixels in order. One thread keeps up with a CPU's backbone, but not with a GPU's."""
+    from imagepipeline_data.images.decode import pixels
+
+    if threads == 1:
+        yield from map(pixels, jpegs)
+        return
+    with ThreadPoolExecutor(threads, thread_name_prefix="decode") as pool:
+        while some := list(itertools.islice(jpegs, 32 * threads)):
+            yield from pool.map(pixels, some)
 
 
 def rows_as_stored(cache: Cache, sha1s: Sha1s) -> pa.Table:

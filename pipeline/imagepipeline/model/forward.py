@@ -1,12 +1,17 @@
-"""Runs a model over a stream of inputs, while a thread gets the next batch ready."""
+"""Runs a model over a stream of inputs, on every device of this process, while the next batch gets ready."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+import itertools
+import logging
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 
 import keras
 import numpy as np
 import tensorflow as tf
+
+from imagepipeline_data.errors import UserError
 
 CPU_BATCH = 16
 GPU_BATCH = 128
@@ -15,37 +20,103 @@ _MOST_CONSTANTS = 30_000_000  # The graph is copied several times while it is op
 
 Compute = Callable[..., tf.Tensor]
 
-_last_folded: dict[str, Compute] = {}
+log = logging.getLogger(__name__)
+_last_folded: dict[str, list[Compute]] = {}
+
+
+def has_gpu() -> bool:
+    return bool(tf.config.list_logical_devices("GPU"))
+
+
+def own_devices() -> list[str]:
+    """Returns this process's GPUs or else its CPU. Under a strategy, TensorFlow lists its peers' too."""
+    listed = tf.config.list_logical_devices("GPU" if has_gpu() else "CPU")
+    with tf.device("CPU:0"):
+        here = tf.DeviceSpec.from_string(tf.identity(tf.zeros(1)).device)
+    specs = [tf.DeviceSpec.from_string(device.name) for device in listed]
+    own = [
+        spec.to_string()
+        for spec in specs
+        if spec.job is None or (spec.job, spec.task) == (here.job, here.task)
+    ]
+    return own or [here.to_string()]
 
 
 def picture_batch_size() -> int:
-    return GPU_BATCH if tf.config.list_logical_devices("GPU") else CPU_BATCH
+    return GPU_BATCH if has_gpu() else CPU_BATCH
 
 
 def forward(
-    model: keras.Model, inputs: Iterable[np.ndarray], batch_size: int, *, key: str | None = None
-) -> Iterator[np.ndarray]:
-    """The float32 output for each input, in order.
+    model: keras.Model,
+    inputs: Iterable[np.ndarray],
+    batch_size: int,
+    *,
+    key: str | None = None,
+    devices: list[str] | None = None,
+) -> Generator[np.ndarray, None, None]:
+    """Yields the float32 output for each input, in order. The devices take the batches in turn.
 
     Give a long pass a `key` that names the model's weights. It then starts slower and runs faster.
+
     The last batch is padded. With one shape there is one trace, and an input's result does not depend on
     how many others came with it, down to the last bit.
     """
-    remaining = iter(inputs)
-
-    def next_batch() -> tuple[np.ndarray | None, int]:
-        rows = list(islice(remaining, batch_size))
-        return np.stack(rows + rows[:1] * (batch_size - len(rows))) if rows else None, len(rows)
-
-    compute = (
-        _folded(model, key) if key and _gains_from_constants(model) else _traced(model, as_constants=False)
+    devices, remaining = devices or own_devices(), iter(inputs)
+    computes = (
+        _folded(model, key, devices) if key and _gains_from_constants(model) else _traced(model, devices)
     )
-    with ThreadPoolExecutor(1, thread_name_prefix="next-batch") as reader:
-        batch, count = next_batch()
-        while count:
-            coming = reader.submit(next_batch)
-            yield from compute(batch).numpy()[:count]
-            batch, count = coming.result()
+    replicas = [
+        _Replica(compute, device, batch_size) for compute, device in zip(computes, devices, strict=True)
+    ]
+    with ExitStack() as stack:
+        stack.enter_context(_in_full_precision())
+        threads = [stack.enter_context(ThreadPoolExecutor(1, thread_name_prefix="forward")) for _ in devices]
+        pending: deque[Future[np.ndarray]] = deque()
+        for replica, thread in itertools.cycle(zip(replicas, threads, strict=True)):
+            if not (rows := list(itertools.islice(remaining, batch_size))):
+                break
+            pending.append(thread.submit(replica.outputs, np.stack(rows)))
+            if len(pending) > len(devices):
+                yield from pending.popleft().result()
+        for outputs in pending:
+            yield from outputs.result()
+
+
+class _Replica:
+    """The model on one device. When that runs out of memory, it halves its batch for good."""
+
+    def __init__(self, compute: Compute, device: str, batch_size: int) -> None:
+        self._compute, self._device, self._size = compute, device, batch_size
+
+    def outputs(self, rows: np.ndarray) -> np.ndarray:
+        while True:
+            try:
+                starts = range(0, len(rows), self._size)
+                return np.concatenate([self._padded(rows[at : at + self._size]) for at in starts])
+            except tf.errors.ResourceExhaustedError:
+                if self._size == 1:
+                    raise UserError(
+                        f"{self._device} has too little memory for even one picture. Free some, or choose a "
+                        "smaller image.size or model."
+                    ) from None
+                self._size //= 2
+                log.warning("%s ran out of memory, and goes on in batches of %d", self._device, self._size)
+
+    def _padded(self, rows: np.ndarray) -> np.ndarray:
+        with tf.device(self._device):
+            batch = np.concatenate([rows, rows[:1].repeat(self._size - len(rows), axis=0)])
+            return self._compute(batch).numpy()[: len(rows)]
+
+
+@contextmanager
+def _in_full_precision() -> Iterator[None]:
+    """Newer NVIDIA cards multiply float32 with ten bits. What they cache must equal what a CPU would."""
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(before)
 
 
 def _gains_from_constants(model: keras.Model) -> bool:
@@ -54,19 +125,32 @@ def _gains_from_constants(model: keras.Model) -> bool:
     return norms > 1 and model.count_params() <= _MOST_CONSTANTS
 
 
-def _folded(model: keras.Model, key: str) -> Compute:
+def _folded(model: keras.Model, key: str, devices: list[str]) -> list[Compute]:
     """Folding takes seconds, so stages that run in one process share the result."""
-    if key not in _last_folded:
+    if (key := f"{key} {devices}") not in _last_folded:
         _last_folded.clear()
-        _last_folded[key] = _traced(model, as_constants=True)
+        values = [weight.numpy() for weight in model.weights]
+        _last_folded[key] = [_with_values(model, values) for _ in devices]
     return _last_folded[key]
 
 
-def _traced(model: keras.Model, *, as_constants: bool) -> Compute:
-    values = [(weight, weight.numpy()) for weight in model.weights] if as_constants else []
+def _traced(model: keras.Model, devices: list[str]) -> list[Compute]:
+    """Each device gets a copy of the weights, unless it has them already."""
 
+    def on(device: str) -> Compute:
+        with tf.device(device):
+            here = tf.identity(tf.zeros(1)).device
+            values = [
+                each.value if each.value.device == here else tf.identity(each.value) for each in model.weights
+            ]
+        return _with_values(model, values)
+
+    return [on(device) for device in devices]
+
+
+def _with_values(model: keras.Model, values: list[object]) -> Compute:
     def compute(batch: tf.Tensor) -> tf.Tensor:
-        with keras.StatelessScope([(weight, tf.constant(value)) for weight, value in values]):
+        with keras.StatelessScope(list(zip(model.weights, map(tf.convert_to_tensor, values), strict=True))):
             return tf.cast(model(tf.cast(batch, tf.float32), training=False), tf.float32)
 
     return tf.function(compute, autograph=False)

@@ -43,13 +43,17 @@ Variables = dict[
 
 
 class ContainerSettings(Settings):
-    memory: Memory = 4096
-    """A size such as `8 GiB`, or a number of MiB."""
+    memory: Memory | None = None
+    """A size such as `8 GiB`, or a number of MiB. The default is 4 GiB on YARN, and the site's elsewhere."""
     vcores: PositiveInt = 1
     node_label: str | None = None
     """The YARN node label to run under, in its exact letter case."""
     env: Variables = Field(default_factory=dict)
     """Environment variables, on top of the cluster's `env`."""
+
+    @property
+    def mebibytes(self) -> int:
+        return self.memory or 4096
 
 
 class RoleSettings(ContainerSettings):
@@ -70,7 +74,9 @@ class EnvironmentSettings(Settings):
     """The Python that containers run. By default it is packed from the submitter's own."""
 
     packages: tuple[str, ...] = ()
-    """Installed packages to pack besides ours, such as `tensorflow[and-cuda]` or what a hook imports."""
+    """Installed packages to pack besides ours, such as what a hook imports."""
+    cuda: bool = True
+    """Pack the `gpu` extra for roles with `gpus`. Turn it off where the nodes have CUDA and cuDNN."""
     archive: PathSetting | None = None
     """Your own environment: a pex, or an archive with `bin/python` such as conda-pack makes."""
     python: str | None = None
@@ -116,6 +122,8 @@ class ClusterSettings(Settings):
     strategy: Literal["all_reduce", "parameter_server", "sync_parameter_server"] = "all_reduce"
     spares: NonNegativeInt = 0
     """Under `sync_parameter_server`, how many of the slowest workers a step does not wait for."""
+    communication: Literal["auto", "nccl", "ring"] = "auto"
+    """How all-reduce exchanges gradients between GPUs. `auto` is NCCL. CPUs always use the ring."""
     chief: RoleSettings = Field(default_factory=RoleSettings)
     worker: RoleSettings = Field(default_factory=RoleSettings)
     """Processes that work beside the chief."""
@@ -163,6 +171,10 @@ class ClusterSettings(Settings):
 
     def instances(self, role: Role) -> int:
         return 1 if role == "chief" else self.role(role).instances or 0
+
+    @property
+    def asks_for_gpus(self) -> bool:
+        return any(self.role(role).gpus for role in ROLES if self.instances(role))
 
     def variables(self, role: Role) -> dict[str, str]:
         return self.env | self.role(role).env

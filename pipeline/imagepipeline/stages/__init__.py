@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args
 
 from imagepipeline.artifacts.healing import despite_damage
 from imagepipeline.artifacts.runs import Run, StageResult, Work
+from imagepipeline.launch.devices import share_gpu_memory
 from imagepipeline.spec import Job
 from imagepipeline_data.progress import activity
 
@@ -58,6 +59,7 @@ def _name_of(stage: str, fold: int | None) -> str:
 def _perform(run: Run, stage: str, fold: int | None) -> StageResult:
     name, module = _name_of(stage, fold), importlib.import_module(f"{__name__}.{stage}")
     log.info("Stage: %s", name)
+    share_gpu_memory()
     with activity(f"in the stage {name}"):
         result: StageResult = module.run(run) if fold is None else module.run(run, fold)
     run.record(name, result)

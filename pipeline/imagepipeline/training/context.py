@@ -11,6 +11,7 @@ import tensorflow as tf
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.hooks import load_hook
 from imagepipeline.launch import Task, Topology
+from imagepipeline.launch.peers import connecting
 from imagepipeline.model.features import embed_share
 from imagepipeline.model.network import load_network
 from imagepipeline.training.batches import Decoder
@@ -88,13 +89,16 @@ class ProcessGroup:
         job, topology = context.job, context.topology
         self.uses_servers = context.phases[-1].on_pictures and job.cluster.strategy != "all_reduce"
         self._strategy: Any = None
-        if self.uses_servers and topology.is_chief:
-            self._strategy = connect(topology, job.cluster.spares)
-            self._dispatcher = Dispatcher(topology.size - 1, job.train.stall_seconds)
-        elif self.uses_servers:
-            self._server = start_server(topology)
-        elif context.phases[-1].on_pictures:
-            self._strategy = all_reduce_strategy(topology, len(devices["gpus"]), job.train.stall_seconds)
+        if not context.phases[-1].on_pictures:
+            return
+        with connecting(context.task, topology, ("chief", "worker", "ps")):
+            if not self.uses_servers:
+                self._strategy = all_reduce_strategy(job, topology, len(devices["gpus"]))
+            elif topology.is_chief:
+                self._strategy = connect(topology, job.cluster.spares)
+                self._dispatcher = Dispatcher(topology.size - 1, job.train.stall_seconds)
+            else:
+                self._server = start_server(topology)
 
     @property
     def mixed_precision(self) -> bool:
@@ -165,5 +169,5 @@ class ProcessGroup:
             seen = ", ".join(f"{name} sees {count}" for name, count in counts.items())
             raise UserError(
                 f"all_reduce needs as many GPUs in each process, but {seen}. "
-                "Give cluster.chief and cluster.worker the same gpus, or set train.device to cpu."
+                "Set cluster.chief.gpus and cluster.worker.gpus to one number, or train.device to cpu."
             )

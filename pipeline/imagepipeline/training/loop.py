@@ -144,8 +144,10 @@ class Loop:
         progress, labels = self._progress, self._train.examples.labels[result.rows]
         if not math.isfinite(result.loss):
             key = "train.fine_tune" if self._phase.name == "fine_tune" else "train"
+            overflow = "float16 may have overflowed: set train.mixed_precision to false. If that is not it: "
             raise UserError(
-                f"The loss became {result.loss} at step {progress.step + 1}. Lower {key}.learning_rate from "
+                f"The loss became {result.loss} at step {progress.step + 1}. "
+                f"{overflow if self._engine.learner.scales_loss else ''}Lower {key}.learning_rate from "
                 f"{self._phase.peak_rate:g}, or set train.optimizer.clip_norm."
             )
         progress.step += 1

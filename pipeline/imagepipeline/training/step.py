@@ -101,12 +101,30 @@ class Learner:
         self._optimizer.iterations.assign(step)
         self._optimizer.learning_rate.assign(rate)
 
-    def apply(self, update: Update) -> None:
+    def apply(self, update: Any, strategy: Any = None) -> None:
+        """Applies an update. Given a strategy, call it outside `strategy.run` with every replica's copy.
+
+        A step whose float16 gradients overflowed is skipped whole. Zeros would still let momentum and
+        weight decay move the weights.
+        """
+
+        def step() -> None:
+            strategy.run(self._apply, (update,)) if strategy else self._apply(update)
+
+        if self._loss_scale is None:
+            step()
+            return
+        first = strategy.experimental_local_results(update)[0] if strategy else update
+        finite = tf.math.is_finite(tf.linalg.global_norm(first.gradients))
+        tf.cond(finite, step, lambda: None)
+        self._loss_scale.assign(self._loss_scale * tf.where(finite, _LOSS_SCALE_GROWTH, 0.5))
+
+    @property
+    def scales_loss(self) -> bool:
+        return self._loss_scale is not None
+
+    def _apply(self, update: Update) -> None:
         gradients = update.gradients
-        if self._loss_scale is not None:
-            finite = tf.math.is_finite(tf.linalg.global_norm(gradients))
-            gradients = [tf.where(finite, gradient, 0.0) for gradient in gradients]
-            self._loss_scale.assign(self._loss_scale * tf.where(finite, _LOSS_SCALE_GROWTH, 0.5))
         if self._clip_norm:
             gradients, _ = tf.clip_by_global_norm(gradients, self._clip_norm)
         self._optimizer.apply(gradients, self._trained)
@@ -180,17 +198,28 @@ class Engine(Protocol):
         """Returns the logits of every example, in order."""
 
 
-def all_reduce_strategy(topology: Topology, gpus: int, stall_seconds: float) -> tf.distribute.Strategy:
+def communication_of(job: Job, gpus: int) -> tf.distribute.experimental.CommunicationOptions:
+    """Left to choose, TensorFlow 2.22 sends GPUs' gradients between workers through gRPC."""
+    kinds = tf.distribute.experimental.CommunicationImplementation
+    return tf.distribute.experimental.CommunicationOptions(
+        implementation=kinds.NCCL if gpus and job.cluster.communication != "ring" else kinds.RING,
+        # A dead peer is noticed by itself. One that is alive and stuck would hang the others for ever.
+        timeout_seconds=job.train.stall_seconds,
+    )
+
+
+def all_reduce_strategy(job: Job, topology: Topology, gpus: int) -> tf.distribute.Strategy:
     """Joins the other workers, and returns once all have. Call it before TensorFlow's first operation."""
     if topology.size == 1:
-        return tf.distribute.MirroredStrategy() if gpus > 1 else tf.distribute.get_strategy()
+        if gpus < 2:
+            return tf.distribute.get_strategy()
+        without_nccl = tf.distribute.ReductionToOneDevice() if job.cluster.communication == "ring" else None
+        return tf.distribute.MirroredStrategy(cross_device_ops=without_nccl)
     cluster = tf.train.ClusterSpec({role: list(topology.addresses[role]) for role in ("chief", "worker")})
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         cluster, task_type=topology.role, task_id=topology.index, num_accelerators={"GPU": gpus}
     )
-    # A dead peer is noticed by itself. One that is alive and stuck would hang the others for ever.
-    options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=stall_seconds)
-    return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+    return tf.distribute.MultiWorkerMirroredStrategy(resolver, communication_of(job, gpus))
 
 
 class Forward:
@@ -260,17 +289,17 @@ class Replicated:
         strategy = self._forward.strategy
         step, rate, stop = tf.unstack(numbers)
 
-        def replica(replica_batch: ReplicaBatch) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        def replica(replica_batch: ReplicaBatch) -> tuple[Update, tf.Tensor, tf.Tensor]:
             update, logits = self.learner.compute_update(replica_batch, self.replicas)
             stops = tf.cast(stop, tf.float32)  # Summed with the gradients, so all stop after the same step.
             if self.replicas > 1:
                 update, stops = tf.distribute.get_replica_context().all_reduce(
                     "SUM", (update, stops), _IN_PACKS
                 )
-            self.learner.apply(update)
-            return logits, update.loss, stops
+            return update, logits, stops
 
         self.learner.begin(tf.cast(step, tf.int32), tf.cast(rate, tf.float32))
-        logits, loss, stops = strategy.run(replica, (self._forward.spread(per_replica),))
+        update, logits, stops = strategy.run(replica, (self._forward.spread(per_replica),))
+        self.learner.apply(update, strategy)
         first = strategy.experimental_local_results
-        return strategy.gather(logits, axis=0), first(loss)[0], first(stops)[0]
+        return strategy.gather(logits, axis=0), first(update.loss)[0], first(stops)[0]

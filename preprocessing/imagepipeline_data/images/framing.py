@@ -1,16 +1,17 @@
 """Brings a picture to a recipe's shape."""
 
-from typing import Protocol
+import platform
+import sys
+from typing import Literal, Protocol
 
-from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
-from PIL import Image
+from PIL import Image, ImageOps
 
-# Pillow's antialiased bicubic filter in SIMD. Pillow's own takes as long as decoding a small photo.
-_BICUBIC = ResizeAlg.convolution(FilterType.catmull_rom)
-_STRETCH = ResizeOptions(_BICUBIC)
-_CROP = ResizeOptions(_BICUBIC, fit_into_destination=True)
-_AVERAGE = ResizeOptions(ResizeAlg.convolution(FilterType.bilinear))
-_PIXEL_TYPES = {"L": PixelType.U8, "RGB": PixelType.U8x3}
+HAS_FAST_RESIZER = (sys.platform, platform.machine()) != ("linux", "aarch64")
+"""cykooz.resizer has Pillow's filters in SIMD, where Pillow's own take as long as decoding a small photo.
+
+It has no wheel for Linux on Arm. There Pillow resizes, to within a level or two of the same pixels.
+"""
+Method = Literal["stretch", "crop", "average"]
 
 
 class Frame(Protocol):
@@ -24,29 +25,50 @@ class Frame(Protocol):
 
 
 class Bitmap:
-    """A copy of a picture in RGB or L, for the resizer. Its `resize_pil` would read Pillow's C structures."""
+    """A picture in RGB or L, ready to be resized."""
 
     def __init__(self, picture: Image.Image) -> None:
-        self._mode = picture.mode
-        self._data = ImageData(picture.width, picture.height, _PIXEL_TYPES[picture.mode], picture.tobytes())
+        self._picture, self._mode = picture, picture.mode
+        self._resized = _FastResizer(picture) if HAS_FAST_RESIZER else self._resized_by_pillow
 
     def miniature(self, side: int) -> Image.Image:
         """The whole picture, averaged into a square."""
-        return self._resized(side, side, _AVERAGE)
+        return self._resized(side, side, "average")
 
     def framed(self, recipe: Frame) -> Image.Image:
         height, width, channels = recipe.shape
         if recipe.resize == "pad":
-            scale = min(width / self._data.width, height / self._data.height)
-            across, down = (max(1, round(side * scale)) for side in (self._data.width, self._data.height))
+            scale = min(width / self._picture.width, height / self._picture.height)
+            across, down = (max(1, round(side * scale)) for side in self._picture.size)
             result = Image.new(self._mode, (width, height), "white")
-            result.paste(self._resized(across, down, _STRETCH), ((width - across) // 2, (height - down) // 2))
+            result.paste(
+                self._resized(across, down, "stretch"), ((width - across) // 2, (height - down) // 2)
+            )
         else:
-            result = self._resized(width, height, _CROP if recipe.resize == "crop" else _STRETCH)
+            result = self._resized(width, height, "crop" if recipe.resize == "crop" else "stretch")
         mode = "L" if channels == 1 else "RGB"
         return result if result.mode == mode else result.convert(mode)
 
-    def _resized(self, width: int, height: int, options: ResizeOptions) -> Image.Image:
-        target = ImageData(width, height, _PIXEL_TYPES[self._mode])
-        Resizer().resize(self._data, target, options)
+    def _resized_by_pillow(self, width: int, height: int, method: Method) -> Image.Image:
+        if method == "crop":
+            return ImageOps.fit(self._picture, (width, height), Image.Resampling.BICUBIC)
+        kernel = Image.Resampling.BILINEAR if method == "average" else Image.Resampling.BICUBIC
+        return self._picture.resize((width, height), kernel)
+
+
+class _FastResizer:
+    """Holds a copy of the pixels, since the library's `resize_pil` would read Pillow's C structures."""
+
+    def __init__(self, picture: Image.Image) -> None:
+        from cykooz_resizer import ImageData, PixelType
+
+        self._mode, self._type = picture.mode, PixelType.U8 if picture.mode == "L" else PixelType.U8x3
+        self._data = ImageData(picture.width, picture.height, self._type, picture.tobytes())
+
+    def __call__(self, width: int, height: int, method: Method) -> Image.Image:
+        from cykooz_resizer import FilterType, ImageData, ResizeAlg, ResizeOptions, Resizer
+
+        kernel = ResizeAlg.convolution(FilterType.bilinear if method == "average" else FilterType.catmull_rom)
+        target = ImageData(width, height, self._type)
+        Resizer().resize(self._data, target, ResizeOptions(kernel, fit_into_destination=method == "crop"))
         return Image.frombytes(self._mode, (width, height), target.get_buffer())

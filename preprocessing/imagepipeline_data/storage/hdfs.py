@@ -31,7 +31,7 @@ def connect(origin: str) -> FileSystem:
 class HdfsFileSystem:
     def __init__(self, origin: str, site: Site) -> None:
         advice = "" if site.properties else " Hadoop's settings were not found: set HADOOP_CONF_DIR."
-        self._call, self._umask = Caller(origin, advice), site.umask
+        self._call, self._umask, self._has_acls = Caller(origin, advice), site.umask, True
         url, folder = as_in_token(site.full_origin(origin)), str(site.folder) if site.folder else None
         try:
             # The wrapper's writers close themselves when they are collected, with no deadline.
@@ -57,9 +57,10 @@ class HdfsFileSystem:
         return cast(BinaryIO, io.BufferedReader(_Reader(self._call, path, file), _READ_AHEAD))
 
     def create(self, path: str, private: bool) -> BinaryIO:
-        mode = 0o600 if private else 0o666 & ~self._umask
-        options = WriteOptions(permission=mode, overwrite=True, create_parent=False)
-        self._make_parents(path)
+        umask = self._make_parents(path)
+        options = WriteOptions(
+            permission=0o600 if private else 0o666 & ~umask, overwrite=True, create_parent=False
+        )
         file = self._call(path, lambda: self._client.create(path, options))
         return cast(BinaryIO, _BufferedWriter(_Writer(self._call, path, file), 1 << 20))
 
@@ -84,9 +85,40 @@ class HdfsFileSystem:
     def remove(self, path: str) -> None:
         self._call(_checked(path), lambda: self._client.delete(path, True))
 
-    def _make_parents(self, path: str) -> None:
-        parent, mode = posixpath.dirname(_checked(path)), 0o777 & ~self._umask
-        self._call(parent, lambda: self._client.mkdirs(parent, mode, True))
+    def _make_parents(self, path: str) -> int:
+        """Makes the folders above `path`, and returns the umask that holds in them.
+
+        A default ACL takes the umask's place. The NameNode sees to that for Java's clients, but hdfs-native
+        0.14 does not tell it enough, and the ACL's mask would lose its right to write.
+        """
+        parent, missing = posixpath.dirname(_checked(path)), []
+        while (has_defaults := self._has_default_acl(parent)) is None:
+            missing.append(parent)
+            parent = posixpath.dirname(parent)
+        umask = 0 if has_defaults else self._umask
+        for folder in reversed(missing):  # One by one, since implied ones would get their parent's mode.
+            self._call(folder, functools.partial(self._client.mkdirs, folder, 0o777 & ~umask, True))
+        return umask
+
+    def _has_default_acl(self, folder: str) -> bool | None:
+        """Returns None if there is no such folder."""
+
+        def ask() -> bool:
+            if self._has_acls:
+                try:
+                    return any(
+                        entry.scope == "default" for entry in self._client.get_acl_status(folder).entries
+                    )
+                except (OSError, RuntimeError) as error:
+                    if "AclException" not in str(error):
+                        raise
+                    self._has_acls = False  # As by default in Hadoop 2.
+            self._client.get_file_info(folder)
+            return False
+
+        with suppress(FileNotFoundError):
+            return self._call(folder, ask)
+        return None
 
 
 def _checked(path: str) -> str:

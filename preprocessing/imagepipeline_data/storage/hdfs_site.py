@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
-from imagepipeline_data.errors import UserError
+from imagepipeline_data.errors import UserError, some_of
 
 DEFAULT_PORT = 8020
 _INCLUDE = "{http://www.w3.org/2001/XInclude}include"
@@ -47,14 +47,33 @@ class Site:
         """`hdfs://NAME_SERVICE` or `hdfs://HOST:PORT`, for an origin that may lack the port or both."""
         if origin == "hdfs://":
             origin = self.properties.get("fs.defaultFS", "").rstrip("/")
+            if origin.startswith("viewfs://"):
+                mounts = {
+                    value
+                    for name, value in self.properties.items()
+                    if name.startswith("fs.viewfs.mounttable.")
+                }
+                raise UserError(
+                    f"hdfs:/// means fs.defaultFS, which is the mount table {origin}. ImagePipeline does "
+                    f"not read viewfs. Name the file system behind the mount: {some_of(sorted(mounts))}."
+                )
             if not origin.startswith("hdfs://"):
                 raise UserError(
                     "hdfs:/// means fs.defaultFS, and Hadoop's settings name no HDFS there. "
                     "Set HADOOP_CONF_DIR, or write hdfs://HOST:PORT/."
                 )
         authority = origin.removeprefix("hdfs://")
+        if self.is_single_namenode_service(origin):
+            return f"hdfs://{self.properties[f'dfs.namenode.rpc-address.{authority}']}"
         is_complete = ":" in authority or f"dfs.ha.namenodes.{authority}" in self.properties
         return origin if is_complete else f"{origin}:{DEFAULT_PORT}"
+
+    def is_single_namenode_service(self, origin: str) -> bool:
+        name = origin.removeprefix("hdfs://")
+        return (
+            f"dfs.namenode.rpc-address.{name}" in self.properties
+            and f"dfs.ha.namenodes.{name}" not in self.properties
+        )
 
 
 def as_in_token(origin: str) -> str:

@@ -34,6 +34,11 @@ class Location:
         if text.startswith("/") or "://" not in text:
             return cls("", os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111
         scheme, _, rest = text.partition("://")
+        if scheme == "viewfs":
+            raise UserError(
+                f'Cannot use "{text}": ImagePipeline does not read viewfs. Give the hdfs:// URI that the mount '
+                "mount table in core-site.xml has for this path."
+            )
         if scheme != "hdfs":
             raise UserError(f'Cannot use "{text}": give a local path or an hdfs:// URI.')
         authority, _, path = rest.partition("/")

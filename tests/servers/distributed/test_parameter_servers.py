@@ -24,7 +24,7 @@ def test_asynchronous_workers_train_on_every_picture_though_one_is_killed(worksh
     assert trained.summary["validation"]["accuracy"] > 0.8
     assert {"conv_1/kernel", "norm/moving_mean"} <= trained.changed()
     assert all(each["seen"] == 4 * each["train"] for each in trained.history["coverage"])
-    iterations = checkpoints_of(run, "model").latest().memory[0]
+    iterations = checkpoints_of(run, "model").latest().optimizer_state[0]
     assert abs(iterations - trained.phase["steps"]) <= 1, "the last two updates may land in either order"
 
 

@@ -14,11 +14,12 @@ import sys
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from pathlib import Path
 
 from skein.exceptions import SkeinError
 
+from imagepipeline.launch.devices import claimed_cards
 from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, Task
 from imagepipeline.launch.topology import Topology
 from imagepipeline.launch.yarn.master import EXPLAINED, SHIPPED, TASK_FILE, Master, own_place
@@ -38,7 +39,8 @@ def main() -> int:
         # This container replaces a lost one, only to say why that was lost.
         master.fail_if_containers_lost(task)
         return EXPLAINED
-    with socket.socket() as reservation:
+    is_cut_off = master.send_pulses(f"{role}-{index}")
+    with socket.socket() as reservation, ExitStack() as claims:
         # Bound but not listening, the port is kept from others and still free for TensorFlow's server.
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reservation.bind((host, 0))
@@ -46,7 +48,12 @@ def main() -> int:
         if addresses is None:
             return EXPLAINED
         topology = Topology(role, index, addresses)
-        status, last_words = _work(master, task, topology)
+        try:
+            os.environ.update(claims.enter_context(_own_gpus(task, role)))
+        except RetriableError as error:
+            master.end("FAILED", f"{topology.name} has no GPU of its own. {error}")
+            return EXPLAINED
+        status, last_words = _work(master, task, topology, is_cut_off)
     if status == 0:
         if topology.is_chief:
             _await_peers(master)
@@ -57,6 +64,12 @@ def main() -> int:
         how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
         master.end("FAILED", f"{topology.name} {how}.\n{last_words}")
     return EXPLAINED
+
+
+def _own_gpus(task: Task, role: Role) -> AbstractContextManager[dict[str, str]]:
+    """YARN hides other containers' cards only where it counts GPUs, and is set up to isolate them too."""
+    cluster = task.run.job.cluster
+    return claimed_cards(cluster.role(role).gpus) if cluster.asks_for_gpus else nullcontext({})
 
 
 def _meet(master: Master, task: Task, key: str, address: str) -> dict[Role, list[str]] | None:
@@ -75,7 +88,7 @@ def _meet(master: Master, task: Task, key: str, address: str) -> dict[Role, list
         time.sleep(0.2)
 
 
-def _work(master: Master, task: Task, topology: Topology) -> tuple[int, str]:
+def _work(master: Master, task: Task, topology: Topology, is_cut_off: threading.Event) -> tuple[int, str]:
     environment = {
         **os.environ,
         ENVIRONMENT_VARIABLE: task.to_json(),
@@ -96,6 +109,7 @@ def _work(master: Master, task: Task, topology: Topology) -> tuple[int, str]:
     sender, tail = Sender(master, topology.name), collections.deque[str](maxlen=40)
     reader = threading.Thread(target=_copy, args=(worker.stdout, sender, tail), daemon=True)
     reader.start()
+    threading.Thread(target=_leave_when, args=(is_cut_off, worker), daemon=True).start()
     try:
         status = _watch(master, task, worker, topology.is_chief)
     finally:
@@ -114,6 +128,13 @@ def _watch(master: Master, task: Task, worker: subprocess.Popen[str], is_chief: 
                 return 0  # A frozen worker can keep the chief from ever exiting.
             if master.fail_if_containers_lost(task):
                 return EXPLAINED
+
+
+def _leave_when(is_cut_off: threading.Event, worker: subprocess.Popen[str]) -> None:
+    """YARN cannot tell a node that is cut off to stop its containers, and a retry may be training by now."""
+    is_cut_off.wait()
+    worker.kill()
+    os._exit(EXPLAINED)
 
 
 def import_path() -> str:

@@ -96,7 +96,7 @@ def _spec(
     def service(settings: ContainerSettings, instances: int, restarts: int) -> skein.Service:
         command = f"{INTERPRETER} -m imagepipeline.launch.yarn.dask_container"
         return skein.Service(
-            skein.Resources(settings.memory, settings.vcores),
+            skein.Resources(settings.mebibytes, settings.vcores),
             blueprint.script_head(settings, environment) + command,
             instances,
             files=blueprint.files(environment),
@@ -104,7 +104,9 @@ def _spec(
             node_label=settings.node_label or "",
         )
 
-    scheduler = ContainerSettings(memory=1024, node_label=workers.node_label, env=workers.env)
+    scheduler = ContainerSettings(
+        memory=min(workers.memory, 2048), node_label=workers.node_label, env=workers.env
+    )
     return skein.ApplicationSpec(
         {
             "scheduler": service(scheduler, 1, 0),

@@ -1,19 +1,24 @@
 """What the containers of the preprocessing application run: a Dask scheduler or a Dask worker."""
 
 import asyncio
+import importlib
 import logging
 import os
+import socket
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import dask
+import psutil
 from distributed import Scheduler, Worker
 
 from imagepipeline.launch.yarn.container import import_path
 from imagepipeline.launch.yarn.master import EXPLAINED, Master, own_place
 from imagepipeline.launch.yarn.relay import Sender
+from imagepipeline_data.storage.hdfs_site import Site, find_conf_dir
 
 SCHEDULER_KEY = "scheduler"
 _ABANDONED_SECONDS = 120
@@ -58,9 +63,29 @@ async def _work(master: Master, index: int, host: str) -> None:
         await worker.finished()
 
 
+def _as_peers_reach(host: str) -> str:
+    """Dask binds and announces what a name means here, which on Debian is 127.0.1.1 for the host's own.
+
+    Then the address to use is the one that faces the ResourceManager or, on that very host, any other.
+    """
+    if host == "localhost" or not socket.gethostbyname(host).startswith("127."):
+        return host
+    addresses = []
+    for name, value in Site.read(find_conf_dir()).properties.items():
+        if name.startswith(("yarn.resourcemanager.hostname", "yarn.resourcemanager.address")):
+            with socket.socket(type=socket.SOCK_DGRAM) as route, suppress(OSError):
+                route.connect((value.partition(":")[0], 9))  # This sends nothing.
+                addresses.append(route.getsockname()[0])
+    for interface in psutil.net_if_addrs().values():
+        addresses += [each.address for each in interface if each.family == socket.AF_INET]
+    return next((address for address in addresses if not address.startswith("127.")), host)
+
+
 def main() -> int:
+    importlib.import_module("apache_beam")  # If the node cannot, the start-up script's log says why.
     master = Master.from_current()
-    service, index, host = own_place()
+    service, index, name = own_place()
+    host = _as_peers_reach(name)
     os.environ["PYTHONPATH"] = import_path()
     dask.config.set(dask_settings(Path(".skein.crt").absolute(), Path(".skein.pem").absolute()))
     ours = logging.getLogger("imagepipeline_data")

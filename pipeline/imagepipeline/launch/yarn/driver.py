@@ -1,5 +1,6 @@
 """The ResourceManager, through skein's Java driver, with a deadline on each call."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -58,6 +59,17 @@ def explained(message: str) -> UserError | RetriableError:
     message = "\n".join(
         line for line in message.strip().splitlines() if not line.startswith(("\tat ", "\t..."))
     )
+    if "virtual memory used" in message and "beyond physical" not in message:
+        return UserError(
+            f"{message[-600:]}\nYARN killed a container for virtual memory, of which TensorFlow maps far "
+            "more than it uses. Have yarn.nodemanager.vmem-check-enabled turned off, or raise the role's "
+            "memory until yarn.nodemanager.vmem-pmem-ratio times that is enough. With GPUs it never is."
+        )
+    if wanted := re.search(r"version `GLIBC_([\d.]+)' not found", message):
+        return UserError(
+            f"{message[-1500:]}\nA packed library needs glibc {wanted[1]}, and the node's is older. "
+            "Submit from a host with the nodes' system, or build an `archive` for the environment on one."
+        )
     if any(words in message for words in _REFUSALS):
         return UserError(f"{message}\nCheck cluster.queue, and each role's memory, vcores and node_label.")
     if any(

@@ -10,7 +10,7 @@ from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.launch.yarn import host
 from imagepipeline.launch.yarn.packing import installed_closure, pack, packing_key
-from imagepipeline.spec.cluster import EnvironmentSettings
+from imagepipeline.spec.cluster import ClusterSettings, EnvironmentSettings, Role
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location, Store
@@ -20,6 +20,7 @@ from imagepipeline_data.storage.leases import hold
 _SKEIN = ("skein", "setuptools")  # skein 0.8.2 imports distutils, which Python 3.12 gets from setuptools.
 TRAINING = ("imagepipeline[train]", *_SKEIN)
 PREPROCESSING = ("imagepipeline[beam]", *_SKEIN)
+_CUDA = "tensorflow[and-cuda]"
 LINK = "environment"
 """What the archive is called in a container's working folder."""
 
@@ -34,6 +35,22 @@ class Environment:
     """Its URI, with the name service or NameNode spelt out."""
     command: str
     """Shell code that runs the interpreter on `"$@"`."""
+
+
+def training_needs(cluster: ClusterSettings, role: Role) -> tuple[EnvironmentSettings, tuple[str, ...]]:
+    """Returns a role's environment, and what goes into that if it is packed."""
+    settings = cluster.environment_for(role)
+    if settings.archive or settings.python or not (cluster.role(role).gpus and settings.cuda):
+        return settings, TRAINING
+    try:
+        installed_closure([_CUDA])
+    except UserError:
+        raise UserError(
+            f"cluster.{role}.gpus needs CUDA in the environment that is packed from {sys.prefix}. "
+            "Install ImagePipeline's `gpu` extra there, as `make setup GPU=1` does. If the nodes have CUDA "
+            "and cuDNN, set cluster.gpu_environment.cuda to false. For ROCm, give that an `archive`."
+        ) from None
+    return settings, (*TRAINING, _CUDA)
 
 
 def provide(run: Run, settings: EnvironmentSettings, requirements: tuple[str, ...]) -> Environment:
@@ -119,12 +136,14 @@ def _for_yarn(run: Run, archive: Location) -> str:
         )
     site = host.site(run.job.cluster.hadoop)
     origin, default = site.full_origin(archive.origin), site.properties.get("fs.defaultFS", "").rstrip("/")
-    if origin == site.full_origin(default):
-        return default + archive.path
+    if default.startswith("hdfs://") and origin == site.full_origin(default):
+        return origin + archive.path if site.is_single_namenode_service(default) else default + archive.path
     log.warning(
-        "%s is not under fs.defaultFS, so skein copies it for each application and nodes cannot cache it. "
-        "Set cluster.environment_store to a path under %s.",
+        "%s is not under fs.defaultFS (%s), so it is copied for each application and no node caches it. %s",
         archive,
         default,
+        "Set cluster.environment_store to a path under that."
+        if default.startswith("hdfs://")
+        else "Give this host Hadoop settings whose fs.defaultFS is an hdfs:// URI.",
     )
     return origin + archive.path

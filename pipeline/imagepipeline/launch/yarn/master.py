@@ -3,7 +3,10 @@
 Everybody polls. The master of skein 0.8.2 can fail a write that arrives while a watch is being opened.
 """
 
+import itertools
 import os
+import threading
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +23,11 @@ TASK_FILE = "imagepipeline-task.json"
 EXPLAINED = 99
 """The exit status of a container that has already told why it failed."""
 
+SILENCE_SECONDS = 45
+"""A container or a master that is silent for this long is cut off. YARN would wait for ten minutes."""
+
+_PULSES = "pulse/"
+_PULSE_SECONDS = 2
 _CALL_SECONDS = 60
 _STATES = ("WAITING", "REQUESTED", "RUNNING", "SUCCEEDED", "FAILED", "KILLED")
 
@@ -29,6 +37,8 @@ class Master(skein.ApplicationClient):
         require_internals("skein", skein.ApplicationClient, "_call")
         with without_proxy():
             super().__init__(address, app_id, security)
+        self._pulses: dict[str, tuple[bytes, float]] = {}
+        """Each container's last sign of life, and when this process first saw it."""
 
     def _call(self, method: str, req: Any, timeout: float | None = None) -> Any:
         return super()._call(method, req, timeout or _CALL_SECONDS)
@@ -42,15 +52,49 @@ class Master(skein.ApplicationClient):
         with suppress(SkeinError):  # Somebody else was first.
             self.shutdown(status, diagnostics)
 
+    def send_pulses(self, name: str) -> threading.Event:
+        """Keeps showing that this container is alive. The event is set once the master is out of reach."""
+        is_cut_off = threading.Event()
+
+        def send() -> None:
+            heard = time.monotonic()
+            for number in itertools.count():
+                try:
+                    self.kv[_PULSES + name] = b"%d" % number
+                    heard = time.monotonic()
+                except SkeinError:
+                    if time.monotonic() - heard > SILENCE_SECONDS:
+                        is_cut_off.set()
+                time.sleep(_PULSE_SECONDS)
+
+        threading.Thread(target=send, daemon=True).start()
+        return is_cut_off
+
     def fail_if_containers_lost(self, task: Task) -> bool:
-        """Left to itself, skein carries on without a killed container and then reports success."""
-        lost = {name: each for name, each in self.containers().items() if each.state in ("FAILED", "KILLED")}
-        if not lost or task.survives(lost):
+        """Left to itself, skein carries on without a killed container and then reports success.
+
+        A process that died closes its connections, and parameter servers get by without it. One that is
+        cut off leaves its peers waiting, so only a hot spare can stand in for it.
+        """
+        containers = self.containers()
+        ended = {name: each for name, each in containers.items() if each.state in ("FAILED", "KILLED")}
+        lost = {name: each.exit_message.strip() for name, each in ended.items()}
+        cut_off = {name for name, why in lost.items() if "*lost* node" in why} | self._silent(containers)
+        for name in cut_off:
+            node = containers[name].yarn_node_http_address.partition(":")[0]
+            lost[name] = f"its node {node} has stopped answering."
+        if not lost or (task.survives(lost) and len(cut_off) <= task.run.job.cluster.spares):
             return False
-        self.end(
-            "FAILED", " ".join(f"{name} was lost: {each.exit_message.strip()}" for name, each in lost.items())
-        )
+        self.end("FAILED", " ".join(f"{name} was lost: {why}" for name, why in lost.items()))
         return True
+
+    def _silent(self, containers: dict[str, skein.model.Container]) -> set[str]:
+        pulses, now = self.kv.get_prefix(_PULSES), time.monotonic()
+        for key, pulse in pulses.items():
+            if self._pulses.get(name := key.removeprefix(_PULSES), (None,))[0] != pulse:
+                self._pulses[name] = pulse, now
+        running = {name for name, each in containers.items() if each.state == "RUNNING"}
+        return {name for name, (_, seen) in self._pulses.items() if now - seen > SILENCE_SECONDS} & running
 
 
 def own_place() -> tuple[Any, int, str]:

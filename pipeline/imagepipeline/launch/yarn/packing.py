@@ -8,6 +8,7 @@ valid. YARN unpacks it once on each node, whereas a pex would unpack again for e
 import compileall
 import importlib.util
 import platform
+import re
 import sys
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -45,6 +46,16 @@ def installed_closure(requirements: Iterable[str]) -> list[metadata.Distribution
                     need for need in needs if not need.marker or need.marker.evaluate({"extra": extra})
                 ]
     return [found[name] for name in sorted(found) if name != _OURS]
+
+
+def oldest_glibc(distributions: Iterable[metadata.Distribution]) -> tuple[str, str]:
+    """Returns the oldest glibc that all these wheels are built for, and the package that needs it."""
+    needs = [((2, 17), "Python")]
+    for each in distributions:
+        if tags := re.findall(r"manylinux_(\d+)_(\d+)_", each.read_text("WHEEL") or ""):
+            needs.append((min((int(major), int(minor)) for major, minor in tags), each.name))
+    (major, minor), name = max(needs)
+    return f"{major}.{minor}", name
 
 
 def packing_key(distributions: Sequence[metadata.Distribution]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from imagepipeline.spec.cluster import ContainerSettings, RoleSettings
+from imagepipeline.spec.cluster import ROLES, ClusterSettings, ContainerSettings, RoleSettings
 from imagepipeline_data.errors import RetriableError, UserError, did_you_mean
 from imagepipeline_data.storage import Store
 
@@ -50,9 +50,24 @@ def check_placement(driver: skein.Client, queue: str, containers: Mapping[str, C
             )
         gpus = settings.gpus if isinstance(settings, RoleSettings) and counts_gpus else 0
         _check_size(
-            f"cluster.{key}", {"memory": settings.memory, "vcores": settings.vcores, "gpus": gpus}, candidates
+            f"cluster.{key}",
+            {"memory": settings.mebibytes, "vcores": settings.vcores, "gpus": gpus},
+            candidates,
         )
     return counts_gpus
+
+
+def uncounted_gpus(cluster: ClusterSettings) -> str | None:
+    """Says what becomes of a job's `gpus` on a cluster that shows this host no GPU resource."""
+    if not (roles := [role for role in ROLES if cluster.instances(role) and cluster.role(role).gpus]):
+        return None
+    anywhere = [f"cluster.{role}.node_label" for role in roles if not cluster.role(role).node_label]
+    return (
+        f"YARN shows no GPU resource, so it is not asked for the GPUs of {', '.join(roles)}. Each container "
+        "claims its cards on the node that it is given. "
+        + (f"Set {' and '.join(anywhere)}, or that may be a node without any. " if anywhere else "")
+        + "If the cluster does count GPUs, copy its resource-types.xml into this host's Hadoop settings."
+    )
 
 
 def _nodes_with_label(

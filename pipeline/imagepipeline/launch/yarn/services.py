@@ -92,7 +92,9 @@ export PYTHONPATH="$PWD/{SHIPPED}${{PYTHONPATH:+:$PYTHONPATH}}"
         return skein.ACLs(enable=True, ui_users=lists["view_users"], **lists)
 
     def master(self, security: skein.Security) -> skein.Master:
-        options = ["-XX:TieredStopAtLevel=1", *self.run.job.cluster.hadoop.java_options]
+        # A JVM reserves 1.2 GiB for classes and code, which YARN's check of virtual memory would count.
+        small = ["-XX:CompressedClassSpaceSize=64m", "-XX:ReservedCodeCacheSize=48m"]
+        options = ["-XX:TieredStopAtLevel=1", *small, *self.run.job.cluster.hadoop.java_options]
         # Not JAVA_TOOL_OPTIONS, in which the nodes may have settings of their own.
         return skein.Master(security=security, env={"_JAVA_OPTIONS": " ".join(options)})
 

@@ -18,10 +18,10 @@ import skein
 
 from imagepipeline.launch.failures import earliest_failure
 from imagepipeline.launch.task import Task
-from imagepipeline.launch.yarn.driver import Driver, start_driver
-from imagepipeline.launch.yarn.environments import TRAINING, provide
+from imagepipeline.launch.yarn.driver import Driver, explained, start_driver
+from imagepipeline.launch.yarn.environments import provide, training_needs
 from imagepipeline.launch.yarn.host import environ_with
-from imagepipeline.launch.yarn.placement import check_placement, require_hdfs
+from imagepipeline.launch.yarn.placement import check_placement, require_hdfs, uncounted_gpus
 from imagepipeline.launch.yarn.services import INTERPRETER, Blueprint, pack_code
 from imagepipeline.launch.yarn.supervision import (
     LEASE_SECONDS,
@@ -70,19 +70,22 @@ def _failure(task: Task, application: Application) -> UserError | RetriableError
     if isinstance(raised, RetriableError):
         # A container that was lost left no traceback, and may be why a peer raised.
         verdict = application.report.diagnostics.partition("\n")[0]
-        return RetriableError(f"{raised}\n{application.id} ended with: {verdict}")
+        return explained(f"{raised}\n{application.id} ended with: {verdict}")
     return raised or application.failure(task.folder)
 
 
 def _submit(driver: Driver, task: Task, lease: Lease) -> str:
     cluster, roles = task.run.job.cluster, task.instances
     counts_gpus = check_placement(driver, cluster.queue, {role: cluster.role(role) for role in roles})
-    provided = {each: provide(task.run, each, TRAINING) for each in set(map(cluster.environment_for, roles))}
+    if not counts_gpus and (warning := uncounted_gpus(cluster)):
+        log.warning("WARNING: %s", warning)
+    needs = {role: training_needs(cluster, role) for role in roles}
+    provided = {each: provide(task.run, *each) for each in set(needs.values())}
     security = skein.Security.new_credentials()
 
     def amend_and_submit(spec: skein.ApplicationSpec) -> str:
         for role, service in spec.services.items():
-            settings, environment = cluster.role(role), provided[cluster.environment_for(role)]
+            settings, environment = cluster.role(role), provided[needs[role]]
             service.script = blueprint.script_head(settings, environment) + service.script
             service.files, service.env = blueprint.files(environment), {}
             service.node_label = settings.node_label or ""
@@ -116,7 +119,7 @@ def _through_tf_yarn(task: Task, blueprint: Blueprint, submit: Callable[[skein.A
         submitted = _setup_skein_cluster(
             {NodeLabel.CPU: PythonEnvDescription(str(blueprint.code), INTERPRETER, "unused", False)},
             {
-                role: TaskSpec(cluster.role(role).memory, cluster.role(role).vcores, count)
+                role: TaskSpec(cluster.role(role).mebibytes, cluster.role(role).vcores, count)
                 for role, count in task.instances.items()
             },
             custom_task_module="imagepipeline.launch.yarn.container",

@@ -3,14 +3,14 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import skein
 from skein.exceptions import SkeinError
 
 from imagepipeline.launch.task import Task
 from imagepipeline.launch.yarn.driver import Driver, explained
-from imagepipeline.launch.yarn.master import Master
+from imagepipeline.launch.yarn.master import SILENCE_SECONDS, Master
 from imagepipeline.launch.yarn.relay import log_output
 from imagepipeline.launch.yarn.services import START_LOGS
 from imagepipeline_data.errors import RetriableError, UserError
@@ -51,6 +51,7 @@ class Application:
         self._placed: set[str] = set()
         self._lost: set[str] = set()
         self._is_complete = False
+        self._heard_at: float | None = None
         log.info("YARN application: %s", self.report.tracking_url)
 
     def poll(self, task: Task | None = None) -> bool:
@@ -62,11 +63,18 @@ class Application:
             self._wait_for("the application master", self.report.diagnostics)
             return True
         self.master = self.master or Master(f"{self.report.host}:{self.report.port}", self.id, self._security)
-        with suppress(SkeinError):  # The master is ending, and the next report will say how.
+        try:
             self._note_placements(self.master)
             log_output(self.master)
             if task:
                 self.master.fail_if_containers_lost(task)
+            self._heard_at = time.monotonic()
+        except SkeinError:  # Mostly the master is ending, and the next report will say how.
+            if self._heard_at and time.monotonic() - self._heard_at > SILENCE_SECONDS:
+                self.kill()
+                raise RetriableError(
+                    f"{self.id} was killed, since its master's node {self.report.host} has stopped answering."
+                ) from None
         return True
 
     def kill(self) -> None:
@@ -79,7 +87,7 @@ class Application:
         if logs := (folder / START_LOGS).entries():
             first = min(logs, key=lambda entry: entry.modified_ns).name
             output = (folder / START_LOGS / first).read_bytes().decode(errors="replace")[-6000:]
-            return RetriableError(
+            return explained(
                 f"The container {first} of {self.id} failed outside its task. If its Python cannot start, "
                 f"check the environment's settings under `cluster`.\n{output}"
             )
