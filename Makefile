@@ -8,7 +8,7 @@ GPU ?= $(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo 1)
 CUDA := $(if $(filter 1,$(GPU)),.venv/.cuda)
 
 ON_SEVERAL_HOSTS := test-hosts-dag
-SUITES := $(ON_SEVERAL_HOSTS) test-cluster test-airflow test-launchers test-commons test-damage test-install test-samples test-mlflow test-disk
+SUITES := $(ON_SEVERAL_HOSTS) test-cluster test-airflow test-launchers test-commons test-schedule test-damage test-install test-samples test-mlflow test-disk
 
 .PHONY: help setup lock lint format run test test-suites test-all bench $(SUITES)
 
@@ -47,7 +47,7 @@ run: $(READY) $(CUDA) ## Run the training DAG once on an embedded Airflow; JOB=p
 	$(BIN)/python -m imagepipeline_airflow.once $(if $(JOB),"$$JOB")
 
 test: $(READY) ## Run the tests that need no server
-	$(BIN)/pytest --no-skips --ignore=tests/servers --ignore=tests/samples --ignore=tests/damage \
+	$(BIN)/pytest --no-skips $(addprefix --ignore=tests/,damage samples schedule servers) \
 		--numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 # Two at a time and the longest first, since each spends part of its time waiting for a server.
@@ -59,6 +59,9 @@ test-all: test ## Run every test
 
 test-damage: $(READY) ## Damage every kind of stored file in one way; EVERY_WAY=1 tries all four
 	$(BIN)/pytest --no-skips tests/damage
+
+test-schedule: $(READY) ## Retrain one model for thirty weeks, with accidents
+	$(BIN)/pytest --no-skips tests/schedule
 
 test-samples: $(READY) ## Test on other people's files, in the folder SAMPLE_DATA
 	$(BIN)/pytest tests/samples

@@ -1,4 +1,5 @@
 # Build from the repository's root: docker build --file docker/Dockerfile .
+# With --build-arg GPU=1 the image has CUDA too. Run that one with --gpus all.
 
 FROM maven:3.9-eclipse-temurin-17 AS hadoop-jars
 COPY docker/hadoop/pom.xml /pom.xml
@@ -13,9 +14,12 @@ RUN apt-get update \
 WORKDIR /opt/imagepipeline
 COPY requirements.lock .
 # tf-yarn 0.7.0 overwrites a file of Dask's `distributed`, which therefore goes in again.
-RUN pip install --no-cache-dir --requirement requirements.lock \
+RUN grep --invert-match '^nvidia-' requirements.lock | pip install --no-cache-dir --requirement /dev/stdin \
     && pip install --no-cache-dir --constraint requirements.lock --force-reinstall --no-deps distributed \
     && pip install --no-cache-dir --constraint requirements.lock apache-airflow-providers-postgres psycopg2-binary asyncpg
+
+ARG GPU=0
+RUN [ "$GPU" != 1 ] || pip install --no-cache-dir --constraint requirements.lock 'tensorflow[and-cuda]'
 
 COPY --from=hadoop-jars /jars /opt/hadoop-jars
 COPY pyproject.toml setup.py README.md LICENSE ./

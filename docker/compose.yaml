@@ -9,7 +9,7 @@ name: imagepipeline
 
 x-ours: &ours
   image: imagepipeline
-  build: {context: .., dockerfile: docker/Dockerfile}
+  pull_policy: never
   init: true
   network_mode: service:postgres
   volumes:
@@ -48,9 +48,10 @@ services:
       interval: 5s
       retries: 20
 
-  # HDFS starts empty each time.
+  # HDFS starts empty each time. This service alone builds the image: builds of one tag can collide.
   hadoop:
     <<: *ours
+    build: {context: .., dockerfile: docker/Dockerfile}
     command: python /opt/imagepipeline/docker/hadoop --jars /opt/hadoop-jars --state /var/lib/hadoop run sleep infinity
     healthcheck:
       test: [CMD, test, -f, /var/lib/hadoop/env.sh]

@@ -29,6 +29,13 @@ def test_only_airflows_page_is_published_and_only_to_this_machine():
     assert {service.get("network_mode") for service in services.values()} == {None, "service:postgres"}
 
 
+def test_one_service_builds_the_image_and_no_other_pulls_a_strangers():
+    services = YAML(typ="safe").load(ROOT / "docker/compose.yaml")["services"].values()
+    ours = [service for service in services if service["image"] == "imagepipeline"]
+    assert sum("build" in service for service in ours) == 1
+    assert {service["pull_policy"] for service in ours} == {"never"}
+
+
 def test_the_site_defaults_send_jobs_to_yarn(monkeypatch):
     monkeypatch.setenv("IMAGEPIPELINE_SITE", str(ROOT / "docker/site.yaml"))
     assert parse_job({"source": {"synthetic": True}}).cluster.launcher == "yarn"

@@ -6,6 +6,7 @@ import pytest
 import tifffile
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
+from imagepipeline_data.images import framing
 from imagepipeline_data.images.decode import UnreadablePicture, pixels, prepare
 from imagepipeline_data.images.framing import Bitmap
 from imagepipeline_data.images.isolation import prepare_all
@@ -139,6 +140,19 @@ def test_one_highlight_does_not_turn_a_float_picture_black():
     ramp[0, 0] = 1.6
     tifffile.imwrite(file := io.BytesIO(), ramp)
     assert near(seen(file.getvalue()).mean(), 127.5, 3)
+
+
+@pytest.mark.parametrize("resize", ["crop", "pad", "stretch"])
+def test_where_the_fast_resizer_has_no_wheel_pillow_gives_nearly_the_same(resize, monkeypatch):
+    def resized():
+        bitmap = Bitmap(photos.scene(0, (333, 250)))
+        return np.r_[
+            np.ravel(bitmap.framed(Recipe(size=96, resize=resize))), np.ravel(bitmap.miniature(16))
+        ].astype(int)
+
+    fast = resized()
+    monkeypatch.setattr(framing, "HAS_FAST_RESIZER", False)
+    assert np.abs(resized() - fast).max() <= 2
 
 
 def test_cmyk_is_converted():

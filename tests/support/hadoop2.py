@@ -1,10 +1,12 @@
 """Hadoop 2.10 with Kerberos on the test hosts. Its timeouts and its check of virtual memory are the defaults.
 
 `master` has the KDC, the NameNode and the ResourceManager. `node1` and `node2` each have a DataNode and a
-NodeManager, and `node2` the label GPU, which it shares with jobs that ask for no label.
+NodeManager, and `node2` the label GPU, which it shares with jobs that ask for no label. YARN counts two GPUs
+there, but a client sees that only with the settings in `conf-counting-gpus`.
 """
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -32,10 +34,16 @@ def _sites(state):
             "dfs.namenode.rpc-bind-host": "0.0.0.0",
         },
         "yarn": {
-            "yarn.application.classpath": ",".join(configuration.client_classpath(state, JARS)),
+            "yarn.application.classpath": ",".join(
+                [*configuration.client_classpath(state, JARS), f"{state}/conf-counting-gpus"]
+            ),
             "yarn.resourcemanager.hostname": MASTER,
             "yarn.resourcemanager.bind-host": "0.0.0.0",
             "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms": 500,
+            "yarn.scheduler.capacity.resource-calculator": (
+                "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
+            ),
+            "yarn.nodemanager.resource.cpu-vcores": 16,
             "yarn.node-labels.enabled": "true",
             "yarn.node-labels.fs-store.root-dir": f"file://{OWN}/hadoop/labels",
             "yarn.scheduler.minimum-allocation-mb": 256,
@@ -43,7 +51,7 @@ def _sites(state):
             "yarn.nodemanager.log-dirs": f"{OWN}/hadoop/logs",
             "yarn.nodemanager.resource.memory-mb": 24576,
             "yarn.nodemanager.env-whitelist": "LANG,JAVA_HOME,JAVA_TOOL_OPTIONS,HADOOP_CONF_DIR,NO_GCE_CHECK",
-            "yarn.nodemanager.admin-env": f"MALLOC_ARENA_MAX=4,PATH={state}/bin:{sys.base_prefix}/bin:/usr/bin:/bin",
+            "yarn.nodemanager.admin-env": f"MALLOC_ARENA_MAX=4,PATH={state}/bin:{sys.base_prefix}/bin:/bin",
             "yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage": 99.5,
             "fs.AbstractFileSystem.file.impl": "org.apache.hadoop.fs.local.QuickLocalFs",
         },
@@ -55,7 +63,8 @@ class Cluster:
         self.hosts, self.state = hosts, state
         self.variables = kerberos.variables(state) | {
             "JAVA_HOME": str(JAVA),
-            "JAVA_TOOL_OPTIONS": f"-XX:+UseSerialGC -XX:-UsePerfData -Djava.security.krb5.conf={state}/kdc/krb5.conf",
+            "JAVA_TOOL_OPTIONS": f"-XX:+UseSerialGC -XX:-UsePerfData "
+            f"-Djava.security.krb5.conf={state}/kdc/krb5.conf",
             "HADOOP_CONF_DIR": f"{state}/conf",
             "PATH": f"{state}/bin:{JAVA}/bin:{PATH}",
         }
@@ -67,7 +76,12 @@ class Cluster:
     def start(self):
         state, master, here = self.state, self.hosts["master"], os.environ | self.variables
         configuration.write_site_files(state, _sites(state), kerberos=True)
+        self._write_settings_that_count_gpus()
         daemons.write_scripts(state, JARS)
+        for script in (state / "bin").iterdir():
+            script.write_text(
+                script.read_text().replace(f"classpath={state}/conf:", "classpath=$HADOOP_CONF_DIR:")
+            )
         kerberos.create_realm(state, here, ADDRESSES["master"])
         master.start(state / "kdc.log", "krb5kdc", "-n", **self.variables).wait_for("starting")
         for user in kerberos.KEYTABS:
@@ -95,9 +109,18 @@ class Cluster:
             self.hosts["edge"].run(*command, **self.as_user("hadoop"))
         return self
 
+    def _write_settings_that_count_gpus(self):
+        counting = shutil.copytree(self.state / "conf", self.state / "conf-counting-gpus")
+        configuration.write_properties(
+            counting / "resource-types.xml", {"yarn.resource-types": "yarn.io/gpu"}
+        )
+        for node, gpus in (("node1", 0), ("node2", 2)):
+            file = self.hosts[node].disk / "conf/node-resources.xml"
+            configuration.write_properties(file, {"yarn.nodemanager.resource-type.yarn.io/gpu": gpus})
+
     def _java(self, daemon):
         quick = [] if daemon in ("datanode", "nodemanager") else ["-XX:TieredStopAtLevel=1"]
-        path = f"{self.state}/conf:{JARS}/*"
+        path = f"{OWN}/conf:{self.state}/conf:{self.state}/conf-counting-gpus:{JARS}/*"
         return ["java", "-Xmx384m", *quick, "-Dhadoop.log.level=INFO", "-cp", path, daemons.CLASSES[daemon]]
 
     def _start(self, host, daemon):

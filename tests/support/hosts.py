@@ -1,6 +1,5 @@
 """Hosts as namespaces on one bridge. Each has its own name, hosts file, home and temporary folder."""
 
-import os
 import shlex
 import subprocess
 import sys
@@ -36,6 +35,10 @@ def make_network(folder):
         mount --bind {shlex.quote(str(folder))}/hosts /etc/hosts; mount --bind /dev/null /etc/resolv.conf
     """)
     return {name: Host(name, folder / name) for name in ADDRESSES}
+
+
+def _network_of(process):
+    return Path(f"/proc/{process.pid}/ns/net").readlink()
 
 
 class Host:
@@ -75,10 +78,10 @@ class Host:
 
     def processes(self, word):
         """Those that run here, and have the word in their command line."""
-        here, found = os.readlink(f"/proc/{self._first.pid}/ns/net"), []
+        here, found = _network_of(self._first), []
         for process in psutil.process_iter():
             with suppress(OSError, psutil.Error):
-                if word in " ".join(process.cmdline()) and os.readlink(f"/proc/{process.pid}/ns/net") == here:
+                if word in " ".join(process.cmdline()) and _network_of(process) == here:
                     found.append(process)
         return found
 

@@ -37,7 +37,7 @@ def find_topology(task: Task) -> Topology:
     brings new ones, this program starts again with them.
     """
     cluster = task.run.job.cluster
-    if cluster.launcher in ("local", "yarn") or os.environ.pop(_RESTARTED_VARIABLE, None):
+    if cluster.launcher in ("local", "yarn") or os.environ.pop(_RESTARTED_VARIABLE, ""):
         return _from_tf_config(task)
     ranks = next((names for names in _RANK_VARIABLES if names[0] in os.environ), None)
     if "TF_CONFIG" in os.environ and not (ranks and cluster.launcher in ("mpi", "slurm")):

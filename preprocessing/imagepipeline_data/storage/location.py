@@ -36,7 +36,7 @@ class Location:
         scheme, _, rest = text.partition("://")
         if scheme == "viewfs":
             raise UserError(
-                f'Cannot use "{text}": ImagePipeline does not read viewfs. Give the hdfs:// URI that the mount '
+                f'Cannot use "{text}": ImagePipeline does not read viewfs. Give the hdfs:// URI that the '
                 "mount table in core-site.xml has for this path."
             )
         if scheme != "hdfs":

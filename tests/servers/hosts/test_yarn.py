@@ -78,9 +78,8 @@ def python_on_an_old_glibc(tmp_path):
     )
     paths = f"{libraries}:{prefix}/lib"
     wrapper = tmp_path / "python"
-    wrapper.write_text(
-        f'#!/bin/sh\nLD_LIBRARY_PATH={paths} PYTHONPATH="$PYTHONPATH:{sysconfig.get_path("purelib")}" exec {python} "$@"\n'
-    )
+    packages = f'PYTHONPATH="$PYTHONPATH:{sysconfig.get_path("purelib")}"'
+    wrapper.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={paths} {packages} exec {python} "$@"\n')
     wrapper.chmod(0o755)
     return wrapper
 

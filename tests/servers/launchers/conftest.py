@@ -61,6 +61,9 @@ def slurm_configuration():
         folder = Path(scratch)
         (folder / "key").write_bytes(os.urandom(64))
         (folder / "key").chmod(0o600)
+        (folder / "gres.conf").write_text(
+            "Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n"
+        )  # Any devices do.
         configuration = folder / "slurm.conf"
         configuration.write_text(
             f"""
@@ -76,7 +79,8 @@ def slurm_configuration():
             SlurmdSpoolDir={folder}/spool
             SlurmctldPidFile={folder}/controller.pid
             SlurmdPidFile={folder}/node.pid
-            NodeName=node NodeAddr=127.0.0.1 NodeHostname=localhost CPUs=4
+            NodeName=node NodeAddr=127.0.0.1 NodeHostname=localhost CPUs=8 RealMemory=16000 Gres=gpu:2
+            GresTypes=gpu
             PartitionName=all Nodes=ALL Default=YES
             """
         )
@@ -117,7 +121,11 @@ def ray(tmp_path_factory):
         import ray
 
         ray.init(
-            num_cpus=4, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=100 << 20
+            num_cpus=4,
+            num_gpus=2,
+            include_dashboard=False,
+            _node_ip_address="127.0.0.1",
+            object_store_memory=100 << 20,
         )
         yield
         ray.shutdown()

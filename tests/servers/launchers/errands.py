@@ -1,5 +1,6 @@
 """Task functions that need no TensorFlow, for testing the launchers themselves."""
 
+import json
 import os
 import signal
 import time
@@ -21,6 +22,16 @@ def roll_call(task, topology):
     everyone = task.gather(topology, "roll-call", own)
     if topology.is_chief:
         task.run.store.build(task.output, lambda _: {"everyone": everyone})
+
+
+def note_resources(task, topology):
+    names = ("CUDA_VISIBLE_DEVICES", "SLURM_MEM_PER_CPU", "SLURM_STEP_GPUS")
+    notes = Path(task.arguments["pids"])
+    (notes / topology.name).write_text(json.dumps({name: os.environ.get(name) for name in names}))
+    while len(list(notes.iterdir())) < len(task.members):
+        time.sleep(0.1)
+    if topology.is_chief:
+        task.run.store.build(task.output, lambda _: {})
 
 
 def last_rank_fails(task, topology):

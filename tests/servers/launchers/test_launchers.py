@@ -6,6 +6,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -14,6 +15,7 @@ import imagepipeline
 from imagepipeline import RetriableError
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.launch import Task, launch
+from imagepipeline.spec.cluster import ROLES
 from imagepipeline_data.storage.outputs import Output
 from tests.support import tiny
 
@@ -107,6 +109,39 @@ def test_no_process_outlives_its_launcher_and_ctrl_c_leaves_time_to_save(task_of
         submitter.send_signal(stop)
     all_end(tmp_path)
     assert (tmp_path / "checkpoint").exists() == (stop == signal.SIGINT)
+
+
+TWO_GPU_WORKERS = {
+    "strategy": "parameter_server",
+    "ps": {"instances": 1},
+    "worker": {"instances": 2, "gpus": 1, "vcores": 1, "memory": "1 GiB"},
+}
+
+
+def resources(tmp_path, variable):
+    return {file.name: json.loads(file.read_text())[variable] for file in (tmp_path / "pids").iterdir()}
+
+
+def assert_only_workers_have_cards_and_each_its_own(tmp_path):
+    cards = resources(tmp_path, "CUDA_VISIBLE_DEVICES")
+    assert (cards["chief-0"], cards["ps-0"], {cards["worker-0"], cards["worker-1"]}) == ("", "", {"0", "1"})
+
+
+@pytest.mark.parametrize("launcher", STARTERS, indirect=True)
+def test_two_cards_serve_two_gpu_workers_beside_roles_that_need_none(task_of, launcher, tmp_path):
+    launch(replace(task_of("note_resources", launcher, TWO_GPU_WORKERS), roles=ROLES))
+    assert_only_workers_have_cards_and_each_its_own(tmp_path)
+    if launcher == "slurm":
+        memory = resources(tmp_path, "SLURM_MEM_PER_CPU")
+        assert (memory["worker-0"], memory["chief-0"]) == ("1024", None)
+
+
+def test_roles_share_the_gpus_of_one_slurm_allocation(task_of, slurm, tmp_path):
+    task = replace(task_of("note_resources", "slurm", TWO_GPU_WORKERS), roles=ROLES)
+    script = "import sys; from imagepipeline.launch import Task, launch; launch(Task.from_json(sys.argv[1]))"
+    allocation = ["salloc", "--ntasks=4", "--gpus=2", "--mem=8G"]
+    subprocess.run([*allocation, sys.executable, "-c", script, task.to_json()], check=True, timeout=90)
+    assert_only_workers_have_cards_and_each_its_own(tmp_path)
 
 
 def launch_by_hand(task, starts):
