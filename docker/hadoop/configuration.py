@@ -42,7 +42,7 @@ def on_loopback(state: Path, jars: Path) -> dict[str, Properties]:
 def write_site_files(state: Path, sites: dict[str, Properties], kerberos: bool) -> None:
     for site, properties in sites.items():
         secured = _secured(state)[site] if kerberos else {}
-        write_properties(state / f"conf/{site}-site.xml", properties | secured)
+        write_properties(state / f"conf/{site}-site.xml", secured | properties)
     write_properties(state / "conf/capacity-scheduler.xml", _queues())
     (state / "conf/log4j.properties").write_text(
         "log4j.rootLogger=${hadoop.log.level},console\n"

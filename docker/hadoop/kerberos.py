@@ -8,7 +8,7 @@ from pathlib import Path
 from configuration import HOST, PORTS, REALM
 
 KEYTABS = {
-    "hadoop": (f"hadoop/{HOST}", f"HTTP/{HOST}"),
+    "hadoop": (f"hadoop/{HOST}", f"HTTP/{HOST}", "hadoop"),
     "developer": ("developer",),
     "colleague": ("colleague",),
 }

@@ -32,6 +32,8 @@ def _sites(state):
             "dfs.replication": 2,
             "dfs.namenode.acls.enabled": "true",
             "dfs.namenode.rpc-bind-host": "0.0.0.0",
+            # Hadoop calls the NameNode from the address of the host in its principal, if that names one.
+            "dfs.datanode.kerberos.principal": f"hadoop@{configuration.REALM}",
         },
         "yarn": {
             "yarn.application.classpath": ",".join(
@@ -106,7 +108,7 @@ class Cluster:
             ("yarn", "rmadmin", "-replaceLabelsOnNode", f"node2.{DOMAIN}=GPU"),
             ("hdfs", "dfs", "-chmod", "1777", "/"),
         ):
-            self.hosts["edge"].run(*command, **self.as_user("hadoop"))
+            master.run(*command, **self.as_user("hadoop"))
         return self
 
     def _write_settings_that_count_gpus(self):
