@@ -49,6 +49,7 @@ def _sites(state):
             "yarn.node-labels.enabled": "true",
             "yarn.node-labels.fs-store.root-dir": f"file://{OWN}/hadoop/labels",
             "yarn.scheduler.minimum-allocation-mb": 256,
+            "yarn.scheduler.maximum-allocation-mb": 16384,
             "yarn.nodemanager.address": "0.0.0.0:8041",
             "yarn.nodemanager.log-dirs": f"{OWN}/hadoop/logs",
             "yarn.nodemanager.resource.memory-mb": 24576,

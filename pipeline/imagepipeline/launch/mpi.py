@@ -30,4 +30,6 @@ def launch(task: Task) -> None:
         command += ["-x", name]  # By name, since a value on a command line is there for all to read.
     if hosts := hosts_of(task):
         command += ["--host", ",".join(host.name for host in hosts), "--map-by", "seq"]
+        # Otherwise it shortens a full name in one list only, and finds that host "not in your allocation".
+        command += ["--mca", "orte_keep_fqdn_hostnames", "1"]
     launch_ranks(task, {0: command}, _BLAME)

@@ -32,6 +32,7 @@ def dag(hosts, cluster, tmp_path_factory):
     """One run of the training DAG, from photos on HDFS."""
     folder, home = tmp_path_factory.mktemp("dag"), Location.parse(f"{hadoop2.HDFS}/user/developer/dag")
     settings = ON_YARN | {"queue": "gpu", "worker": {"instances": 1, "node_label": "GPU"}}
+    settings["preprocess"] = {"memory": "13g"}  # No node has room for two.
     job = tiny.write_job(
         folder,
         frozen=False,
