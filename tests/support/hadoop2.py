@@ -104,13 +104,16 @@ class Cluster:
         for node in NODES:
             self._daemons[node, "datanode"].wait_for("Successfully sent block report")
             self._daemons[node, "nodemanager"].wait_for("Registered with ResourceManager")
-        for command in (
-            ("yarn", "rmadmin", "-addToClusterNodeLabels", "GPU(exclusive=false)"),
-            ("yarn", "rmadmin", "-replaceLabelsOnNode", f"node2.{DOMAIN}=GPU"),
-            ("hdfs", "dfs", "-chmod", "1777", "/"),
-        ):
-            master.run(*command, **self.as_user("hadoop"))
+        self._administer("yarn", "rmadmin", "-addToClusterNodeLabels", "GPU(exclusive=false)")
+        self.label("node2", "GPU")
+        self._administer("hdfs", "dfs", "-chmod", "1777", "/")
         return self
+
+    def label(self, node, label):
+        self._administer("yarn", "rmadmin", "-replaceLabelsOnNode", f"{node}.{DOMAIN}={label}")
+
+    def _administer(self, *command):
+        self.hosts["master"].run(*command, **self.as_user("hadoop"))
 
     def _write_settings_that_count_gpus(self):
         counting = shutil.copytree(self.state / "conf", self.state / "conf-counting-gpus")

@@ -5,11 +5,14 @@ import io
 import itertools
 import os
 import posixpath
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, BinaryIO, cast
 
 # Not its fsspec wrapper, which takes `a?b`, `a#b` and `a;b` for `a` in 0.14.
 from hdfs_native import Client, FileStatus, WriteOptions
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.filesystem import Entry, FileSystem
@@ -19,6 +22,8 @@ from imagepipeline_data.storage.hdfs_site import Site, as_in_token, find_conf_di
 _LARGEST_CALL = 8 << 20  # The deadline is for each call, so none may move much.
 _READ_AHEAD = 128 << 10
 _LISTED_AT_ONCE = 5000
+_TRIES_WITH_ALL_COPIES, _TRIES_WITH_ONE = 2, 12
+_ONE_COPY_SECONDS = 60
 # About 20 s of tries, which outlasts a failover. Left alone, a dead NameNode takes 180 s to raise.
 _FAILOVER = {"dfs.client.failover.max.attempts": "10", "dfs.client.failover.sleep.max.millis": "3000"}
 
@@ -32,6 +37,7 @@ class HdfsFileSystem:
     def __init__(self, origin: str, site: Site) -> None:
         advice = "" if site.properties else " Hadoop's settings were not found: set HADOOP_CONF_DIR."
         self._call, self._umask, self._has_acls = Caller(origin, advice), site.umask, True
+        self._replication, self._one_copy_until = site.replication, 0.0
         url, folder = as_in_token(site.full_origin(origin)), str(site.folder) if site.folder else None
         try:
             # The wrapper's writers close themselves when they are collected, with no deadline.
@@ -58,11 +64,39 @@ class HdfsFileSystem:
 
     def create(self, path: str, private: bool) -> BinaryIO:
         umask = self._make_parents(path)
-        options = WriteOptions(
-            permission=0o600 if private else 0o666 & ~umask, overwrite=True, create_parent=False
+        begin = functools.partial(self._begin, path, 0o600 if private else 0o666 & ~umask)
+        return cast(BinaryIO, _BufferedWriter(_Writer(self._call, path, begin), 1 << 20))
+
+    def _begin(self, path: str, permission: int, data: bytes, is_all: bool) -> Any:
+        """Creates the file with its first bytes, on DataNodes that answer.
+
+        The NameNode offers a dead DataNode for ten minutes, and hdfs-native 0.14 cannot decline one. So we
+        draw again, and at last for a single copy, which the NameNode then multiplies.
+        """
+
+        def attempt(copies: int | None) -> Any:
+            options = WriteOptions(None, copies, permission, overwrite=True, create_parent=False)
+            file = self._call(path, lambda: self._client.create(path, options))
+            try:
+                self._call(path, lambda: file.write(data))
+                self._call(path, file.close if is_all else file.hsync)  # Only these hear from every DataNode.
+            except NoAnswer:
+                raise
+            except RetriableError as error:
+                raise _NoDataNode(*error.args) from None
+            return file
+
+        for _ in range(_TRIES_WITH_ALL_COPIES if time.monotonic() > self._one_copy_until else 0):
+            with suppress(_NoDataNode):
+                return attempt(None)
+        if time.monotonic() > self._one_copy_until:
+            self._one_copy_until = time.monotonic() + _ONE_COPY_SECONDS
+        retrying = Retrying(
+            retry=retry_if_exception_type(_NoDataNode), stop=stop_after_attempt(_TRIES_WITH_ONE), reraise=True
         )
-        file = self._call(path, lambda: self._client.create(path, options))
-        return cast(BinaryIO, _BufferedWriter(_Writer(self._call, path, file), 1 << 20))
+        file = retrying(attempt, 1)
+        self._call(path, lambda: self._client.set_replication(path, self._replication))
+        return file
 
     def rename_new(self, source: str, target: str) -> bool:
         self._make_parents(target)
@@ -121,6 +155,10 @@ class HdfsFileSystem:
         return None
 
 
+class _NoDataNode(RetriableError):
+    """The NameNode made the file, but its first bytes found no place."""
+
+
 def _checked(path: str) -> str:
     if ":" in path:
         raise UserError(f'HDFS allows no colon in a path, and "{path}" has one. Choose another name.')
@@ -171,8 +209,12 @@ class _Reader(io.RawIOBase):
 
 
 class _Writer(io.RawIOBase):
-    def __init__(self, call: Caller, path: str, file: Any) -> None:
-        self._call, self._path, self._file = call, path, file
+    """Holds back the first piece, since a file that is no longer than that can be written again whole."""
+
+    def __init__(self, call: Caller, path: str, begin: Callable[[bytes, bool], Any]) -> None:
+        self._call, self._path, self._begin = call, path, begin
+        self._file: Any = None
+        self._first = b""
         self._position = 0
 
     def writable(self) -> bool:
@@ -183,14 +225,25 @@ class _Writer(io.RawIOBase):
 
     def write(self, buffer: Any) -> int:
         data = bytes(memoryview(buffer)[:_LARGEST_CALL])
-        self._call(self._path, lambda: self._file.write(data))
+        try:
+            if not self._position:
+                self._first = data
+            else:
+                self._file = self._file or self._begin(self._first, False)
+                self._call(self._path, lambda: self._file.write(data))
+        except BaseException:
+            self.abandon()
+            raise
         self._position += len(data)
         return len(data)
 
     def close(self) -> None:
         if not self.closed:
             self.abandon()
-            self._call(self._path, self._file.close)
+            if self._file:
+                self._call(self._path, self._file.close)
+            else:
+                self._begin(self._first, True)
 
     def abandon(self) -> None:
         super().close()

@@ -43,6 +43,12 @@ class Site:
             return int(self.properties.get("fs.permissions.umask-mode", "022"), 8)
         return 0o022
 
+    @property
+    def replication(self) -> int:
+        with suppress(ValueError):
+            return int(self.properties.get("dfs.replication", "3"))
+        return 3
+
     def full_origin(self, origin: str) -> str:
         """`hdfs://NAME_SERVICE` or `hdfs://HOST:PORT`, for an origin that may lack the port or both."""
         if origin == "hdfs://":

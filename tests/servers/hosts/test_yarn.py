@@ -1,5 +1,6 @@
 """What goes wrong on a cluster of several hosts."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import sysconfig
 import time
 
 import pytest
+from hdfs_native import Client
 
 from tests.support import hadoop, hadoop2, tiny
 from tests.support.hadoop2 import NODES
@@ -126,6 +128,24 @@ def test_a_name_service_with_one_namenode_works_and_viewfs_is_refused_for_what_i
     assert "does not read viewfs" in ingest("viewfs://all", 2)
 
 
+def test_files_are_written_while_a_datanode_is_cut_off_and_get_their_copies(cluster, hosts, hdfs_store):
+    files = {hdfs_store / f"{size}.bin": os.urandom(size) for size in (20 << 20, 0, 1, 5000)}
+    with hosts["node1"].cut_off():
+        for file, content in files.items():
+            file.write_bytes(content)
+    assert all(file.read_bytes() == content for file, content in files.items())
+    assert {Client(hadoop2.HDFS).get_file_info(file.path).replication for file in files} == {2}
+
+
+@pytest.fixture
+def equal_nodes(cluster):
+    """YARN deals containers out in turn, but not to a node with a label, which never gets a master either."""
+    cluster.label("node2", "")
+    yield
+    cluster.label("node2", "GPU")
+
+
+@pytest.mark.usefixtures("equal_nodes")
 @pytest.mark.parametrize(
     ("cluster_settings", "has_the_master"),
     [
