@@ -2,13 +2,14 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 UV := uv==0.13.15
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint requirements.lock
+LOCKED := $(BIN)/uv pip install --quiet --compile-bytecode --constraint requirements.lock
+INSTALL := $(LOCKED) --python $(BIN)/python
 # CUDA takes gigabytes, so only a host with an NVIDIA card gets it unasked.
 GPU ?= $(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo 1)
 CUDA := $(if $(filter 1,$(GPU)),.venv/.cuda)
 
 ON_SEVERAL_HOSTS := test-hosts-dag
-SUITES := $(ON_SEVERAL_HOSTS) test-cluster test-airflow test-launchers test-commons test-schedule test-damage test-install test-samples test-mlflow test-disk
+SUITES := $(ON_SEVERAL_HOSTS) test-cluster test-airflow test-launchers test-commons test-schedule test-damage test-serve test-install test-samples test-mlflow test-disk
 
 .PHONY: help setup lock lint format run test test-suites test-all bench $(SUITES)
 
@@ -76,6 +77,17 @@ test-airflow: $(READY) ## Test against a real scheduler and API server, with a b
 
 test-launchers: $(READY) ## Test training in several processes: local, MPI, Slurm and Ray
 	$(SUITE) tests/servers/distributed tests/servers/launchers
+
+# What a deployment would have, and no more. KServe's client cannot share an environment with us.
+.cache/deployed/.ready: $(READY)
+	for each in server card client; do $(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)/$$each; done
+	$(LOCKED) --python $(@D)/server --editable '.[serve]'
+	$(LOCKED) --python $(@D)/card numpy onnxruntime pillow
+	$(BIN)/uv pip install --quiet --python $(@D)/client kserve==0.21.0
+	touch $@
+
+test-serve: .cache/deployed/.ready ## Test the server and the model card's example, each in a bare environment
+	$(SUITE) tests/servers/serve
 
 test-mlflow: $(READY) ## Test logging to a real MLflow server
 	$(SUITE) tests/servers/mlflow

@@ -1,11 +1,14 @@
-"""Running a job from Python."""
+"""What Python programs call: run a job, list a model's versions, and load one."""
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from imagepipeline.artifacts.healing import despite_damage
+from imagepipeline.artifacts.registry import Registry, VersionRow
 from imagepipeline.artifacts.runs import StageResult
+from imagepipeline.inference.model import Model
+from imagepipeline.inference.releases import Release
 from imagepipeline.spec import Job, load_job, parse_job
 from imagepipeline.stages import STAGES, Stage, result_of, run_stage, steps_before
 from imagepipeline_data.errors import UserError, did_you_mean
@@ -31,6 +34,25 @@ def run(
     opened = Store.at(store)
     # A stage remakes what the stages before it made, but only a new ingest can download again.
     return despite_damage(opened, lambda: _run_stages(spec, opened, until or STAGES[-1]))
+
+
+def load(
+    model: str | os.PathLike[str],
+    version: int | None = None,
+    store: str | os.PathLike[str] | None = None,
+    *,
+    threads: int | None = None,
+) -> Model:
+    """Loads a model of the registry by its name, or a folder from `imagepipeline models export`.
+
+    `version` defaults to the current one, and `threads` to one for each core.
+    """
+    return Model(Release.find(model, version, os.fspath(store) if store else None), threads)
+
+
+def versions(name: str, store: str | os.PathLike[str] | None = None) -> list[VersionRow]:
+    """Lists a model's versions, oldest first."""
+    return Registry(Store.at(store), name).rows()
 
 
 def _run_stages(job: Job, store: Store, last: Stage) -> dict[str, Any]:

@@ -6,16 +6,20 @@ import sys
 
 import keras
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 
 import imagepipeline
+from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.model.features import decoded
-from imagepipeline.model.forward import forward
+from imagepipeline.model.forward import Forward
 from imagepipeline.spec import parse_job
 from imagepipeline.training.batches import Batch, ReplicaBatch
 from imagepipeline.training.step import Learner, Replicated, communication_of
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.hashes import sha1_of
+from imagepipeline_data.storage import Store
 from tests.support import tiny
 from tests.support.sources import photo
 from tests.support.training_hooks import plain
@@ -26,6 +30,7 @@ cpu, = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 3)
 """
 A_RUN = """
+sys.modules["openvino"] = None  # It would take the work of these devices, which are CPUs after all.
 import imagepipeline
 from imagepipeline.model import forward
 
@@ -61,11 +66,21 @@ def printed_by(script, *arguments):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-def test_the_backbone_pass_uses_every_device_and_gives_the_same_model(tmp_path):
+def features_in(folder):
+    [key] = (folder / "features").iterdir()
+    cache = feature_cache(Store.at(folder), key.name)
+    sha1s = pa.array(sorted(sha1_of(file.read_bytes()) for file in folder.parent.glob("photos/*/*")))
+    return np.frombuffer(b"".join(cache.read(cache.find(sha1s))), "float32")
+
+
+def test_the_backbone_pass_uses_every_device_and_gives_the_features_that_openvino_does(tmp_path):
     job = tiny.write_job(tmp_path)
     [(metrics, devices)] = printed_by(A_RUN, job, tmp_path / "three")
     assert devices == ["CPU:0", "CPU:1", "CPU:2"]
-    assert metrics == imagepipeline.run(job, store=tmp_path / "one", until="evaluate")["metrics"]
+    alone = imagepipeline.run(job, store=tmp_path / "one", until="evaluate")["metrics"]
+    assert metrics["accuracy"] == alone["accuracy"]
+    three, one = (features_in(tmp_path / name) for name in ("three", "one"))
+    np.testing.assert_allclose(three, one, atol=1e-5)
 
 
 def test_the_self_test_passes_a_sound_device_and_fails_one_that_is_a_grey_level_off():
@@ -100,7 +115,7 @@ class Greedy(keras.layers.Layer):
 
 def test_a_batch_that_does_not_fit_is_halved_until_it_does(caplog):
     def outputs(limit):
-        return np.stack(list(forward(keras.Sequential([keras.Input([2]), Greedy(limit)]), inputs, 16)))
+        return np.stack(list(Forward(keras.Sequential([keras.Input([2]), Greedy(limit)]), 16)(inputs)))
 
     inputs = np.arange(1, 75, dtype="float32").reshape(-1, 2)
     assert np.array_equal(outputs(5), inputs)

@@ -8,12 +8,12 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Document, read_table
+from imagepipeline_data.storage.documents import IF_ANY, Document, read_table
 from imagepipeline_data.storage.outputs import SUMMARY, Output
 
 if TYPE_CHECKING:
@@ -24,6 +24,10 @@ MODEL = "model.keras"
 """From pixels of 0 to 255 to calibrated probabilities."""
 HEAD = "head.keras"
 """From cached features to the same probabilities. Only beside a `backbone_key`."""
+ONNX = "model.onnx"
+"""As `MODEL`, by way of a tensor called `features`. Only in a version, and only if the model converts."""
+INT8 = "int8"
+"""A folder with the backbone in OpenVINO's format, and its probe. Only beside `quantized_from`."""
 TRAINED_ON = "trained_on.parquet"
 """`sha1` and `fingerprint` of every picture that trained or tuned this model or a warm-start ancestor."""
 
@@ -35,6 +39,7 @@ class Description(Document):
     temperature: float
     backbone_key: str | None
     weights: str | None = None
+    quantized_from: Annotated[str | None, IF_ANY] = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ class Classifier:
     """Names the feature cache that its backbone fills. None if the backbone was trained."""
     weights: str | None = None
     """The key of its weights. Format 1 did not store it: see `weights_key`."""
+    quantized_from: str | None = None
+    """If it runs in int8, the key of the float32 backbone that `MODEL` and `ONNX` hold."""
 
     @classmethod
     def open(cls, folder: Location) -> Classifier:
@@ -60,6 +67,10 @@ class Classifier:
     def identity(self) -> str:
         """Names what this model computes. Training twice under one train key need not give one model."""
         return key_of(self.key, self.weights) if self.weights else self.key
+
+    @property
+    def precision(self) -> str:
+        return "int8" if self.quantized_from else "float32"
 
     @property
     def files(self) -> Output:

@@ -44,7 +44,7 @@ def export_key(job: Job, recipe: Recipe, classes: int, warm_start: object) -> st
     return key_of(
         BUILDER_VERSION,
         settings.backbone_name,
-        settings.model_dump(exclude={"backbone", "json_file", "weights", "warm_start"}),
+        settings.model_dump(exclude={"backbone", "json_file", "weights", "warm_start", "precision"}),
         [key_of_files(_files_at(path)) if path else None for path in (settings.json_file, settings.weights)],
         code_key(job, [settings.factory]) if settings.factory else None,
         warm_start,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from typing import Literal, TypedDict
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.healing import with_way_out
@@ -17,6 +18,19 @@ from imagepipeline_data.storage.damage import Damaged, Missing
 from imagepipeline_data.storage.documents import read_json
 from imagepipeline_data.storage.journal import MirroredJournal
 from imagepipeline_data.storage.leases import Lease, hold
+
+
+class VersionRow(TypedDict):
+    """A version, as `imagepipeline models list NAME --json` prints it."""
+
+    version: int
+    status: Literal["current", "replaced", "rolled back"]
+    baseline: bool
+    accuracy: float | None
+    balanced_accuracy: float | None
+    as_of: str
+    override: str | None
+    pruned: bool
 
 
 class Registry:
@@ -59,6 +73,11 @@ class Registry:
     def versions(self) -> list[Version]:
         history = self.history()
         return [self.version_in(history, number) for number in history.promotions]
+
+    def rows(self) -> list[VersionRow]:
+        """Oldest first. Raises UserError if there is no version."""
+        self.version_in(history := self.history())
+        return [row_of(self.version_in(history, number), history) for number in history.promotions]
 
     def verdicts(self) -> list[Verdict]:
         """One for each run that reached promote, oldest first."""
@@ -127,6 +146,21 @@ class Registry:
             )
         fix = did_you_mean(self.name, model_names(self.store)) or "Train one, or name another store."
         return f'There is no model "{self.name}" in {self.store.root}. {fix}'
+
+
+def row_of(version: Version, history: History) -> VersionRow:
+    number, verdict = version.number, history.promotions[version.number]
+    is_current, is_rolled_back = number == history.current, number in history.rolled_back
+    return {
+        "version": number,
+        "status": "current" if is_current else "rolled back" if is_rolled_back else "replaced",
+        "baseline": number in history.baselines,
+        "accuracy": verdict.accuracy,
+        "balanced_accuracy": verdict.balanced_accuracy,
+        "as_of": verdict.as_of.isoformat(),
+        "override": verdict.override,
+        "pruned": version.is_pruned,
+    }
 
 
 def rivals_at_hand(job: Job, store: Store) -> list[Version]:

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.conversions import backbone_key_of
 from imagepipeline.artifacts.datasets import in_blocks
-from imagepipeline.artifacts.exports import export_summary
 from imagepipeline.artifacts.metrics import FoldScores
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.hooks import code_key
@@ -98,7 +98,7 @@ class TrainingKeys:
             TRAINER_VERSION,
             self.inputs,
             key_of_rows(in_blocks(order)),
-            export_summary(self._export).backbone_key,
+            backbone_key_of(self.run),
             self.run.folder.name if job.train.fresh_start else None,
             None if fold is None else (fold, job.train.folds),
         )
@@ -131,6 +131,7 @@ class TrainingKeys:
             self.batch_sizes,
             (job.cluster.strategy, job.cluster.spares) if self.on_pictures else None,
             code_key(job, job.train.hooks.values()) if job.train.hooks else None,
+            *(["int8"] if job.model.precision == "int8" else []),
         )
 
     @cached_property

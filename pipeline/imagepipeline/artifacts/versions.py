@@ -8,8 +8,10 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from pydantic import Field
+
 from imagepipeline.artifacts import layout
-from imagepipeline.artifacts.classifier import HEAD, MODEL, TRAINED_ON, Classifier
+from imagepipeline.artifacts.classifier import HEAD, INT8, MODEL, ONNX, TRAINED_ON, Classifier
 from imagepipeline.artifacts.jobs import Secrets, redact, thaw
 from imagepipeline.artifacts.metrics import Headlines, Threshold
 from imagepipeline.spec import Job
@@ -27,8 +29,11 @@ SAVED_MODEL = "saved_model"
 CARD = "MODEL_CARD.md"
 ATTRIBUTION = "attribution.csv"
 
+EXPORTED = "version.json"
+"""In an exported folder, what `Version.describe` gives."""
+
 PRUNED = "pruned.json"
-MODEL_FILES = (MODEL, HEAD, SAVED_MODEL)
+MODEL_FILES = (MODEL, HEAD, ONNX, INT8, SAVED_MODEL)
 """What `models prune` frees."""
 _SAVED_MODEL_FILES = (
     "saved_model.pb",
@@ -49,6 +54,15 @@ class DatasetFacts(Document):
     images: int
 
 
+class Agreement(Document):
+    """How one exported form answered some test pictures, beside `predict`."""
+
+    pictures: int
+    same_label: int
+    largest_gap: float
+    """Between the two probabilities of any class, for any picture."""
+
+
 class VersionFacts(Document):
     job: Json
     """Format 1 kept the job's secrets in here."""
@@ -61,6 +75,8 @@ class VersionFacts(Document):
     threshold: Threshold | None
     details: Json
     """What the source wanted kept."""
+    agreement: dict[str, Agreement] = Field(default_factory=dict)
+    """By the form's file name."""
 
 
 class Pruned(Document):
@@ -163,5 +179,6 @@ class Version:
             "promoted_at": self.promoted_at.isoformat(),
             "classes": list(self.classifier.classes),
             "image": self.classifier.recipe.model_dump(mode="json"),
-            **{key: facts[key] for key in ("threshold", "metrics", "dataset", "run", "code")},
+            "precision": self.classifier.precision,
+            **{key: facts[key] for key in ("threshold", "metrics", "agreement", "dataset", "run", "code")},
         }

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from imagepipeline.artifacts.history import History, Rollback
-from imagepipeline.artifacts.registry import Registry, histories
+from imagepipeline.artifacts.registry import Registry, histories, row_of
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.cli.options import (
     DryRunOption,
@@ -38,10 +38,7 @@ def list_models(
     """List the models, or the versions of one."""
     opened = Store.at(store)
     if name:
-        registry = Registry(opened, name)
-        history = registry.history()
-        registry.version_in(history)
-        rows = [_version_row(history, registry.version_in(history, number)) for number in history.promotions]
+        rows: list[Json] = [dict(row) for row in Registry(opened, name).rows()]
     else:
         whole, damaged = histories(opened)
         rows = [_model_row(each, history) for each, history in whole.items()]
@@ -62,7 +59,7 @@ def show(
     chosen = registry.version_in(history, version)
     facts = {
         **chosen.describe(),
-        **_version_row(history, chosen),
+        **row_of(chosen, history),
         "reasons": history.promotions[chosen.number].reasons,
         "folder": chosen.folder.uri,
         "report": chosen.report.uri,
@@ -88,7 +85,7 @@ def export(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Copy a version out of the store: both model files, the card, the attribution list and the report."""
+    """Copy a version out of the store: the model in each form, its card, attribution list and report."""
     from imagepipeline.registry import packaging
 
     chosen, target = Registry(Store.at(store), name).version(version), Location.parse(folder)
@@ -187,21 +184,6 @@ def _model_row(name: str, history: History) -> Json:
         "balanced_accuracy": current.balanced_accuracy if current else None,
         "as_of": current.as_of.isoformat() if current else None,
         "rejections_in_a_row": history.rejections_in_a_row,
-    }
-
-
-def _version_row(history: History, version: Version) -> Json:
-    number, verdict = version.number, history.promotions[version.number]
-    past = "rolled back" if number in history.rolled_back else "replaced"
-    return {
-        "version": number,
-        "status": "current" if number == history.current else past,
-        "baseline": number in history.baselines,
-        "accuracy": verdict.accuracy,
-        "balanced_accuracy": verdict.balanced_accuracy,
-        "as_of": verdict.as_of.isoformat(),
-        "override": verdict.override,
-        "pruned": version.is_pruned,
     }
 
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras import layers
 
 from imagepipeline.doctor.findings import Finding
-from imagepipeline.model.forward import GPU_BATCH, forward
+from imagepipeline.model.forward import GPU_BATCH, Forward
 from imagepipeline.model.head import new_head
 from imagepipeline.model.network import join
 from imagepipeline.spec import parse_job
@@ -70,7 +70,7 @@ def _network(device: str, build: Build) -> keras.Model:
 
 def _features(device: str, pixels: np.ndarray) -> np.ndarray:
     backbone = _network(device, _every_kind_of_layer).get_layer("backbone")
-    return np.stack(list(forward(backbone, pixels, len(pixels), devices=[device])))
+    return np.stack(list(Forward(backbone, len(pixels), devices=[device])(pixels)))
 
 
 def _stepper(network: keras.Model, device: str, pixels: np.ndarray, *, mixed: bool) -> Callable[[], None]:
@@ -122,7 +122,7 @@ def _speeds(device: str, seconds: float, side: int) -> Iterator[Finding]:
 
     pixels = np.random.default_rng(0).uniform(0, 1, (GPU_BATCH, side, side, 3)).astype("float32")
     network = _network(device, resnet)
-    endless = forward(network.get_layer("backbone"), itertools.cycle(pixels), len(pixels), devices=[device])
+    endless = Forward(network.get_layer("backbone"), len(pixels), devices=[device])(itertools.cycle(pixels))
     with contextlib.closing(endless) as features:
         yield _timed("features", device, seconds, side, len(pixels), lambda: [next(features) for _ in pixels])
     for kind in ("float32", "float16"):

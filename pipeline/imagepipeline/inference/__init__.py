@@ -1,1 +1,1 @@
-"""What users do with a version: `predict` for files on the spot, and `score` for a whole source."""
+"""What users do with a version: classify pictures on the spot, or `score` a whole source."""

@@ -22,6 +22,7 @@ import pyarrow.compute as pc
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.conversions import backbone_folder, int8_folder
 from imagepipeline.artifacts.evaluations import VerdictSummary
 from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.artifacts.history import History
@@ -158,7 +159,7 @@ def _add_model(needs: _Needs, registry: Registry) -> None:
 
 
 def _add_version(needs: _Needs, folder: Location, *, with_features: bool) -> None:
-    """The current version keeps its features too, so that the next retraining costs only what is new."""
+    """The current version keeps its features and converted backbone, so a retraining costs what is new."""
     store = needs.store
     needs.things |= {folder, layout.SECRETS.at(store, folder.parent.parent.name, folder.name)}
     if (folder / PRUNED).exists():
@@ -171,6 +172,8 @@ def _add_version(needs: _Needs, folder: Location, *, with_features: bool) -> Non
     caches = [picture_cache(store, classifier.recipe)]
     if with_features and classifier.backbone_key:
         caches.append(feature_cache(store, classifier.backbone_key))
+        key = classifier.quantized_from or classifier.backbone_key
+        needs.things |= {backbone_folder(store, key), int8_folder(store, key, folder.parent.parent.name)}
     needs.add_pictures({cache.folder for cache in caches}, sha1s)
 
 

@@ -1,11 +1,9 @@
 """The pass that takes each picture through a frozen backbone once, and fills the feature cache."""
 
-from __future__ import annotations
-
 import itertools
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -13,20 +11,19 @@ import pyarrow.compute as pc
 
 from imagepipeline.artifacts.caches import feature_cache, stored_rows
 from imagepipeline.launch.topology import Topology
-from imagepipeline_data.beam.runner import usable_cores
+from imagepipeline.model.passes import Pass
 from imagepipeline_data.cache import Cache, Sha1s
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.progress import progress
 from imagepipeline_data.storage import Store
 
-if TYPE_CHECKING:
-    import keras
+log = logging.getLogger(__name__)
 
 
 def embed_share(
     store: Store,
-    backbone: Callable[[], keras.Model],
+    backbone: Callable[[], Pass],
     backbone_key: str,
     recipe: Recipe,
     sha1s: Sha1s,
@@ -36,13 +33,8 @@ def embed_share(
     cache = feature_cache(store, backbone_key)
     wanted = missing_share(cache, sha1s, topology)
     if len(wanted):
-        fill(
-            cache,
-            "Embedding",
-            len(wanted),
-            pass_pictures(store, backbone(), backbone_key, recipe, wanted),
-            np.ndarray.tobytes,
-        )
+        outputs = pass_pictures(store, backbone(), recipe, wanted)
+        fill(cache, "Embedding", len(wanted), outputs, np.ndarray.tobytes)
     return len(wanted)
 
 
@@ -57,19 +49,17 @@ def missing_share(cache: Cache, sha1s: Sha1s, topology: Topology) -> Sha1s:
 
 
 def pass_pictures(
-    store: Store, model: keras.Model, key: str, recipe: Recipe, sha1s: Sha1s
+    store: Store, model: Pass, recipe: Recipe, sha1s: Sha1s
 ) -> Iterator[tuple[str, np.ndarray]]:
     """The model's output for each of these decoded pictures, in the order that is quickest to read."""
-    from imagepipeline.model.forward import forward, has_gpu, picture_batch_size
-
+    log.info("Passing %s pictures through %s", f"{len(sha1s):,}", model.runtime)
     cache = picture_cache(store, recipe)
     rows = rows_as_stored(cache, sha1s)
-    pictures = decoded(cache.read(rows), threads=usable_cores() if has_gpu() else 1)
-    return named(rows, forward(model, pictures, picture_batch_size(), key=key))
+    return named(rows, model(decoded(cache.read(rows), model.decoders)))
 
 
 def decoded(jpegs: Iterator[bytes], threads: int) -> Iterator[np.ndarray]:
-    """Yields the pixels in order. One thread keeps up with a CPU's backbone, but not with a GPU's."""
+    """Yields the pixels in order."""
     from imagepipeline_data.images.decode import pixels
 
     if threads == 1:

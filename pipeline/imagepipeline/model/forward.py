@@ -1,4 +1,4 @@
-"""Runs a model over a stream of inputs, on every device of this process, while the next batch gets ready."""
+"""Runs a model on TensorFlow, on every device of this process, while the next batch gets ready."""
 
 import itertools
 import logging
@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from imagepipeline_data.beam.runner import usable_cores
 from imagepipeline_data.errors import UserError
 
 CPU_BATCH = 16
@@ -42,57 +43,70 @@ def own_devices() -> list[str]:
     return own or [here.to_string()]
 
 
-def picture_batch_size() -> int:
-    return GPU_BATCH if has_gpu() else CPU_BATCH
-
-
-def forward(
-    model: keras.Model,
-    inputs: Iterable[np.ndarray],
-    batch_size: int,
-    *,
-    key: str | None = None,
-    devices: list[str] | None = None,
-) -> Generator[np.ndarray, None, None]:
+class Forward:
     """Yields the float32 output for each input, in order. The devices take the batches in turn.
 
     Give a long pass a `key` that names the model's weights. It then starts slower and runs faster.
 
     The last batch is padded. With one shape there is one trace, and an input's result does not depend on
-    how many others came with it, down to the last bit.
+    how many others came with it, down to the last bit. Without `pads`, its inputs go one at a time.
     """
-    devices, remaining = devices or own_devices(), iter(inputs)
-    computes = (
-        _folded(model, key, devices) if key and _gains_from_constants(model) else _traced(model, devices)
-    )
-    replicas = [
-        _Replica(compute, device, batch_size) for compute, device in zip(computes, devices, strict=True)
-    ]
-    with ExitStack() as stack:
-        stack.enter_context(_in_full_precision())
-        threads = [stack.enter_context(ThreadPoolExecutor(1, thread_name_prefix="forward")) for _ in devices]
-        pending: deque[Future[np.ndarray]] = deque()
-        for replica, thread in itertools.cycle(zip(replicas, threads, strict=True)):
-            if not (rows := list(itertools.islice(remaining, batch_size))):
-                break
-            pending.append(thread.submit(replica.outputs, np.stack(rows)))
-            if len(pending) > len(devices):
-                yield from pending.popleft().result()
-        for outputs in pending:
-            yield from outputs.result()
+
+    def __init__(
+        self,
+        model: keras.Model,
+        batch_size: int | None = None,
+        *,
+        key: str | None = None,
+        devices: list[str] | None = None,
+        pads: bool = True,
+    ) -> None:
+        devices, self._size = devices or own_devices(), batch_size or (GPU_BATCH if has_gpu() else CPU_BATCH)
+        folds = key and _gains_from_constants(model)
+        computes = _folded(model, str(key), devices) if folds else _traced(model, devices)
+        self._replicas = [_Replica(*each, self._size, pads) for each in zip(computes, devices, strict=True)]
+        self.runtime = f"TensorFlow on {'GPUs' if has_gpu() else 'the CPU'}"
+        self.decoders = usable_cores() if has_gpu() else 1
+
+    def __call__(self, inputs: Iterable[np.ndarray]) -> Generator[np.ndarray, None, None]:
+        remaining, replicas = iter(inputs), self._replicas
+        with ExitStack() as stack:
+            stack.enter_context(_in_full_precision())
+            threads = [stack.enter_context(ThreadPoolExecutor(1, "forward")) for _ in replicas]
+            pending: deque[Future[np.ndarray]] = deque()
+            for replica, thread in itertools.cycle(zip(replicas, threads, strict=True)):
+                if not (rows := list(itertools.islice(remaining, self._size))):
+                    break
+                pending.append(thread.submit(replica.outputs, np.stack(rows)))
+                if len(pending) > len(replicas):
+                    yield from pending.popleft().result()
+            for outputs in pending:
+                yield from outputs.result()
+
+
+@contextmanager
+def inlined_functions() -> Iterator[None]:
+    """Keras 3.15 has XLA compile grouped convolutions, which neither tf2onnx nor stock TF Serving can."""
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
 
 
 class _Replica:
     """The model on one device. When that runs out of memory, it halves its batch for good."""
 
-    def __init__(self, compute: Compute, device: str, batch_size: int) -> None:
-        self._compute, self._device, self._size = compute, device, batch_size
+    def __init__(self, compute: Compute, device: str, batch_size: int, pads: bool) -> None:
+        self._compute, self._device, self._size, self._pads = compute, device, batch_size, pads
 
     def outputs(self, rows: np.ndarray) -> np.ndarray:
         while True:
+            size = self._size if self._pads or len(rows) >= self._size else 1
             try:
-                starts = range(0, len(rows), self._size)
-                return np.concatenate([self._padded(rows[at : at + self._size]) for at in starts])
+                starts = range(0, len(rows), size)
+                return np.concatenate([self._padded(rows[at : at + size], size) for at in starts])
             except tf.errors.ResourceExhaustedError:
                 if self._size == 1:
                     raise UserError(
@@ -102,9 +116,9 @@ class _Replica:
                 self._size //= 2
                 log.warning("%s ran out of memory, and goes on in batches of %d", self._device, self._size)
 
-    def _padded(self, rows: np.ndarray) -> np.ndarray:
+    def _padded(self, rows: np.ndarray, size: int) -> np.ndarray:
         with tf.device(self._device):
-            batch = np.concatenate([rows, rows[:1].repeat(self._size - len(rows), axis=0)])
+            batch = np.concatenate([rows, rows[:1].repeat(size - len(rows), axis=0)])
             return self._compute(batch).numpy()[: len(rows)]
 
 

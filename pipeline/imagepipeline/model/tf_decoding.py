@@ -3,11 +3,16 @@
 It follows `imagepipeline_data.images.decode` step by step, but for colour profiles.
 """
 
-import tensorflow as tf
+import functools
+import io
 
-from imagepipeline_data.images.decode import JPEG_QUALITY
+import tensorflow as tf
+from PIL import Image
+
+from imagepipeline_data.images.decode import JPEG_QUALITY, decoded_side, prepare
 from imagepipeline_data.images.recipe import Recipe
 
+_START_OF_SCAN = b"\xff\xda"  # What comes before it in a JPEG gives the size and the quality.
 _EXIF_BYTES = 65_536
 _ORIENTATION_ENTRIES = {  # Tag, type and count in each byte order, with the offset of the value's low byte.
     b"\x01\x12\x00\x03\x00\x00\x00\x01": 9,
@@ -17,10 +22,15 @@ _ORIENTATION_ENTRIES = {  # Tag, type and count in each byte order, with the off
 
 def decode(data: tf.Tensor, recipe: Recipe) -> tf.Tensor:
     """One file's pixels, as `uint8` in the recipe's shape."""
-    is_jpeg = _starts_with(data, b"\xff\xd8\xff")
-    picture = tf.cond(is_jpeg, lambda: _upright(_decode_jpeg(data), data), lambda: _decode_other(data))
+    is_jpeg, side = _starts_with(data, b"\xff\xd8\xff"), decoded_side(recipe)
+    picture = tf.cond(
+        is_jpeg,
+        lambda: _upright(_reduced(_draft(data, side), side), data),
+        lambda: _reduced(_decode_other(data), side),
+    )
     # A picture from a dataset has been through all this, and a second compression would change it.
-    is_stored = is_jpeg & tf.reduce_all(tf.shape(picture)[:2] == recipe.shape[:2])
+    ours = prepare(_blank_file(), recipe).jpeg
+    is_stored = _starts_with(data, ours[: ours.index(_START_OF_SCAN)])
     stored = tf.cond(is_stored, lambda: picture, lambda: _compressed(_framed(picture, recipe), recipe))
     return tf.ensure_shape(_gray(stored) if recipe.grayscale else stored, recipe.shape)
 
@@ -29,8 +39,33 @@ def _starts_with(data: tf.Tensor, start: bytes) -> tf.Tensor:
     return tf.strings.substr(data, 0, len(start)) == start
 
 
-def _decode_jpeg(data: tf.Tensor) -> tf.Tensor:
-    return tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE")
+def _blank_file() -> bytes:
+    Image.new("L", (8, 8)).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def _decode_jpeg(data: tf.Tensor, ratio: int = 1) -> tf.Tensor:
+    return tf.io.decode_jpeg(data, channels=3, ratio=ratio, dct_method="INTEGER_ACCURATE")
+
+
+def _draft(data: tf.Tensor, side: int) -> tf.Tensor:
+    """Decodes at the smallest size that keeps both sides at `side` or more, as Pillow's `draft` does."""
+    room = tf.reduce_min(tf.io.extract_jpeg_shape(data)[:2]) // side
+    halvings = tf.reduce_sum(tf.cast(room >= [2, 4, 8], tf.int32))
+    return tf.switch_case(halvings, [functools.partial(_decode_jpeg, data, ratio) for ratio in (1, 2, 4, 8)])
+
+
+def _reduced(picture: tf.Tensor, side: int) -> tf.Tensor:
+    """Averages squares of pixels, as Pillow's `reduce` does. Those at the far edges may be smaller."""
+    sides = tf.shape(picture)[:2]
+    factor = tf.reduce_min(sides) // (2 * side)
+
+    def averaged() -> tf.Tensor:
+        rows = tf.math.segment_mean(tf.cast(picture, tf.float32), tf.range(sides[0]) // factor)
+        columns = tf.math.segment_mean(tf.transpose(rows, [1, 0, 2]), tf.range(sides[1]) // factor)
+        return _rounded(tf.transpose(columns, [1, 0, 2]))
+
+    return tf.cond(factor > 1, averaged, lambda: picture)
 
 
 def _decode_other(data: tf.Tensor) -> tf.Tensor:
@@ -71,17 +106,20 @@ def _framed(picture: tf.Tensor, recipe: Recipe) -> tf.Tensor:
         size = tf.maximum(1.0, tf.floor(sides * tf.reduce_min(size / sides) + 0.5))
     scale = tf.fill([2], tf.reduce_max(size / sides)) if recipe.resize == "crop" else size / sides
     inner = tf.cast(size, tf.int32)
-    resized = tf.raw_ops.ScaleAndTranslate(
-        images=picture[None],
-        size=inner,
-        scale=scale,
-        translation=(size - sides * scale) / 2,
-        kernel_type="keyscubic",
-    )[0]
+    resized, shift = picture, (size - sides * scale) / 2
+    for is_done in ([True, False], [False, True]):  # The resizer rounds after each direction, so this does.
+        resized = tf.raw_ops.ScaleAndTranslate(
+            images=resized[None],
+            size=tf.where(is_done, inner, tf.shape(resized)[:2]),
+            scale=tf.where(is_done, scale, 1.0),
+            translation=tf.where(is_done, shift, 0.0),
+            kernel_type="keyscubic",
+        )
+        resized = _rounded(resized[0])
     margins = [height, width] - inner
     before = margins // 2
     padding = tf.concat([tf.stack([before, margins - before], axis=1), [[0, 0]]], axis=0)
-    return _rounded(tf.pad(resized, padding, constant_values=255))
+    return tf.pad(resized, padding, constant_values=255)
 
 
 def _compressed(picture: tf.Tensor, recipe: Recipe) -> tf.Tensor:
@@ -97,4 +135,4 @@ def _gray(picture: tf.Tensor) -> tf.Tensor:
 
 
 def _rounded(values: tf.Tensor) -> tf.Tensor:
-    return tf.saturate_cast(tf.round(values), tf.uint8)
+    return tf.saturate_cast(tf.floor(values + 0.5), tf.uint8)

@@ -3,6 +3,7 @@
 import json
 import zipfile
 from functools import partial
+from importlib import resources
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -12,8 +13,34 @@ from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import VersionFacts
 
 
-def model_card(run: Run, classifier: Classifier, facts: VersionFacts, metrics: Metrics) -> str:
-    # Class names are the only free text, and the template writes them as JSON in code blocks.
+def model_card(
+    run: Run, classifier: Classifier, facts: VersionFacts, metrics: Metrics, *, has_onnx: bool
+) -> str:
+    with (classifier.folder / MODEL).open() as stream, zipfile.ZipFile(stream) as archive:
+        needs_keras_hub = b'"keras_hub' in archive.read("config.json")
+    return (
+        _templates()
+        .get_template("card.md")
+        .render(
+            job=run.job,
+            classifier=classifier,
+            facts=facts.as_json(),
+            metrics=metrics,
+            cut=facts.threshold
+            if facts.threshold and facts.threshold.applies_among(classifier.classes)
+            else None,
+            needs_keras_hub=needs_keras_hub,
+            has_onnx=has_onnx,
+        )
+    )
+
+
+def onnx_section() -> str:
+    return _templates().get_template("onnx.md").render()
+
+
+def _templates() -> Environment:
+    """Class names are the only free text, and the card writes them as JSON in code blocks."""
     templates = Environment(
         loader=PackageLoader(__package__),
         undefined=StrictUndefined,
@@ -21,15 +48,7 @@ def model_card(run: Run, classifier: Classifier, facts: VersionFacts, metrics: M
         keep_trailing_newline=True,
     )
     templates.filters["json"] = partial(json.dumps, ensure_ascii=False)
-    with (classifier.folder / MODEL).open() as stream, zipfile.ZipFile(stream) as archive:
-        needs_keras_hub = b'"keras_hub' in archive.read("config.json")
-    return templates.get_template("card.md").render(
-        job=run.job,
-        classifier=classifier,
-        facts=facts.as_json(),
-        metrics=metrics,
-        cut=facts.threshold
-        if facts.threshold and facts.threshold.applies_among(classifier.classes)
-        else None,
-        needs_keras_hub=needs_keras_hub,
+    templates.globals["example"] = (
+        resources.files(__package__).joinpath("card_example.py").read_text().strip()
     )
+    return templates

@@ -1,23 +1,28 @@
 """Builds a version's folder in the store, and copies what a deployment needs out of it."""
 
 import json
+import logging
 import platform
 import uuid
 from importlib import metadata
 
 from imagepipeline.artifacts import layout
-from imagepipeline.artifacts.classifier import DESCRIPTION, HEAD, MODEL, TRAINED_ON, Classifier
+from imagepipeline.artifacts.classifier import DESCRIPTION, HEAD, INT8, MODEL, ONNX, TRAINED_ON, Classifier
+from imagepipeline.artifacts.conversions import onnx_of
 from imagepipeline.artifacts.evaluations import REPORT, metrics_of
 from imagepipeline.artifacts.jobs import redact
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import (
     ATTRIBUTION,
     CARD,
+    EXPORTED,
     SAVED_MODEL,
     DatasetFacts,
     Version,
     VersionFacts,
 )
+from imagepipeline.model.converting import ensure_onnx, missing_converter, whole_onnx
+from imagepipeline.registry.card import model_card, onnx_section
 from imagepipeline.spreadsheets import write_csv
 from imagepipeline_data.dataset import MANIFEST, Dataset
 from imagepipeline_data.errors import UserError
@@ -25,9 +30,9 @@ from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import EXPORTED_FORMAT, Json
 from imagepipeline_data.storage.outputs import Output
 
-DEPLOYED = (MODEL, SAVED_MODEL, CARD, ATTRIBUTION)
+_PACKAGES = ("imagepipeline", "tensorflow", "keras", "keras-hub", "pillow", "onnxruntime", "openvino")
 
-_PACKAGES = ("imagepipeline", "tensorflow", "keras", "keras-hub", "pillow")
+log = logging.getLogger(__name__)
 
 
 def package(run: Run) -> Location:
@@ -36,12 +41,13 @@ def package(run: Run) -> Location:
 
     def write(draft: Location) -> VersionFacts:
         from imagepipeline.model.serving import write_saved_model
-        from imagepipeline.registry.card import model_card
+        from imagepipeline.registry.agreement import measure_agreement
 
         metrics = metrics_of(run)
-        for name in (MODEL, HEAD, DESCRIPTION, TRAINED_ON):
-            if name != HEAD or trained.backbone_key:
-                trained.files.copy_to(name, draft / name)
+        for name in (MODEL, DESCRIPTION, TRAINED_ON, *filter(trained.files.has, (HEAD, INT8))):
+            trained.files.copy_to(name, draft / name)
+        if onnx := ensure_onnx(run, trained):
+            onnx.copy_to(ONNX, draft / ONNX)
         write_saved_model(trained, draft / SAVED_MODEL, metrics.threshold)
         Output.open(dataset.folder).copy_to(MANIFEST, draft / MANIFEST)
         credits = dataset.manifest(["key", "page", "author", "licence", "label", "split", "sha1"])
@@ -59,8 +65,9 @@ def package(run: Run) -> Location:
             metrics=metrics.headlines,
             threshold=metrics.threshold,
             details=run.details,
+            agreement=measure_agreement(run, trained, onnx, draft / SAVED_MODEL),
         )
-        (draft / CARD).write_bytes(model_card(run, trained, facts, metrics).encode())
+        (draft / CARD).write_bytes(model_card(run, trained, facts, metrics, has_onnx=bool(onnx)).encode())
         return facts
 
     place = run.job.name, run.folder.name
@@ -80,6 +87,11 @@ def code_version() -> Json:
     }
 
 
+def deployed(version: Version) -> list[str]:
+    """Returns the version's files and folders that a deployment needs."""
+    return [MODEL, SAVED_MODEL, CARD, ATTRIBUTION, *filter(version.files.has, (ONNX, INT8))]
+
+
 def export(version: Version, target: Location) -> None:
     """A new folder appears whole or not at all, so a server may watch for it."""
     entry = target.stat()
@@ -88,11 +100,13 @@ def export(version: Version, target: Location) -> None:
     version.check(quick=True)
     draft = (target if entry else target.parent) / f".{target.name}-{uuid.uuid4().hex}"
     try:
-        for name in (*DEPLOYED, DESCRIPTION, TRAINED_ON):  # A warm start from the export needs the last two.
+        for name in (*deployed(version), DESCRIPTION, TRAINED_ON):  # The last two are for a warm start.
             version.files.copy_to(name, draft / name)
+        if not version.files.has(ONNX):
+            _add_onnx(version, draft)
         Output.open(version.report.parent).copy_to(REPORT, draft / REPORT)
         described = {"format": EXPORTED_FORMAT, **version.describe()}
-        (draft / "version.json").write_bytes(json.dumps(described, indent=1).encode())
+        (draft / EXPORTED).write_bytes(json.dumps(described, indent=1).encode())
         if entry:
             for child in draft.entries():
                 (draft / child.name).publish(target / child.name)
@@ -100,3 +114,21 @@ def export(version: Version, target: Location) -> None:
             raise UserError(f"{target} appeared during the export. Name another folder.")
     finally:
         draft.remove()
+
+
+def _add_onnx(version: Version, draft: Location) -> None:
+    """Converts a version from before ONNX. Whoever exports may have no right to write to the store."""
+    if stored := onnx_of(version.classifier, version.store):
+        stored.copy_to(ONNX, draft / ONNX)
+    elif missing := missing_converter():
+        log.warning("The export has no %s: converting needs %s, from the `train` extra.", ONNX, missing)
+        return
+    else:
+        from imagepipeline.model.to_onnx import NotConvertible
+
+        try:
+            (draft / ONNX).write_bytes(whole_onnx(version.classifier))
+        except NotConvertible as refusal:
+            log.warning("The export has no %s: %s", ONNX, refusal)
+            return
+    (draft / CARD).write_bytes(version.files.read_bytes(CARD) + b"\n" + onnx_section().encode())

@@ -13,7 +13,7 @@ from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.trainings import epochs_of
 from imagepipeline.artifacts.versions import Version
-from imagepipeline.registry.packaging import DEPLOYED
+from imagepipeline.registry.packaging import deployed
 from imagepipeline.spec import Job
 from imagepipeline.spec.promote import MlflowSettings
 from imagepipeline_data.keys import key_of
@@ -122,7 +122,7 @@ def _log_current_version(client: Any, registry: Registry, settings: MlflowSettin
 
 
 def _register(client: Any, version: Version, run: Any, key: str) -> Any:
-    for name in DEPLOYED:
+    for name in deployed(version):
         _upload(client, run.run_id, version.files, name, "model")
     if not client.search_registered_models(f"name = '{version.name}'"):
         client.create_registered_model(version.name)

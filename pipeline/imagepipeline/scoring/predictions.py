@@ -12,6 +12,7 @@ from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.runs import Run, Work
 from imagepipeline.decoding import ensure_decoded
 from imagepipeline.launch import Task, launch
+from imagepipeline.model.converting import ensure_onnx
 from imagepipeline_data.cache import Sha1s
 from imagepipeline_data.keys import key_of, key_of_rows
 from imagepipeline_data.pictures import picture_cache
@@ -50,6 +51,7 @@ def ensure_predicted(run: Run, name: str, requests: Sequence[Request]) -> Work:
         wanted, newly_decoded = _decode_for(run, classifier, rows["sha1"])
         decoded += newly_decoded
         if len(wanted):
+            ensure_onnx(run, classifier)
             file = run.request_file(f"{output.name}-{number}.parquet")
             run.store.replace(file, encode_table(pa.table({"sha1": wanted})))
             parts.append([run.store.relative(classifier.folder), run.store.relative(file)])

@@ -1,6 +1,6 @@
 """The `model` section of a job."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
@@ -52,6 +52,8 @@ class ModelSettings(Settings):
     scale: PositiveFloat | tuple[PositiveFloat, ...] | None = None
     """What pixels are multiplied by after that."""
     warm_start: WarmStartSettings | None = None
+    precision: Literal["float32", "int8"] = "float32"
+    """int8 runs a frozen backbone about three times as fast on CPUs."""
 
     @model_validator(mode="after")
     def _has_one_architecture(self) -> Self:

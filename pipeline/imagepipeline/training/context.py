@@ -9,11 +9,13 @@ import keras
 import tensorflow as tf
 
 from imagepipeline.artifacts.caches import feature_cache
+from imagepipeline.artifacts.conversions import backbone_key_of, converted_backbone
 from imagepipeline.hooks import load_hook
 from imagepipeline.launch import Task, Topology
 from imagepipeline.launch.peers import connecting
 from imagepipeline.model.features import embed_share
 from imagepipeline.model.network import load_network
+from imagepipeline.model.passes import Hardware, Pass, backbone_pass
 from imagepipeline.training.batches import Decoder
 from imagepipeline.training.checkpoints import Checkpoints
 from imagepipeline.training.examples import Examples, Splits, training_splits
@@ -26,7 +28,7 @@ from imagepipeline.training.parameter_servers import (
     connect,
     start_server,
 )
-from imagepipeline.training.plan import Phase, backbone_key_of, checkpoints_of, phases_of
+from imagepipeline.training.plan import Phase, checkpoints_of, phases_of_run
 from imagepipeline.training.readers import CachingReader, FeatureReader, Reader, RecordReader, Staging
 from imagepipeline.training.step import Engine, Learner, Replicated, all_reduce_strategy
 from imagepipeline_data.dataset import Dataset
@@ -47,7 +49,8 @@ class Context:
         self.dataset = Dataset.open(task.run.output("preprocess"))
         self.backbone_key: Final = backbone_key_of(task.run)
         """Names the features of the backbone as it was exported. It is None if that one is trainable."""
-        self.phases = phases_of(self.job, frozen_backbone=self.backbone_key is not None)
+        self.converted: Final = converted_backbone(task.run)
+        self.phases = phases_of_run(task.run)
         self.staging = Staging(self.dataset.folder)
 
     @cached_property
@@ -119,7 +122,7 @@ class ProcessGroup:
                     task.gather(topology, "turn", {})
                 embedded = embed_share(
                     context.store,
-                    lambda: context.network.get_layer("backbone"),
+                    self._backbone,
                     context.backbone_key,
                     context.dataset.recipe,
                     context.splits.sha1s,
@@ -162,6 +165,16 @@ class ProcessGroup:
             while grace > 0 and not self._context.task.output.exists():
                 time.sleep(_POLL_SECONDS)
                 grace -= _POLL_SECONDS if interrupted() else 0
+
+    def _backbone(self) -> Pass:
+        context = self._context
+        hardware = Hardware(bool(self._own_devices["gpus"]), context.job.train.threads.intra_op)
+        return backbone_pass(
+            context.converted,
+            lambda: context.network.get_layer("backbone"),
+            str(context.backbone_key),
+            hardware,
+        )
 
     def _check_alike(self) -> None:
         counts = {name: len(each["gpus"]) for name, each in self.devices.items()}

@@ -6,14 +6,17 @@ from typing import Literal
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.caches import feature_cache
+from imagepipeline.artifacts.conversions import backbone_key_of
 from imagepipeline.artifacts.exports import export_summary
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import TrainingKeys, TrainingSummary
 from imagepipeline.launch import Task, launch
+from imagepipeline.model.converting import ensure_backbone
 from imagepipeline.spec import Job
 from imagepipeline.spec.cluster import ROLES
 from imagepipeline.spec.train import PhaseSettings, trainers
 from imagepipeline.training.checkpoints import remove_checkpoints
+from imagepipeline_data.errors import UserError
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.outputs import Output
@@ -90,12 +93,12 @@ def _step_size(job: Job, batch_size: int) -> int:
     return batch_size * processes if job.train.batch_per_worker else batch_size
 
 
-def backbone_key_of(run: Run) -> str | None:
-    return export_summary(run.output("export")).backbone_key
+def phases_of_run(run: Run) -> list[Phase]:
+    return phases_of(run.job, frozen_backbone=export_summary(run.output("export")).backbone_key is not None)
 
 
 def training_keys(run: Run) -> TrainingKeys:
-    phases = phases_of(run.job, frozen_backbone=backbone_key_of(run) is not None)
+    phases = phases_of_run(run)
     return TrainingKeys(run, [phase.batch_size for phase in phases], phases[-1].on_pictures)
 
 
@@ -105,7 +108,15 @@ def checkpoints_of(task: Task) -> Location:
 
 def ensure_trained(run: Run, fold: int | None = None) -> StageResult:
     """Launches the training of the run's model, or of one fold's, unless the store has it."""
-    job = run.job
+    job, phases = run.job, phases_of_run(run)
+    if job.model.precision == "int8":
+        if phases[-1].on_pictures:
+            raise UserError(
+                "model.precision is int8, which needs a backbone that stays frozen and whose features are "
+                "cached, but this job trains on pictures. Set it to float32, or freeze the backbone and "
+                "remove train.fine_tune, layers, freeze_layers, augment, input and step."
+            )
+        ensure_backbone(run)  # The training's key depends on it.
     task = Task(
         "train",
         "imagepipeline.training.session:perform",
@@ -119,6 +130,8 @@ def ensure_trained(run: Run, fold: int | None = None) -> StageResult:
     if is_new:
         run.pin(checkpoints_of(task))
         run.pin(picture_cache(run.store, job.image).folder)
+        if not phases[0].on_pictures:
+            ensure_backbone(run)
     if backbone_key := backbone_key_of(run):
         run.pin(feature_cache(run.store, backbone_key).folder)
     launch(task)

@@ -1,6 +1,7 @@
 """Calibrates a trained model and publishes it, or a fold's predictions."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,8 @@ import pyarrow.compute as pc
 from scipy.special import softmax
 
 from imagepipeline.artifacts.caches import MOST_CLASSES
-from imagepipeline.artifacts.classifier import TRAINED_ON, Classifier
+from imagepipeline.artifacts.classifier import INT8, TRAINED_ON, Classifier
+from imagepipeline.artifacts.exports import export_summary
 from imagepipeline.artifacts.metrics import FoldScores
 from imagepipeline.artifacts.trainings import (
     HELD_OUT_PREDICTIONS,
@@ -52,10 +54,11 @@ def publish_classifier(
 
     def write(folder: Location) -> TrainingSummary:
         key, classes = context.task.output.name, tuple(dataset.classes)
-        save_classifier(
-            context.network,
-            Classifier(folder, key, classes, dataset.recipe, temperature, backbone_key),
-        )
+        classifier = Classifier(folder, key, classes, dataset.recipe, temperature, backbone_key)
+        if context.converted and job.model.precision == "int8":
+            context.converted.copy_to(INT8, folder / INT8)
+            classifier = replace(classifier, quantized_from=export_summary(context.export).backbone_key)
+        save_classifier(context.network, classifier)
         write_table(folder / TRAINED_ON, _trained_on(context))
         write_json(folder / HISTORY, history)
         (folder / LAYERS).write_bytes(layers.encode())

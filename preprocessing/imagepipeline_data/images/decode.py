@@ -45,7 +45,7 @@ class Prepared(NamedTuple):
 def prepare(data: bytes, recipe: Frame) -> Prepared:
     """The stored form of a picture file. Raises UnreadablePicture."""
     try:
-        bitmap = Bitmap(_as_seen(data, max(*recipe.shape[:2], _FINGERPRINT_SIDE)))
+        bitmap = Bitmap(_as_seen(data, decoded_side(recipe)))
     except UnreadablePicture:
         raise
     except MemoryError:
@@ -57,6 +57,11 @@ def prepare(data: bytes, recipe: Frame) -> Prepared:
     stored = io.BytesIO()
     bitmap.framed(recipe).save(stored, "JPEG", quality=JPEG_QUALITY)
     return Prepared(stored.getvalue(), fingerprint(bitmap.miniature(SIDE)))
+
+
+def decoded_side(recipe: Frame) -> int:
+    """A large picture is decoded at a reduced size, but with neither side below this."""
+    return max(*recipe.shape[:2], _FINGERPRINT_SIDE)
 
 
 def pixels(jpeg: bytes) -> np.ndarray:

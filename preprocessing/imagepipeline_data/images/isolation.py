@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -35,13 +36,36 @@ def prepare_all(
     """One result for each item, in order. Items are read a little ahead, so that the child never waits."""
     decoder = _Decoder(recipe, hang_seconds)
     try:
-        for item in items:
-            decoder.submit(item)
-            while decoder.is_full:
-                yield decoder.next_result()
-        while decoder.waiting:
-            yield decoder.next_result()
+        yield from decoder.results(items)
     finally:
+        decoder.stop()
+
+
+class Decoders:
+    """`prepare_all` for many short calls, from any thread. Children stay for the next call."""
+
+    def __init__(self, recipe: Frame) -> None:
+        self._recipe = recipe
+        self._idle: list[_Decoder] = []
+        weakref.finalize(self, _stop_all, self._idle)
+
+    def prepare_all(
+        self, items: Iterable[bytes | UnreadablePicture]
+    ) -> Iterator[Prepared | UnreadablePicture]:
+        try:
+            decoder = self._idle.pop()
+        except IndexError:
+            decoder = _Decoder(self._recipe, HANG_SECONDS)
+        try:
+            yield from decoder.results(items)
+        except BaseException:  # It still owes answers, which the next call must not get.
+            decoder.stop()
+            raise
+        self._idle.append(decoder)
+
+
+def _stop_all(decoders: list[_Decoder]) -> None:
+    for decoder in decoders:
         decoder.stop()
 
 
@@ -57,6 +81,14 @@ class _Decoder:
         self._bytes = 0
         self._recipe, self._hang_seconds = recipe, hang_seconds
         self._child: _Child | None = None
+
+    def results(self, items: Iterable[bytes | UnreadablePicture]) -> Iterator[Prepared | UnreadablePicture]:
+        for item in items:
+            self.submit(item)
+            while self.is_full:
+                yield self.next_result()
+        while self.waiting:
+            yield self.next_result()
 
     @property
     def is_full(self) -> bool:

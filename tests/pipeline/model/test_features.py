@@ -8,7 +8,11 @@ from keras import layers
 
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.launch import Topology
+from imagepipeline.model.cpu import Streams
 from imagepipeline.model.features import embed_share
+from imagepipeline.model.forward import Forward
+from imagepipeline.model.libraries import openvino
+from imagepipeline.model.to_onnx import backbone_to_onnx
 from imagepipeline_data.images.decode import pixels
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.pictures import picture_cache
@@ -31,8 +35,15 @@ def pictures(store):
     return stored
 
 
+@pytest.fixture(scope="module", params=["TensorFlow", "OpenVINO"])
+def backbone(request, model):
+    if request.param == "TensorFlow":
+        return Forward(model, key="key")
+    return Streams(openvino().Core().read_model(backbone_to_onnx(model)))
+
+
 @pytest.fixture(scope="module")
-def backbone():
+def model():
     blocks = [each for _ in range(2) for each in (layers.Conv2D(5, 3), layers.BatchNormalization())]
     model = keras.Sequential([keras.Input(RECIPE.shape), *blocks, layers.Dropout(0.5), layers.Flatten()])
     random = np.random.default_rng(0)
@@ -45,7 +56,7 @@ def vectors(store, key, sha1s):
     return np.stack([np.frombuffer(value, "float32") for value in cache.read(cache.find(sha1s))])
 
 
-def test_each_picture_goes_through_the_backbone_once(store, pictures, backbone):
+def test_each_picture_goes_through_the_backbone_once(store, pictures, backbone, model):
     sha1s = pa.array(list(pictures))
     assert embed_share(store, lambda: backbone, "key", RECIPE, sha1s[:5], Topology()) == 5
     assert (
@@ -53,7 +64,7 @@ def test_each_picture_goes_through_the_backbone_once(store, pictures, backbone):
     )
     assert embed_share(store, pytest.fail, "key", RECIPE, sha1s, Topology()) == 0
 
-    expected = backbone(np.stack([pixels(jpeg) for jpeg in pictures.values()]).astype("float32"))
+    expected = model(np.stack([pixels(jpeg) for jpeg in pictures.values()]).astype("float32"))
     np.testing.assert_allclose(vectors(store, "key", sha1s), expected, rtol=1e-4)
 
 

@@ -1,0 +1,97 @@
+"""A version, loaded for classifying pictures on the spot. Python, `predict` and `serve` all use this."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from typing import TypeAlias, TypedDict
+
+import numpy as np
+
+from imagepipeline.artifacts.classifier import ONNX
+from imagepipeline.artifacts.conversions import onnx_of
+from imagepipeline.inference.pictures import Picture, as_files
+from imagepipeline.inference.releases import Release
+from imagepipeline.model.passes import ClassifierPasses, Hardware
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.images.decode import UnreadablePicture, pixels
+from imagepipeline_data.images.isolation import Decoders
+
+Decoded: TypeAlias = np.ndarray | UnreadablePicture
+
+
+class Prediction(TypedDict, total=False):
+    """Has `label` and `scores`, or else `error`."""
+
+    label: str
+    scores: dict[str, float]
+    """The probability of each class, the likeliest first."""
+    error: str
+    """Why the picture could not be read."""
+
+
+class Model:
+    """It needs its store or folder no more once it is loaded, and threads may share it."""
+
+    def __init__(self, release: Release, threads: int | None = None) -> None:
+        classifier, hardware = release.classifier, Hardware(threads=threads)
+        onnx = onnx_of(classifier, release.store)
+        if onnx is None and hardware.suits_openvino and not find_spec("tensorflow"):
+            raise UserError(
+                f'Version {release.number} of "{release.name}" has no {ONNX}, so it needs TensorFlow. '
+                "Install the `train` extra, or run `imagepipeline models export` on a host that has it."
+            )
+        self.release = release
+        self.name: str = release.name
+        self.version: int = release.number
+        self.classes: list[str] = list(classifier.classes)
+        self._decoders = Decoders(classifier.recipe)
+        self._passes = ClassifierPasses(classifier, onnx, hardware, on_the_spot=True)
+        self.runtime: str = self._passes.whole.runtime
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name}, version {self.version}: {len(self.classes)} classes, {self.runtime}>"
+
+    def predict(self, pictures: Picture | Iterable[Picture]) -> list[Prediction]:
+        """Returns a prediction for each picture, in order. One that cannot be read fails only itself."""
+        return list(self.classify(self.decode(as_files(pictures))))
+
+    def embed(self, pictures: Picture | Iterable[Picture]) -> np.ndarray:
+        """Returns the backbone's features, a float32 row for each picture. A bad one raises UserError."""
+
+        def readable() -> Iterator[np.ndarray]:
+            for position, each in enumerate(self.decode(as_files(pictures))):
+                if isinstance(each, UnreadablePicture):
+                    raise UserError(f"The picture at index {position} cannot be embedded: {each}.")
+                yield each
+
+        rows = list(self._passes.backbone(readable()))
+        return np.stack(rows) if rows else np.empty((0, 0), np.float32)
+
+    def decode(self, files: Iterable[bytes | UnreadablePicture]) -> Iterator[Decoded]:
+        """The first half of `predict`: streams each file's pixels, as training would have made them."""
+        for each in self._decoders.prepare_all(files):
+            yield each if isinstance(each, UnreadablePicture) else pixels(each.jpeg)
+
+    def classify(self, decoded: Iterable[Decoded]) -> Iterator[Prediction]:
+        """The second half of `predict`."""
+        waiting: deque[Prediction | None] = deque()  # None stands for a picture that is in the model.
+
+        def readable() -> Iterator[np.ndarray]:
+            for each in decoded:
+                if isinstance(each, UnreadablePicture):
+                    waiting.append({"error": str(each)})
+                else:
+                    waiting.append(None)
+                    yield each
+
+        for probabilities in self._passes.whole(readable()):
+            while failure := waiting.popleft():
+                yield failure
+            yield self._prediction(probabilities)
+        yield from filter(None, waiting)
+
+    def _prediction(self, probabilities: np.ndarray) -> Prediction:
+        classes, threshold = self.release.classifier.classes, self.release.threshold
+        scores = {classes[at]: float(probabilities[at]) for at in np.argsort(-probabilities, kind="stable")}
+        label = next(iter(scores))
+        return {"label": threshold.label_for(label, scores[label]) if threshold else label, "scores": scores}

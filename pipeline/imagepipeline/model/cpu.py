@@ -1,0 +1,123 @@
+"""Runs converted models on the CPU, with OpenVINO."""
+
+import io
+import itertools
+import platform
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from imagepipeline.artifacts.classifier import INT8
+from imagepipeline.model.libraries import openvino
+from imagepipeline_data.beam.runner import usable_cores
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage.damage import Damaged
+from imagepipeline_data.storage.outputs import ARCHIVE_ERRORS, Output
+
+INT8_GRAPH, INT8_WEIGHTS, INT8_PROBE = f"{INT8}/backbone.xml", f"{INT8}/backbone.bin", f"{INT8}/probe.npz"
+_HEAD_BATCH = 32
+_STREAMS_FOR_ONE_DECODER = 8
+
+Graph = Any
+"""An `openvino.Model` with one input and one output."""
+
+
+class Streams:
+    """A graph that works on one picture on each core. That is as fast as batches, and needs no padding."""
+
+    def __init__(self, graph: Graph, threads: int | None = None, precision: str = "float32") -> None:
+        self._count = threads or usable_cores()
+        self._compiled, self._own = _compiled(graph, 1, self._count), threading.local()
+        self._pool = ThreadPoolExecutor(self._count, thread_name_prefix="forward")
+        self.runtime = f"OpenVINO in {precision}"
+        self.decoders = 1 + self._count // _STREAMS_FOR_ONE_DECODER
+
+    def __call__(self, inputs: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        pending: deque[Future[np.ndarray]] = deque()
+        for each in inputs:
+            pending.append(self._pool.submit(self._output, each))
+            if len(pending) > 4 * self._count:
+                yield pending.popleft().result()
+        for output in pending:
+            yield output.result()
+
+    def _output(self, values: np.ndarray) -> np.ndarray:
+        if not hasattr(self._own, "request"):
+            self._own.request = self._compiled.create_infer_request()
+        return self._own.request.infer(values[None].astype(np.float32), share_inputs=True)[0][0]
+
+
+class Batches:
+    """A head, whose work is too small for a thread. Batches are padded, so a row's result is its own."""
+
+    runtime, decoders = "OpenVINO in float32", 1
+
+    def __init__(self, graph: Graph) -> None:
+        self._compiled = _compiled(graph, _HEAD_BATCH, 1)
+
+    def __call__(self, inputs: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        request, remaining = self._compiled.create_infer_request(), iter(inputs)
+        while rows := list(itertools.islice(remaining, _HEAD_BATCH)):
+            yield from request.infer(np.stack(rows + rows[:1] * (_HEAD_BATCH - len(rows))))[0][: len(rows)]
+
+
+def read_graph(files: Output, *paths: str) -> Graph:
+    """Reads an ONNX file, or a graph and its weights in OpenVINO's own format."""
+    try:
+        return openvino().Core().read_model(*map(files.read_bytes, paths))
+    except RuntimeError:
+        raise Damaged.of(files.folder / paths[-1], "OpenVINO cannot read it") from None
+
+
+def cut_at_features(whole: Graph) -> tuple[Graph, Graph]:
+    """Returns the backbone and the head. They take over the nodes of `whole`."""
+    ov = openvino()
+    [features] = [each for node in whole.get_ops() for each in node.outputs() if "features" in each.names]
+    start = ov.opset13.parameter([-1, features.partial_shape[1].get_length()], np.float32)
+    for reader in features.get_target_inputs():
+        reader.replace_source_output(start.output(0))
+    return ov.Model([features], whole.get_parameters()), ov.Model(whole.get_results(), [start])
+
+
+def int8_backbone(files: Output, threads: int | None = None) -> Streams:
+    """Returns the backbone once it has shown that this CPU computes it well. Older ones can overflow."""
+    backbone = Streams(read_graph(files, INT8_GRAPH, INT8_WEIGHTS), threads, "int8")
+    try:
+        probe = dict(np.load(io.BytesIO(files.read_bytes(INT8_PROBE))))
+    except ARCHIVE_ERRORS:
+        raise Damaged.of(files.folder / INT8_PROBE) from None
+    if (found := distance(backbone(probe["pixels"]), probe["features"])) > probe["allowed"]:
+        cpu = openvino().Core().get_property("CPU", "FULL_DEVICE_NAME")
+        raise UserError(
+            f"In int8, the CPU of {platform.node()} ({cpu}) gives features that are {found:.3f} from "
+            f"float32's by cosine distance, where this model allows {probe['allowed']:.3f}. Run it on a CPU "
+            "with VNNI, or train with model.precision set to float32."
+        )
+    return backbone
+
+
+def distance(features: Iterable[np.ndarray], expected: np.ndarray) -> float:
+    """Returns the mean cosine distance between the rows."""
+    found = np.stack(list(features))
+    lengths = np.linalg.norm(found, axis=1) * np.linalg.norm(expected, axis=1)
+    return float(np.nan_to_num(1 - (found * expected).sum(axis=1) / (lengths + 1e-20), nan=1).mean())
+
+
+def with_batch(graph: Graph, size: int) -> Graph:
+    graph.reshape([size, *(side.get_length() for side in graph.input().partial_shape[1:])])
+    return graph
+
+
+def _compiled(graph: Graph, batch_size: int, streams: int) -> Any:
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",  # It would choose bfloat16 on CPUs that have that.
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+        "NUM_STREAMS": streams,
+        "INFERENCE_NUM_THREADS": streams,
+        "ENABLE_CPU_PINNING": False,  # Two processes on one host would pin themselves to the same cores.
+    }
+    return openvino().Core().compile_model(with_batch(graph, batch_size), "CPU", settings)

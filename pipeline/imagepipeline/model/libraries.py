@@ -1,0 +1,27 @@
+"""Imports the runtimes so that they send nothing to their makers, as they would by default."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+
+def openvino() -> Any:
+    return _without_intels_telemetry("openvino")
+
+
+def nncf() -> Any:
+    return _without_intels_telemetry("nncf")
+
+
+def onnxruntime() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    module = importlib.import_module("onnxruntime")
+    module.set_default_logger_severity(4)  # Its errors arrive as exceptions too.
+    return module
+
+
+def _without_intels_telemetry(name: str) -> Any:
+    """OpenVINO 2026.5 and NNCF 3.4 use a stub of their own when they cannot import this package."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    return importlib.import_module(name)

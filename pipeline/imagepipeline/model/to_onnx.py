@@ -1,0 +1,142 @@
+"""Turns Keras models into ONNX, and checks that the result computes the same."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import keras
+import numpy as np
+import onnx
+import tensorflow as tf
+from tf2onnx import optimizer, tfonnx
+
+from imagepipeline.model.cpu import Streams
+from imagepipeline.model.forward import inlined_functions
+from imagepipeline.model.libraries import onnxruntime, openvino
+
+_OPSET = 18
+_LARGE_WEIGHT = 4096
+"""tf2onnx copies its graph for every pass. So larger weights are inputs until it has finished."""
+_TOLERANCE = 1e-3
+
+Function = Callable[[Any], Any]
+
+
+class NotConvertible(Exception):
+    """The message says why."""
+
+
+def backbone_to_onnx(backbone: keras.Model) -> bytes:
+    sample = np.random.default_rng(0).uniform(0, 255, (2, *backbone.input_shape[1:]))
+    return _converted(backbone, backbone.weights, sample, "pixels", "features")
+
+
+def with_head(backbone: bytes, classifier: keras.Model) -> bytes:
+    """Joins a converted backbone to the rest of a classifier."""
+    rest = classifier.layers[classifier.layers.index(classifier.get_layer("backbone")) + 1 :]
+    sample = np.random.default_rng(0).random((2, classifier.get_layer("backbone").output_shape[-1]))
+    layers = keras.Sequential([keras.Input(sample.shape[1:]), *rest])
+    head = onnx.load_from_string(_converted(layers, layers.weights, sample, "features", "probabilities"))
+    head = onnx.compose.add_prefix(head, "head/", rename_inputs=False, rename_outputs=False)
+    whole = onnx.load_from_string(backbone)
+    whole.graph.node.extend(head.graph.node)
+    whole.graph.initializer.extend(head.graph.initializer)
+    whole.graph.value_info.append(whole.graph.output.pop())
+    whole.graph.output.extend(head.graph.output)
+    return whole.SerializeToString()
+
+
+def _converted(
+    model: Function, weights: Sequence[keras.Variable], sample: np.ndarray, source: str, target: str
+) -> bytes:
+    sample = sample.astype(np.float32)
+    expected = np.asarray(model(sample), np.float32)
+    try:
+        data = _simplified(_traced(model, weights, sample.shape[1:], source, target), expected.shape[1])
+        found = np.stack(list(Streams(openvino().Core().read_model(data))(sample)))
+    except (MemoryError, OSError):
+        raise  # These pass, and a refusal is stored.
+    except Exception as error:  # Each of the three libraries has errors of its own.
+        raise NotConvertible(" ".join(str(error).split())[:300] or type(error).__name__) from error
+    if not (gap := np.abs(found - expected).max()) <= _TOLERANCE * np.abs(expected).max():
+        raise NotConvertible(f"its {target} would differ from TensorFlow's by {gap:.2g}")
+    return data
+
+
+def _traced(
+    model: Function, weights: Sequence[keras.Variable], shape: tuple[int, ...], source: str, target: str
+) -> onnx.ModelProto:
+    large = [weight for weight in weights if np.prod(weight.shape) > _LARGE_WEIGHT]
+    small = [weight for weight in weights if np.prod(weight.shape) <= _LARGE_WEIGHT]
+    constants = [weight.numpy() for weight in small]
+
+    def compute(batch: tf.Tensor, *values: tf.Tensor) -> tf.Tensor:
+        state = zip([*large, *small], [*values, *map(tf.constant, constants)], strict=True)
+        with keras.StatelessScope(list(state)):
+            return tf.cast(model(batch), tf.float32)
+
+    specs = [tf.TensorSpec([None, *shape]), *(tf.TensorSpec(each.shape, each.dtype) for each in large)]
+    with _in_forms_that_runtimes_fuse(), inlined_functions():
+        graph = tf.function(compute, autograph=False).get_concrete_function(*specs).graph
+    first, *others = (tensor.name for tensor in graph.inputs)
+    last = graph.outputs[0].name
+    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+    converted = tfonnx.process_tf_graph(
+        graph,
+        opset=_OPSET,
+        input_names=[first, *others],
+        output_names=[last],
+        tensors_to_rename={first: source, last: target},
+    )
+    result = optimizer.optimize_graph(converted).make_model("")
+    values = dict(zip(others, [*large, *graph.external_captures], strict=True))
+    for each in [each for each in result.graph.input if each.name != source]:
+        result.graph.input.remove(each)
+        result.graph.initializer.append(onnx.numpy_helper.from_array(values[each.name].numpy(), each.name))
+    return result
+
+
+def _simplified(model: onnx.ModelProto, width: int) -> bytes:
+    """Folds constants and batch normalisation, with ONNX's standard operators alone."""
+    runtime = onnxruntime()
+    with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:
+        options = runtime.SessionOptions()
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(file := Path(scratch) / "simplified.onnx")
+        runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        model = onnx.load(file)
+    model.ClearField("opset_import")
+    model.opset_import.append(onnx.helper.make_opsetid("", _OPSET))
+    model.graph.ClearField("value_info")
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "pictures"
+    model.graph.output[0].type.CopyFrom(
+        onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, ["pictures", width])
+    )
+    return model.SerializeToString()
+
+
+@contextmanager
+def _in_forms_that_runtimes_fuse() -> Iterator[None]:
+    """tf2onnx 1.17 lacks the `Erfc` of TensorFlow's GELU, and no runtime knows Keras 3.15's layer norm."""
+    gelu, normalise = tf.nn.gelu, keras.layers.LayerNormalization.call
+
+    def gelu_by_erf(features: tf.Tensor, approximate: bool = False) -> tf.Tensor:
+        return gelu(features, True) if approximate else features * (tf.math.erf(features / 2**0.5) + 1) * 0.5
+
+    def plain_norm(layer: keras.layers.LayerNormalization, inputs: tf.Tensor) -> tf.Tensor:
+        is_plain = not layer.rms_scaling and layer.center and layer.scale
+        if not is_plain or list(layer.axis) not in ([-1], [len(inputs.shape) - 1]):
+            return normalise(layer, inputs)
+        centred = inputs - tf.reduce_mean(inputs, -1, keepdims=True)
+        deviation = tf.sqrt(tf.reduce_mean(tf.pow(centred, 2.0), -1, keepdims=True) + layer.epsilon)
+        return centred / deviation * layer.gamma + layer.beta
+
+    with (
+        patch.object(tf.nn, "gelu", gelu_by_erf),
+        patch.object(keras.layers.LayerNormalization, "call", plain_norm),
+    ):
+        yield

@@ -1,0 +1,49 @@
+import io
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps
+
+
+def pixels_of(file: str | io.BytesIO, height: int, width: int, channels: int, resize: str) -> np.ndarray:
+    side = max(height, width, 64)
+    original = Image.open(file)
+    original.draft(None, (side, side))  # Training decoded JPEGs at a reduced size too.
+    layer = ImageOps.exif_transpose(original).convert("RGBA")
+    picture = Image.alpha_composite(Image.new("RGBA", layer.size, "white"), layer).convert("RGB")
+    picture = picture.reduce(max(1, min(picture.size) // (2 * side)))
+    with suppress(KeyError, ImageCms.PyCMSError):
+        profile = io.BytesIO(original.info["icc_profile"])
+        ImageCms.profileToProfile(picture, profile, ImageCms.createProfile("sRGB"), inPlace=True)
+
+    scale = (min if resize == "pad" else max)(width / picture.width, height / picture.height)
+    inner = [max(1, round(each * scale)) for each in picture.size] if resize == "pad" else [width, height]
+    kept = (width / scale, height / scale) if resize == "crop" else picture.size
+    left, top = max(0, picture.width - kept[0]) / 2, max(0, picture.height - kept[1]) / 2
+    # Bicubic, first down and then across.
+    picture = picture.resize((picture.width, inner[1]), box=(0, top, picture.width, picture.height - top))
+    picture = picture.resize((inner[0], inner[1]), box=(left, 0, picture.width - left, inner[1]))
+    frame = Image.new("RGB", (width, height), "white")
+    frame.paste(picture, ((width - inner[0]) // 2, (height - inner[1]) // 2))
+
+    stored = io.BytesIO()  # The model learnt from JPEGs of this quality.
+    frame.convert("L" if channels == 1 else "RGB").save(stored, "JPEG", quality=90)
+    return np.atleast_3d(np.asarray(Image.open(stored), np.float32))
+
+
+if __name__ == "__main__":
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    version = json.loads(Path("version.json").read_bytes())
+    model = onnxruntime.InferenceSession("model.onnx")
+    height, width, channels = model.get_inputs()[0].shape[1:]
+    pixels = pixels_of("photo.jpg", height, width, channels, version["image"]["resize"])
+    [[probabilities]] = model.run(None, {"pixels": pixels[None]})
+    label, score = version["classes"][probabilities.argmax()], float(probabilities.max())
+    if (cut := version["threshold"]) and label == cut["label"] and score < cut["score"]:
+        label = cut.get("below", "unsure")
+    print(label, score)

@@ -1,0 +1,130 @@
+"""The server's routes."""
+
+import asyncio
+import hmac
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+from importlib import resources
+
+import prometheus_client
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.routing import Route
+
+from imagepipeline.inference.model import Decoded, Model, Prediction
+from imagepipeline.serve import protocol
+from imagepipeline.serve.batching import Batcher
+from imagepipeline.serve.following import Follower
+from imagepipeline.serve.limits import Limits
+from imagepipeline.serve.metrics import Metrics
+from imagepipeline_data.beam.runner import usable_cores
+
+_PAGE = resources.files(__package__).joinpath("static/index.html")
+
+
+def make_app(follower: Follower, limits: Limits, token: str | None) -> Starlette:
+    server = _Server(follower, limits, token)
+    routes = [
+        Route("/", server.root),
+        Route("/health", server.health),
+        Route("/metrics", server.metrics),
+        Route("/v1/models", server.models),
+        Route("/v1/models/{name}:predict", server.predict, methods=["POST"]),
+        Route("/v1/models/{name}", server.metadata),
+    ]
+    handlers: dict[type, Callable[..., Awaitable[Response]]] = {HTTPException: _refusal, Exception: _failure}
+    return Starlette(routes=routes, exception_handlers=handlers)
+
+
+class _Server:
+    def __init__(self, follower: Follower, limits: Limits, token: str | None) -> None:
+        self._follower, self._limits, self._token = follower, limits, token
+        self._metrics = Metrics(follower)
+        self._batcher = Batcher(self._metrics.batches.observe)
+        self._decoding = ThreadPoolExecutor(usable_cores(), "decoding")
+        self._admitted = 0
+        self._metrics.in_progress.set_function(lambda: self._admitted)
+
+    async def root(self, request: Request) -> Response:
+        """A browser gets the page. KServe's client asks here whether the server lives."""
+        if "text/html" in request.headers.get("accept", ""):
+            return HTMLResponse(_PAGE.read_bytes())
+        return await self.health(request)
+
+    async def health(self, _: Request) -> Response:
+        return JSONResponse({"status": "alive"})
+
+    async def metrics(self, request: Request) -> Response:
+        self._check_token(request)
+        text = prometheus_client.generate_latest(self._metrics.registry)
+        return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
+
+    async def models(self, request: Request) -> Response:
+        self._check_token(request)
+        return JSONResponse({"models": [self._follower.model.name]})
+
+    async def metadata(self, request: Request) -> Response:
+        model = self._model_for(request)
+        state = {"ready": True, "runtime": model.runtime, "stale": self._follower.trouble is not None}
+        return JSONResponse({**model.release.description, **state})
+
+    async def predict(self, request: Request) -> Response:
+        start, status = time.monotonic(), int(HTTPStatus.INTERNAL_SERVER_ERROR)
+        try:
+            model = self._model_for(request)
+            predictions = await self._predictions(model, request)
+            status = HTTPStatus.OK
+        except HTTPException as refusal:
+            status = refusal.status_code
+            raise
+        finally:
+            self._metrics.requests.labels(int(status)).inc()
+        self._metrics.seconds.observe(time.monotonic() - start)
+        for each in predictions:
+            if "error" in each:
+                self._metrics.unreadable.inc()
+            else:
+                self._metrics.predictions.labels(model.version, each["label"]).inc()
+        return JSONResponse({"name": model.name, "version": model.version, "predictions": predictions})
+
+    async def _predictions(self, model: Model, request: Request) -> list[Prediction]:
+        if self._admitted >= self._limits.requests:
+            problem = f"The server is busy with {self._admitted} requests. Try again in a moment."
+            raise HTTPException(HTTPStatus.TOO_MANY_REQUESTS, problem, {"Retry-After": "1"})
+        self._admitted += 1
+        try:
+            body = await protocol.read_body(request, self._limits)
+            pictures = await asyncio.wrap_future(self._decoding.submit(self._decoded, model, body))
+            return await asyncio.wrap_future(self._batcher.submit(model, pictures))
+        finally:
+            self._admitted -= 1
+
+    def _decoded(self, model: Model, body: bytearray) -> list[Decoded]:
+        files = protocol.files_in(body, self._limits)
+        body.clear()  # The request may wait long for the model.
+        return list(model.decode(files))
+
+    def _model_for(self, request: Request) -> Model:
+        self._check_token(request)
+        if request.path_params["name"] != (model := self._follower.model).name:
+            raise HTTPException(HTTPStatus.NOT_FOUND, f'This server has only the model "{model.name}".')
+        return model
+
+    def _check_token(self, request: Request) -> None:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        is_right = hmac.compare_digest(given.strip().encode("latin-1"), (self._token or "").encode())
+        if self._token and not (is_right and scheme.lower() == "bearer"):
+            problem = "Send the server's token, as the header `Authorization: Bearer TOKEN`."
+            raise HTTPException(HTTPStatus.UNAUTHORIZED, problem, {"WWW-Authenticate": "Bearer"})
+
+
+async def _refusal(_: Request, error: HTTPException) -> Response:
+    return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+
+
+async def _failure(_: Request, __: Exception) -> Response:
+    return JSONResponse({"error": "The server failed. Its log says why."}, HTTPStatus.INTERNAL_SERVER_ERROR)

@@ -1,0 +1,90 @@
+"""`imagepipeline.load` and `imagepipeline.versions`."""
+
+import json
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import imagepipeline
+from imagepipeline.serve.batching import Batcher
+from tests.support import tiny
+
+
+@pytest.fixture(scope="module")
+def model(job):
+    return imagepipeline.load("tiny", store=job.parent / "store")
+
+
+def test_every_form_of_a_picture_gets_the_answer_of_the_command(model, cli, uploads):
+    file = uploads / "deeper/blue 100.png"
+    [expected] = json.loads(cli("predict", "tiny", file, "--json"))
+    del expected["image"]
+    array = np.asarray(Image.open(file))
+    forms = [file, str(file), file.read_bytes(), Image.open(file), array, array.astype("float32")]
+    assert model.predict(forms) == [expected] * len(forms)
+    assert [model.predict(each) for each in forms] == [[expected]] * len(forms)
+    assert model.predict(np.stack([array] * 3)) == [expected] * 3
+    assert model.classes == ["blue", "green", "red"] and model.predict([]) == []
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGBA", "CMYK", "YCbCr", "HSV", "I", "F"])
+def test_a_pil_image_of_any_mode_is_read(model, mode):
+    assert "label" in model.predict(tiny.picture("red", 0).convert(mode))[0]
+
+
+def test_what_is_no_picture_fails_only_itself(model, tmp_path):
+    good = np.asarray(tiny.picture("red", 0))
+    bad = [tmp_path / "absent.jpg", tmp_path, b"", None, good / 255, good.transpose(2, 0, 1), good[:0]]
+    *failed, last = model.predict([*bad, good])
+    assert [list(each) for each in failed] == [["error"]] * len(bad) and last["label"] == "red"
+    assert "from 0 to 255" in failed[4]["error"]
+    with pytest.raises(imagepipeline.UserError, match="index 1 cannot be embedded"):
+        model.embed([good, b""])
+
+
+def test_embeddings_of_one_class_lie_together(model):
+    red, also_red, blue = model.embed([tiny.picture(*each) for each in (("red", 0), ("red", 1), ("blue", 0))])
+    assert (red.shape, red.dtype) == ((16,), np.float32)
+    assert np.linalg.norm(red - also_red) < np.linalg.norm(red - blue)
+
+
+def test_an_export_and_a_version_load_without_tensorflow(model, cli, store, uploads, tmp_path):
+    cli("models", "export", "tiny", tmp_path / "exported")
+    script = """
+import imagepipeline, json, sys
+models = imagepipeline.load("exported"), imagepipeline.load("tiny", store=sys.argv[1])
+print(json.dumps([each.predict([sys.argv[2]]) for each in models]))
+assert not {"tensorflow", "keras", "apache_beam", "airflow"} & sys.modules.keys()
+"""
+    command = [sys.executable, "-c", script, store.root.uri, photo := uploads / "red 100.jpg"]
+    assert json.loads(subprocess.check_output(command, cwd=tmp_path)) == [model.predict(photo)] * 2
+    with pytest.raises(imagepipeline.UserError, match="holds version 1, not 2"):
+        imagepipeline.load(tmp_path / "exported", 2)
+
+
+def test_versions_gives_what_models_list_prints(cli, store):
+    [row] = imagepipeline.versions("tiny", store.root.uri)
+    assert [row] == json.loads(cli("models", "list", "tiny", "--json")) and row["status"] == "current"
+    with pytest.raises(imagepipeline.UserError, match='Did you mean "tiny"'):
+        imagepipeline.versions("tini", store.root.uri)
+
+
+def test_requests_that_arrive_during_a_batch_make_the_next_one(model):
+    sizes, started, go_on = [], threading.Event(), threading.Event()
+    batcher = Batcher(lambda size: (sizes.append(size), started.set(), go_on.wait()))
+    colours = ("red", "green", "blue")
+    pixels = [np.asarray(tiny.picture(colour, 0, (tiny.SIZE, tiny.SIZE))) for colour in colours]
+    answers = [batcher.submit(model, pixels[:1])]
+    started.wait()
+    answers += [batcher.submit(model, [each] * 2) for each in pixels[1:]]
+    go_on.set()
+    assert [[each["label"] for each in answer.result()] for answer in answers] == [
+        ["red"],
+        ["green"] * 2,
+        ["blue"] * 2,
+    ]
+    assert sizes == [1, 4]

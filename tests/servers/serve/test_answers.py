@@ -1,0 +1,115 @@
+import base64
+import json
+import shutil
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import tiny
+from tests.support.serving import DEPLOYED, body_of, serving
+
+KSERVES_CLIENT = """
+import asyncio, json, sys
+from kserve import InferenceRESTClient, RESTConfig
+
+async def ask(url, body):
+    client = InferenceRESTClient(RESTConfig(protocol="v1"))
+    checks = [await client.is_server_live(url), await client.is_model_ready(url, "tiny")]
+    print(json.dumps([checks, await client.infer(url, body, "tiny")]))
+
+asyncio.run(ask(sys.argv[1], json.load(sys.stdin)))
+"""
+
+
+@pytest.fixture(scope="module")
+def predicted(trained, files):
+    done = tiny.imagepipeline("predict", "tiny", *files, "--store", trained / "store", "--json", check=True)
+    return [{key: each[key] for key in ("label", "scores")} for each in json.loads(done.stdout)]
+
+
+def test_the_serve_extra_brings_no_tensorflow_beam_or_airflow():
+    [packages] = DEPLOYED.glob("server/lib/*/site-packages")
+    names = {each.name for each in packages.iterdir()}
+    assert "openvino" in names and not names & {"tensorflow", "keras", "apache_beam", "airflow"}
+
+
+def test_kserves_own_client_gets_exactly_the_answers_of_predict(server, files, predicted):
+    done = subprocess.run(
+        [DEPLOYED / "client/bin/python", "-c", KSERVES_CLIENT, server.url],
+        input=json.dumps(body_of(*(file.read_bytes() for file in files))),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == [[True, True], {"name": "tiny", "version": 2, "predictions": predicted}]
+
+
+def test_concurrent_requests_get_their_own_answers(server, files, predicted):
+    before = server.metric("imagepipeline_predictions_total")
+    with ThreadPoolExecutor(6) as clients:
+        answers = list(clients.map(lambda file: server.predict(file.read_bytes()), files * 3))
+    assert [each["predictions"][0] for each in answers] == predicted * 3
+    assert server.metric("imagepipeline_predictions_total") == before + len(answers)
+
+
+def test_a_bad_picture_fails_only_itself_and_no_url_is_fetched(server, files, predicted):
+    good = files[0].read_bytes()
+    with socket.create_server(("127.0.0.1", 0)) as bait:
+        bad = body_of(b"", good[:300], b"<html>")["instances"]
+        bad += [{"image": f"http://127.0.0.1:{bait.getsockname()[1]}/a.jpg"}, {"image": None}, "é", []]
+        wrapped = {"image": {"b64": base64.encodebytes(good).decode()}}
+        first, *failed, last = server.post(json={"instances": [wrapped, *bad, wrapped]}).json()["predictions"]
+        bait.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            bait.accept()
+    assert first == last == predicted[0]
+    assert [list(each) for each in failed] == [["error"]] * len(bad)
+    assert server.predict()["predictions"] == []
+
+
+@pytest.mark.parametrize("content", [b"", b"\xff", b"[1]", b'{"instances": {}}', b"[" * 100_000], ids=len)
+def test_a_body_of_another_form_is_told_the_right_one(server, content):
+    answer = server.post(content=content)
+    assert answer.status_code == 400 and '{"instances"' in answer.json()["error"]
+
+
+def test_the_routes_describe_the_model(server):
+    assert server.get("/v1/models").json() == {"models": ["tiny"]}
+    facts = server.get("/v1/models/tiny").json()
+    assert (facts["version"], facts["ready"], facts["runtime"]) == (2, True, "OpenVINO in float32")
+    assert facts["classes"] == ["<b>red", "blue", "green"]
+    assert (server.get("/health").status_code, server.get("/v1/models/other").status_code) == (200, 404)
+    listening = [
+        each.laddr.ip for each in psutil.Process(server.process.pid).net_connections() if not each.raddr
+    ]
+    assert listening == ["127.0.0.1"]
+
+
+def test_a_token_guards_all_but_health_and_the_page_takes_it(trained, files, tmp_path):
+    (tmp_path / "token").write_text("\ufeffsesame\r\n")
+    with serving(tmp_path, trained / "exported", "--token-file", tmp_path / "token") as server:
+        for given, status in (("", 401), ("Bearer sesam", 401), ("bearer sesame", 200)):
+            options = {"headers": {"Authorization": given}}
+            answers = [server.get(path, **options) for path in ("/metrics", "/v1/models", "/v1/models/tiny")]
+            assert {each.status_code for each in (*answers, server.post(json=body_of(), **options))} == {
+                status
+            }
+        assert server.get("/health").status_code == 200
+
+        with sync_playwright() as playwright:
+            browser = playwright.chromium.launch(
+                executable_path=shutil.which("chromium"), args=["--disable-gpu"]
+            )
+            page = browser.new_page()
+            page.goto(server.url)
+            page.get_by_label("Token").fill("sesame")
+            page.keyboard.press("Enter")
+            expect(page.locator("#about")).to_contain_text("Version 2")
+            page.locator("#files").set_input_files([tmp_path / "token", files[-1]])
+            expect(page.locator("article h2")).to_have_text("<b>red")
+            expect(page.locator("article tr")).to_have_count(3)
+            expect(page.locator("article .error")).to_contain_text("picture")
