@@ -5,6 +5,9 @@ import sys
 
 ON_ONE_MACHINE = (
     "preprocessing",
+    "runtimes",
+    "precision",
+    "serving",
     "whole_run",
     "fine_tuning",
     "scoring",

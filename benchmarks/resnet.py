@@ -1,35 +1,22 @@
 """ResNet-18 at 160 px, as several benchmarks use it."""
 
-import functools
-import shutil
 import statistics
 import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.photos import CACHE, DATA
+from benchmarks import weights
 from benchmarks.timing import Timed, imagepipeline
 
 SETTINGS = ("--set=model.backbone=resnet18", "--set=image.size=160")
-_STORE = CACHE / "resnet18"
-
-
-@functools.cache
-def _exported() -> str:
-    return imagepipeline("run", DATA / "flowers", "--store", _STORE, *SETTINGS, "--until=export").result[
-        "run"
-    ]
 
 
 def new_store(folder: Path) -> Path:
-    """Empty but for the pretrained weights, whose download is no part of any figure."""
-    _exported()
-    shutil.copytree(_STORE / "weights", folder / "weights")
-    return folder
+    return weights.new_store(folder, *SETTINGS)
 
 
 def keras_peer(name: str) -> list[str]:
-    return [sys.executable, "-m", "benchmarks.keras_peers", name, _exported()]
+    return [sys.executable, "-m", "benchmarks.keras_peers", name, weights.exported(*SETTINGS)]
 
 
 def beside_the_bare_pass(*arguments: object) -> tuple[Timed, float]:

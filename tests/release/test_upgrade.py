@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 
+import imagepipeline
 from tests.support import tiny
 from tests.support.release import TODAY, splits_of
 from tests.support.verdicts import details
@@ -34,8 +35,18 @@ def test_it_lists_predicts_and_exports_as_the_release_did(old, tmp_path):
         if file.name == "version.json":
             then, now = (json.loads(each.read_text()) | {"format": None} for each in (file, twin))
             assert now.items() >= then.items()
+        elif file.name == "MODEL_CARD.md":
+            assert twin.read_text().startswith(file.read_text() + "\n## `model.onnx`")
         else:
             assert twin.read_bytes() == file.read_bytes()
+
+    # Today's export has gained a model.onnx, and the release's own still loads without one.
+    for folder, runtime in (("now", "OpenVINO in float32"), ("then", "TensorFlow on the CPU")):
+        model = imagepipeline.load(tmp_path / folder)
+        assert model.runtime == runtime
+        assert [each["scores"] for each in model.predict(each["image"] for each in old.predictions[1])] == [
+            pytest.approx(each["scores"], abs=1e-4) for each in old.predictions[1]
+        ]
 
 
 def test_it_resumes_the_unfinished_run_from_its_checkpoint(old):
