@@ -79,11 +79,14 @@ test-launchers: $(READY) ## Test training in several processes: local, MPI, Slur
 	$(SUITE) tests/servers/distributed tests/servers/launchers
 
 # What a deployment would have, and no more. KServe's client cannot share an environment with us.
+# The suite has no network, so its backbone is fetched here.
 .cache/deployed/.ready: $(READY)
 	for each in server card client; do $(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)/$$each; done
 	$(LOCKED) --python $(@D)/server --editable '.[serve]'
 	$(LOCKED) --python $(@D)/card numpy onnxruntime pillow
 	$(BIN)/uv pip install --quiet --python $(@D)/client kserve==0.21.0
+	HF_HUB_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_UPDATE_CHECK=1 $(BIN)/hf download --quiet \
+		timm/resnet18.a1_in1k config.json model.safetensors --local-dir $(@D)/resnet18
 	touch $@
 
 test-serve: .cache/deployed/.ready ## Test the server and the model card's example, each in a bare environment

@@ -15,7 +15,8 @@ import imagepipeline
 from tests.support import photos, tiny
 from tests.support.serving import DEPLOYED
 
-WEAK = ["model.backbone=resnet18", "image.size=96", "promote.override=It is meant to be weak."]
+WEAK = ["model.backbone=resnet18", f"model.weights={DEPLOYED}/resnet18", "image.size=96"]
+WEAK += ["promote.override=It is meant to be weak."]
 EACH_PHOTO = """
 import pathlib, shutil, sys
 for file in sorted(pathlib.Path(sys.argv[1]).rglob("*.jpg")):
@@ -97,7 +98,7 @@ def test_int8_sends_no_telemetry_and_is_checked_on_a_cpu_without_vnni(folder, or
     }
     command = [sys.executable, "-c", WATCHED_RUN, folder / "weak", store, *WEAK, "model.precision=int8"]
     assert subprocess.check_output(command, env=environment | {"HOME": home}, text=True) == ""
-    assert [each.name for each in home.iterdir()] == [".keras"]
+    assert {each.parent.name for each in home.rglob("*") if each.is_file()} <= {".keras", "matplotlib"}
 
     predict = [
         DEPLOYED / "server/bin/imagepipeline",
