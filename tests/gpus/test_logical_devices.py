@@ -67,7 +67,7 @@ def printed_by(script, *arguments):
 
 
 def features_in(folder):
-    [key] = (folder / "features").iterdir()
+    [key] = (folder / "cache/features").iterdir()
     cache = feature_cache(Store.at(folder), key.name)
     sha1s = pa.array(sorted(sha1_of(file.read_bytes()) for file in folder.parent.glob("photos/*/*")))
     return np.frombuffer(b"".join(cache.read(cache.find(sha1s))), "float32")
@@ -114,14 +114,16 @@ class Greedy(keras.layers.Layer):
 
 
 def test_a_batch_that_does_not_fit_is_halved_until_it_does(caplog):
-    def outputs(limit):
-        return np.stack(list(Forward(keras.Sequential([keras.Input([2]), Greedy(limit)]), 16)(inputs)))
+    """TensorFlow waits ten seconds before each refusal."""
+
+    def outputs(limit, batch):
+        return np.stack(list(Forward(keras.Sequential([keras.Input([2]), Greedy(limit)]), batch)(inputs)))
 
     inputs = np.arange(1, 75, dtype="float32").reshape(-1, 2)
-    assert np.array_equal(outputs(5), inputs)
+    assert np.array_equal(outputs(5, 16), inputs)
     assert [record.args[1] for record in caplog.records if "ran out of memory" in record.msg] == [8, 4]
     with pytest.raises(UserError, match="too little memory for even one picture"):
-        outputs(0)
+        outputs(0, 1)
 
 
 @pytest.mark.parametrize(

@@ -106,5 +106,6 @@ def test_a_threshold_that_never_applies_is_not_given_as_the_cut(project):
     assert (
         "with no threshold" in reasons(result) and "No threshold applies" in page and "None applies" in card
     )
+    card = "".join(card.split("```")[::2])  # Its example is the same for every model.
     assert not any("threshold of 0" in text or "unsure" in text for text in (reasons(result), page, card))
     assert version.threshold.score == 0.5

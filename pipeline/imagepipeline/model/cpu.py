@@ -1,5 +1,6 @@
 """Runs converted models on the CPU, with OpenVINO."""
 
+import functools
 import io
 import itertools
 import platform
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from imagepipeline.artifacts.classifier import INT8
-from imagepipeline.model.libraries import openvino
+from imagepipeline.model.libraries import openvino, openvino_core
 from imagepipeline_data.beam.runner import usable_cores
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.damage import Damaged
@@ -21,6 +22,7 @@ from imagepipeline_data.storage.outputs import ARCHIVE_ERRORS, Output
 INT8_GRAPH, INT8_WEIGHTS, INT8_PROBE = f"{INT8}/backbone.xml", f"{INT8}/backbone.bin", f"{INT8}/probe.npz"
 _HEAD_BATCH = 32
 _STREAMS_FOR_ONE_DECODER = 8
+_first_use = threading.Lock()
 
 Graph = Any
 """An `openvino.Model` with one input and one output."""
@@ -48,7 +50,7 @@ class Streams:
     def _output(self, values: np.ndarray) -> np.ndarray:
         if not hasattr(self._own, "request"):
             self._own.request = self._compiled.create_infer_request()
-        return self._own.request.infer(values[None].astype(np.float32), share_inputs=True)[0][0]
+        return _infer(self._own.request, values[None])[0]
 
 
 class Batches:
@@ -62,13 +64,13 @@ class Batches:
     def __call__(self, inputs: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         request, remaining = self._compiled.create_infer_request(), iter(inputs)
         while rows := list(itertools.islice(remaining, _HEAD_BATCH)):
-            yield from request.infer(np.stack(rows + rows[:1] * (_HEAD_BATCH - len(rows))))[0][: len(rows)]
+            yield from _infer(request, np.stack(rows + rows[:1] * (_HEAD_BATCH - len(rows))))[: len(rows)]
 
 
 def read_graph(files: Output, *paths: str) -> Graph:
     """Reads an ONNX file, or a graph and its weights in OpenVINO's own format."""
     try:
-        return openvino().Core().read_model(*map(files.read_bytes, paths))
+        return openvino_core().read_model(*map(files.read_bytes, paths))
     except RuntimeError:
         raise Damaged.of(files.folder / paths[-1], "OpenVINO cannot read it") from None
 
@@ -91,7 +93,7 @@ def int8_backbone(files: Output, threads: int | None = None) -> Streams:
     except ARCHIVE_ERRORS:
         raise Damaged.of(files.folder / INT8_PROBE) from None
     if (found := distance(backbone(probe["pixels"]), probe["features"])) > probe["allowed"]:
-        cpu = openvino().Core().get_property("CPU", "FULL_DEVICE_NAME")
+        cpu = openvino_core().get_property("CPU", "FULL_DEVICE_NAME")
         raise UserError(
             f"In int8, the CPU of {platform.node()} ({cpu}) gives features that are {found:.3f} from "
             f"float32's by cosine distance, where this model allows {probe['allowed']:.3f}. Run it on a CPU "
@@ -120,4 +122,19 @@ def _compiled(graph: Graph, batch_size: int, streams: int) -> Any:
         "INFERENCE_NUM_THREADS": streams,
         "ENABLE_CPU_PINNING": False,  # Two processes on one host would pin themselves to the same cores.
     }
-    return openvino().Core().compile_model(with_batch(graph, batch_size), "CPU", settings)
+    with _first_use:
+        _warm_up()
+    return openvino_core().compile_model(with_batch(graph, batch_size), "CPU", settings)
+
+
+def _infer(request: Any, batch: np.ndarray) -> np.ndarray:
+    return request.infer(batch.astype(np.float32), share_inputs=True)[0]
+
+
+@functools.cache
+def _warm_up() -> None:
+    """The first call sets up the bindings to NumPy. Two threads that make it together can deadlock."""
+    ov = openvino()
+    start = ov.opset13.parameter([1], np.float32)
+    compiled = openvino_core().compile_model(ov.Model([ov.opset13.relu(start)], [start]), "CPU")
+    _infer(compiled.create_infer_request(), np.zeros(1))

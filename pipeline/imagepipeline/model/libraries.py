@@ -1,5 +1,6 @@
 """Imports the runtimes so that they send nothing to their makers, as they would by default."""
 
+import functools
 import importlib
 import os
 import sys
@@ -8,6 +9,16 @@ from typing import Any
 
 def openvino() -> Any:
     return _without_intels_telemetry("openvino")
+
+
+@functools.cache
+def openvino_core() -> Any:
+    """There is one, and it stays.
+
+    Each core gives its thread a new stack for signals. When two are freed in the wrong order, the thread is
+    left with a freed stack, and the next signal is a segmentation fault.
+    """
+    return openvino().Core()
 
 
 def nncf() -> Any:

@@ -3,7 +3,8 @@
 import io
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 
 import numpy as np
@@ -29,7 +30,8 @@ def write_int8(converted: Output, pictures: Sequence[np.ndarray], folder: Locati
     library.disable_logging()
     attends = any(node.get_type_name() == "Softmax" for node in graph.get_ops())
     with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):  # It draws progress bars.
-        quantized = library.quantize(
+        quantized = _in_another_thread(
+            library.quantize,
             graph.clone(),
             library.Dataset([each[None].astype(np.float32) for each in pictures]),
             subset_size=len(pictures),
@@ -52,6 +54,14 @@ def write_int8(converted: Output, pictures: Sequence[np.ndarray], folder: Locati
         (draft / INT8).mkdir()
         (draft / cpu.INT8_PROBE).write_bytes(probe.getvalue())
         openvino().save_model(quantized, draft / cpu.INT8_GRAPH, compress_to_fp16=False)
+
+
+def _in_another_thread(
+    function: Callable[..., cpu.Graph], *arguments: object, **options: object
+) -> cpu.Graph:
+    """NNCF makes and frees cores of its own, which must not touch this thread. See `openvino_core`."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments, **options).result()
 
 
 def _clouds(pictures: Sequence[np.ndarray]) -> np.ndarray:

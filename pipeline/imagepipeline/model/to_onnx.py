@@ -16,7 +16,7 @@ from tf2onnx import optimizer, tfonnx
 
 from imagepipeline.model.cpu import Streams
 from imagepipeline.model.forward import inlined_functions
-from imagepipeline.model.libraries import onnxruntime, openvino
+from imagepipeline.model.libraries import onnxruntime, openvino_core
 
 _OPSET = 18
 _LARGE_WEIGHT = 4096
@@ -57,7 +57,7 @@ def _converted(
     expected = np.asarray(model(sample), np.float32)
     try:
         data = _simplified(_traced(model, weights, sample.shape[1:], source, target), expected.shape[1])
-        found = np.stack(list(Streams(openvino().Core().read_model(data))(sample)))
+        found = np.stack(list(Streams(openvino_core().read_model(data))(sample)))
     except (MemoryError, OSError):
         raise  # These pass, and a refusal is stored.
     except Exception as error:  # Each of the three libraries has errors of its own.

@@ -22,7 +22,6 @@ from imagepipeline.artifacts.versions import (
     VersionFacts,
 )
 from imagepipeline.model.converting import ensure_onnx, missing_converter, whole_onnx
-from imagepipeline.registry.card import model_card, onnx_section
 from imagepipeline.spreadsheets import write_csv
 from imagepipeline_data.dataset import MANIFEST, Dataset
 from imagepipeline_data.errors import UserError
@@ -42,6 +41,7 @@ def package(run: Run) -> Location:
     def write(draft: Location) -> VersionFacts:
         from imagepipeline.model.serving import write_saved_model
         from imagepipeline.registry.agreement import measure_agreement
+        from imagepipeline.registry.card import model_card
 
         metrics = metrics_of(run)
         for name in (MODEL, DESCRIPTION, TRAINED_ON, *filter(trained.files.has, (HEAD, INT8))):
@@ -125,6 +125,7 @@ def _add_onnx(version: Version, draft: Location) -> None:
         return
     else:
         from imagepipeline.model.to_onnx import NotConvertible
+        from imagepipeline.registry.card import onnx_section
 
         try:
             (draft / ONNX).write_bytes(whole_onnx(version.classifier))

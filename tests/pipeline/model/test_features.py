@@ -11,7 +11,7 @@ from imagepipeline.launch import Topology
 from imagepipeline.model.cpu import Streams
 from imagepipeline.model.features import embed_share
 from imagepipeline.model.forward import Forward
-from imagepipeline.model.libraries import openvino
+from imagepipeline.model.libraries import openvino_core
 from imagepipeline.model.to_onnx import backbone_to_onnx
 from imagepipeline_data.images.decode import pixels
 from imagepipeline_data.images.recipe import Recipe
@@ -39,7 +39,7 @@ def pictures(store):
 def backbone(request, model):
     if request.param == "TensorFlow":
         return Forward(model, key="key")
-    return Streams(openvino().Core().read_model(backbone_to_onnx(model)))
+    return Streams(openvino_core().read_model(backbone_to_onnx(model)))
 
 
 @pytest.fixture(scope="module")
