@@ -13,7 +13,6 @@ from benchmarks.photos import DATA, small_photos
 from benchmarks.resnet import SETTINGS as RESNET
 from benchmarks.scoring import TRAINING_PHOTOS, uncached
 from benchmarks.timing import Command, Timed, header, in_turns, row, timed
-from benchmarks.weights import new_store
 from tests.support.release import FIRST_RELEASE, SOURCE_ROOTS, TODAY, Release
 
 SCORED, TRAINED, COLD_STARTS = 5000, 10_000, 5
@@ -40,7 +39,12 @@ class Side:
 def sides(scratch: Path, old: Release, settings: Sequence[str] = ()) -> list[Side]:
     """The first release, today's in float32, and today's in int8."""
     kinds = (old, settings), (TODAY, settings), (TODAY, (*settings, "--set=model.precision=int8"))
-    return [Side(*kind, new_store(Path(tempfile.mkdtemp(dir=scratch)), *settings)) for kind in kinds]
+    folders = [Path(tempfile.mkdtemp(dir=scratch)) for _ in kinds]
+    fetching = Side(old, settings, scratch / "fetched")  # The first release cannot read what today's stores.
+    timed(*fetching.run(small_photos(TRAINING_PHOTOS, start=1_000_000)), "--until=export")
+    for folder in folders:
+        shutil.copytree(fetching.store / "weights", folder / "weights")
+    return [Side(*kind, folder) for kind, folder in zip(kinds, folders, strict=True)]
 
 
 def promoted(runs: Sequence[Timed]) -> list[float]:
