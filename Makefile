@@ -9,9 +9,9 @@ GPU ?= $(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo 1)
 CUDA := $(if $(filter 1,$(GPU)),.venv/.cuda)
 
 ON_SEVERAL_HOSTS := test-hosts-dag
-SUITES := $(ON_SEVERAL_HOSTS) test-cluster test-airflow test-launchers test-commons test-schedule test-damage test-serve test-install test-samples test-mlflow test-disk
+SUITES := $(ON_SEVERAL_HOSTS) test-cluster test-airflow test-launchers test-commons test-schedule test-damage test-serve test-install test-samples test-mlflow test-s3 test-web test-disk
 
-.PHONY: help setup lock lint format run test test-suites test-all bench $(SUITES)
+.PHONY: help setup lock lint format run test test-suites test-all fuzz bench $(SUITES)
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
@@ -48,7 +48,7 @@ run: $(READY) $(CUDA) ## Run the training DAG once on an embedded Airflow; JOB=p
 	$(BIN)/python -m imagepipeline_airflow.once $(if $(JOB),"$$JOB")
 
 test: $(READY) ## Run the tests that need no server
-	$(BIN)/pytest --no-skips $(addprefix --ignore=tests/,damage samples schedule servers) \
+	$(BIN)/pytest --no-skips $(addprefix --ignore=tests/,damage fuzz samples schedule servers) \
 		--numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 # Two at a time and the longest first, since each spends part of its time waiting for a server.
@@ -94,6 +94,18 @@ test-serve: .cache/deployed/.ready ## Test the server and the model card's examp
 
 test-mlflow: $(READY) ## Test logging to a real MLflow server
 	$(SUITE) tests/servers/mlflow
+
+.cache/s3/bin/weed:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.cache/s3" --channel conda-forge seaweedfs=4.18
+
+test-s3: $(READY) .cache/s3/bin/weed ## Test sources, scores and exports on a real S3 server; needs micromamba
+	$(SUITE) tests/servers/s3
+
+test-web: $(READY) ## Test manifests that list URLs
+	$(SUITE) tests/servers/web
+
+fuzz: $(READY) ## Give each of our own parsers random input for FUZZ_MINUTES (10)
+	$(SUITE) --numprocesses=4 -rP tests/fuzz
 
 test-disk: $(READY) ## Test a store on a file system that fills up
 	unshare --map-root-user --mount $(BIN)/pytest --no-skips tests/servers/disk

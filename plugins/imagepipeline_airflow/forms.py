@@ -62,7 +62,7 @@ class SourceForm:
     def fields(self) -> dict[str, Param]:
         return {
             "source": required(
-                "Source", "A folder of class folders, a manifest, or a job file in the jobs folder."
+                "Source", "A folder or an archive of pictures, a manifest, or a job file in the jobs folder."
             ),
             "name": optional(
                 "Model name", "Its name in the registry. The default is the job's, or the folder's."
@@ -70,7 +70,8 @@ class SourceForm:
         }
 
     def read(self, params: Params) -> Request:
-        return Request(located(params["source"], self.jobs), overrides_from(params))
+        source = located(params["source"], self.jobs)
+        return Request(source, [*overrides_from(params), *restrictions(source, self.jobs)])
 
 
 class CommonsForm:
@@ -132,7 +133,7 @@ def located(source: str, jobs: Path) -> str:
     """The URI of what a trigger names. Relative paths start at the jobs folder."""
     source = source.strip()
     location = Location.parse(source if "://" in source else jobs / os.path.expanduser(source))  # noqa: PTH111
-    if location.is_local and Path(location.path).is_relative_to(os.path.normpath(jobs)):
+    if _is_trusted(location, jobs):
         return location.uri
     if kind_of_file(location.name) and not location.name.lower().endswith(JOB_SUFFIXES):
         return location.uri
@@ -148,6 +149,15 @@ def located(source: str, jobs: Path) -> str:
             f"only those in {jobs}. Move it there."
         )
     return location.uri
+
+
+def restrictions(source: str, jobs: Path) -> list[str]:
+    """Overrides for a source that a trigger names. Its author must not choose what a worker fetches."""
+    return [] if _is_trusted(Location.parse(source), jobs) else ["source.web.hosts=[]"]
+
+
+def _is_trusted(location: Location, jobs: Path) -> bool:
+    return location.is_local and Path(location.path).is_relative_to(os.path.normpath(jobs))
 
 
 def _classes(params: Params) -> dict[str, Any]:

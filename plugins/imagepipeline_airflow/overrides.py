@@ -11,7 +11,7 @@ from imagepipeline_data.errors import UserError, did_you_mean
 _SECTIONS = {
     "source": "percent rename",
     "source.commons": "depth exclude hidden cap licences overlap",
-    "image": "size resize grayscale",
+    "image": "size resize grayscale range",
     "preprocess": "max_rejected duplicates shard_size workers",
     "model": "pretrained dropout mean scale",
     "train": "epochs steps min_epochs min_steps patience batch_size batch_per_worker learning_rate schedule "

@@ -8,7 +8,7 @@ from airflow.sdk import DAG, Context, Param
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline_airflow.assets import model_asset
 from imagepipeline_airflow.chain import new_dag
-from imagepipeline_airflow.forms import located
+from imagepipeline_airflow.forms import located, restrictions
 from imagepipeline_airflow.operators import CommandOperator, Result, checked_params, refusing_mistakes
 from imagepipeline_airflow.params import optional, overrides_from, required, running_params
 from imagepipeline_data.errors import UserError
@@ -29,7 +29,8 @@ class ScoreOperator(CommandOperator):
             if not out.lower().endswith((".parquet", ".csv")):
                 raise UserError(f'out: "{out}" must end in .parquet or .csv.')
             out = located(out, self.jobs)
-            options = [f"--set={override}" for override in overrides_from(params)]
+            overrides = [*overrides_from(params), *restrictions(source, self.jobs)]
+            options = [f"--set={override}" for override in overrides]
         options += [f"--version={version.number}", f"--out={out}"]
         return self.call(context, "score", version.name, source, *options) | {"out": out}
 

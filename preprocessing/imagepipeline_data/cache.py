@@ -30,6 +30,7 @@ from imagepipeline_data.records import CHECKSUM_BYTES, checksum
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.damage import Damaged, open_stored
 from imagepipeline_data.storage.documents import decode_table, encode_table, read_table
+from imagepipeline_data.storage.layout import SURVEYS
 from imagepipeline_data.storage.spans import Span, read_checked, read_spans
 
 SEGMENT_BYTES = 32 << 20
@@ -46,6 +47,8 @@ _INDEX_FIELDS = (
     pa.field("length", pa.int64()),
 )
 _CATALOGUE_SCHEMA = pa.schema([("segment", pa.string()), ("hashes", pa.large_binary())])
+
+_SURVEY_SCHEMA = pa.schema([("sha1", pa.string()), ("misread", pa.bool_())])
 
 Sha1s: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -70,8 +73,8 @@ class Cache:
         """`sha1`, `offset`, `length`, these facts and `segment`: of every value, or of those of `sha1s`."""
         with activity(f"searching {self.folder}"):
             if sha1s is None:
-                return self._index_of(self.segments(), facts)
-            index = self._index_of(self._segments_with(sha1s), facts)
+                return self.index_of(self.segments(), facts)
+            index = self.index_of(self._segments_with(sha1s), facts)
             return index.filter(pc.is_in(index["sha1"], value_set=sha1s))
 
     def find(self, sha1s: Sha1s, facts: Sequence[str] = ()) -> pa.Table:
@@ -100,13 +103,14 @@ class Cache:
         finally:
             writer.flush()  # Each value is whole, so what was done before an error is worth keeping.
 
-    def _index_of(self, segments: Sequence[str], facts: Sequence[str]) -> pa.Table:
+    def index_of(self, segments: Sequence[str], facts: Sequence[str]) -> pa.Table:
         columns = [*(field.name for field in _INDEX_FIELDS), *facts]
         empty = self.schema.empty_table().select(columns).append_column("segment", pa.array([], pa.string()))
-        found = [
-            index.append_column("segment", pa.repeat(segment, len(index)))
-            for segment, index in self._indexes(segments, columns)
-        ]
+        wrong, found = misread(self.store) if any(map(is_of_format_1, segments)) else (), []
+        for segment, index in self._indexes(segments, columns):
+            if len(wrong) and is_of_format_1(segment):
+                index = index.filter(pc.invert(pc.is_in(index["sha1"], wrong)))
+            found.append(index.append_column("segment", pa.repeat(segment, len(index))))
         return pa.concat_tables([empty, *found], promote_options="default")  # Old segments lack new facts.
 
     def _indexes(self, segments: Sequence[str], columns: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
@@ -143,6 +147,21 @@ class Cache:
         return known
 
 
+def is_of_format_1(name: str) -> bool:
+    return name.endswith(SEGMENT) and not name.endswith(_WITH_CHECKSUMS)
+
+
+def surveyed(store: Store) -> pa.Table:
+    """What `imagepipeline_data.misread` has found so far."""
+    tables = (store.read_or_set_aside(file, read_table) for file, _ in SURVEYS.find(store))
+    return pa.concat_tables([_SURVEY_SCHEMA.empty_table(), *(each for each in tables if each is not None)])
+
+
+def misread(store: Store) -> Sha1s:
+    """The files whose pixels, features and predictions count as missing wherever format 1 stored them."""
+    return surveyed(store).filter(pc.field("misread"))["sha1"].combine_chunks()
+
+
 def _hashes(sha1s: Sha1s) -> np.ndarray:
     return np.fromiter((zlib.crc32(sha1.encode()) for sha1 in sha1s.to_pylist()), "<u4", len(sha1s))
 
@@ -174,7 +193,7 @@ def read_index(segment: Location, columns: Sequence[str] | None = None) -> pa.Ta
 
 def read_values(spans: Sequence[Span]) -> list[bytes]:
     """Values of any segments, in the order given."""
-    is_new = [span.file.name.endswith(_WITH_CHECKSUMS) for span in spans]
+    is_new = [not is_of_format_1(span.file.name) for span in spans]
     new = iter(read_checked([span for span, checked in zip(spans, is_new, strict=True) if checked]))
     old = iter(_read_format_1([span for span, checked in zip(spans, is_new, strict=True) if not checked]))
     return [next(new if checked else old) for checked in is_new]

@@ -49,6 +49,8 @@ class DatasetSummary(Document):
     leaks: int
     """How many pictures are unscored because their group is in several splits."""
     notes: list[str]
+    corrected: int = 0
+    """How many of its files format 1 had decoded wrongly. What it built from them must not be reused."""
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,11 @@ import pyarrow.compute as pc
 from imagepipeline_data.beam.settings import PreprocessSettings
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.images.fingerprint import is_blank
 from imagepipeline_data.sources.listing import ADDRESS_COLUMNS
 from imagepipeline_data.splits.duplicates import near_any
+
+_MANY_BLANKS = 0.05
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,20 @@ def select_pictures(
         is_repeat = pc.index_in(identity, value_set=identity).to_numpy() != np.arange(len(identity))
         selection = selection.without_those(is_repeat, "an identical file is already in its class")
     return selection
+
+
+def blank_pictures(pictures: pa.Table) -> list[str]:
+    """Returns a note if many of the pictures, or of one class's, have nothing to see."""
+    flags = pa.array((is_blank(each.as_py()) for each in pictures["fingerprint"]), pa.bool_())
+    shares = pa.table({"label": pictures["label"], "blank": flags.cast(pa.int8())}).group_by("label")
+    blank = pictures["key"].filter(flags)
+    most = pc.max(shares.aggregate([("blank", "mean")])["blank_mean"]).as_py() if len(blank) > 2 else 0
+    if most <= _MANY_BLANKS:
+        return []
+    return [
+        f'{len(blank):,} of {len(pictures):,} pictures come out blank or nearly black, such as "{blank[0]}". '
+        "If their samples are deep, set image.range. If they are white on nothing, give them a background."
+    ]
 
 
 def _check_rejects(selection: Selection, limit: float) -> None:

@@ -52,6 +52,15 @@ def _anchor(path: str, info: ValidationInfo) -> str:
 PathSetting = Annotated[str, Field(min_length=1), AfterValidator(_anchor)]
 """A local path or a URI. A relative path starts at `base` in the validation context: the job's folder."""
 
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] >= bounds[1]:
+        raise ValueError("give the value of black and then the higher one of white, as in [0, 1]")
+    return bounds
+
+
+Range = Annotated[tuple[float, float], AfterValidator(_ascending)]
+
 HOOK_PATTERN = r"^[A-Za-z_][\w.]*:[A-Za-z_]\w*$"
 HookSetting = Annotated[str, Field(pattern=HOOK_PATTERN)]
 """The user's own function, as `module:function`."""

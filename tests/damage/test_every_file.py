@@ -28,7 +28,7 @@ KINDS = (
 )
 ELSEWHERE = {
     *(data.DOWNLOADS, data.COMMONS_CHOICES, data.COMMONS_LISTINGS, data.COMMONS_PAUSES),  # The Commons suite
-    *(layout.WEIGHTS, layout.ENVIRONMENTS, layout.EXAMPLES, data.SCANS, data.FORMAT_1_SCANS),
+    *(layout.WEIGHTS, layout.ENVIRONMENTS, layout.EXAMPLES, data.SCANS, data.FORMAT_1_SCANS, data.SURVEYS),
 }
 NEVER_READ_AGAIN = {*layout.SCRATCH, layout.TRASH, data.DAMAGED}
 STOPS_WORK = {layout.RUNS, layout.HISTORIES, layout.VERSIONS, layout.VERDICTS, layout.SECRETS, data.LEDGERS}

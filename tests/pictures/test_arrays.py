@@ -161,3 +161,29 @@ def test_synthetic_pictures_are_seeded_distinct_and_learnable(store):
     nearest = np.linalg.norm(colours[:, None] - colours[:4], axis=2).argmin(axis=1)
     assert len(set(labels)) == 4
     assert (labels[nearest] == labels).all()
+
+
+@pytest.mark.parametrize(("kind", "white"), [("uint8", 255), ("float32", 1)])
+def test_raw_pixels_with_their_own_height_and_width(tmp_path, store, kind, white):
+    pictures = [PIXELS[0, :10], PIXELS[1, :, :7]]
+    examples = [
+        {"image_raw": (one / (255 / white)).astype(kind).tobytes(), "label": label}
+        | dict(zip(("height", "width", "depth"), one.shape, strict=True))
+        for label, one in enumerate(pictures)
+    ]
+    (file := tmp_path / "r").write_bytes(b"".join(frame(encode_example(each)) for each in examples))
+    if kind != "uint8":
+        with pytest.raises(UserError, match=r"\.dtype"):
+            listed(store, tfrecords=file)
+    found = contents(listed(store, tfrecords={"path": file, "dtype": kind, "range": [0, white]})).values()
+    assert all(map(np.array_equal, (Image.open(io.BytesIO(data)) for data in found), pictures))
+
+
+@pytest.mark.parametrize("source", [{"hdf5": "train_x.h5"}, {"hdf5": "*.h5"}, {"folder": ""}], ids=str)
+def test_hdf5_with_its_labels_in_a_second_file(tmp_path, store, source):
+    (folder := tmp_path / "data").mkdir()
+    write_hdf5(folder / "train_x.h5", x=PIXELS)
+    write_hdf5(folder / "train_y.h5", y=np.reshape([0, 1, 1, 0], (4, 1, 1, 1)))
+    listing = listed(store, **{kind: folder / name for kind, name in source.items()})
+    assert listing.records["label"].to_pylist() == ["0", "1", "1", "0"]
+    assert (arrays(listing) == PIXELS).all()

@@ -75,7 +75,7 @@ def test_an_unlabelled_test_folder_is_left_out_with_a_note(tmp_path, store):
         store, folder=write_files(tmp_path / "p", ["train/a/1.jpg", "train/b/1.jpg", "test/1.jpg"])
     )
     assert column(listing, "split") == {"train/a/1.jpg": None, "train/b/1.jpg": None}
-    assert "no class folder" in listing.notes[0]
+    assert "no class folder" in listing.notes[1]
 
 
 def test_scoring_takes_loose_files_and_empty_folders(photos, store):

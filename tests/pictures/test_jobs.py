@@ -220,7 +220,7 @@ def test_a_mistake_in_the_site_defaults_names_that_file(job, site, text):
         ),
         ("source: {folder: a, manifest: b}", [], "folder and manifest each say"),
         ("source: {folder: a, pixels: b}", [], "`pixels` goes with a manifest"),
-        ("source: {folder: 's3://a'}", [], 'source.folder.path: Cannot use "s3://a"'),
+        ("source: {folder: 'gs://a'}", [], 'source.folder.path: Cannot use "gs://a"'),
         ('source: "photos\\new"', [], "forward slashes"),
         ("source:\n\tfolder: a", [], "Indent with spaces"),
         ("source: a\nsource: b", [], 'line 2: this is not valid YAML: found duplicate key "source"'),

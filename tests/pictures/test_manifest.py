@@ -157,7 +157,7 @@ def test_scoring_needs_no_label_column(manifest):
     [
         ("", {}, "is empty"),
         ("path,label\n", {}, "has no pictures"),
-        ("a/1.jpg,cat\n", {}, "has no header"),
+        ("a/1.jpg,cat,2\n", {}, "Add a first line that names the columns"),
         ("path,lable\na/1.jpg,a\n", {}, 'no column "label". Did you mean "lable"'),
         ("path,label,Label\na/1.jpg,a,b\n", {}, "2 columns called"),
         ("path,label\na/1.jpg,a\n", {"columns": {"group": "site"}}, 'no column "site"'),

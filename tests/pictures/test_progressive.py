@@ -29,3 +29,8 @@ def test_a_progressive_jpeg_gives_the_very_pixels_of_a_baseline_one(options, siz
 def test_one_that_is_cut_short_in_its_fine_detail_is_still_rejected():
     with pytest.raises(UnreadablePicture, match="cut short"):
         prepare(noise(progressive=True)[:-1000], Recipe(size=64))
+
+
+def test_a_scan_without_a_header_is_left_for_the_decoder_to_refuse():
+    damaged = noise(progressive=True)[:-2] + b"\xff\xda\x00\x02\xff\xd9"
+    assert without_fine_detail(damaged).endswith(damaged[-6:])

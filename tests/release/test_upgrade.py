@@ -6,8 +6,10 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tifffile
 
 import imagepipeline
+from imagepipeline_data.records import decode_example, read_records
 from tests.support import tiny
 from tests.support.release import TODAY, splits_of
 from tests.support.verdicts import details
@@ -77,3 +79,27 @@ def test_a_run_that_the_release_evaluated_is_judged_by_todays_scores(old):
     result = TODAY.answer("stage", "promote", run)
     assert result["version"] == 3
     assert details(result, "metrics.json")["test"]["chance"]["p_value"] < 0.01
+
+
+def test_tiffs_that_the_release_misread_are_decoded_again_and_nothing_else_is(old, tmp_path):
+    for number in range(4):
+        bands = np.asarray(tiny.picture("green", 200 + number))
+        tags = {"photometric": "minisblack", "planarconfig": "contig"} if number else {"photometric": "rgb"}
+        tifffile.imwrite(old.photos / f"green/{number}.tif", bands, **tags)
+    assert old.then("run", old.job)["work"]["decoded"] == 4
+
+    result = old.now("run", old.job)
+
+    assert result["work"] == {"downloaded": 0, "decoded": 3, "embedded": 3}
+    fresh = TODAY.answer("run", old.job, "--store", tmp_path, "--until", "preprocess")
+    assert stored_pictures(result) == stored_pictures(fresh)
+    assert old.now("run", old.job)["work"] == NOTHING
+
+
+def stored_pictures(result):
+    found = set()
+    for shard in Path(result["dataset"]["uri"]).rglob("*.tfrecord*"):
+        with shard.open("rb") as stream:
+            found |= {decode_example(record)["image/encoded"][0] for _, record in read_records(stream)}
+    assert len(found) == result["dataset"]["images"]
+    return found

@@ -3,6 +3,7 @@
 It adds two media hosts, thumbnail steps, licences and faults, and records what the client did.
 """
 
+import itertools
 import json
 import re
 import socket
@@ -46,6 +47,7 @@ class Proxy:
         self.credits = {}
         """Title -> extmetadata, in place of the usual licence and author."""
         self.thumb_errors = set()
+        self.rations_originals = False
         self.most_connections = self.most_api_requests = 0
         self.closing = threading.Event()
         self._connections, self._api_requests, self._lock = set(), 0, threading.Lock()
@@ -77,6 +79,8 @@ class Proxy:
                 self._connections = set(filter(_is_open, self._connections)) | {handler.connection}
                 self.most_connections = max(self.most_connections, len(self._connections))
             respond = self._rule_for(seen)
+        if line == "media" and self.rations_originals and "/thumb/" not in url.path:
+            respond = too_many_requests(600)
         if respond:
             respond(handler)
         elif line == "api":
@@ -169,6 +173,12 @@ def answer(document, **headers):
 
 def too_many_requests(retry_after):
     return reply(429, b"You are making too many requests.", retry_after=retry_after)
+
+
+def unrenderable():
+    """After four failures of one thumbnail, whoever asked, Wikimedia's renderer refuses it for an hour."""
+    failures = itertools.count()
+    return lambda handler: (reply(500) if next(failures) < 4 else too_many_requests(3600))(handler)
 
 
 def lag(retry_after):

@@ -72,6 +72,7 @@ class RunSummary(Document):
     as_of: datetime
     notes: tuple[str, ...]
     details: Json
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,8 @@ class Run:
     notes: tuple[str, ...]
     details: Json
     """What the source wants a version to keep."""
+    warnings: tuple[str, ...] = ()
+    """What is suspicious about the source."""
 
     @classmethod
     def freeze(cls, store: Store, job: Job, as_of: datetime, listing: Listing) -> Run:
@@ -101,6 +104,7 @@ class Run:
                 as_of=as_of,
                 notes=listing.notes,
                 details=listing.details,
+                warnings=listing.warnings,
             )
 
         store.build(folder, write)
@@ -122,9 +126,8 @@ class Run:
                 f"{folder} was started by another release, and this one cannot use its {some_of(needed)}. "
                 "Finish it with that release, or start a new run."
             )
-        return cls(
-            Store(folder.parent.parent.parent), folder, job, frozen.as_of, frozen.notes, frozen.details
-        )
+        store = Store(folder.parent.parent.parent)
+        return cls(store, folder, job, frozen.as_of, frozen.notes, frozen.details, frozen.warnings)
 
     def pictures(self, columns: Sequence[str] | None = None) -> pa.Table:
         """The source's records, followed by those of the extra test sets."""

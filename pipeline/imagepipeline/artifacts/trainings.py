@@ -132,6 +132,7 @@ class TrainingKeys:
             (job.cluster.strategy, job.cluster.spares) if self.on_pictures else None,
             code_key(job, job.train.hooks.values()) if job.train.hooks else None,
             *(["int8"] if job.model.precision == "int8" else []),
+            *(["corrected"] if self._dataset.summary.corrected else []),
         )
 
     @cached_property

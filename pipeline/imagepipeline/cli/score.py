@@ -23,7 +23,9 @@ from imagepipeline_data.storage import Location, Store
 def score(
     name: NameArgument,
     job: JobArgument,
-    out: Annotated[str, typer.Option(metavar="FILE", help="A .parquet or .csv file, local or on HDFS.")],
+    out: Annotated[
+        str, typer.Option(metavar="FILE", help="A .parquet or .csv file, local, on HDFS or on S3.")
+    ],
     overrides: SetOption = None,
     store: StoreOption = None,
     version: VersionOption = None,

@@ -29,7 +29,7 @@ class Evidence:
     classes: Sequence[str]
     metrics: Metrics
     notes: Sequence[str] = ()
-    """What preprocessing had to say about the pictures."""
+    """What ingest and preprocessing had to say about the pictures."""
     undid_fine_tuning: bool = False
     comparisons: Mapping[int, Comparison] = field(default_factory=dict)
     changes: Sequence[ClassChange] = ()

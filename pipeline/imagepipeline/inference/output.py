@@ -56,7 +56,9 @@ def write_rows(file: Location, batches: Iterable[pa.RecordBatch]) -> None:
 
 def real_place(file: Location) -> Location:
     """One spelling for each file, whichever links or NameNode address lead to it."""
-    return Location.parse(os.path.realpath(file.path)) if file.is_local else Location("hdfs://", file.path)
+    if file.is_local:
+        return Location.parse(os.path.realpath(file.path))
+    return file if file.is_on_s3 else Location("hdfs://", file.path)
 
 
 def _is_stored(file: Location, store: Store) -> bool:

@@ -62,7 +62,7 @@ def _refuse_to_replace(out: Location, texts: Iterable[str], whose: str) -> None:
     """Refuses a file that one of these texts names, as a path or as a pattern."""
     target = real_place(out)
     for text in texts:
-        if text.startswith(("/", "hdfs://")) and "\0" not in text:
+        if text.startswith(("/", "hdfs://", "s3://")) and "\0" not in text:
             named = real_place(Location.parse(text))
             matches = out.exists() and named.origin == target.origin and fnmatchcase(target.path, named.path)
             if named == target or matches:

@@ -37,7 +37,7 @@ from imagepipeline_data.progress import activity
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import read_table
-from imagepipeline_data.storage.layout import DAMAGED, DOWNLOADS, Kind
+from imagepipeline_data.storage.layout import DAMAGED, DOWNLOADS, SITES, Kind
 from imagepipeline_data.storage.leases import hold
 from imagepipeline_data.storage.outputs import Output
 
@@ -67,7 +67,7 @@ class _Needs:
     """When the oldest live run began."""
 
     def add_pictures(self, caches: set[Location], sha1s: pa.ChunkedArray) -> None:
-        for cache in {*caches, DOWNLOADS.at(self.store)}:
+        for cache in {*caches, *(DOWNLOADS.at(self.store, site) for site in SITES)}:
             known = [self.pictures[cache]] if cache in self.pictures else []
             self.pictures[cache] = pc.unique(pa.chunked_array([*known, *sha1s.chunks], pa.string()))
 

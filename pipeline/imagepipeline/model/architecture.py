@@ -23,6 +23,9 @@ def read_architecture(path: str) -> Config:
     except (ValueError, IsADirectoryError) as error:
         raise UserError(f"model.json: {path} is not JSON ({error}). Write it with model.to_json().") from None
     match model:
+        case {"class_name": "Sequential", "config": [*_]}:
+            model["config"] = _as_mapping(model["config"])
+    match model:
         case {"class_name": str(), "config": {"layers": [_, *_]}}:
             if "module" not in model:
                 _upgrade(model)
@@ -47,16 +50,30 @@ def _upgrade(layer: Config) -> None:
         layer.pop(key, None)
     if layer["class_name"] == "Model":
         layer["class_name"] = "Functional"
-    config = layer["config"]
+    config = layer["config"] = _as_mapping(layer["config"])
     for argument in _ARGUMENTS_GONE.get(layer["class_name"], ()):
         config.pop(argument, None)
     for inner in config.get("layers", ()):
         _upgrade(inner)
+    if layer["class_name"] == "Sequential":
+        _add_input(config["layers"])
     if layer["class_name"] == "Functional":
         _renumber_nodes(config)
         for ends in ("input_layers", "output_layers"):
             if len(config[ends]) == 1:
                 config[ends] = config[ends][0]
+
+
+def _as_mapping(config: Config | list[Config]) -> Config:
+    """Up to Keras 2.2.2, a Sequential model's config is the list of its layers."""
+    return {"name": "sequential", "layers": config} if isinstance(config, list) else config
+
+
+def _add_input(layers: list[Config]) -> None:
+    """Keras 2 wrote the input's shape on the first layer, where Keras 3 adds a second batch dimension."""
+    lacks_one = layers and layers[0]["class_name"] != "InputLayer"
+    if lacks_one and (shape := layers[0]["config"].pop("batch_input_shape", None)):
+        layers.insert(0, {"class_name": "InputLayer", "config": {"batch_input_shape": shape}})
 
 
 def _renumber_nodes(config: Config) -> None:

@@ -13,6 +13,7 @@ from imagepipeline_data.images.decode import JPEG_QUALITY, decoded_side, prepare
 from imagepipeline_data.images.recipe import Recipe
 
 _START_OF_SCAN = b"\xff\xda"  # What comes before it in a JPEG gives the size and the quality.
+_PNG_DEPTH = 24  # The offset of the bits in a sample.
 _EXIF_BYTES = 65_536
 _ORIENTATION_ENTRIES = {  # Tag, type and count in each byte order, with the offset of the value's low byte.
     b"\x01\x12\x00\x03\x00\x00\x00\x01": 9,
@@ -26,7 +27,7 @@ def decode(data: tf.Tensor, recipe: Recipe) -> tf.Tensor:
     picture = tf.cond(
         is_jpeg,
         lambda: _upright(_reduced(_draft(data, side), side), data),
-        lambda: _reduced(_decode_other(data), side),
+        lambda: _reduced(_decode_other(data, recipe), side),
     )
     # A picture from a dataset has been through all this, and a second compression would change it.
     ours = prepare(_blank_file(), recipe).jpeg
@@ -68,10 +69,26 @@ def _reduced(picture: tf.Tensor, side: int) -> tf.Tensor:
     return tf.cond(factor > 1, averaged, lambda: picture)
 
 
-def _decode_other(data: tf.Tensor) -> tf.Tensor:
+def _decode_png(data: tf.Tensor, recipe: Recipe) -> tf.Tensor:
+    def plain() -> tf.Tensor:
+        return tf.io.decode_png(data, channels=4)
+
+    def deep() -> tf.Tensor:
+        samples = tf.cast(tf.io.decode_png(data, channels=4, dtype=tf.uint16), tf.float32)
+        return _rounded(
+            tf.concat([(samples[..., :3] - black) / (white - black), samples[..., 3:] / 65535], 2) * 255
+        )
+
+    if recipe.range is None:
+        return plain()
+    black, white = recipe.range
+    return tf.cond(tf.strings.substr(data, _PNG_DEPTH, 1) == b"\x10", deep, plain)
+
+
+def _decode_other(data: tf.Tensor, recipe: Recipe) -> tf.Tensor:
     picture = tf.cond(
         _starts_with(data, b"\x89PNG"),
-        lambda: tf.io.decode_png(data, channels=4),
+        lambda: _decode_png(data, recipe),
         lambda: tf.io.decode_image(data, expand_animations=False),
     )
     values = tf.cast(picture, tf.float32)

@@ -35,8 +35,8 @@ log = logging.getLogger(__name__)
 def measure_agreement(
     run: Run, classifier: Classifier, onnx: Output | None, saved_model: Location
 ) -> dict[str, Agreement]:
-    files = _originals(run)
-    prepared = dict(enumerate(prepare_all(files, classifier.recipe)))
+    files, recipe = _originals(run), classifier.recipe
+    prepared = dict(enumerate(prepare_all(files, recipe)))
     ours = {at: pixels(each.jpeg) for at, each in prepared.items() if isinstance(each, Prepared)}
     predict = ClassifierPasses(classifier, onnx, Hardware(), on_the_spot=True).whole
     expected = dict(zip(ours, predict(ours.values()), strict=True))
@@ -44,9 +44,7 @@ def measure_agreement(
     by_the_card: Answers = {}
     for at in ours:
         with suppress(OSError, ValueError):  # We read more formats than Pillow alone.
-            by_the_card[at] = pixels_of(
-                io.BytesIO(files[at]), *classifier.recipe.shape, classifier.recipe.resize
-            )
+            by_the_card[at] = pixels_of(io.BytesIO(files[at]), *recipe.shape, recipe.resize, recipe.range)
     forms = {
         SAVED_MODEL: _of_saved_model(saved_model, files),
         MODEL: _in_batches(shared_model(classifier), by_the_card),

@@ -8,11 +8,17 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
 
-def pixels_of(file: str | io.BytesIO, height: int, width: int, channels: int, resize: str) -> np.ndarray:
+def pixels_of(
+    file: str | io.BytesIO, height: int, width: int, channels: int, resize: str, bounds: tuple | None = None
+) -> np.ndarray:
     side = max(height, width, 64)
     original = Image.open(file)
     original.draft(None, (side, side))  # Training decoded JPEGs at a reduced size too.
-    layer = ImageOps.exif_transpose(original).convert("RGBA")
+    layer = ImageOps.exif_transpose(original)
+    if layer.mode[0] in "IF":  # Deep grey.
+        black_and_white = bounds or (0, 1 if layer.mode == "F" else 65535)
+        layer = Image.fromarray(np.interp(np.asarray(layer), black_and_white, (0, 255)).round())
+    layer = layer.convert("RGBA")
     picture = Image.alpha_composite(Image.new("RGBA", layer.size, "white"), layer).convert("RGB")
     picture = picture.reduce(max(1, min(picture.size) // (2 * side)))
     with suppress(KeyError, ImageCms.PyCMSError):
@@ -41,7 +47,8 @@ if __name__ == "__main__":
     version = json.loads(Path("version.json").read_bytes())
     model = onnxruntime.InferenceSession("model.onnx")
     height, width, channels = model.get_inputs()[0].shape[1:]
-    pixels = pixels_of("photo.jpg", height, width, channels, version["image"]["resize"])
+    image = version["image"]
+    pixels = pixels_of("photo.jpg", height, width, channels, image["resize"], image.get("range"))
     [[probabilities]] = model.run(None, {"pixels": pixels[None]})
     label, score = version["classes"][probabilities.argmax()], float(probabilities.max())
     if (cut := version["threshold"]) and label == cut["label"] and score < cut["score"]:

@@ -93,12 +93,13 @@ def deployed(version: Version) -> list[str]:
 
 
 def export(version: Version, target: Location) -> None:
-    """A new folder appears whole or not at all, so a server may watch for it."""
+    """A new folder appears whole or not at all. In an existing one, and on S3, `version.json` comes last."""
     entry = target.stat()
     if entry and (not entry.is_folder or target.entries()):
         raise UserError(f"{target} is in the way. Name a folder that is empty or does not exist yet.")
     version.check(quick=True)
-    draft = (target if entry else target.parent) / f".{target.name}-{uuid.uuid4().hex}"
+    file_by_file = entry or target.is_on_s3
+    draft = (target if file_by_file else target.parent) / f".{target.name}-{uuid.uuid4().hex}"
     try:
         for name in (*deployed(version), DESCRIPTION, TRAINED_ON):  # The last two are for a warm start.
             version.files.copy_to(name, draft / name)
@@ -107,8 +108,8 @@ def export(version: Version, target: Location) -> None:
         Output.open(version.report.parent).copy_to(REPORT, draft / REPORT)
         described = {"format": EXPORTED_FORMAT, **version.describe()}
         (draft / EXPORTED).write_bytes(json.dumps(described, indent=1).encode())
-        if entry:
-            for child in draft.entries():
+        if file_by_file:
+            for child in sorted(draft.entries(), key=lambda each: each.name == EXPORTED):
                 (draft / child.name).publish(target / child.name)
         elif not draft.publish(target):
             raise UserError(f"{target} appeared during the export. Name another folder.")

@@ -20,6 +20,7 @@ from imagepipeline_data.storage import Location
 from imagepipeline_data.text import text_from
 
 JOB_SUFFIXES = (".yaml", ".yml", ".json")
+_OTHER_ARCHIVES = (".7z", ".rar", ".bz2", ".xz", ".zst")
 _SITE_FILE = "~/.config/imagepipeline/site.yaml"
 _EXAMPLE = "A job is YAML such as `source: {folder: photos}`."
 _JSON_ROWS = re.compile(rb"(\xef\xbb\xbf)?\s*(\[|\{.*\}\s*\n\{)")
@@ -36,7 +37,9 @@ def load_job(reference: str, overrides: Sequence[str] = ()) -> Job:
         )
     if entry.is_folder:
         return _job({"source": {"folder": location.uri}}, overrides, location.parent, location.name)
-    name, kind, text = PurePosixPath(location.name).stem, kind_of_file(location.name), _read(location)
+    name, kind, text = _stem(location.name), kind_of_file(location.name), _read(location)
+    if location.name.lower().endswith(_OTHER_ARCHIVES):
+        raise UserError(f"{location} is an archive that cannot be read in place. Give a zip, tar or tar.gz.")
     if kind and (not location.name.lower().endswith(JOB_SUFFIXES) or _JSON_ROWS.match(text)):
         return _job({"source": {kind: location.uri}}, overrides, location.parent, name)
     return _job(_document(text, location.uri), overrides, location.parent, name)
@@ -153,8 +156,13 @@ def _name_of(source: Any) -> str:
         if isinstance(where, dict) and kind != "pixels":
             paths = where.get("path") or where.get("train") or [kind]
             path = PurePosixPath(str(paths[0] if isinstance(paths, list) else paths))
-            return path.name if kind == "folder" else path.stem
+            is_folder = kind == "folder" and kind_of_file(path.name) != kind
+            return path.name if is_folder else _stem(path.name)
     return ""
+
+
+def _stem(name: str) -> str:
+    return PurePosixPath(name).stem.removesuffix(".tar")
 
 
 def _origin(setting: tuple[Any, ...], layers: Mapping[str, Any]) -> str:

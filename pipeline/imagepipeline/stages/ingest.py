@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from imagepipeline.added_classes import with_added_classes
 from imagepipeline.artifacts.registry import Registry, rivals_at_hand
@@ -15,11 +16,12 @@ from imagepipeline.launch.hostmap import with_host_map
 from imagepipeline.model.resolve import resolve_model
 from imagepipeline.spec import Job
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.misread import survey_old_tiffs
 from imagepipeline_data.progress import activity
 from imagepipeline_data.sources.catalogue import list_source
 from imagepipeline_data.sources.labels import classes_of, renamed
 from imagepipeline_data.sources.listing import SCHEMA, Listing, Request
-from imagepipeline_data.storage import Store
+from imagepipeline_data.storage import Location, Store
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +53,8 @@ def _ingest(job: Job, store: Store, as_of: datetime | None, labelled: bool) -> t
         forget_code(job)
     # The versions that this run is held against get its new pictures too, and may want them larger.
     recipes = [job.image, *(version.classifier.recipe for version in versions)]
-    request = Request(store, job.name, max(recipe.longer_side for recipe in recipes), as_of, labelled)
+    side = max(recipe.longer_side for recipe in recipes)
+    request = Request(store, job.name, side, as_of, labelled, job.image.range)
     listing = list_source(job.source, request)
     if labelled:
         refuse_misspelt_classes(job, classes_of(listing.records, "source"), Registry(store, job.name))
@@ -64,11 +67,13 @@ def _ingest(job: Job, store: Store, as_of: datetime | None, labelled: bool) -> t
             listing = _with_test_set(listing, name, replace(extra, records=records))
     for note in listing.notes:
         log.info("%s", note)
+    for warning in listing.warnings:
+        log.warning("%s", warning)
+    survey_old_tiffs(store, listing.records)
     run = Run.freeze(store, job, min(as_of or now, now), listing)
-    if any(source.commons for source in (job.source, *job.test_sets.values())):
-        from imagepipeline_data.sources.commons.downloads import download_cache
-
-        run.pin(download_cache(store).folder)
+    downloads = listing.records.filter(pc.field("reader") == "span")["uri"].unique().to_pylist()
+    for cache in {Location.parse(segment).parent for segment in downloads}:
+        run.pin(cache)
     log.info("Froze %d pictures in %s", len(listing.records), run.folder)
     summary = {"name": job.name, "as_of": run.as_of.isoformat(), "folds": job.train.folds or 0}
     result = StageResult(run.folder, summary, Work(downloaded=listing.downloaded))
@@ -93,5 +98,6 @@ def _with_test_set(listing: Listing, name: str, extra: Listing) -> Listing:
         listing,
         records=pa.concat_tables([listing.records, records]),
         notes=(*listing.notes, *extra.notes),
+        warnings=(*listing.warnings, *extra.warnings),
         downloaded=listing.downloaded + extra.downloaded,
     )

@@ -15,10 +15,11 @@ from imagepipeline.decoding import lazy_runner
 from imagepipeline.evaluation.renames import names_in
 from imagepipeline_data.beam.decoding import decode_missing
 from imagepipeline_data.beam.shards import write_shards
+from imagepipeline_data.cache import misread
 from imagepipeline_data.dataset import CONFLICTS, MANIFEST, MANIFEST_SCHEMA, REJECTED, SPLITS, DatasetSummary
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.pictures import picture_cache
-from imagepipeline_data.selection import Selection, select_pictures
+from imagepipeline_data.selection import Selection, blank_pictures, select_pictures
 from imagepipeline_data.sources.labels import classes_of
 from imagepipeline_data.splits.assign import LEAK, Assignment, assign_splits
 from imagepipeline_data.splits.ledger import ledger_journal
@@ -49,7 +50,7 @@ def run(run: Run) -> StageResult:
             write_table(folder / CONFLICTS, pa.table({"key": assignment.conflicts}))
             return summary
 
-        key = dataset_key(job, assignment.pictures, rejected, assignment.classes)
+        key = dataset_key(job, assignment.pictures, rejected, summary)
         output = run.pin(layout.DATASETS.at(run.store, key))
         run.store.build(output, write)
 
@@ -99,6 +100,7 @@ def _summary(run: Run, assignment: Assignment, rejected: pa.Table) -> DatasetSum
         notes.append(
             f"{len(assignment.conflicts)} pictures have a copy with another label, and are never scored."
         )
+    notes += blank_pictures(pictures)
     return DatasetSummary(
         images=len(pictures),
         rejected=len(rejected),
@@ -107,6 +109,7 @@ def _summary(run: Run, assignment: Assignment, rejected: pa.Table) -> DatasetSum
         counts=counts,
         leaks=leaks,
         notes=notes,
+        corrected=pc.sum(pc.is_in(pictures["sha1"], misread(run.store)), min_count=0).as_py(),
     )
 
 

@@ -76,7 +76,9 @@ def _decide(run: Run, registry: Registry, history: History) -> tuple[Verdict, Wo
     classifier, evidence, work = Classifier.open(run.output("train")), _own_evidence(run), evaluated.work
     candidate = Candidate(run, classifier, evidence.metrics.threshold, training_keys(run))
     basis = key_of(
-        evaluated.output.name, settings.model_dump(exclude={"override", "alert_after", "mlflow"}), run.notes
+        evaluated.output.name,
+        settings.model_dump(exclude={"override", "alert_after", "mlflow"}),
+        (*run.notes, *run.warnings),
     )
     judgement = judge_by_history(
         history, recognise(candidate, registry, history), run.as_of, evidence, settings
@@ -125,7 +127,7 @@ def _own_evidence(run: Run) -> Evidence:
     dataset = Dataset.open(run.output("preprocess"))
     training = Output.open(run.output("train")).summary_as(TrainingSummary).training
     undone = training is not None and training.undid_fine_tuning
-    return Evidence(dataset.classes, metrics_of(run), dataset.summary.notes, undone)
+    return Evidence(dataset.classes, metrics_of(run), (*run.warnings, *dataset.summary.notes), undone)
 
 
 def _changes(

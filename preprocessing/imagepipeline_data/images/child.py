@@ -10,6 +10,7 @@ from typing import NamedTuple
 from PIL import Image, PngImagePlugin
 
 from imagepipeline_data.images.decode import UnreadablePicture, prepare
+from imagepipeline_data.images.framing import Bounds
 from imagepipeline_data.images.unreadable import UnreadableForNow
 from imagepipeline_data.limits import MAX_PIXELS
 
@@ -24,6 +25,7 @@ READY = b"\0ready"
 class _Frame(NamedTuple):
     shape: tuple[int, int, int]
     resize: str
+    range: Bounds | None
 
 
 def raise_pillows_limits() -> None:
@@ -58,5 +60,5 @@ def serve(frame: _Frame, hang_seconds: float) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
-    (height, width, channels), resize, seconds = json.loads(sys.argv[1])
-    serve(_Frame((height, width, channels), resize), seconds)
+    (height, width, channels), resize, bounds, seconds = json.loads(sys.argv[1])
+    serve(_Frame((height, width, channels), resize, bounds), seconds)

@@ -14,8 +14,9 @@ from PIL import Image
 from imagepipeline_data.images.colour import in_srgb, opaque
 from imagepipeline_data.images.fingerprint import SIDE, fingerprint
 from imagepipeline_data.images.formats import open_picture
-from imagepipeline_data.images.framing import Bitmap, Frame
+from imagepipeline_data.images.framing import Bitmap, Bounds, Frame
 from imagepipeline_data.images.progressive import without_fine_detail
+from imagepipeline_data.images.scans import check_whole, closed, may_end_early
 from imagepipeline_data.images.unreadable import ChangedPicture, UnreadableForNow, UnreadablePicture
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class Prepared(NamedTuple):
 def prepare(data: bytes, recipe: Frame) -> Prepared:
     """The stored form of a picture file. Raises UnreadablePicture."""
     try:
-        bitmap = Bitmap(_as_seen(data, decoded_side(recipe)))
+        bitmap = Bitmap(_as_seen(data, decoded_side(recipe), recipe.range))
     except UnreadablePicture:
         raise
     except MemoryError:
@@ -71,18 +72,30 @@ def pixels(jpeg: bytes) -> np.ndarray:
     return np.atleast_3d(np.asarray(Image.open(io.BytesIO(jpeg), formats=["JPEG"])))
 
 
-def _as_seen(data: bytes, side: int) -> Image.Image:
+def _as_seen(data: bytes, side: int, bounds: Bounds | None) -> Image.Image:
     """The whole first frame, upright, in RGB or L, and reduced as far as keeps both sides above `side`."""
-    original = open_picture(data, side)
-    if original.format == "JPEG" and original.info.get("progressive") and min(original.size) >= 8 * side:
-        original = open_picture(without_fine_detail(data), side)
-    original.draft(None, (side, side))  # JPEG decodes at a half, a quarter or an eighth for less work.
-    picture = opaque(original)
+    original = open_picture(data, side, bounds)
+    if original.format in ("JPEG", "MPO"):
+        original = _decoded_jpeg(original, data, side)
+    picture = opaque(original, bounds)
     if (factor := min(picture.size) // (2 * side)) > 1:
         picture = picture.reduce(factor)
     picture = in_srgb(picture, original.info.get("icc_profile"))
     turn = _turn(original)  # Only after loading, by which time TIFF and HEIC have turned themselves.
     return picture if turn is None else picture.transpose(turn)
+
+
+def _decoded_jpeg(picture: Image.Image, data: bytes, side: int) -> Image.Image:
+    whole = needed = closed(data)
+    if picture.info.get("progressive") and picture.format == "JPEG" and min(picture.size) >= 8 * side:
+        needed = without_fine_detail(whole)
+    if needed is not data:
+        picture = open_picture(needed, side)
+    picture.draft(None, (side, side))  # JPEG decodes at a half, a quarter or an eighth for less work.
+    picture.load()
+    if may_end_early(whole, picture, side, is_whole=needed is whole):
+        check_whole(whole)
+    return picture
 
 
 def _turn(picture: Image.Image) -> Image.Transpose | None:

@@ -5,6 +5,7 @@ from PIL import Image
 SIDE = 16
 COLOUR_SIDE = 4
 LENGTH = SIDE**2 + 2 * COLOUR_SIDE**2
+_FLAT, _DARK = 2, 20
 
 
 def fingerprint(picture: Image.Image) -> bytes:
@@ -15,3 +16,9 @@ def fingerprint(picture: Image.Image) -> bytes:
     miniature = picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=4)
     brightness, *chroma = miniature.convert("YCbCr").split()
     return brightness.tobytes() + b"".join(plane.reduce(SIDE // COLOUR_SIDE).tobytes() for plane in chroma)
+
+
+def is_blank(fingerprint: bytes) -> bool:
+    """Whether the picture is of one shade, or nearly black all over."""
+    brightness = fingerprint[: SIDE**2]
+    return (brightest := max(brightness)) < _DARK or brightest - min(brightness) <= _FLAT

@@ -12,6 +12,8 @@ HAS_FAST_RESIZER = (sys.platform, platform.machine()) != ("linux", "aarch64")
 It has no wheel for Linux on Arm. There Pillow resizes, to within a level or two of the same pixels.
 """
 Method = Literal["stretch", "crop", "average"]
+Bounds = tuple[float, float]
+"""The values of black and of white."""
 
 
 class Frame(Protocol):
@@ -22,6 +24,9 @@ class Frame(Protocol):
 
     @property
     def resize(self) -> str: ...
+
+    @property
+    def range(self) -> Bounds | None: ...
 
 
 class Bitmap:

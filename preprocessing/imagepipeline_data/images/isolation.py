@@ -138,7 +138,7 @@ class _Decoder:
 class _Child:
     def __init__(self, recipe: Frame, hang_seconds: float) -> None:
         self._hang_seconds = hang_seconds
-        arguments = json.dumps([recipe.shape, recipe.resize, hang_seconds])
+        arguments = json.dumps([recipe.shape, recipe.resize, recipe.range, hang_seconds])
         # Under pex, and on some Beam runners, the interpreter alone would not find this package.
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
         self._process = subprocess.Popen(

@@ -4,30 +4,24 @@ At that size a block of brightness becomes one pixel, its mean. libjpeg still re
 detail, which is most of the file and of the time.
 """
 
-import re
-
-_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
-_FRAME, _SCAN, _END = b"\xff\xc2", b"\xff\xda", b"\xff\xd9"
+from imagepipeline_data.images.scans import END, PROGRESSIVE_FRAME, SCAN, segments
 
 
 def without_fine_detail(jpeg: bytes) -> bytes:
     """A file that is cut short comes back as it is, for the decoder to refuse."""
-    kept, brightness, start = [jpeg[:2]], b"", 2
-    while (kind := jpeg[start : start + 2]) != _END:
-        header_end = start + 2 + int.from_bytes(jpeg[start + 2 : start + 4])
-        if not (_MARKER.match(kind) and (following := _MARKER.search(jpeg, header_end))):
-            return jpeg
-        header = jpeg[start + 4 : header_end]
-        if kind == _FRAME:
+    kept, brightness = [jpeg[:2]], b""
+    for kind, header, start, end in segments(jpeg):
+        if kind == PROGRESSIVE_FRAME:
             brightness = header[6:7]
-        if not (kind == _SCAN and _is_fine_detail(header, brightness)):
-            kept.append(jpeg[start : following.start()])
-        start = following.start()
-    return b"".join([*kept, _END])
+        if not (kind == SCAN and _is_fine_detail(header, brightness)):
+            kept.append(jpeg[start:end])
+    return b"".join(kept) if kept[-1] == END else jpeg
 
 
 def _is_fine_detail(scan: bytes, brightness: bytes) -> bool:
     """The first scan of detail stays, since without any libjpeg blurs the means."""
+    if len(scan) != 6:  # A scan of detail has one component.
+        return False
     first_coefficient, _, bits = scan[-3:]
     is_refinement = bits >> 4 > 0
     return scan[:2] == b"\x01" + brightness and first_coefficient > (0 if is_refinement else 1)

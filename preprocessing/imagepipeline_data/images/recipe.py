@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from imagepipeline_data.keys import key_of
-from imagepipeline_data.settings import Settings
+from imagepipeline_data.settings import Range, Settings
 
 DECODER_VERSION = 1
 """Raise this when the same file would come out with other pixels, so that caches start afresh."""
@@ -21,6 +21,8 @@ class Recipe(Settings):
     resize: Literal["crop", "pad", "stretch"] = "crop"
     """Fill the frame and keep the centre, fit inside it on white, or ignore the aspect ratio."""
     grayscale: bool = False
+    range: Range | None = Field(None, exclude_if=lambda bounds: bounds is None)
+    """Black and white in deep, signed or floating-point samples. Eight-bit pictures stay as they are."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -35,4 +37,4 @@ class Recipe(Settings):
 
     @property
     def key(self) -> str:
-        return key_of(self.shape, self.resize, DECODER_VERSION)
+        return key_of(self.shape, self.resize, DECODER_VERSION, *(self.range or ()))

@@ -3,6 +3,7 @@
 from imagepipeline_data.limits import MAX_PIXELS
 
 NO_FILE = "it has no file"
+RAW = "the file is a camera's RAW file, of which only a preview can be read: export it as JPEG or TIFF"
 
 
 class UnreadablePicture(Exception):

@@ -13,6 +13,7 @@ from imagepipeline_data.sources.hashes import with_hashes
 from imagepipeline_data.sources.listing import Listing, Request
 from imagepipeline_data.sources.manifest import list_manifest
 from imagepipeline_data.sources.settings import FilesSettings, SourceSettings
+from imagepipeline_data.sources.suspicions import suspicions
 from imagepipeline_data.sources.synthetic import list_synthetic
 from imagepipeline_data.sources.table import list_table, with_pixels
 from imagepipeline_data.storage.layout import HASHES
@@ -28,12 +29,20 @@ def list_source(settings: SourceSettings, request: Request) -> Listing:
         records = listing.records
     else:
         listing = _list_stored(settings, request)
+        listing = replace(listing, records=select(listing.records))
+        if "url" in listing.records["reader"].unique().to_pylist():
+            from imagepipeline_data.sources.web.urls import with_downloads
+
+            listing = with_downloads(listing, settings.web, request.store)
         hashes = HASHES.at(request.store, key_of(settings.first_path))
-        records = with_hashes(select(listing.records), request.store, hashes)
+        records = with_hashes(listing.records, request.store, hashes)
     if settings.pixels:
         records = records.sort_by([("uri", "ascending"), ("offset", "ascending")])  # Tables read forwards.
     if request.labelled:
         records = labels.with_test_split(labels.with_blanks_rejected(records))
+        if not settings.commons:
+            classes = labels.classes_of(labels.renamed(records, settings.rename), f"source.{settings.kind}")
+            listing = listing.warning_of(*suspicions(records, classes, is_folder=bool(settings.folder)))
     _check_not_empty(records, settings, request)
     return replace(listing, records=records, notes=(*listing.notes, *notes))
 

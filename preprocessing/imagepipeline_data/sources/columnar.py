@@ -32,6 +32,7 @@ class _Parquet:
         # Without these two, a whole row group of pictures is held at once.
         self._file = pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
         self.names = list(self._leaves(self._file.schema_arrow))
+        self.metadata: dict[bytes, bytes] = self._file.schema_arrow.metadata or {}
 
     def _leaves(self, fields: Iterable[pa.Field]) -> Iterator[str]:
         for field in fields:
@@ -81,6 +82,7 @@ class _Avro:
         self._blocks: Any = fastavro.block_reader(stream)
         self._paths = {".".join(path): path for path in self._leaves(self._blocks.writer_schema)}
         self.names = list(self._paths)
+        self.metadata: dict[bytes, bytes] = {}
 
     def _leaves(self, schema: Any) -> Iterator[tuple[str, ...]]:
         choices = schema if isinstance(schema, list) else [schema]
@@ -131,7 +133,7 @@ class Table:
             for name, value in pairs
             if name not in self._reader.names
         }
-        self.names = [*self._reader.names, *self._partition]
+        self.names, self.metadata = [*self._reader.names, *self._partition], self._reader.metadata
 
     def rows(self, names: Sequence[str]) -> Iterator[tuple[Place, list[Any]]]:
         stored = [name for name in names if name not in self._partition]

@@ -4,10 +4,13 @@ import math
 import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import pyarrow as pa
+
 from imagepipeline_data.errors import UserError, did_you_mean
-from imagepipeline_data.sources.listing import Record
+from imagepipeline_data.sources.listing import Listing, Record
 from imagepipeline_data.sources.settings import Columns
 from imagepipeline_data.sources.words import SPLIT_WORDS, label_from
 from imagepipeline_data.storage import Location
@@ -15,6 +18,14 @@ from imagepipeline_data.storage import Location
 Names = Mapping[str, Sequence[str]]
 """For each role, the names that its column may have, the likeliest first."""
 
+IDS = ("image_id", "img_id", "id_code", "id")
+PATH: Names = {
+    "path": (
+        *("path", "file_path", "image_path", "img_path", "filename", "filenames", "file", "image_file"),
+        *("image_file_name", "image", "img", "photo", "picture", "uri", "key", "image_name", "filepaths"),
+        *("url", "image_url", "img_url", *IDS),
+    )
+}
 LABELLING: Names = {
     "label": (
         "label",
@@ -37,6 +48,11 @@ _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")  # 1,234 could be eit
 def plain_name(name: str) -> str:
     """What is left of a column's name without letter case, spaces, dashes and underscores."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def column_among(present: Sequence[str], names: Sequence[str]) -> str | None:
+    """The column that has the likeliest of these names."""
+    return next((one for name in names for one in present if plain_name(one) == plain_name(name)), None)
 
 
 def candidates(usual: Names, chosen: Columns) -> Names:
@@ -113,13 +129,27 @@ def _weight(text: str) -> float:
     return weight
 
 
-def column_notes(
-    columns: Mapping[str, str], file: Location, named: Collection[str], setting: str
-) -> list[str]:
-    """Tells of columns that change the training although the job did not name them."""
-    return [
-        f'The column "{columns[role]}" of {file.name} gives each picture its {role}. '
-        f"To pass over it, set {setting}.{role} to false."
-        for role in ("group", "split", "weight")
-        if role in columns and role not in named
-    ]
+@dataclass
+class Remarks:
+    """What there is to say about a source's files. Several threads may add to it."""
+
+    setting: str
+    """Where the user names columns."""
+    named: Collection[str]
+    notes: set[str] = field(default_factory=set)
+    warnings: set[str] = field(default_factory=set)
+
+    def on_columns(self, columns: Mapping[str, str], file: Location) -> None:
+        """Tells of columns that change the training although the job did not name them."""
+        for role in {"group", "split", "weight"} & columns.keys() - {*self.named}:
+            told = f'The column "{columns[role]}" of {file.name} gives each picture its {role}'
+            way_out = f"To pass over it, set {self.setting}.{role} to false."
+            if role == "weight" and plain_name(columns[role]) == "weight":  # It may be an animal's.
+                self.warnings.add(
+                    f"{told} in the loss. {way_out} If that is meant, set it to the column's name."
+                )
+            else:
+                self.notes.add(f"{told}. {way_out}")
+
+    def beside(self, records: pa.Table) -> Listing:
+        return Listing(records, tuple(sorted(self.notes)), warnings=tuple(sorted(self.warnings)))

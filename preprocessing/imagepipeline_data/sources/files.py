@@ -23,6 +23,12 @@ _CLUTTER = frozenset(
     {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
     | {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "_success"}
 )
+# Any other file is given to the decoder, which goes by its bytes.
+_OTHER_SUFFIXES = frozenset(
+    "txt md rst rtf doc docx pdf htm html csv tsv xls xlsx json jsonl parquet xml yaml yml toml ini log db "  # noqa: SIM905
+    "py ipynb sh lnk url zip gz tar tgz 7z md5 sha1 sha256 crc xmp aae pp3 dop copyright license mp4 mov "
+    "avi mkv webm mp3 wav ogg mat".split()
+)
 _LICENCES_AND_READMES = (
     "license",
     "licence",
@@ -40,8 +46,9 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _CLUTTER
 
 
-def is_licence_or_readme(name: str) -> bool:
-    return name.lower().startswith(_LICENCES_AND_READMES)
+def may_be_picture(name: str) -> bool:
+    _, dot, suffix = name.lower().rpartition(".")
+    return suffix not in _OTHER_SUFFIXES if dot else not suffix.startswith(_LICENCES_AND_READMES)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from imagepipeline_data.progress import progress
 from imagepipeline_data.sources.listing import Record, with_column
 from imagepipeline_data.storage import Entry, Location, Store
 from imagepipeline_data.storage.documents import encode_table, read_table
+from imagepipeline_data.storage.filesystem import BadMember
 from imagepipeline_data.storage.layout import HASHES
 
 _THREADS = 8
@@ -113,5 +114,7 @@ def _hash(uri: str) -> tuple[str | None, str | None]:
         return sha1_of(Location.parse(uri).read_bytes()), None
     except FileNotFoundError:
         return None, f"{uri} does not exist"
+    except BadMember as error:
+        return None, str(error)
     except PermissionError:
         return None, f"there is no permission to read {uri}"

@@ -1,6 +1,7 @@
-"""HDF5 files with one array of pictures and one of labels."""
+"""HDF5 files with an array of pictures, and one of labels in the same file or in a second."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,30 +11,40 @@ import numpy as np
 import pyarrow as pa
 
 from imagepipeline_data.errors import UserError, did_you_mean
-from imagepipeline_data.images.colour import bright_level
+from imagepipeline_data.images.depth import bright_level
+from imagepipeline_data.images.framing import Bounds
 from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.limits import MAX_PIXELS
 from imagepipeline_data.sources.arrays import CHANNELS, encode_array
-from imagepipeline_data.sources.columns import labelled_record, plain_name
+from imagepipeline_data.sources.columns import column_among, labelled_record
 from imagepipeline_data.sources.files import SourceFile, find_files, remembered, scan_files
-from imagepipeline_data.sources.hashes import identified
+from imagepipeline_data.sources.hashes import identified, stamp_of
 from imagepipeline_data.sources.listing import Listing, Record, Request, table_of
 from imagepipeline_data.sources.settings import Hdf5Settings
 from imagepipeline_data.storage import Location
 
 _USUAL = {"images": ("images", "image", "x", "data"), "labels": ("labels", "label", "y", "targets")}
+_IMAGES_IN_A_NAME = re.compile(f"(?<![a-z])({'|'.join(_USUAL['images'])})(?![a-z])", re.IGNORECASE)
 _SAMPLED_VALUES = 1 << 22
 _CHUNK_CACHE_BYTES = 64 << 20  # A compressed chunk that does not fit is inflated again for each picture.
 
 
 def list_hdf5(settings: Hdf5Settings, request: Request) -> Listing:
-    question = ("hdf5", settings.images, settings.labels, settings.range, request.labelled)
+    files = find_files(settings, "source.hdf5")
+    only_labels = [file for file in files if _has_only_labels(file.location, settings)]
+    files = [file for file in files if file not in only_labels] or files
+    notes = set()
 
     def scan(file: SourceFile) -> pa.Table:
-        records = _records(file, settings, request.labelled)
-        return remembered(request.store, file, question, lambda: table_of(records))
+        question: list[object] = ["hdf5", settings.images, settings.labels, settings.range, request.labelled]
+        labels = _file_of_labels(file, files, only_labels, settings) if request.labelled else None
+        if labels and labels != file.location and (entry := labels.stat()):
+            notes.add(f"Read the labels of {file.name} from {labels.name}.")
+            question += labels.uri, stamp_of(entry)
+        records = _records(file, labels, settings, request.range)
+        return remembered(request.store, file, (*question, *(request.range or ())), lambda: table_of(records))
 
-    return Listing(scan_files(find_files(settings, "source.hdf5"), scan))
+    return Listing(scan_files(files, scan), tuple(sorted(notes)))
 
 
 def read_arrays(file: Location, records: Iterable[Record]) -> Iterator[bytes | UnreadablePicture]:
@@ -59,11 +70,45 @@ def _open(file: Location) -> Iterator[h5py.File]:
             raise UserError(f"source.hdf5: {file} is not a whole HDF5 file ({error}).") from None
 
 
-def _records(file: SourceFile, settings: Hdf5Settings, labelled: bool) -> Iterator[Record]:
+def _has_only_labels(file: Location, settings: Hdf5Settings) -> bool:
+    with _open(file) as content:
+        return _find(content, settings.images, "images") is None and bool(
+            _find(content, settings.labels, "labels")
+        )
+
+
+def _file_of_labels(
+    file: SourceFile, files: list[SourceFile], only_labels: list[SourceFile], settings: Hdf5Settings
+) -> Location:
+    """The file itself, its twin as `train_y.h5` is that of `train_x.h5`, or the only other in its split."""
     with _open(file.location) as content:
-        images = _array(content, settings.images, "images", file.location)
-        bounds = _bounds(images, settings, file.location)
-        labels = _labels(content, settings, len(images), file.location) if labelled else None
+        if _find(content, settings.labels, "labels"):
+            return file.location
+    if words := list(_IMAGES_IN_A_NAME.finditer(name := file.location.name)):
+        for word in (*_USUAL["labels"], "Y"):
+            twin = file.location.parent / (name[: words[-1].start()] + word + name[words[-1].end() :])
+            if twin.exists():
+                return twin
+    pictures, labels = ([each for each in some if each.split == file.split] for some in (files, only_labels))
+    if len(pictures) == len(labels) == 1:
+        return labels[0].location
+    if labels:
+        raise UserError(
+            f"source.hdf5: it is not clear which file has the labels of {file.name}. "
+            "Name each pair alike, as in train_x.h5 and train_y.h5."
+        )
+    return file.location
+
+
+def _records(
+    file: SourceFile, file_of_labels: Location | None, settings: Hdf5Settings, deep: Bounds | None
+) -> Iterator[Record]:
+    with _open(file.location) as content:
+        images, labels = _array(content, settings.images, "images", file.location), None
+        bounds = _bounds(images, settings, deep, file.location)
+        if file_of_labels:
+            with _open(file_of_labels) as other:
+                labels = _labels(other, settings, len(images), file_of_labels)
         member = json.dumps([images.name, bounds])
         for row in range(len(images)):
             record = Record(
@@ -74,15 +119,23 @@ def _records(file: SourceFile, settings: Hdf5Settings, labelled: bool) -> Iterat
             yield identified(record, _picture(images[row], bounds))
 
 
-def _array(content: h5py.File, chosen: str | None, role: str, file: Location) -> h5py.Dataset:
+def _arrays(content: h5py.File) -> list[str]:
     present: list[str] = []
     content.visititems(lambda name, item: present.append(name) if getattr(item, "ndim", 0) else None)
-    names = [chosen.strip("/")] if chosen else _USUAL[role]
-    matches = (one for name in names for one in present if plain_name(one) == plain_name(name))
-    if found := names[0] if names[0] in present else next(matches, None):
+    return present
+
+
+def _find(content: h5py.File, chosen: str | None, role: str) -> str | None:
+    present, names = _arrays(content), [chosen.strip("/")] if chosen else _USUAL[role]
+    return names[0] if names[0] in present else column_among(present, names)
+
+
+def _array(content: h5py.File, chosen: str | None, role: str, file: Location) -> h5py.Dataset:
+    if found := _find(content, chosen, role):
         return content[found]
+    name = chosen or _USUAL[role][0]
     raise UserError(
-        f'{file} has no array "{names[0]}". {did_you_mean(names[0], present)} '
+        f'{file} has no array "{name}". {did_you_mean(name, _arrays(content))} '
         f"Name yours in source.hdf5.{role}."
     )
 
@@ -100,7 +153,9 @@ def _labels(content: h5py.File, settings: Hdf5Settings, count: int, file: Locati
     )
 
 
-def _bounds(images: h5py.Dataset, settings: Hdf5Settings, file: Location) -> tuple[float, float] | None:
+def _bounds(
+    images: h5py.Dataset, settings: Hdf5Settings, deep: Bounds | None, file: Location
+) -> Bounds | None:
     """Black and white, or None for an array of files' bytes."""
     if images.ndim == 1 and h5py.check_vlen_dtype(images.dtype) == np.uint8:
         return None
@@ -115,6 +170,8 @@ def _bounds(images: h5py.Dataset, settings: Hdf5Settings, file: Location) -> tup
         return settings.range
     if images.dtype == np.uint8:
         return 0, 255
+    if deep:
+        return deep
     sample = images[: max(1, _SAMPLED_VALUES // size)]
     highest = bright_level(sample) if sample.dtype.kind == "f" else sample.max(initial=0)
     return 0, 1 if highest <= 1.25 else 255 if highest <= 320 else 65535

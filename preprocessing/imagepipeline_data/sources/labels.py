@@ -82,6 +82,14 @@ def lookalike_notes(classes: list[str]) -> list[str]:
     )
 
 
+def without_unlabelled(records: pa.Table, where: str) -> tuple[pa.Table, list[str]]:
+    """For formats in which a picture without a label is no mistake. Returns a note too."""
+    missing = pc.match_substring(pc.field("error"), "does not exist")
+    kept = records.filter(pc.field("label").is_valid() | ~missing)
+    dropped = len(records) - len(kept)
+    return kept, [f"{dropped:,} pictures in {where} have no label and were left out."] if dropped else []
+
+
 def with_blanks_rejected(records: pa.Table) -> pa.Table:
     reasons = pc.if_else(records["label"].is_null(), "it has no label", None)
     return with_column(records, "error", pc.coalesce(records["error"], reasons))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple
@@ -85,6 +85,23 @@ class Listing:
     downloaded: int = 0
     details: dict[str, Any] = field(default_factory=dict)
     """JSON-like facts that a version should keep about its source."""
+    warnings: tuple[str, ...] = ()
+    """What suggests that the source is not read as its maker meant. These reach the verdict."""
+
+    def noting(self, *notes: str) -> Listing:
+        """Puts these notes first."""
+        return replace(self, notes=(*notes, *self.notes))
+
+    def warning_of(self, *warnings: str) -> Listing:
+        return replace(self, warnings=(*self.warnings, *warnings))
+
+
+def joined(parts: Sequence[Listing]) -> Listing:
+    return Listing(
+        pa.concat_tables([SCHEMA.empty_table(), *(part.records for part in parts)]),
+        tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
+    )
 
 
 @dataclass(frozen=True)
@@ -100,3 +117,5 @@ class Request:
     """Leave out what was added later, for sources that know. None means everything."""
     labelled: bool = True
     """False when scoring, which needs no labels."""
+    range: tuple[float, float] | None = None
+    """The job's `image.range`, for sources that hold numbers instead of files."""

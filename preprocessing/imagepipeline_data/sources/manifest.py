@@ -1,9 +1,6 @@
 """A list of files and their labels."""
 
-import errno
 import itertools
-import posixpath
-import re
 import unicodedata
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,64 +10,64 @@ import pyarrow as pa
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.columns import (
     LABELLING,
+    PATH,
+    Remarks,
     candidates,
     choose_columns,
-    column_notes,
     labelled_record,
     named_roles,
     text_of,
 )
+from imagepipeline_data.sources.dialects import translated
+from imagepipeline_data.sources.dialects.base import Several
 from imagepipeline_data.sources.files import SourceFile, find_files, scan_files
-from imagepipeline_data.sources.hashes import file_record
+from imagepipeline_data.sources.labels import without_unlabelled
 from imagepipeline_data.sources.listing import Listing, Record, Request, table_of
+from imagepipeline_data.sources.paths import Finder
 from imagepipeline_data.sources.settings import ManifestSettings
 from imagepipeline_data.sources.sheets import Sheet, open_sheet
-from imagepipeline_data.storage import Entry, Location
+from imagepipeline_data.sources.words import split_of_path
+from imagepipeline_data.storage import Location
 
-_SETTING = "source.manifest.columns"
-_PATH = {
-    "path": (
-        *("path", "file_path", "image_path", "img_path", "filename", "filenames", "file", "image_file"),
-        *("image_file_name", "image", "img", "photo", "picture", "uri", "key", "image_name"),
-    )
-}
-_PICTURE_NAME = re.compile(r"\.(jpe?g|png|gif|webp|tiff?|bmp)\b", re.IGNORECASE)
 _REMOTE_THREADS = 16
-_NO_SUCH_NAME = (errno.ENAMETOOLONG, errno.EACCES, errno.ELOOP)
+_PROBED_ROWS = 20
 
 
-def list_manifest(settings: ManifestSettings, request: Request) -> Listing:
-    """Lists a manifest's files, which are not yet hashed."""
+def list_manifest(settings: ManifestSettings, request: Request, section: str = "source.manifest") -> Listing:
+    """Lists a manifest's files, which are not yet hashed. `section` is where the user can name columns."""
     if settings.root and not Location.parse(settings.root).exists():
         raise UserError(f"source.manifest.root: {settings.root} does not exist. Give the pictures' folder.")
-    usual = {**_PATH, **LABELLING} if request.labelled else _PATH
+    usual = {**PATH, **LABELLING} if request.labelled else PATH
     wanted, named = candidates(usual, settings.columns), named_roles(usual, settings.columns)
-    notes: set[str] = set()
+    remarks = Remarks(f"{section}.columns", named)
 
     def scan(file: SourceFile) -> pa.Table:
-        sheet = open_sheet(file.location, list(wanted.values()), settings.encoding)
+        sheet = translated(open_sheet(file.location, list(wanted.values()), settings.encoding), wanted)
         _check_kind(sheet, file.location)
-        columns = choose_columns(sheet.names, wanted, {"path", "label", *named}, file.location, _SETTING)
-        notes.update(column_notes(columns, file.location, named, _SETTING))
+        columns = choose_columns(
+            sheet.names, wanted, {"path", "label", *named}, file.location, remarks.setting
+        )
+        remarks.on_columns(columns, file.location)
         if not (settings.encoding or sheet.encoding.startswith("utf")):
-            notes.add(
+            remarks.notes.add(
                 f"{file.name} was read as {sheet.encoding}. If names look odd, set source.manifest.encoding."
             )
         root = Location.parse(settings.root) if settings.root else file.location.parent
-        return table_of(_located(_records(sheet, columns, file), root))
+        records = table_of(_located(_records(sheet, columns, file), root, file, remarks))
+        if sheet.dialect:
+            remarks.notes.add(f"Read {file.name} as {sheet.dialect}.")
+        if sheet.dialect and request.labelled:  # These list what nobody has labelled yet too.
+            records, notes = without_unlabelled(records, file.name)
+            remarks.notes.update(notes)
+        return records
 
-    records = scan_files(find_files(settings, "source.manifest"), scan)
-    return Listing(records, tuple(sorted(notes)))
+    return remarks.beside(scan_files(find_files(settings, "source.manifest"), scan))
 
 
 def _check_kind(sheet: Sheet, file: Location) -> None:
     if not sheet.names:
         raise UserError(f"{file} is empty. A manifest starts with a header such as `path,label`.")
-    if not sheet.has_header and any(map(_PICTURE_NAME.search, sheet.names)):
-        raise UserError(
-            f"{file} has no header. Add a first line that names the columns, such as `path,label`."
-        )
-    if any(name.startswith("image.") for name in sheet.names) and not {*_PATH["path"][:3]} & {*sheet.names}:
+    if any(name.startswith("image.") for name in sheet.names) and not {*PATH["path"][:3]} & {*sheet.names}:
         raise UserError(f"{file} holds the pictures themselves. Give it as `source: {{table: {file.name}}}`.")
 
 
@@ -86,48 +83,28 @@ def _records(sheet: Sheet, columns: dict[str, str], file: SourceFile) -> Iterato
                 record = Record(key, uri=path)
             else:
                 record = Record(f"{file.name}, {place}", error="it has no path")
-            yield labelled_record(record, cells) if "label" in cells else record
+            if isinstance(cells.get("label"), Several):
+                yield record._replace(error="it has several labels, and a picture may have only one")
+            else:
+                yield labelled_record(record, cells) if "label" in cells else record
         except ValueError as error:
             raise UserError(f"{file.location}, {place}: {error}") from None
 
 
-def _located(records: Iterator[Record], root: Location) -> Iterator[Record]:
-    def locate(record: Record) -> Record:
-        if record.error or record.uri is None:
-            return record._replace(uri=None)
-        if re.match(r"[A-Za-z]:/|(?!hdfs:|file:)[a-z][a-z0-9]+://", record.key):
-            reason = "it is on another machine: give a path below source.manifest.root, or an hdfs:// URI"
-            return record._replace(uri=None, error=reason)
-        location, entry = _find(root, record.uri, record.key)
-        found = file_record(record.key, record.label, location.uri, entry, record.split)
-        return found._replace(group=record.group, weight=record.weight)
-
+def _located(
+    records: Iterator[Record], root: Location, file: SourceFile, remarks: Remarks
+) -> Iterator[Record]:
+    first = list(itertools.islice(records, _PROBED_ROWS))
+    split = file.split or split_of_path(file.location.name) or "train"
+    finder, records = (
+        Finder.for_paths(root, first, split, "source.manifest.root"),
+        itertools.chain(first, records),
+    )
+    if finder != Finder(root):
+        remarks.notes.add(f"The pictures of {file.name} were found below {finder.root}.")
     if root.is_local:
-        yield from map(locate, records)
+        yield from map(finder.located, records)
         return
     with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
         while some := list(itertools.islice(records, 1024)):
-            yield from pool.map(locate, some)
-
-
-def _find(root: Location, written: str, tidied: str) -> tuple[Location, Entry | None]:
-    """The file as it was written, or else with forward slashes and accents in either Unicode form."""
-    for path in dict.fromkeys([written, tidied, unicodedata.normalize("NFD", tidied)]):
-        location = _below(root, path)
-        try:
-            if (location.is_local or ":" not in location.path) and (entry := location.stat()):
-                return location, entry
-        except UnicodeEncodeError as error:
-            raise UserError(
-                f'"{path}" cannot be opened while file names are {error.encoding}. Set LANG=C.UTF-8.'
-            ) from None
-        except (OSError, ValueError) as error:
-            if isinstance(error, OSError) and error.errno not in _NO_SUCH_NAME:
-                raise
-    return _below(root, tidied), None
-
-
-def _below(root: Location, path: str) -> Location:
-    if path.startswith(("hdfs://", "file://", "~/")):
-        return Location.parse(path)
-    return Location(root.origin, posixpath.normpath(posixpath.join(root.path, path)))
+            yield from pool.map(finder.located, some)

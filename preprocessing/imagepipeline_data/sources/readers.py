@@ -13,6 +13,7 @@ from imagepipeline_data.sources.listing import ADDRESS_COLUMNS, Record, records_
 from imagepipeline_data.sources.synthetic import draw_pictures
 from imagepipeline_data.sources.table import read_table_pictures
 from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.filesystem import BadMember
 from imagepipeline_data.storage.spans import Span
 
 _SPANS_AT_ONCE = 64
@@ -45,6 +46,8 @@ def _read_file(file: Location, record: Record) -> bytes | UnreadablePicture:
         data, entry = file.read_bytes(), file.stat()
     except _GONE as error:
         return ChangedPicture(f"{file} can no longer be read: {error.strerror or error}")
+    except BadMember:  # It was whole when it was hashed.
+        return _changed(file)
     untouched = record.member is None or (entry is not None and stamp_of(entry) == record.member)
     return data if untouched or sha1_of(data) == record.sha1 else _changed(file)
 

@@ -1,15 +1,16 @@
 """The `source` section of a job."""
 
 import codecs
-import os
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from imagepipeline_data.limits import MAX_CLASSES
-from imagepipeline_data.settings import PathSetting, Settings
+from imagepipeline_data.settings import PathSetting, Range, Settings
 from imagepipeline_data.sources.commons.settings import ClassName, CommonsSettings
+from imagepipeline_data.sources.web.settings import Patterns, WebSettings
 from imagepipeline_data.sources.words import label_from
+from imagepipeline_data.storage.location import ARCHIVE_SUFFIXES
 
 KINDS = ("folder", "manifest", "table", "tfrecords", "hdf5", "commons", "synthetic")
 SPLIT_KEYS = ("train", "validation", "test")
@@ -19,35 +20,22 @@ _KINDS_BY_SUFFIX = {
     **dict.fromkeys([".tfrecord", ".tfrecords", ".tfrec"], "tfrecords"),
     **dict.fromkeys([".h5", ".hdf5"], "hdf5"),
     ".avro": "table",
+    **dict.fromkeys(ARCHIVE_SUFFIXES, "folder"),
 }
 
 
 def kind_of_file(path: str) -> str | None:
     """The kind of source that a file's name suggests."""
-    return _KINDS_BY_SUFFIX.get(os.path.splitext(path)[1].lower())  # noqa: PTH122
-
-
-def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
-    if bounds[0] >= bounds[1]:
-        raise ValueError("give the value of black and then the higher one of white, as in [0, 1]")
-    return bounds
+    return next((kind for suffix, kind in _KINDS_BY_SUFFIX.items() if path.lower().endswith(suffix)), None)
 
 
 Paths = Annotated[
     tuple[PathSetting, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
-Range = Annotated[tuple[float, float], AfterValidator(_ascending)]
+
 
 OptionalColumn = str | Literal[False] | None
 """A name, or false to pass over a column that has the usual name."""
-
-
-class FolderSettings(Settings):
-    path: PathSetting
-
-    @classmethod
-    def expand(cls, value: Any) -> Any:
-        return {"path": value} if isinstance(value, str) else value
 
 
 class FilesSettings(Settings):
@@ -108,6 +96,23 @@ class TableColumns(Columns):
     """Says why a row has no picture."""
 
 
+class FolderSettings(Settings):
+    path: PathSetting
+    """A folder, or a zip or tar file."""
+    layout: Literal["classes", "splits", "hugging_face", "roboflow", "label_sheet", "containers"] | None = (
+        None
+    )
+    """The default is to recognise it."""
+    ignore: Patterns = ()
+    """Names or paths to pass over, such as `*_mask.png`."""
+    columns: ManifestColumns = Field(default_factory=ManifestColumns)
+    """Of the file in the folder that has the labels."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str) else value
+
+
 class ManifestSettings(FilesSettings):
     root: PathSetting | None = None
     """Where the manifest's relative paths start. The default is its own folder."""
@@ -135,7 +140,9 @@ class TfrecordSettings(FilesSettings):
     """The feature that holds a file's bytes or a flat list of pixels."""
     label: str | None = None
     shape: tuple[PositiveInt, PositiveInt] | None = None
-    """The height and width of a flat list of pixels. The default is a square."""
+    """The height and width of a flat list of pixels. The default is the record's own, or a square."""
+    dtype: Literal["uint8", "uint16", "int16", "float16", "float32", "float64"] = "uint8"
+    """Of pixels that are kept as raw bytes."""
     range: Range = (0, 255)
     """Black and white in such a list."""
 
@@ -170,6 +177,8 @@ class SourceSettings(Settings):
 
     pixels: TableSettings | None = None
     """A table that has the bytes of a manifest's or Commons' pictures, by key."""
+    web: WebSettings = Field(default_factory=WebSettings)
+    """For pictures that a manifest lists by URL."""
     exclude: Paths = ()
     """Files that list keys to leave out."""
     percent: float = Field(100, gt=0, le=100)

@@ -27,12 +27,17 @@ Rows = Iterator[tuple[str, list[Any]]]
 
 @dataclass(frozen=True)
 class Sheet:
+    file: Location
     names: list[str]
     rows: Callable[[Sequence[str]], Rows]
     """Reads the named columns."""
     encoding: str = "utf-8"
     has_header: bool = True
     """False when no line of a delimited file has an expected name, so that `names` is just its first line."""
+    text: str = ""
+    """Of a delimited file."""
+    dialect: str | None = None
+    """What it was recognised as, if it is no plain manifest."""
 
 
 def open_sheet(file: Location, expected: Sequence[Collection[str]], encoding: str | None = None) -> Sheet:
@@ -46,7 +51,7 @@ def open_sheet(file: Location, expected: Sequence[Collection[str]], encoding: st
     text, encoding = text_from(file.read_bytes(), encoding)
     text = _FENCE.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
     if _JSON.match(text):
-        return Sheet(*_json(file, text), encoding)
+        return Sheet(file, *_json(file, text), encoding)
     return _delimited(file, text, [{plain_name(name) for name in names} for names in expected], encoding)
 
 
@@ -56,7 +61,7 @@ def _table(file: Location) -> Sheet:
             yield from ((f"row {number}", cells) for number, (_, cells) in enumerate(table.rows(names), 1))
 
     with open_table(file) as table:
-        return Sheet(table.names, rows)
+        return Sheet(file, table.names, rows)
 
 
 def _json(file: Location, text: str) -> tuple[list[str], Callable[[Sequence[str]], Rows]]:
@@ -98,7 +103,7 @@ def _delimited(file: Location, text: str, expected: list[set[str]], encoding: st
         if any(cells := _cells_of(line, delimiter))
     ]
     if not guesses:
-        return Sheet([], lambda names: iter(()), encoding, has_header=False)
+        return Sheet(file, [], lambda names: iter(()), encoding, has_header=False)
     # The line with the most expected names; of equals, the one that has the most cells and comes first.
     matched, header_at, delimiter, header = max(guesses, key=lambda one: (one[0], len(one[3]), -one[1]))
     if len(header) == 1:
@@ -116,7 +121,7 @@ def _delimited(file: Location, text: str, expected: list[set[str]], encoding: st
             if any(map(str.strip, cells)) and [cell.strip() for cell in cells] != header:
                 yield f"line {number}", [cells[at] if at < len(cells) else None for at in positions]
 
-    return Sheet(header, rows, encoding, has_header=matched > 0)
+    return Sheet(file, header, rows, encoding, has_header=matched > 0, text=text)
 
 
 def _cells_of(line: str, delimiter: str) -> list[str]:

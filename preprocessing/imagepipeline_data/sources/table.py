@@ -12,12 +12,13 @@ import pyarrow.compute as pc
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.keys import key_of_rows
+from imagepipeline_data.sources.class_labels import as_hugging_face_means, class_labels, with_label_among
 from imagepipeline_data.sources.columnar import Place, Table, open_table
 from imagepipeline_data.sources.columns import (
     LABELLING,
+    Remarks,
     candidates,
     choose_columns,
-    column_notes,
     labelled_record,
     named_roles,
     text_of,
@@ -46,24 +47,29 @@ _PICTURE = {
 }
 
 
-def list_table(settings: TableSettings, request: Request) -> Listing:
+def list_table(settings: TableSettings, request: Request, section: str = "source.table") -> Listing:
     usual = {**_PICTURE, **LABELLING} if request.labelled else _PICTURE
     wanted, named = candidates(usual, settings.columns), named_roles(usual, settings.columns)
-    setting = "source.table.columns"
-    notes: set[str] = set()
+    remarks = Remarks(f"{section}.columns", named)
 
     def scan(file: SourceFile) -> pa.Table:
         with open_table(file.location) as table:
-            columns = choose_columns(table.names, wanted, {"image", "label", *named}, file.location, setting)
+            classes = class_labels(table)
+            names = with_label_among(wanted, table, classes, remarks)
+            columns = choose_columns(
+                table.names, names, {"image", "label", *named}, file.location, remarks.setting
+            )
             if file == files[0]:
-                notes.update(column_notes(columns, file.location, named, setting))
-            return remembered(
+                remarks.on_columns(columns, file.location)
+            records = remembered(
                 request.store, file, ("table", columns), lambda: _hashed(file, _rows(table, columns, file))
             )
+        if (label := columns.get("label")) in classes:
+            return as_hugging_face_means(records, classes[label], file, settings, remarks)
+        return records
 
     files = find_files(settings, "source.table")
-    records = scan_files(files, scan)
-    return Listing(records, tuple(sorted(notes)))
+    return remarks.beside(scan_files(files, scan))
 
 
 def with_pixels(

@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, cast
@@ -14,7 +15,7 @@ from google.protobuf.message import DecodeError
 from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.records import DamagedRecord, decode_example, read_records
-from imagepipeline_data.sources.arrays import encode_array
+from imagepipeline_data.sources.arrays import CHANNELS, encode_array
 from imagepipeline_data.sources.columns import labelled_record, text_of
 from imagepipeline_data.sources.files import SourceFile, find_files, remembered, scan_files
 from imagepipeline_data.sources.hashes import identified
@@ -26,13 +27,21 @@ _IMAGES = ("image/encoded", "image", "image_raw")
 _NUMBERS = ("image/class/label", "label", "class")
 _NAMES = ("image/class/text",)
 _KEYS = ("image/key", "image/filename", "key", "filename", "file_name")
+_SIDES = (
+    ("image/height", "height", "rows"),
+    ("image/width", "width", "cols"),
+    ("image/channels", "depth", "channels"),
+)
+_ENCODED = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF|BM.{4}\0{4}|II\*\0|MM\0\*|P[56]\s\d+\s\d|....ftyp", re.DOTALL
+)
 
 Example = Mapping[str, Sequence[Any]]
 
 
 def list_tfrecords(settings: TfrecordSettings, request: Request) -> Listing:
     labels = _label_features(settings) if request.labelled else ()
-    question = ("tfrecords", settings.image, labels, settings.shape, settings.range)
+    question = ("tfrecords", settings.image, labels, settings.shape, settings.range, settings.dtype)
 
     def scan(file: SourceFile) -> pa.Table:
         return remembered(request.store, file, question, lambda: table_of(_records(file, settings, labels)))
@@ -71,7 +80,7 @@ def _records(file: SourceFile, settings: TfrecordSettings, labels: Sequence[str]
         for number, (offset, payload) in enumerate(read_records(stream)):
             example = decode_example(payload)
             image = _feature(example, [settings.image] if settings.image else _IMAGES, "image", file)
-            layout = image, _shape(example[image], settings, file), settings.range
+            layout = image, _shape(example, image, settings, file), settings.range, settings.dtype
             key = next((text_of(example[name][0]) for name in _KEYS if example.get(name)), None)
             record = Record(
                 key or f"{file.name}#{number}",
@@ -104,28 +113,55 @@ def _label(example: Example, names: Sequence[str], file: SourceFile) -> Any:
     raise UserError(f"{file.location} gives a picture the labels {values[:8]}. A picture has one label.")
 
 
-def _shape(values: Sequence[Any], settings: TfrecordSettings, file: SourceFile) -> tuple[int, int] | None:
+def _shape(
+    example: Example, feature: str, settings: TfrecordSettings, file: SourceFile
+) -> tuple[int, ...] | None:
     """Returns the shape of raw pixels, or None for an encoded picture."""
-    if settings.shape or not values or isinstance(values[0], bytes):
+    values = example[feature]
+    if settings.shape or not values:
         return settings.shape
+    is_bytes = isinstance(values[0], bytes)
+    if is_bytes and _ENCODED.match(values[0]):
+        return None
+    height, width, depth = (_number(example, names) for names in _SIDES)
+    count = len(values[0]) if is_bytes else len(values)
+    if height and width and count % (height * width) == 0:
+        return (height, width, depth) if depth else (height, width)
+    if is_bytes:
+        return () if feature == "image_raw" else None
     for channels in (3, 1):
-        side = math.isqrt(len(values) // channels)
-        if side * side * channels == len(values):
+        side = math.isqrt(count // channels)
+        if side * side * channels == count:
             return side, side
     raise UserError(
-        f"{file.location} has pictures of {len(values)} values, which make no square. "
+        f"{file.location} has pictures of {count} values, which make no square. "
         "Set source.tfrecords.shape to [height, width]."
     )
 
 
-def _picture(example: Example, feature: str, shape: Any, bounds: Any) -> bytes | UnreadablePicture:
+def _number(example: Example, names: Sequence[str]) -> int | None:
+    values = (example[name][0] for name in names if example.get(name))
+    return next((value for value in values if isinstance(value, int) and value > 0), None)
+
+
+def _picture(
+    example: Example, feature: str, shape: Any, bounds: Any, dtype: str = "uint8"
+) -> bytes | UnreadablePicture:
     values = example.get(feature)
     if not values:
         return UnreadablePicture(f'its "{feature}" is empty')
+    is_bytes = isinstance(values[0], bytes)
     if shape is None:
-        return values[0]
-    is_raw = isinstance(values[0], bytes)
-    flat = np.frombuffer(values[0], np.uint8) if is_raw else np.array(values[:], np.float32)
-    if len(flat) / math.prod(shape) not in (1, 3):
-        return UnreadablePicture(f"its {len(flat)} values do not fit source.tfrecords.shape, {list(shape)}")
-    return encode_array(flat.reshape(*shape, -1), bounds)
+        return values[0] if is_bytes else UnreadablePicture(f'its "{feature}" holds numbers')
+    if not shape:
+        return UnreadablePicture("it is no picture file: for raw pixels, set source.tfrecords.shape")
+    count = len(values[0]) / np.dtype(dtype).itemsize if is_bytes else len(values)
+    if count / math.prod(shape[:2]) not in ({*shape[2:]} & {*CHANNELS} or (1, 3)):
+        kind = (
+            f" as {dtype}: check source.tfrecords.shape and .dtype"
+            if is_bytes
+            else " of source.tfrecords.shape"
+        )
+        return UnreadablePicture(f"its {count:g} values do not fit the shape {list(shape)}{kind}")
+    flat = np.frombuffer(values[0], dtype) if is_bytes else np.array(values[:], np.float32)
+    return encode_array(flat.reshape(*shape[:2], -1), bounds)

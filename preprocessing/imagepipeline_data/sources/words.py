@@ -1,5 +1,6 @@
 """Labels, keys and split names as people write them."""
 
+import re
 import unicodedata
 
 SPLIT_WORDS = {
@@ -7,8 +8,30 @@ SPLIT_WORDS = {
     **dict.fromkeys(["validation", "val", "valid", "validate", "dev", "eval"], "validation"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+_FILLERS = "sets?|data(?:sets?)?|images?|imgs?|pics?|pictures?|photos?|files?|folders?|dir|splits?|samples?"
+_SPLIT_NAME = re.compile(rf"(?:^|(?<= ))({'|'.join(SPLIT_WORDS)})(?:{_FILLERS})?(?= |$)")
+_PARTS = f"batch|part|shard|chunk|volume|vol|disk|upload|export|{_FILLERS}"
 
 
 def label_from(text: str) -> str:
     """One spelling for the two ways that Unicode writes an accent, without stray spaces."""
     return unicodedata.normalize("NFC", text).strip()
+
+
+def split_in(name: str) -> tuple[str, str] | None:
+    """The split that a name such as `seg_train` or `Test Images` has in it, and its other telling words."""
+    words = " ".join(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+    if len(found := _SPLIT_NAME.findall(words)) != 1:
+        return None
+    rest = (word for word in _SPLIT_NAME.sub("", words).split() if not re.fullmatch(_FILLERS, word))
+    return SPLIT_WORDS[found[0]], " ".join(rest)
+
+
+def split_of_path(path: str) -> str | None:
+    """The split that the innermost such name gives, as in `data/train-00001.parquet` or `test/0.parquet`."""
+    return next((found[0] for name in reversed(path.split("/")) if (found := split_in(name))), None)
+
+
+def is_part(name: str) -> bool:
+    """Whether a folder is named like `batch0` or `images_002`, which no class is."""
+    return bool(re.fullmatch(rf"(?:[\W_]*(?:{_PARTS}))+[\W_]*\d*", name, re.IGNORECASE))

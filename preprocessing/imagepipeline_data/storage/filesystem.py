@@ -3,6 +3,12 @@
 from dataclasses import dataclass
 from typing import BinaryIO, Protocol
 
+from imagepipeline_data.errors import UserError
+
+
+class BadMember(UserError):
+    """One file cannot be read from an archive, whose others may be whole."""
+
 
 @dataclass(frozen=True)
 class Entry:

@@ -13,6 +13,7 @@ from imagepipeline_data.storage.location import Location
 _KEY, _UUID = "[0-9a-f]{24}", "[0-9a-f]{32}"
 _PATTERNS = {
     "{name}": "[^/]+",
+    "{site}": "(?:commons|web)",
     "{key}": _KEY,
     "{uuid}": _UUID,
     "{keys}": f"{_KEY}(?:-against-{_KEY})?",
@@ -102,7 +103,9 @@ LEDGERS = Kind(
 HASHES = Kind("cache/hashes/{key}/{uuid}.parquet")
 SCANS = Kind("cache/scans/{key}/{key}.parquet")
 FORMAT_1_SCANS = Kind("cache/hashes/{key}/{key}.parquet")
-DOWNLOADS = Kind("cache/downloads/commons/{segment}")
+SURVEYS = Kind("cache/surveys/{uuid}.parquet")
+DOWNLOADS = Kind("cache/downloads/{site}/{segment}")
+SITES = ("commons", "web")
 PICTURES = Kind("cache/pictures/{key}/{segment}")
 COMMONS_CHOICES = Kind(
     "sources/commons/models/{key}",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -17,6 +18,11 @@ from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.filesystem import Entry, FileSystem
 from imagepipeline_data.storage.local import LocalFileSystem
 
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
+_ARCHIVE, _S3 = "archive://", "s3://"
+_IN_ARCHIVE = re.compile(
+    rf"({_ARCHIVE}.*?(?:{'|'.join(map(re.escape, ARCHIVE_SUFFIXES))})!)(/.*)", re.IGNORECASE | re.DOTALL
+)
 _COPY_BYTES = 4 << 20
 _COPY_THREADS = 8  # HDFS takes half a second to close a file, however small.
 
@@ -24,7 +30,7 @@ _COPY_THREADS = 8  # HDFS takes half a second to close a file, however small.
 @dataclass(frozen=True, order=True)
 class Location:
     origin: str
-    """`hdfs://AUTHORITY`, or empty for the local disk."""
+    """`hdfs://AUTHORITY`, `s3://BUCKET`, `archive://URI!`, or empty for the local disk."""
     path: str
     """Absolute and never percent-encoded: `?`, `#` and `%` are ordinary characters."""
 
@@ -33,16 +39,18 @@ class Location:
         text = os.fspath(uri).removeprefix("file://")
         if text.startswith("/") or "://" not in text:
             return cls("", os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111
+        if member := _IN_ARCHIVE.fullmatch(text):
+            return cls(member[1], posixpath.normpath(member[2]))
         scheme, _, rest = text.partition("://")
         if scheme == "viewfs":
             raise UserError(
                 f'Cannot use "{text}": ImagePipeline does not read viewfs. Give the hdfs:// URI that the '
                 "mount table in core-site.xml has for this path."
             )
-        if scheme != "hdfs":
-            raise UserError(f'Cannot use "{text}": give a local path or an hdfs:// URI.')
+        if scheme not in ("hdfs", "s3"):
+            raise UserError(f'Cannot use "{text}": give a local path, or an hdfs:// or s3:// URI.')
         authority, _, path = rest.partition("/")
-        return cls(f"hdfs://{authority}", posixpath.normpath("/" + path.lstrip("/")))
+        return cls(f"{scheme}://{authority}", posixpath.normpath("/" + path.lstrip("/")))
 
     @property
     def uri(self) -> str:
@@ -51,6 +59,20 @@ class Location:
     @property
     def is_local(self) -> bool:
         return not self.origin
+
+    @property
+    def is_on_s3(self) -> bool:
+        return self.origin.startswith(_S3)
+
+    @property
+    def is_archive(self) -> bool:
+        """Whether this is named like one. An archive inside another is just a file."""
+        return self.name.lower().endswith(ARCHIVE_SUFFIXES) and not self.origin.startswith(_ARCHIVE)
+
+    @property
+    def inside(self) -> Location:
+        """The top folder in this archive."""
+        return Location(f"{_ARCHIVE}{self.uri}!", "/")
 
     @property
     def name(self) -> str:
@@ -74,6 +96,14 @@ class Location:
     def _files(self) -> FileSystem:
         if self.is_local:
             return LocalFileSystem()
+        if self.origin.startswith(_ARCHIVE):
+            from imagepipeline_data.storage.archives import ArchiveFileSystem
+
+            return ArchiveFileSystem(Location.parse(self.origin.removeprefix(_ARCHIVE)[:-1]))
+        if self.is_on_s3:
+            from imagepipeline_data.storage.s3 import connect_to_bucket
+
+            return connect_to_bucket(self.origin.removeprefix(_S3))
         from imagepipeline_data.storage.hdfs import connect
 
         return connect(self.origin)

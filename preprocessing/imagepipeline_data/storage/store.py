@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from imagepipeline_data.errors import RetriableError
+from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.damage import Damaged, Missing
 from imagepipeline_data.storage.documents import Document
 from imagepipeline_data.storage.layout import ATTEMPTS, DAMAGED
@@ -30,7 +30,13 @@ class Store:
     @classmethod
     def at(cls, uri: str | os.PathLike[str] | None = None) -> Store:
         """The store at `uri`, or else at `IMAGEPIPELINE_STORE`, or else in the home folder."""
-        return cls(Location.parse(uri or os.environ.get("IMAGEPIPELINE_STORE") or "~/.imagepipeline"))
+        root = Location.parse(uri or os.environ.get("IMAGEPIPELINE_STORE") or "~/.imagepipeline")
+        if root.is_on_s3:
+            raise UserError(
+                f"The store cannot be {root}: it needs atomic renames, which S3 lacks. Give a folder or "
+                "an hdfs:// URI. Sources, scores and exports may be on S3."
+            )
+        return cls(root)
 
     def __truediv__(self, path: str) -> Location:
         return self.root / path

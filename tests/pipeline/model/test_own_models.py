@@ -204,6 +204,18 @@ def test_a_keras_2_functional_model_around_a_nested_base_loads(export, tmp_path)
     assert exported.network(PIXELS).shape == (4, 3) and exported.summary["feature_width"] == 6
 
 
+@pytest.mark.parametrize("as_a_list", [False, True])
+def test_a_keras_2_sequential_model_without_an_input_layer_loads(export, tmp_path, as_a_list):
+    inner = [
+        keras_2("Conv2D", "conv", filters=6, kernel_size=[3, 3], batch_input_shape=[None, 8, 8, 3]),
+        keras_2("GlobalAveragePooling2D", "pool"),
+        keras_2("Dense", "dense", units=3),
+    ]
+    model = {"class_name": "Sequential", "config": inner if as_a_list else {"name": "old", "layers": inner}}
+    (tmp_path / "model.json").write_text(json.dumps(model))
+    assert export({"json": "model.json"}).network(PIXELS).shape == (4, 3)
+
+
 def test_a_keras_2_lambda_is_refused_and_never_run(export, tmp_path):
     marker = tmp_path / "ran"
     harmful = layers.Lambda(lambda x, path=str(marker): (open(path, "w").close(), x)[1])  # noqa: PTH123

@@ -14,6 +14,7 @@ from imagepipeline.artifacts.registry import Registry
 from imagepipeline.inference.predict import list_files, predict_files
 from imagepipeline.model.serving import write_saved_model
 from imagepipeline.model.tf_decoding import decode
+from imagepipeline.registry.card_example import pixels_of
 from imagepipeline_data.images.decode import pixels, prepare
 from imagepipeline_data.images.recipe import Recipe
 from tests.support import photos, tiny
@@ -137,3 +138,12 @@ def test_the_saved_model_reads_the_formats_that_its_card_lists(case):
     if mode.endswith("A"):
         picture.putalpha(tiny.picture("green", 1).convert("L"))
     assert distance(encoded(picture, kind), Recipe(size=32)) < 1.5
+
+
+@pytest.mark.parametrize("bounds", [None, (100, 4000)])
+def test_every_form_scales_a_deep_png_alike(bounds):
+    grey = np.uint16(tiny.picture("blue", 0).convert("L")) * (15 if bounds else 257)
+    data, recipe = encoded(Image.fromarray(grey), "PNG"), Recipe(size=32, range=bounds)
+    assert distance(data, recipe) < 1.5
+    by_the_card = pixels_of(io.BytesIO(data), *recipe.shape, recipe.resize, bounds)
+    assert np.abs(by_the_card - np.float32(pixels(prepare(data, recipe).jpeg))).mean() < 1.5

@@ -11,7 +11,7 @@ from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.sources.readers import read_pictures
 from tests.support import tiny
 from tests.support.wiki import by_class, errors, jpeg, pictures, sizes
-from tests.support.wiki_proxy import cut_short, drip, hang, reply
+from tests.support.wiki_proxy import cut_short, drip, hang, reply, unrenderable
 
 TWO = ["Reds", "Blues"]
 
@@ -133,3 +133,27 @@ def test_only_what_the_users_table_lacks_is_downloaded(listing, proxy):
 
     assert found.records["reader"].to_pylist() == ["parquet"] * 12 + ["span"] * 12
     assert found.downloaded == len(proxy.requests("media", "Blue")) == len(proxy.downloads()) == 12
+
+
+def test_rationed_originals_cost_only_themselves_and_pause_nobody(listing, wiki, proxy):
+    wiki.add_pictures("Middling", {"Middling.jpg": jpeg(tiny.picture("red", 800, (280, 280)))})
+    proxy.rations_originals = True
+
+    found = listing(classes=["Shapes", "Middling", "Reds"], labelled=False, side=270)
+
+    assert {*contents(found).keys() - errors(found).keys()} == {
+        "File:Middling.jpg",
+        "File:Wide.jpg",
+        "File:Tall.jpg",
+    }
+    assert all("429" in error for error in errors(found).values())
+    asked = ["/thumb/" in seen.text for seen in proxy.downloads()]
+    assert asked == sorted(asked, reverse=True) and asked.count(False) <= 4
+    assert errors(listing(name="another", classes=["Blues"], labelled=False, side=32)) == {}
+
+
+def test_a_thumbnail_that_never_renders_costs_only_itself_run_after_run(listing, proxy):
+    proxy.on("media", "Red_003", unrenderable())
+    for _ in range(4):
+        assert list(errors(listing(classes=TWO, side=32))) == ["File:Red 003.jpg"]
+    assert errors(listing(name="another", classes=["Gulls"], labelled=False, side=32)) == {}

@@ -17,8 +17,9 @@ from tests.support.wiki_proxy import answer, drip, hang, hang_up, lag, reply, ru
 TWO = ["Reds", "Blues"]
 ANOTHER_RUN = """
 import json, sys
-from imagepipeline_data.sources.commons import downloads, settings, source, traffic
+from imagepipeline_data.sources.commons import downloads, settings, source
 from imagepipeline_data.sources.listing import Request
+from imagepipeline_data.sources.web import traffic
 from imagepipeline_data.storage import Store
 
 store, name, commons, traffic.LEASE_SECONDS = json.loads(sys.argv[1])
@@ -118,9 +119,9 @@ def test_retry_after_is_obeyed_and_costs_no_picture(listing, proxy, line, fault)
 
 
 def test_a_long_pause_fails_the_run_and_binds_the_next_one_too(listing, proxy):
-    proxy.on("media", "", too_many_requests(3600), after=5, times=1)
+    proxy.on("media", "", too_many_requests(3600), after=5)
     with pytest.raises(RetriableError, match="HTTP 429"):
-        listing(classes=TWO)
+        listing(classes=TWO, side=32)
     proxy.seen.clear()
 
     with pytest.raises(RetriableError, match=r"left alone for another 3[0-9]{3} s"):

@@ -9,11 +9,12 @@ from urllib.parse import urlencode
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.commons.settings import CommonsSettings
-from imagepipeline_data.sources.commons.traffic import (
+from imagepipeline_data.sources.web.traffic import (
     Busy,
     Fault,
     PacedClient,
-    TooLarge,
+    Site,
+    Unusable,
     open_client,
     pause_asked,
 )
@@ -89,7 +90,7 @@ class Api:
             reply = self._client.send(method, self.url, gap=request_seconds(self._settings), **options)
         except Fault as fault:
             raise Busy(str(fault)) from None
-        except TooLarge as size:
+        except Unusable as size:
             raise UserError(f"{self.url} sent {size}. Raise source.commons.limits.reply_megabytes.") from None
         if reply.status != 200 or "json" not in reply.headers.get("content-type", ""):
             raise UserError(self._explain(reply.status, reply.headers.get("location")))
@@ -115,7 +116,7 @@ class Api:
 
 @contextmanager
 def open_api(store: Store, settings: CommonsSettings) -> Iterator[Api]:
-    with open_client(store, settings, "api") as client:
+    with open_client(store, settings, Site("Commons", "commons", "api")) as client:
         client.leave_alone(request_seconds(settings))  # The last holder may have asked a moment ago.
         yield Api(client, settings)
 

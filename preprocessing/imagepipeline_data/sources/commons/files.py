@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 from markupsafe import Markup
 
@@ -11,6 +11,7 @@ from imagepipeline_data.sources.commons.api import Api, Json, Refusal, joined
 
 WIDTHS = (20, 40, 60, 120, 250, 330, 500, 960, 1280, 1920, 3840)
 """The only widths that Wikimedia serves."""
+_ENLARGEMENT = 1.25  # A thumbnail may be enlarged this much to spare an original, which Wikimedia rations.
 _CREDITS = ("LicenseShortName", "LicenseUrl", "Artist", "DeletionReason")
 
 
@@ -37,19 +38,30 @@ class File(NamedTuple):
         needed = math.ceil(shorter_side * max(1, self.width / max(1, self.height)))
         if self.media_type == "BITMAP":  # A drawing can be rendered at any size.
             needed = min(needed, self.width)
-        return next((width for width in WIDTHS if width >= needed), WIDTHS[-1])
+        fitting = (width for width in WIDTHS if width * self._stretch(width) >= needed)
+        return next(fitting, WIDTHS[-1])
+
+    def _stretch(self, width: int) -> float:
+        """From the file's own width on, the wiki gives the original. So the step below counts for more."""
+        is_last = width == max((step for step in WIDTHS if step < self.width), default=0)
+        return _ENLARGEMENT if is_last and self.media_type == "BITMAP" else 1
 
     def largest_side(self, width: int) -> int | None:
         """The shorter side of a thumbnail of this width. None if no other thumbnail has more detail."""
-        if width == WIDTHS[-1] or (self.media_type == "BITMAP" and width >= self.width):
+        serves = width * self._stretch(width)
+        if width == WIDTHS[-1] or (self.media_type == "BITMAP" and serves >= self.width):
             return None
-        return math.ceil(width / max(1, self.width / max(1, self.height)))
+        return math.ceil(serves / max(1, self.width / max(1, self.height)))
 
 
 class Thumbnail(NamedTuple):
     file: File
     url: str | None = None
     error: str | None = None
+
+    @property
+    def is_original(self) -> bool:
+        return "/thumb" not in urlsplit(self.url or "").path
 
 
 def describe(api: Api, page_ids: Sequence[int]) -> dict[int, File | None]:

@@ -13,17 +13,12 @@ from imagepipeline_data.sources.commons.titles import (
     names_a_page,
     without_category_prefix,
 )
+from imagepipeline_data.sources.web.settings import Count, DownloadLimits, Positive, Url
 from imagepipeline_data.sources.words import label_from
 
 
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
-
-
-def _web_address(url: str) -> str:
-    if not re.fullmatch(r"https?://([^\s/?#@]+@)?([^\s/?#:@]+|\[[\w:]+\])(:\d{1,5})?(/\S*)?", url):
-        raise ValueError(f'"{url}" is not a URL. Write it as https://HOST[:PORT]/PATH.')
-    return url
 
 
 CategoryName = Annotated[str, AfterValidator(category_name)]
@@ -32,9 +27,6 @@ Patterns = Annotated[
     tuple[Annotated[str, AfterValidator(without_category_prefix)], ...], BeforeValidator(_as_list)
 ]
 Depth = Annotated[int, Field(ge=0, le=20, strict=True)]
-Count = Annotated[int, Field(ge=1, strict=True)]
-Positive = Annotated[float, Field(gt=0)]
-Url = Annotated[str, AfterValidator(_web_address)]
 
 
 class ClassSettings(Settings):
@@ -73,18 +65,11 @@ class ParentSettings(Settings):
         return {"category": value} if isinstance(value, str | int) else value
 
 
-class Limits(Settings):
-    """The first three are Wikimedia's, and hold over all the runs that share a store."""
+class Limits(DownloadLimits):
+    """The defaults for requests, connections and bandwidth are Wikimedia's."""
 
     requests_per_minute: Positive = 200
-    connections: Annotated[int, Field(ge=1, le=64, strict=True)] = 2
-    megabits_per_second: Positive = 25
-    attempts: Count = 3
-    """For a file that fails while its host is well."""
-    reply_seconds: Positive = 60
-    reply_megabytes: Positive = 50
     patience_seconds: Positive = 600
-    """How long to sit out lag, rate limits and outages before leaving the rest to a retry."""
     categories: Count = 10_000
     files: Count = 2_000_000
 

@@ -3,40 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
-from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources.listing import Request
 from imagepipeline_data.storage import Store
-from imagepipeline_data.storage.documents import Json, encode_json, read_json
-from imagepipeline_data.storage.journal import Journal
+from imagepipeline_data.storage.latest import Latest
 from imagepipeline_data.storage.layout import COMMONS_CHOICES, Kind
-
-
-class Latest:
-    """A document that each write replaces."""
-
-    def __init__(self, store: Store, kind: Kind, name: str) -> None:
-        self._journal, self._is_dispensable = Journal(store, kind.at(store, name)), kind.way_out is None
-
-    def read(self) -> Json:
-        if not (numbers := self._journal.numbers()):
-            return {}
-        newest = self._journal.entry(numbers[-1])
-        if self._is_dispensable:
-            return self._journal.store.read_or_set_aside(newest, read_json) or {}
-        return read_json(newest)
-
-    def write(self, document: Mapping[str, Any]) -> None:
-        older = self._journal.numbers()
-        if not self._journal.append(encode_json(document), after=max(older, default=0)):
-            raise RetriableError(f"Another run wrote to {self._journal.folder} at the same time. Try again.")
-        for number in older:
-            self._journal.entry(number).remove()
 
 
 @dataclass

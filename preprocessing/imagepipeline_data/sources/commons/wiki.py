@@ -16,9 +16,10 @@ from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.commons.api import Api, Json, batches, joined, open_api
 from imagepipeline_data.sources.commons.files import File, describe
 from imagepipeline_data.sources.commons.settings import CommonsSettings, Limits
-from imagepipeline_data.sources.commons.stored import Latest, asker, remove_older_than
+from imagepipeline_data.sources.commons.stored import asker, remove_older_than
 from imagepipeline_data.sources.commons.titles import CATEGORY, category_name
 from imagepipeline_data.sources.listing import Request
+from imagepipeline_data.storage.latest import Latest
 from imagepipeline_data.storage.layout import COMMONS_LISTINGS
 
 SHARED_SECONDS = 24 * 3600

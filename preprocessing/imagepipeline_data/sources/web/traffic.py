@@ -1,28 +1,28 @@
-"""Requests that keep to Wikimedia's limits, over every run that shares a store.
+"""Requests that keep to a site's limits, over every run that shares a store.
 
-The API and the picture servers each have a lease. Only the run that holds it sends requests, so the pace
-that it keeps is the pace of all.
+Each site has a lease. Only the run that holds it sends requests, so its pace is the pace of all.
 """
 
 import logging
 import ssl
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
+from fnmatch import fnmatch
 from importlib.metadata import version
 from string import punctuation
-from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 from urllib.parse import quote
 
 import httpx
 import tenacity
 
 from imagepipeline_data.errors import RetriableError, UserError
-from imagepipeline_data.sources.commons.settings import CommonsSettings
-from imagepipeline_data.sources.commons.stored import Latest
+from imagepipeline_data.sources.web.settings import DownloadLimits
 from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.latest import Latest
 from imagepipeline_data.storage.layout import COMMONS_PAUSES
 from imagepipeline_data.storage.leases import Lease, hold
 
@@ -35,20 +35,50 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
+class Site(NamedTuple):
+    title: str
+    section: str
+    """Its settings are `source.SECTION`."""
+    name: str
+    """Of its lease and its pause."""
+    connections: int = 1
+    hosts: Sequence[str] = ("*",)
+
+
+class ClientSettings(Protocol):
+    @property
+    def contact(self) -> str | None: ...
+
+    @property
+    def proxy(self) -> str | None: ...
+
+    @property
+    def ca_bundle(self) -> str | None: ...
+
+    @property
+    def limits(self) -> DownloadLimits: ...
+
+
 class Busy(Exception):
     """The server is down, or wants to be left alone for `seconds`. The request itself is fine."""
 
-    def __init__(self, reason: str, seconds: float = 0.0) -> None:
+    def __init__(self, reason: str, seconds: float = 0.0, *, is_refusal: bool = False) -> None:
         super().__init__(reason)
         self.seconds = seconds
+        self.is_refusal = is_refusal
+        """A 429, which may also be meant for one file alone."""
 
 
 class Fault(Exception):
     """A server's error or a reply that never ends. It may lie with the request or with the server."""
 
 
-class TooLarge(Exception):
-    """A reply beyond `limits.reply_megabytes`."""
+class Unusable(Exception):
+    """No retry would help: the file is gone, too large, or on a host that the job does not allow."""
+
+
+class Untrusted(UserError):
+    """A host's certificate cannot be verified."""
 
 
 class Reply(NamedTuple):
@@ -58,8 +88,10 @@ class Reply(NamedTuple):
 
 
 class PacedClient:
-    def __init__(self, settings: CommonsSettings, client: httpx.Client, lease: Lease, pause: Latest) -> None:
-        self._limits, self._client, self._lease, self._pause = settings.limits, client, lease, pause
+    def __init__(
+        self, site: Site, limits: DownloadLimits, client: httpx.Client, lease: Lease, pause: Latest
+    ) -> None:
+        self.site, self._limits, self._client, self._lease, self._pause = site, limits, client, lease, pause
         self._lock, self._stopped = threading.Lock(), threading.Event()
         self._free_at = 0.0
 
@@ -84,8 +116,10 @@ class PacedClient:
         try:
             with self._client.stream(method, url, **options) as response:
                 status = f"HTTP {response.status_code}"
-                if response.status_code == 429 or (response.is_error and "retry-after" in response.headers):
-                    raise Busy(f"{status} for {response.url.path}", pause_asked(response.headers))
+                is_refusal = response.status_code == 429
+                if is_refusal or (response.is_error and "retry-after" in response.headers):
+                    reason = f"{status} for {response.url.path}"
+                    raise Busy(reason, pause_asked(response.headers), is_refusal=is_refusal)
                 if response.is_server_error:
                     raise Fault(status)
                 return Reply(
@@ -94,14 +128,14 @@ class PacedClient:
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             host = error.request.url.host
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise UserError(
+                raise Untrusted(
                     f"The certificate of {host} is not trusted: {error}. "
-                    "Give its authority's file as source.commons.ca_bundle."
+                    f"Give its authority's file as source.{self.site.section}.ca_bundle."
                 ) from None
             raise Busy(f"no connection to {host}: {error}") from None
         except httpx.TimeoutException:
             raise self._too_slow() from None
-        except httpx.RequestError as error:
+        except (httpx.RequestError, httpx.InvalidURL, UnicodeError) as error:  # A redirect may lead anywhere.
             raise Fault(f"a broken reply: {error}") from None
 
     def patiently(self, call: Callable[[], T]) -> T:
@@ -123,7 +157,7 @@ class PacedClient:
         for chunk in response.iter_bytes():
             body += chunk
             if len(body) > self._limits.reply_megabytes * 1e6:
-                raise TooLarge(f"more than {self._limits.reply_megabytes:g} MB")
+                raise Unusable(f"more than {self._limits.reply_megabytes:g} MB")
             if time.monotonic() > deadline:
                 raise self._too_slow()
             if byte_seconds:
@@ -155,30 +189,30 @@ class PacedClient:
 
     def _give_up(self, state: tenacity.RetryCallState) -> NoReturn:
         raise RetriableError(
-            f"Commons is not available ({_busy(state)}), and source.commons.limits.patience_seconds is "
-            f"{self._limits.patience_seconds:g}. Try again later: what was downloaded is kept."
+            f"{self.site.title} is not available ({_busy(state)}), and "
+            f"source.{self.site.section}.limits.patience_seconds is {self._limits.patience_seconds:g}. "
+            "Try again later: what was downloaded is kept."
         )
 
 
 @contextmanager
-def open_client(
-    store: Store, settings: CommonsSettings, name: Literal["api", "media"]
-) -> Iterator[PacedClient]:
-    connections = settings.limits.connections if name == "media" else 1
+def open_client(store: Store, settings: ClientSettings, site: Site) -> Iterator[PacedClient]:
     # The lease is outermost: our connections are closed before the next holder opens its own.
     with (
-        hold(store, f"commons-{name}", seconds=LEASE_SECONDS) as lease,
-        _http(settings, connections) as http,
+        hold(store, f"{site.section}-{site.name}", seconds=LEASE_SECONDS) as lease,
+        _http(settings, site) as http,
     ):
-        pause = Latest(store, COMMONS_PAUSES, name)
+        pause = Latest(store, COMMONS_PAUSES, site.name)
         asked = pause.read()
         left = asked.get("until", 0.0) - time.time()
         if left > asked.get("seconds", left):  # Written under a fast clock, so count it from now, once.
             left = asked["seconds"]
             pause.write({"until": time.time() + left, "seconds": left})
         if left > settings.limits.patience_seconds:
-            raise RetriableError(f"Commons asked to be left alone for another {left:.0f} s. Try again then.")
-        client = PacedClient(settings, http, lease, pause)
+            raise RetriableError(
+                f"{site.title} asked to be left alone for another {left:.0f} s. Try again then."
+            )
+        client = PacedClient(site, settings.limits, http, lease, pause)
         client.leave_alone(left)
         yield client
 
@@ -193,26 +227,36 @@ def pause_asked(headers: httpx.Headers) -> float:
     return _DEFAULT_PAUSE_SECONDS
 
 
-def _http(settings: CommonsSettings, connections: int) -> httpx.Client:
-    contact = quote(settings.contact, safe=punctuation + " ")
+def is_allowed(host: str, patterns: Sequence[str]) -> bool:
+    return bool(host) and any(fnmatch(host.lower(), pattern.lower()) for pattern in patterns)
+
+
+def _http(settings: ClientSettings, site: Site) -> httpx.Client:
+    def check_host(request: httpx.Request) -> None:
+        if not is_allowed(request.url.host, site.hosts):
+            raise Unusable(f'it leads to "{request.url.host}", which is not in source.{site.section}.hosts')
+
+    contact = quote(settings.contact or "no contact given", safe=punctuation + " ")
     return httpx.Client(
         headers={
             "User-Agent": f"ImagePipeline/{version('imagepipeline')} ({contact}) httpx/{httpx.__version__}"
         },
-        limits=httpx.Limits(max_connections=connections),  # Over all hosts, idle connections included.
+        limits=httpx.Limits(max_connections=site.connections),  # Over all hosts, idle connections included.
         timeout=settings.limits.reply_seconds,
         proxy=settings.proxy,
-        verify=_authorities(settings.ca_bundle) if settings.ca_bundle else True,
+        verify=_authorities(settings.ca_bundle, site) if settings.ca_bundle else True,
+        event_hooks={"request": [check_host]},
     )
 
 
-def _authorities(bundle: str) -> ssl.SSLContext:
+def _authorities(bundle: str, site: Site) -> ssl.SSLContext:
     try:
         with Location.parse(bundle).local_copy() as file:
             return ssl.create_default_context(cafile=file)
     except OSError as error:
         raise UserError(
-            f'source.commons.ca_bundle: cannot use "{bundle}" ({error}). Give a file of PEM certificates.'
+            f'source.{site.section}.ca_bundle: cannot use "{bundle}" ({error}). '
+            "Give a file of PEM certificates."
         ) from None
 
 

@@ -1,0 +1,56 @@
+"""From deep, signed or floating-point samples to eight bits, or to the reason why they cannot be shown."""
+
+import numpy as np
+
+from imagepipeline_data.images.framing import Bounds
+from imagepipeline_data.images.unreadable import UnreadablePicture
+
+_OVERSHOOT = 1.5  # Sharpening pushes samples a little past white,
+_UNDERSHOOT = 0.1  # and below black by this share of the brightest.
+_OUTLIERS = 0.01  # This share of a picture may have any value: the sun, a lamp, a dead pixel.
+_FEWEST_LEVELS = 4
+_SAMPLED = 1 << 20
+_ADVICE = "set image.range to the values of black and white"
+
+
+def eight_bits(samples: np.ndarray, bounds: Bounds | None = None, bits: int | None = None) -> np.ndarray:
+    """Scales from `bounds`, or else from what the type suggests. `bits` is for a type that is not full."""
+    if samples.dtype == np.uint8:
+        return samples
+    low, high = _extent(samples)
+    if bounds:
+        black, white = bounds
+        if low < high and (high <= black or low >= white):
+            raise UnreadablePicture(f"its values lie outside image.range, {black:g} to {white:g}")
+    else:
+        if low < -_UNDERSHOOT * max(high, 0):
+            raise UnreadablePicture(f"it has negative values: {_ADVICE}")
+        black, white = 0, _white_of(samples, bits)
+        if high > white * _OVERSHOOT or 0 < (high - low) * 255 / white < _FEWEST_LEVELS:
+            raise UnreadablePicture(f"it would turn flat on a scale of 0 to {white:,}: {_ADVICE}")
+    values = (samples.astype(np.float32) - black) * (255 / (white - black))
+    return np.nan_to_num(values, copy=False).round(out=values).clip(0, 255, out=values).astype(np.uint8)
+
+
+def bright_level(values: np.ndarray) -> float:
+    """The value that only highlights exceed. Zeros are left out, or a sparse drawing would be one."""
+    lit = values[(values > 0) & np.isfinite(values)]
+    return float(np.quantile(lit, 1 - _OUTLIERS, method="lower")) if lit.size else 0.0
+
+
+def _extent(samples: np.ndarray) -> tuple[float, float]:
+    """The lowest and highest values without outliers, unless those are all that the picture has."""
+    values = samples.ravel()[:: samples.size // _SAMPLED | 1]
+    if not (values := values[np.isfinite(values)].astype(np.float64)).size:
+        raise UnreadablePicture("none of its values is a finite number")
+    low, high = np.quantile(values, [_OUTLIERS, 1 - _OUTLIERS], method="nearest")
+    return (low, high) if low < high else (values.min(), values.max())
+
+
+def _white_of(samples: np.ndarray, bits: int | None) -> int:
+    """Floats and 32-bit integers state no range, so theirs is the first usual one that holds them."""
+    if samples.dtype.kind != "f" and samples.itemsize <= 2:
+        return 2 ** (bits or 8 * samples.itemsize) - 1
+    usual = (1, 255, 65535) if samples.dtype.kind == "f" else (65535, int(np.iinfo(samples.dtype).max))
+    brightest = bright_level(samples)
+    return next((white for white in usual if brightest <= white * _OVERSHOOT), usual[-1])

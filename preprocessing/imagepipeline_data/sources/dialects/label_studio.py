@@ -1,0 +1,71 @@
+"""Label Studio's exports: CSV, JSON and JSON-MIN."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+from imagepipeline_data.sources.columns import PATH, Names, column_among
+from imagepipeline_data.sources.dialects.base import one_of, with_derived
+from imagepipeline_data.sources.sheets import Sheet
+
+_DIALECT = "an export from Label Studio"
+_ITS_OWN = {"annotation_id", "annotator", "created_at", "updated_at", "id", "lead_time", "agreement", ""}
+_LOCAL_FILES = "/data/local-files/?d="
+
+
+def translate(sheet: Sheet, wanted: Names) -> Sheet | None:
+    if {"data", "annotations"} <= {*sheet.names}:
+        return with_derived(
+            sheet, _DIALECT, ["data", "annotations"], path=_path_of_task, label=_label_of_task
+        )
+    if not {"annotation_id", "lead_time"} <= {*sheet.names}:
+        return None
+    rest = [name for name in sheet.names if name not in _ITS_OWN]
+    if not (image := column_among(rest, wanted["path"])):
+        return None
+    rest.remove(image)
+    # The column is named after the project's control, which its template calls "choice".
+    choice = column_among(rest, [*wanted.get("label", ()), "choice"]) or (rest[0] if len(rest) == 1 else None)
+    label = {"label": lambda row: _label(row[choice])} if choice else {}
+    return with_derived(sheet, _DIALECT, [image, *rest], path=lambda row: _path(row[image]), **label)
+
+
+def _path(address: Any) -> Any:
+    """What its server calls a file is an absolute path to us, whose end is then looked for."""
+    if isinstance(address, str) and address.startswith("/data/"):
+        return unquote(address.replace(_LOCAL_FILES, "/"))
+    return address
+
+
+def _label(cell: Any) -> Any:
+    if isinstance(cell, str) and cell.startswith('{"choices"'):
+        with suppress(ValueError, RecursionError):
+            cell = json.loads(cell)
+    match cell:
+        case {"choices": list(choices)}:
+            return one_of(choices)
+    return cell
+
+
+def _path_of_task(task: dict[str, Any]) -> Any:
+    data = task["data"] if isinstance(task["data"], dict) else {}
+    return _path(data.get(column_among(list(data), PATH["path"]) or next(iter(data), "")))
+
+
+def _label_of_task(task: dict[str, Any]) -> Any:
+    """People who disagree about a picture have given it several labels."""
+    return one_of(list(dict.fromkeys(map(str, _choices(task["annotations"])))))
+
+
+def _choices(value: Any) -> Iterator[Any]:
+    match value:
+        case list():
+            yield from (choice for each in value for choice in _choices(each))
+        case {"was_cancelled": True}:
+            pass
+        case {"result": result}:
+            yield from _choices(result)
+        case {"value": {"choices": list(choices)}}:
+            yield from choices

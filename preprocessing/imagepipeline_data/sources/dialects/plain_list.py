@@ -1,0 +1,52 @@
+"""Lines of `path label`, as Caffe and ImageNet's tools write them. A header, if any, has spaces too."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.columns import Names, column_among
+from imagepipeline_data.sources.sheets import Rows, Sheet
+
+_SUFFIX = re.compile(
+    r'\.(?:jpe?g|png|gif|webp|tiff?|bmp|ppm|pgm|heic|avif|svg)(?:\?\S*?)?(?="?([\s,;|]|$))', re.I
+)
+_SEPARATORS = " \t,;|"
+
+
+def translate(sheet: Sheet, wanted: Names) -> Sheet | None:
+    numbered = enumerate(map(str.strip, sheet.text.split("\n")), 1)
+    lines = ((number, line) for number, line in numbered if line and not line.startswith("#"))
+    skipped, first = next(lines, (0, ""))
+    words = first.split(" ")
+    has_header = len(words) == 2 and all(
+        map(column_among, zip(words), (wanted["path"], wanted.get("label", words)))
+    )
+    if not has_header and not _starts_with_a_path(first):
+        return None
+    entries = [*([] if has_header else [(skipped, first)]), *lines]
+
+    def rows(names: Sequence[str]) -> Rows:
+        for number, line in entries:
+            path, label = _parts(line)
+            if re.search(r"[\t,;|]|^\d+ +\d+", label) and not label.startswith('"'):
+                raise UserError(
+                    f"{sheet.file}, line {number}: there is more than a path and a label. "
+                    "Add a first line that names the columns, with commas or tabs between the cells."
+                )
+            yield f"line {number}", [path if name == "path" else label.strip('"') for name in names]
+
+    names = ["path", "label"] if has_header or _parts(first)[1] else ["path"]
+    return replace(sheet, names=names, rows=rows, dialect="a list with a path and a label on each line")
+
+
+def _starts_with_a_path(line: str) -> bool:
+    return bool(_SUFFIX.search(line) or re.fullmatch(r"[^\s,;]+/[^\s,;]+ +\d+", line))
+
+
+def _parts(line: str) -> tuple[str, str]:
+    """Both may have spaces, so the path ends at its suffix. Without one, the label is the last word."""
+    if suffix := _SUFFIX.search(line):
+        return line[: suffix.end()].lstrip('"'), line[suffix.end() :].removeprefix('"').strip(_SEPARATORS)
+    path, _, label = line.replace("\t", " ").rpartition(" ")
+    return (path, label) if path else (label, "")

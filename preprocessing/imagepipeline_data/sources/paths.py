@@ -1,0 +1,134 @@
+"""Finds the files that a manifest's paths mean, even if they are another machine's or lack a suffix."""
+
+import errno
+import itertools
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.files import is_clutter, may_be_picture
+from imagepipeline_data.sources.hashes import file_record
+from imagepipeline_data.sources.listing import Record
+from imagepipeline_data.sources.words import split_of_path
+from imagepipeline_data.storage import Entry, Location
+
+_URIS = ("hdfs://", "s3://", "file://", "~/")
+_URL = re.compile(r"https?://", re.IGNORECASE)
+_ELSEWHERE = re.compile(r"[A-Za-z]:/|(?!hdfs:|s3:|file:)[a-z][a-z0-9]+://")
+_ABSOLUTE = re.compile(r"([A-Za-z]:)?/")
+_NO_SUCH_NAME = (errno.ENAMETOOLONG, errno.EACCES, errno.ELOOP)
+_SEARCHED_FOLDERS, _SEARCHED_DEPTH = 200, 2
+
+
+@dataclass(frozen=True)
+class Finder:
+    root: Location
+    dropped: int = 0
+    """How many leading folders of an absolute path belong to the machine that wrote it."""
+    _stems: dict[Location, dict[str, list[Entry]]] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def for_paths(cls, root: Location, some: Sequence[Record], split: str, setting: str) -> "Finder":
+        """Paths start at `root`. Only if none of `some` is there are the folders below it tried."""
+        plain, some = cls(root), [each for each in some if each.uri and not _URL.match(each.uri)]
+        if not some or any(map(plain._has, some)):
+            return plain
+        folders = list(itertools.islice(_folders_from(root), _SEARCHED_FOLDERS))
+        depth = some[0].key.count("/") if _ABSOLUTE.match(some[0].key) else 0
+        for dropped in range(depth + 1):
+            finders = (cls(folder, dropped, plain._stems) for folder in folders)
+            fitting = [each for each in finders if 2 * sum(map(each._has, some)) > len(some)]
+            named = [each for each in fitting if split_of_path(each.root.path[len(root.path) :]) == split]
+            if len(fitting := named or fitting) > 1:
+                first, second = (each.root for each in fitting[:2])
+                raise UserError(
+                    f'"{some[0].key}" and the paths after it fit both {first} and {second}. '
+                    f"Set {setting} to the one that is meant."
+                )
+            if fitting:
+                return fitting[0]
+        return plain
+
+    def located(self, record: Record) -> Record:
+        """Takes a record with its path in `uri` as it was written, and tidied in `key`."""
+        if record.error or record.uri is None:
+            return record._replace(uri=None)
+        if _URL.match(record.uri):
+            return record._replace(reader="url")
+        written, tidied = record.uri, record.key
+        if self.dropped and _ABSOLUTE.match(tidied):
+            written = tidied = tidied.split("/", self.dropped)[-1]
+        if _ELSEWHERE.match(tidied):
+            reason = "it is on another machine: give a path below source.manifest.root, a URI or a URL"
+            return record._replace(uri=None, error=reason)
+        location, entry = self._find(written, tidied)
+        if entry is None and (alike := self._with_a_suffix(location)):
+            if len(alike) > 1:
+                return record._replace(uri=None, error=f"it fits both {alike[0].name} and {alike[1].name}")
+            location, entry = location.parent / alike[0].name, alike[0]
+        found = file_record(record.key, record.label, location.uri, entry, record.split)
+        return found._replace(group=record.group, weight=record.weight)
+
+    def _has(self, record: Record) -> bool:
+        error = self.located(record).error
+        return error is None or error.startswith("it fits both")
+
+    def _find(self, written: str, tidied: str) -> tuple[Location, Entry | None]:
+        """The file as it was written, or else with forward slashes and accents in either Unicode form."""
+        for path in dict.fromkeys([written, tidied, unicodedata.normalize("NFD", tidied)]):
+            location = self._below(path)
+            if entry := _stat(location):
+                return location, entry
+        return self._below(tidied), None
+
+    def _below(self, path: str) -> Location:
+        if path.startswith(_URIS):
+            return Location.parse(path)
+        return Location(self.root.origin, posixpath.normpath(posixpath.join(self.root.path, path)))
+
+    def _with_a_suffix(self, location: Location) -> list[Entry]:
+        if (folder := location.parent) not in self._stems:
+            stems = defaultdict(list)
+            for entry in _entries(folder):
+                if not entry.is_folder and may_be_picture(entry.name):
+                    stems[unicodedata.normalize("NFC", entry.name.rpartition(".")[0])].append(entry)
+            self._stems[folder] = stems
+        return self._stems[folder].get(location.name, [])
+
+
+def _stat(location: Location) -> Entry | None:
+    try:
+        return None if location.origin.startswith("hdfs:") and ":" in location.path else location.stat()
+    except UnicodeEncodeError as error:
+        raise UserError(
+            f'"{location}" cannot be opened while file names are {error.encoding}. Set LANG=C.UTF-8.'
+        ) from None
+    except (OSError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno not in _NO_SUCH_NAME:
+            raise
+        return None
+
+
+def _entries(folder: Location) -> list[Entry]:
+    try:
+        return folder.entries() if (entry := _stat(folder)) and entry.is_folder else []
+    except PermissionError:
+        return []
+
+
+def _folders_from(root: Location) -> Iterator[Location]:
+    """Yields the folder and then those below it, level by level."""
+    level = [root]
+    for _ in range(_SEARCHED_DEPTH):
+        yield from level
+        level = [
+            folder / entry.name
+            for folder in level
+            for entry in _entries(folder)
+            if entry.is_folder and not is_clutter(entry.name)
+        ]
+    yield from level

@@ -1,0 +1,156 @@
+"""A zip or tar file as a read-only file system. Nothing is unpacked, so a member's name can do no harm."""
+
+import errno
+import functools
+import io
+import os
+import posixpath
+import tarfile
+import threading
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from typing import IO, Any, BinaryIO, NamedTuple, NoReturn, Protocol
+
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.limits import MAX_ARCHIVE_MEMBERS, most_unpacked_bytes, too_many_bytes
+from imagepipeline_data.storage.filesystem import BadMember, Entry
+
+_UTF8_NAMES = 0x800
+_ENCRYPTED = 0x1
+_SEEK_POINTS = 4096
+_BUFFER_BYTES = 64 << 10
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, NotImplementedError, ValueError)
+
+
+class _File(Hashable, Protocol):
+    """A `Location`, which itself needs this module."""
+
+    def stat(self) -> Entry | None: ...
+
+    def open(self) -> BinaryIO: ...
+
+
+class _Member(NamedTuple):
+    path: str
+    size: int
+    stamp: int
+    """Changes when the member does."""
+    open: Callable[[], IO[bytes] | None] | None
+    """None for a folder."""
+
+
+class _Index:
+    def __init__(self, archive: _File, entry: Entry) -> None:
+        self.lock = threading.Lock()
+        self.files: dict[str, _Member] = {}
+        self.folders: dict[str, dict[str, Entry]] = defaultdict(dict, {"/": {}})
+        members = _zip_members if entry.name.lower().endswith(".zip") else _tar_members
+        unpacked, most = 0, most_unpacked_bytes(entry.size)
+        try:
+            for count, member in enumerate(members(archive.open(), entry), 1):
+                if (unpacked := unpacked + member.size) > most or count > MAX_ARCHIVE_MEMBERS:
+                    raise UserError(
+                        f"{archive} expands to over {most >> 20:,} MiB or {MAX_ARCHIVE_MEMBERS:,} files, "
+                        "which is the limit for an archive of its size. If you trust it, unpack it."
+                    )
+                self._add(member)
+        except (*_DAMAGE, OSError) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise UserError(f"{archive} is not a whole archive ({error}). Get or write it again.") from None
+
+    def _add(self, member: _Member) -> None:
+        path = posixpath.normpath("/" + member.path.replace("\\", "/").lstrip("/"))
+        if member.open:
+            self.files[path] = member
+        is_folder = member.open is None
+        while path != "/":
+            path, name = posixpath.split(path)
+            if is_folder and name in self.folders[path]:
+                break
+            self.folders[path][name] = Entry(name, is_folder, member.size, member.stamp)
+            is_folder = True
+
+
+def _zip_members(stream: BinaryIO, _: Entry) -> Iterator[_Member]:
+    archive = zipfile.ZipFile(stream)
+    for info in archive.infolist():
+        if info.flag_bits & _ENCRYPTED:
+            raise UserError(
+                f"The archive's {info.filename} needs a password. Unpack it, and give the folder."
+            )
+        name = info.filename
+        if not info.flag_bits & _UTF8_NAMES:  # macOS and Linux write UTF-8 without saying so.
+            with suppress(UnicodeError):
+                name = name.encode("cp437").decode()
+        opener = None if name.endswith(("/", "\\")) else functools.partial(archive.open, info)
+        yield _Member(name, info.file_size, info.CRC, opener)
+
+
+def _tar_members(stream: BinaryIO, entry: Entry) -> Iterator[_Member]:
+    is_compressed = stream.read(2) == b"\x1f\x8b"
+    stream.seek(0)
+    if is_compressed:
+        from indexed_gzip import IndexedGzipFile  # Plain gzip would start again at each step backwards.
+
+        spacing = max(1 << 20, entry.size // _SEEK_POINTS)
+        buffers = {"readbuf_size": _BUFFER_BYTES, "buffer_size": _BUFFER_BYTES}
+        stream = IndexedGzipFile(fileobj=stream, spacing=spacing, **buffers)
+    archive = tarfile.TarFile(fileobj=stream, errors="backslashreplace")
+    for info in archive:
+        opener = None if info.isdir() else functools.partial(archive.extractfile, info)
+        yield _Member(info.name, info.size, entry.modified_ns, opener)
+    stream.seek(archive.offset)
+    if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # `tarfile` would stop in silence.
+        raise EOFError("it is cut short")
+
+
+@functools.lru_cache(maxsize=4)
+def _index_of(archive: _File, entry: Entry, _process: int) -> _Index:
+    """A forked process needs its own, since it would share the position in the file."""
+    return _Index(archive, entry)
+
+
+class ArchiveFileSystem:
+    _indexing = threading.Lock()
+
+    def __init__(self, archive: _File) -> None:
+        self._archive = archive
+
+    @property
+    def _index(self) -> _Index:
+        if (entry := self._archive.stat()) is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self._archive))
+        with self._indexing:
+            return _index_of(self._archive, entry, os.getpid())
+
+    def stat(self, path: str) -> Entry | None:
+        folder, name = posixpath.split(path)
+        return self._index.folders.get(folder, {}).get(name) if name else Entry("", True, 0, 0)
+
+    def entries(self, path: str) -> list[Entry]:
+        return list(self._index.folders.get(path, {}).values())
+
+    def open(self, path: str) -> BinaryIO:
+        index = self._index
+        if not (member := index.files.get(path)) or not member.open:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        try:
+            with index.lock:
+                if not (stream := member.open()):
+                    raise ValueError("it is a pipe or a device")
+                size = stream.seek(0, io.SEEK_END) if not member.size else member.size  # A link states none.
+                if reason := too_many_bytes(size):
+                    raise ValueError(f"{reason} in an archive: unpack it")
+                stream.seek(0)
+                return io.BytesIO(stream.read())
+        except (*_DAMAGE, KeyError, RecursionError) as error:  # The last two are from links.
+            raise BadMember(f"{path[1:]} cannot be read from {self._archive}: {error}") from None
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise UserError(f"Nothing can be written inside {self._archive}. Give another path.")
+
+    create = rename_new = replace = remove = _refuse

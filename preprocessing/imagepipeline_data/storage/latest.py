@@ -1,0 +1,30 @@
+"""A small document that changes, kept as the last entry of a journal. Write it under a lease."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from imagepipeline_data.errors import RetriableError
+from imagepipeline_data.storage.documents import Json, encode_json, read_json
+from imagepipeline_data.storage.journal import Journal
+from imagepipeline_data.storage.layout import Kind
+from imagepipeline_data.storage.store import Store
+
+
+class Latest:
+    def __init__(self, store: Store, kind: Kind, name: str) -> None:
+        self._journal, self._is_dispensable = Journal(store, kind.at(store, name)), kind.way_out is None
+
+    def read(self) -> Json:
+        if not (numbers := self._journal.numbers()):
+            return {}
+        newest = self._journal.entry(numbers[-1])
+        if self._is_dispensable:
+            return self._journal.store.read_or_set_aside(newest, read_json) or {}
+        return read_json(newest)
+
+    def write(self, document: Mapping[str, Any]) -> None:
+        older = self._journal.numbers()
+        if not self._journal.append(encode_json(document), after=max(older, default=0)):
+            raise RetriableError(f"Another run wrote to {self._journal.folder} at the same time. Try again.")
+        for number in older:
+            self._journal.entry(number).remove()

@@ -1,0 +1,87 @@
+import json
+import shutil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyarrow import fs
+
+import imagepipeline
+from imagepipeline_data.errors import RetriableError, UserError
+from tests.support import tiny
+from tests.support.sources import contents, listed, photo, write_files
+
+NAMES = ["a/1 + 1%20.jpg", "a/crème.jpg", "b/x?y#z.jpg"]
+
+
+def upload(client, folder, target):
+    """As most tools do it, with no objects that stand for folders."""
+    for file in folder.rglob("*.*"):
+        with client.open_output_stream(f"{target}/{file.relative_to(folder)}", compression=None) as stream:
+            stream.write(file.read_bytes())
+
+
+def test_from_a_bucket_to_a_model_and_back(client, bucket, tmp_path, store):
+    def command(*arguments):
+        done = tiny.imagepipeline(*arguments, "--store", store.root, "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    job, photos = tiny.write_job(tmp_path), f"s3://{bucket}/photos"
+    upload(client, tmp_path / "photos", f"{bucket}/photos")
+    assert command("run", job, "--set", f"source.folder={photos}")["version"] == 1
+    assert command("run", job)["work"] == {"downloaded": 0, "decoded": 0, "embedded": 0}
+
+    for _ in range(2):
+        command("score", "tiny", photos, "--out", f"s3://{bucket}/scores/today.parquet")
+    assert [info.base_name for info in client.get_file_info(fs.FileSelector(f"{bucket}/scores"))] == [
+        "today.parquet"
+    ]
+    rows = pq.read_table(f"{bucket}/scores/today.parquet", filesystem=client).to_pylist()
+    assert sum(row["key"].startswith(row["label"]) for row in rows) > 0.95 * 240
+
+    command("models", "export", "tiny", f"s3://{bucket}/model")
+    command("models", "export", "tiny", tmp_path / "model")
+    files = [
+        each
+        for each in client.get_file_info(fs.FileSelector(f"{bucket}/model", recursive=True))
+        if each.is_file
+    ]
+    assert {
+        each.path.removeprefix(f"{bucket}/"): client.open_input_file(each.path).read() for each in files
+    } == {
+        str(file.relative_to(tmp_path)): file.read_bytes()
+        for file in (tmp_path / "model").rglob("*")
+        if file.is_file()
+    }
+    [answer] = imagepipeline.load(f"s3://{bucket}/model").predict([tmp_path / "photos/red/000.jpg"])
+    assert answer["label"] == "red"
+
+
+def test_every_kind_of_source_reads_as_on_a_disk(client, bucket, tmp_path, store):
+    folder = write_files(tmp_path / "up/photos", NAMES).parent
+    rows = [{"key": name, "label": name[0], "image": photo(number)} for number, name in enumerate(NAMES)]
+    pq.write_table(pa.Table.from_pylist(rows), folder / "table.parquet")
+    (folder / "photos/list.csv").write_text("path,label\n" + "".join(f"{name},{name[0]}\n" for name in NAMES))
+    for kind in ("zip", "gztar"):
+        shutil.make_archive(folder / "packed", kind, folder / "photos")
+    upload(client, folder, bucket)
+
+    kinds = {"photos": "folder", "packed.zip": "folder", "packed.tar.gz": "folder", "*.parquet": "table"}
+    for path, kind in (kinds | {"photos/list.csv": "manifest"}).items():
+        listing = listed(store, **{kind: f"s3://{bucket}/{path}"})
+        assert contents(listing) == {row["key"]: row["image"] for row in rows}, path
+
+
+def test_mistakes_are_named(client, bucket, store, monkeypatch):
+    for missing in (f"s3://{bucket}/photos", "s3://no-such-bucket/photos"):
+        with pytest.raises(UserError, match=missing):
+            listed(store, folder=missing)
+    with pytest.raises(UserError, match="The store cannot be"):
+        imagepipeline.versions("tiny", store=f"s3://{bucket}/store")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(UserError, match="Check the credentials"):
+        listed(store, folder=f"s3://{bucket}/photos")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+    with pytest.raises(RetriableError, match="AWS_ENDPOINT_URL"):
+        listed(store, folder=f"s3://{bucket}/photos")
