@@ -28,5 +28,5 @@ def test_a_location_has_one_spelling(given, uri):
 
 
 def test_another_scheme_is_refused():
-    with pytest.raises(UserError, match="local path or an hdfs:// URI"):
-        Location.parse("s3://bucket/store")
+    with pytest.raises(UserError, match="local path, or an hdfs:// or s3:// URI"):
+        Location.parse("gs://bucket/photos")

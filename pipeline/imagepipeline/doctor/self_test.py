@@ -141,9 +141,7 @@ def _timed(
         work()
         rounds += 1
     rate = rounds * pictures / (time.monotonic() - started)
-    peak = tf.config.experimental.get_memory_info(device)["peak"]
-    return Finding(
-        "speed",
-        True,
-        f"ResNet-50 at {side} px, {what}: {rate:,.0f} pictures a second, {peak >> 20:,} MiB at most",
-    )
+    told = f"ResNet-50 at {side} px, {what}: {rate:,.0f} pictures a second"
+    if "GPU" in device:  # Without oneDNN, TensorFlow counts no memory on a CPU.
+        told += f", {tf.config.experimental.get_memory_info(device)['peak'] >> 20:,} MiB at most"
+    return Finding("speed", True, told)

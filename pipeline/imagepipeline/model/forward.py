@@ -84,17 +84,6 @@ class Forward:
                 yield from outputs.result()
 
 
-@contextmanager
-def inlined_functions() -> Iterator[None]:
-    """Keras 3.15 has XLA compile grouped convolutions, which neither tf2onnx nor stock TF Serving can."""
-    before = tf.config.functions_run_eagerly()
-    tf.config.run_functions_eagerly(True)
-    try:
-        yield
-    finally:
-        tf.config.run_functions_eagerly(before)
-
-
 class _Replica:
     """The model on one device. When that runs out of memory, it halves its batch for good."""
 

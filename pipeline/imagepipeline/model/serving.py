@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.metrics import Threshold
-from imagepipeline.model.forward import inlined_functions
+from imagepipeline.model.grouped import without_grouped_convolutions
 from imagepipeline.model.network import shared_model
 from imagepipeline.model.tf_decoding import decode
 from imagepipeline_data.storage import Location
@@ -35,7 +35,7 @@ def write_saved_model(classifier: Classifier, target: Location, threshold: Thres
     module = tf.Module()
     module.weights = [variable.value for variable in model.variables]
     pictures = tf.TensorSpec([None], tf.string, name="image_bytes")
-    with inlined_functions():
+    with without_grouped_convolutions():
         signature = tf.function(serve, autograph=False).get_concrete_function(pictures)
     # TensorFlow writes to no hdfs://, and takes some characters of a local path for wildcards.
     with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:

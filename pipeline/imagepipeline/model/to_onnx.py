@@ -15,7 +15,7 @@ import tensorflow as tf
 from tf2onnx import optimizer, tfonnx
 
 from imagepipeline.model.cpu import Streams
-from imagepipeline.model.forward import inlined_functions
+from imagepipeline.model.grouped import without_grouped_convolutions
 from imagepipeline.model.libraries import onnxruntime, openvino_core
 
 _OPSET = 18
@@ -80,7 +80,7 @@ def _traced(
             return tf.cast(model(batch), tf.float32)
 
     specs = [tf.TensorSpec([None, *shape]), *(tf.TensorSpec(each.shape, each.dtype) for each in large)]
-    with _in_forms_that_runtimes_fuse(), inlined_functions():
+    with _in_forms_that_runtimes_fuse(), without_grouped_convolutions():
         graph = tf.function(compute, autograph=False).get_concrete_function(*specs).graph
     first, *others = (tensor.name for tensor in graph.inputs)
     last = graph.outputs[0].name

@@ -51,6 +51,6 @@ def _white_of(samples: np.ndarray, bits: int | None) -> int:
     """Floats and 32-bit integers state no range, so theirs is the first usual one that holds them."""
     if samples.dtype.kind != "f" and samples.itemsize <= 2:
         return 2 ** (bits or 8 * samples.itemsize) - 1
-    usual = (1, 255, 65535) if samples.dtype.kind == "f" else (65535, int(np.iinfo(samples.dtype).max))
+    usual = (1, 255, 65535) if samples.dtype.kind == "f" else (255, 65535, int(np.iinfo(samples.dtype).max))
     brightest = bright_level(samples)
     return next((white for white in usual if brightest <= white * _OVERSHOOT), usual[-1])

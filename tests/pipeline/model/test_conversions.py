@@ -25,6 +25,9 @@ def _our_log(caplog, monkeypatch):
     caplog.set_level(logging.INFO, "imagepipeline")
 
 
+GROUPED = (16, 4), (32, 16)
+
+
 def job_with(folder, *layers):
     job = tiny.write_job(folder)
     frozen = [keras.layers.Rescaling(1 / 64, -2), keras.layers.Conv2D(16, 3, trainable=False), *layers]
@@ -51,9 +54,11 @@ def test_a_model_that_does_not_convert_stays_on_tensorflow_and_says_so(tmp_path,
 
 
 def test_grouped_convolutions_convert_and_need_no_xla_in_the_saved_model(tmp_path, store):
-    job = job_with(tmp_path, keras.layers.Conv2D(16, 3, groups=4, trainable=False))
-    imagepipeline.run(job, store=store.root.uri)
-    files = Registry(store, "tiny").version().files
+    layers = (keras.layers.Conv2D(filters, 3, groups=groups, trainable=False) for filters, groups in GROUPED)
+    imagepipeline.run(job_with(tmp_path, *layers), store=store.root.uri)
+    version = Registry(store, "tiny").version()
+    files, agreement = version.files, version.facts.agreement
+    assert len(agreement) == 3 and all(each.largest_gap < 0.05 for each in agreement.values())
     [graph] = SavedModel.FromString(files.read_bytes("saved_model/saved_model.pb")).meta_graphs
     functions = graph.graph_def.library.function
     assert functions and not [each for each in functions if each.attr["_XlaMustCompile"].b]
