@@ -178,3 +178,12 @@ def test_scoring_needs_no_label_column(manifest):
 def test_mistakes_are_named(manifest, content, options, message):
     with pytest.raises(UserError, match=message):
         manifest(content, **options)
+
+
+def test_one_hot_columns_beside_remarks_but_never_flags_beside_the_labels(manifest):
+    rows = "path,cat,dog,remarks\na/1.jpg,1.0E+00,0,sharp\nb/niño.jpg,,TRUE,\n"
+    assert list(column(manifest(rows), "label").values()) == ["cat", "dog"]
+    with pytest.raises(UserError, match='line 4: "NaN" under "dog" is neither 0 nor 1'):
+        manifest(rows + "c.jpg,1,NaN,\n")
+    with pytest.raises(UserError, match='no column "label"'):
+        manifest("path,breed,dark,blurred\na/1.jpg,pug,0,0\nb/niño.jpg,husky,1,0\n")

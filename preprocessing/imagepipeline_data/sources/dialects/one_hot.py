@@ -1,33 +1,60 @@
 """A column for each class, with a 1 under the picture's own. Roboflow's `_classes.csv` is one."""
 
+from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.columns import Names, column_among
 from imagepipeline_data.sources.dialects.base import one_of, with_derived
 from imagepipeline_data.sources.sheets import Sheet
 
 ROBOFLOW = "_classes.csv"
-_ON, _OFF = {"1", "1.0", "true"}, {"0", "0.0", "false", "", "none"}
+_WORDS = {"true": True, "false": False, "": False, "none": False}
 _NO_CLASS = "Unlabeled"
+_NEARLY_ALL = 0.9
 
 
 def translate(sheet: Sheet, wanted: Names) -> Sheet | None:
     roles = {role: column_among(sheet.names, names) for role, names in wanted.items()}
     if sheet.file.name == ROBOFLOW:  # Whatever its classes are called, they have no other role.
         roles = {"path": next(iter(sheet.names), None)}
-    classes = [name for name in dict.fromkeys(sheet.names) if name and name not in roles.values()]
-    if "label" not in wanted or roles.get("label") or not roles["path"] or len(classes) < 2:
+    others = [name for name in dict.fromkeys(sheet.names) if name and name not in roles.values()]
+    if "label" not in wanted or roles.get("label") or not roles["path"]:
         return None
-    if not all(_word(cell) in _ON | _OFF for _, cells in sheet.rows(classes) for cell in cells):
+    if len(classes := _classes_among(sheet, others)) < 2:
         return None
 
     def label(row: dict[str, Any]) -> Any:
-        return one_of([name for name in classes if _word(row[name]) in _ON and name != _NO_CLASS])
+        return one_of([name for name in classes if _flag(row[name]) and name != _NO_CLASS])
 
     derived = with_derived(sheet, "a column for each class", classes, label=label)
     return replace(derived, names=["label", *filter(None, roles.values())])
 
 
-def _word(cell: Any) -> str:
-    return str(cell).strip().lower()
+def _classes_among(sheet: Sheet, names: list[str]) -> list[str]:
+    """The columns of 0 and 1. Beside other columns, which may hold the label, they must mark one a row."""
+    balance: Counter[str] = Counter()
+    for _, cells in sheet.rows(names):
+        for name, cell in zip(names, cells, strict=True):
+            balance[name] += -1 if _flag(cell) is None else cell not in ("", None)
+    if len(classes := [name for name in names if balance[name] >= 0]) < 2:
+        return []
+    marks: Counter[int] = Counter()
+    for place, cells in sheet.rows(classes):
+        if None in (flags := list(map(_flag, cells))):
+            at = flags.index(None)
+            raise UserError(
+                f'{sheet.file}, {place}: "{cells[at]}" under "{classes[at]}" is neither 0 nor 1. Correct it, '
+                "or name the column of labels in `columns.label`."
+            )
+        marks[flags.count(True)] += 1
+    return classes if classes == names or marks[1] >= _NEARLY_ALL * marks.total() else []
+
+
+def _flag(cell: Any) -> bool | None:
+    word = str(cell).strip().lower()
+    with suppress(ValueError, KeyError):
+        return {0.0: False, 1.0: True}[float(word)]
+    return _WORDS.get(word)
