@@ -156,7 +156,7 @@ def test_a_rename_whose_answer_was_lost_counts_as_won(file):
         raise ConnectionResetError
 
     client._client = SimpleNamespace(
-        rename=rename_then_break, mkdirs=real.mkdirs, get_file_info=real.get_file_info
+        rename=rename_then_break, get_acl_status=real.get_acl_status, get_file_info=real.get_file_info
     )
     assert client.rename_new(file.path, f"{file.path}-moved")
     assert (file.parent / "file-moved").read_bytes() == b"content"
