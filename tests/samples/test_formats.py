@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from imagepipeline_data.images.decode import pixels
+from imagepipeline_data.images.decode import pixels, prepare
 from imagepipeline_data.images.isolation import prepare_all
 from imagepipeline_data.images.recipe import Recipe
 from tests.support.sources import contents, listed
@@ -10,9 +10,13 @@ from tests.support.sources import contents, listed
 
 def test_every_sample_format_decodes_and_twins_agree(sample_data, store):
     files = contents(listed(store, folder=sample_data / "formats"))
+    dark = [files.pop(f"pillow/{name}.tif") for name in ("16bit.cropped", "16bit.MM.cropped", "12in16bit")]
+    assert all("image.range" in str(each) for each in prepare_all(dark, Recipe(size=32)))
+    for file, white in zip(dark, (700, 700, 30), strict=True):
+        assert np.ptp(pixels(prepare(file, Recipe(size=64, range=(0, white))).jpeg)) > 50
     prepared = prepare_all(files.values(), Recipe(size=32, resize="stretch"))
     decoded = {key: pixels(each.jpeg).astype(float) for key, each in zip(files, prepared, strict=True)}
-    assert len(decoded) == 241
+    assert len(decoded) == 238
     twins = {
         "exif-orientation/Landscape_1.jpg": "exif-orientation/Landscape_",
         "exif-orientation/Portrait_1.jpg": "exif-orientation/Portrait_",

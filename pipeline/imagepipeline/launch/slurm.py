@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import re
 
 from imagepipeline.launch.discovery import hosts_of
@@ -28,11 +29,13 @@ def _srun(task: Task, ranks: list[int]) -> list[str]:
         f"--cpus-per-task={cores}",
         "--kill-on-bad-exit=1",  # Or the peers of a failed rank wait for it for ever.
     ]
-    if any(role.memory for role in roles):  # Otherwise the site's default applies.
+    is_one_of_several = len(ranks) < len(task.members)
+    # The site's default may be all of a node's memory, for which the other roles' jobs would wait for ever.
+    if any(role.memory for role in roles) or (is_one_of_several and "SLURM_JOB_ID" not in os.environ):
         command.append(f"--mem-per-cpu={math.ceil(max(role.mebibytes for role in roles) / cores)}M")
     if roles[0].gpus:
         command.append(f"--gpus-per-task={roles[0].gpus}")
-    elif len(ranks) < len(task.members):  # A step takes all of an allocation's GPUs unless told otherwise.
+    elif is_one_of_several:  # A step takes all of an allocation's GPUs unless told otherwise.
         command += ["--gres=none", "--overlap"]
     if hosts := hosts_of(task):
         command += [f"--nodelist={','.join(hosts[rank].name for rank in ranks)}", "--distribution=arbitrary"]

@@ -59,6 +59,9 @@ def stopped_afterwards(
         raise
     finally:
         for child in children:
+            child.terminate()  # A killed `srun` would leave its job running.
+        wait_until(lambda: _have_ended(children), _LINGER_SECONDS)
+        for child in children:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
             child.wait()

@@ -7,6 +7,7 @@ from imagepipeline_data.images.unreadable import UnreadablePicture
 
 _OVERSHOOT = 1.5  # Sharpening pushes samples a little past white,
 _UNDERSHOOT = 0.1  # and below black by this share of the brightest.
+_OUT_OF_GAMUT = 0.35  # Vivid colours in floating point go further below.
 _OUTLIERS = 0.01  # This share of a picture may have any value: the sun, a lamp, a dead pixel.
 _FEWEST_LEVELS = 4
 _SAMPLED = 1 << 20
@@ -23,7 +24,8 @@ def eight_bits(samples: np.ndarray, bounds: Bounds | None = None, bits: int | No
         if low < high and (high <= black or low >= white):
             raise UnreadablePicture(f"its values lie outside image.range, {black:g} to {white:g}")
     else:
-        if low < -_UNDERSHOOT * max(high, 0):
+        is_float_colour = samples.dtype.kind == "f" and samples.shape[2:] == (3,)
+        if low < -(_OUT_OF_GAMUT if is_float_colour else _UNDERSHOOT) * max(high, 0):
             raise UnreadablePicture(f"it has negative values: {_ADVICE}")
         black, white = 0, _white_of(samples, bits)
         if high > white * _OVERSHOOT or 0 < (high - low) * 255 / white < _FEWEST_LEVELS:

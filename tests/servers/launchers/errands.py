@@ -25,7 +25,7 @@ def roll_call(task, topology):
 
 
 def note_resources(task, topology):
-    names = ("CUDA_VISIBLE_DEVICES", "SLURM_MEM_PER_CPU", "SLURM_STEP_GPUS")
+    names = ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID")
     notes = Path(task.arguments["pids"])
     (notes / topology.name).write_text(json.dumps({name: os.environ.get(name) for name in names}))
     while len(list(notes.iterdir())) < len(task.members):

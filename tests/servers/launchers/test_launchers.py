@@ -65,14 +65,14 @@ def pids(tmp_path):
     return [int(text) for file in (tmp_path / "pids").iterdir() if (text := file.read_text())]
 
 
-def all_end(tmp_path):
+def all_end(tmp_path, count=3):
     def is_running(pid):
         try:
             return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return False
 
-    assert len(pids(tmp_path)) == 3
+    assert len(pids(tmp_path)) == count
     wait_for(lambda: not any(map(is_running, pids(tmp_path))))
 
 
@@ -132,8 +132,18 @@ def test_two_cards_serve_two_gpu_workers_beside_roles_that_need_none(task_of, la
     launch(replace(task_of("note_resources", launcher, TWO_GPU_WORKERS), roles=ROLES))
     assert_only_workers_have_cards_and_each_its_own(tmp_path)
     if launcher == "slurm":
-        memory = resources(tmp_path, "SLURM_MEM_PER_CPU")
-        assert (memory["worker-0"], memory["chief-0"]) == ("1024", None)
+        jobs = resources(tmp_path, "SLURM_JOB_ID")
+        for name, memory in (("worker-0", b"1G"), ("chief-0", b"4G")):
+            assert b"MinMemoryCPU=" + memory in subprocess.check_output(
+                ["scontrol", "show", "job", jobs[name]]
+            )
+
+
+def test_when_one_roles_slurm_job_fails_the_others_leave_the_queue(task_of, slurm, tmp_path):
+    with pytest.raises(RetriableError, match="worker-1"):
+        launch(replace(task_of("last_rank_fails", "slurm", TWO_GPU_WORKERS, how="killed"), roles=ROLES))
+    all_end(tmp_path, 4)
+    wait_for(lambda: not subprocess.check_output(["squeue", "--noheader"]))
 
 
 def test_roles_share_the_gpus_of_one_slurm_allocation(task_of, slurm, tmp_path):
