@@ -187,3 +187,11 @@ def test_one_hot_columns_beside_remarks_but_never_flags_beside_the_labels(manife
         manifest(rows + "c.jpg,1,NaN,\n")
     with pytest.raises(UserError, match='no column "label"'):
         manifest("path,breed,dark,blurred\na/1.jpg,pug,0,0\nb/niño.jpg,husky,1,0\n")
+
+
+@pytest.mark.parametrize("space", "\f\u2003")
+def test_a_label_of_any_white_space_is_no_label(manifest, space):
+    assert (
+        column(manifest(f"path,label\na/1.jpg,{space}\nb/niño.jpg,b\n"), "error")["a/1.jpg"]
+        == "it has no label"
+    )

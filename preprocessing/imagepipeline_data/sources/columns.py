@@ -97,7 +97,8 @@ def text_of(cell: Any) -> str | None:
     elif isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
     text = str(cell).encode(errors="replace").decode()  # JSON can spell half a character.
-    return text.strip(" \t\r\n\0\xa0\u200b\ufeff\u3000") or None
+    text = text.strip(" \t\r\n\0\xa0\u200b\ufeff\u3000")
+    return text if text.strip() else None
 
 
 def labelled_record(record: Record, cells: Mapping[str, Any]) -> Record:
