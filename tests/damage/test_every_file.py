@@ -33,7 +33,9 @@ ELSEWHERE = {
 NEVER_READ_AGAIN = {*layout.SCRATCH, layout.TRASH, data.DAMAGED}
 STOPS_WORK = {layout.RUNS, layout.HISTORIES, layout.VERSIONS, layout.VERDICTS, layout.SECRETS, data.LEDGERS}
 """Damage to any other kind must cost only time."""
-LISTED = {layout.RUNS, *layout.OUTPUTS, layout.HISTORIES, layout.VERSIONS, layout.SECRETS, data.LEDGERS}
+LISTED = {layout.RUNS, *layout.OUTPUTS, layout.HISTORIES, layout.VERSIONS, layout.SECRETS, data.LEDGERS} - {
+    layout.PREDICTIONS  # Without its summary, this is a cache.
+}
 """Something says that these files must exist, so that `verify` can miss them."""
 
 
@@ -124,6 +126,7 @@ def fault_of_verify(user, file, kind, way):
     ended = command("verify", "--store", user.store, "--json")
     named = {each["file"] for each in json.loads(ended.stdout)["problems"] if each["status"] == "damaged"}
     may_pass = way == "removed" and (kind not in LISTED or file.suffix == ".copy")
+    may_pass |= way == "flipped" and file.suffix == ".npz"  # Zip's checksums leave out its dates.
     if (ended.code, named) != (1, {str(file)}) and not (may_pass and not ended.code):
         return f"verify said {ended.stdout}"
     repaired = command("verify", "--repair", "--store", user.store)

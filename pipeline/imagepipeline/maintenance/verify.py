@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.classifier import INT8, ONNX
+from imagepipeline.artifacts.conversions import BACKBONE
 from imagepipeline.artifacts.evaluations import METRICS, REPORT, TEST_PREDICTIONS
 from imagepipeline.artifacts.exports import ARCHITECTURE
 from imagepipeline.artifacts.healing import with_way_out
@@ -184,10 +186,11 @@ def _other_checks(store: Store) -> Iterator[_Check]:
 def _is_or_was_ours(kind: Kind, thing: Location) -> bool:
     """An output that has lost its summary still has other files by which it is known."""
     known = (MANIFEST, ARCHITECTURE, HISTORY, METRICS, TEST_PREDICTIONS, "environment.tar", "digits")
+    converted = (BACKBONE, ONNX, INT8)
     return (
         kind == layout.WEIGHTS
         or layout.is_ours(kind, thing)
-        or any((thing / name).exists() for name in known)
+        or any((thing / name).exists() for name in (*known, *converted))
     )
 
 
