@@ -10,7 +10,9 @@ from imagepipeline_data.sources.words import is_part, label_from
 
 def read(folder: Folder) -> Listing | None:
     return (
-        classes_in(folder).noting(f"Read {folder} as a folder for each class.") if folder.folders() else None
+        classes_in(folder).noting(f"Read {folder.title} as a folder for each class.")
+        if folder.folders()
+        else None
     )
 
 

@@ -41,7 +41,7 @@ def read(folder: Folder) -> Listing | None:
         )
         raise two_readings(f"{folder} holds several collections.", *ways)
     [((kind, _), paths)] = collections.items()
-    return _listed(folder, kind, paths).noting(f"Read {folder} as {len(paths)} {_TITLES[kind]} files.")
+    return _listed(folder, kind, paths).noting(f"Read {folder.title} as {len(paths)} {_TITLES[kind]} files.")
 
 
 def _paths(folder: Folder, depth: int) -> Iterator[str]:

@@ -46,7 +46,7 @@ def read(folder: Folder) -> Listing | None:
         ways = ((f'To learn "{name}"', f"source.folder.columns.label: {name}") for name in columns)
         raise two_readings(f"{first.file} has several columns that could be the label.", *ways)
     place = f'"{columns[0]}" of {first.file.name}'
-    recognised = f"Read {folder} as a Hugging Face image folder, with the labels in {place}."
+    recognised = f"Read {folder.title} as a Hugging Face image folder, with the labels in {place}."
     return listing.noting(recognised, *left_out(folder, labelled))
 
 

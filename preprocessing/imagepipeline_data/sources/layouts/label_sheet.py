@@ -24,7 +24,7 @@ def read(folder: Folder) -> Listing | None:
     if len(found) > 1 and (None in splits or len(splits) < len(found)):
         ways = ((f"To read {name}", f"source: {{manifest: {folder.location / name}}}") for name in found)
         raise two_readings(f"{folder} has several lists of labels.", *ways)
-    recognised = f"Read {folder} as pictures with their labels in {' and '.join(found)}."
+    recognised = f"Read {folder.title} as pictures with their labels in {' and '.join(found)}."
     return joined(list(found.values())).noting(recognised)
 
 

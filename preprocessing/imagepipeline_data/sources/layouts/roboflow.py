@@ -10,5 +10,5 @@ def read(folder: Folder) -> Listing | None:
     if not (splits := folders_with(folder, ROBOFLOW)):
         return None
     listing = joined([listed_by(each, ROBOFLOW, split) for each, split in splits.items()])
-    recognised = f"Read {folder} as an export from Roboflow, with the labels in {ROBOFLOW}."
+    recognised = f"Read {folder.title} as an export from Roboflow, with the labels in {ROBOFLOW}."
     return listing.noting(recognised, *left_out(folder, splits))

@@ -34,7 +34,7 @@ def read(folder: Folder) -> Listing | None:
     if strays := [each.name for each in folder.folders() if each not in splits]:
         listing = listing.noting(f"Folders beside the split folders were left out: {some_of(strays)}.")
     named = ", ".join(each.name for each in splits)
-    return listing.noting(f"Read {folder} as split folders ({named}), with a folder for each class.")
+    return listing.noting(f"Read {folder.title} as split folders ({named}), with a folder for each class.")
 
 
 def splits_among(folders: list[Folder]) -> dict[Folder, str]:

@@ -63,6 +63,11 @@ class Folder:
     def name(self) -> str:
         return printable(posixpath.basename(self.prefix[:-1]))
 
+    @property
+    def title(self) -> str:
+        """Stays the same when the source is moved, so that an unchanged run keeps its report."""
+        return printable(self.prefix) or "the folder"
+
     def __str__(self) -> str:
         return printable(str(self.location))
 
