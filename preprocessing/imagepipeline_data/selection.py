@@ -12,6 +12,7 @@ from imagepipeline_data.beam.settings import PreprocessSettings
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.fingerprint import is_blank
+from imagepipeline_data.sources.labels import NO_LABEL
 from imagepipeline_data.sources.listing import ADDRESS_COLUMNS
 from imagepipeline_data.splits.duplicates import near_any
 
@@ -85,6 +86,8 @@ def _check_rejects(selection: Selection, limit: float) -> None:
     example = {row["reason"]: row["key"] for row in reversed(rows)}
     commonest = Counter(row["reason"] for row in rows).most_common(5)
     lines = "".join(f'\n  {count} x {reason}, such as "{example[reason]}"' for reason, count in commonest)
+    if NO_LABEL in example:
+        lines += "\nTo train on the labelled pictures alone, set source.unlabelled: skip."
     raise UserError(
         f"{rejected} of {total} pictures were rejected ({rejected / total:.1%}), and preprocess.max_rejected "
         f"allows {limit:.1%}. Fix or remove them, or raise that limit.{lines}"

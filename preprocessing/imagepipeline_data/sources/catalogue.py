@@ -1,18 +1,20 @@
 """Lists any source: its own records, less what the job leaves out, each with its identity."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources import labels, selection
+from imagepipeline_data.sources.corrections.relabelling import with_corrections
 from imagepipeline_data.sources.folder import list_folder
 from imagepipeline_data.sources.hashes import with_hashes
-from imagepipeline_data.sources.listing import Listing, Request
+from imagepipeline_data.sources.listing import SCHEMA, Listing, Request
 from imagepipeline_data.sources.manifest import list_manifest
-from imagepipeline_data.sources.settings import FilesSettings, SourceSettings
+from imagepipeline_data.sources.settings import FilesSettings, FolderSettings, SourceSettings
 from imagepipeline_data.sources.suspicions import suspicions
 from imagepipeline_data.sources.synthetic import list_synthetic
 from imagepipeline_data.sources.table import list_table, with_pixels
@@ -20,22 +22,21 @@ from imagepipeline_data.storage.layout import HASHES
 
 
 def list_source(settings: SourceSettings, request: Request) -> Listing:
-    notes: list[str] = []
-    select = before_downloading(settings, request, notes)
+    selections: list[Listing] = []
+    select = before_downloading(settings, request, selections)
     if settings.commons:
         from imagepipeline_data.sources.commons.source import list_commons
 
         listing = list_commons(settings.commons, request, select)
-        records = listing.records
     else:
         listing = _list_stored(settings, request)
         listing = replace(listing, records=select(listing.records))
-        if "url" in listing.records["reader"].unique().to_pylist():
-            from imagepipeline_data.sources.web.urls import with_downloads
+    if "url" in listing.records["reader"].unique().to_pylist():
+        from imagepipeline_data.sources.web.urls import with_downloads
 
-            listing = with_downloads(listing, settings.web, request.store)
-        hashes = HASHES.at(request.store, key_of(settings.first_path))
-        records = with_hashes(listing.records, request.store, hashes)
+        listing = with_downloads(listing, settings.web, request.store)
+    hashes = HASHES.at(request.store, key_of(settings.first_path))
+    records = with_hashes(listing.records, request.store, hashes)
     if settings.pixels:
         records = records.sort_by([("uri", "ascending"), ("offset", "ascending")])  # Tables read forwards.
     if request.labelled:
@@ -44,34 +45,63 @@ def list_source(settings: SourceSettings, request: Request) -> Listing:
             classes = labels.classes_of(labels.renamed(records, settings.rename), f"source.{settings.kind}")
             listing = listing.warning_of(*suspicions(records, classes, is_folder=bool(settings.folder)))
     _check_not_empty(records, settings, request)
-    return replace(listing, records=records, notes=(*listing.notes, *notes))
+    [selected] = selections
+    listing = replace(listing, notes=(*listing.notes, *selected.notes), corrected=selected.corrected)
+    return replace(listing.warning_of(*selected.warnings), records=records)
 
 
 def before_downloading(
-    settings: SourceSettings, request: Request, notes: list[str] | None = None
+    settings: SourceSettings, request: Request, selections: list[Listing] | None = None
 ) -> Callable[[pa.Table], pa.Table]:
-    """What is done to records before their files are fetched or hashed, so that no unused one is."""
-    setting, where = f"source.{settings.kind}", getattr(settings, settings.kind)
-    spelling = selection.plain_titles if settings.commons else selection.plain_keys
+    """What is done to records before their files are fetched or hashed, so that no unused one is.
+
+    Each call adds to `selections` a listing without records, which tells what was done.
+    """
 
     def select(records: pa.Table) -> pa.Table:
-        if request.labelled and isinstance(where, FilesSettings) and where.classes:
-            records = labels.with_class_names(records, where, setting)
-        lookalikes = labels.lookalike_notes(labels.classes_of(records, setting))
-        records, repeats = selection.with_unique_keys(records)
-        records, excluded = selection.without_excluded(records, settings.exclude, spelling)
-        records, share = selection.percentage_of(records, settings.percent)
-        if notes is not None:
-            notes.extend([*lookalikes, *repeats, *excluded, *share])
-        return with_pixels(records, settings.pixels, request.store, spelling) if settings.pixels else records
+        selected = _selected(records, settings, request)
+        if selections is not None:
+            selections.append(replace(selected, records=SCHEMA.empty_table()))
+        return selected.records
 
     return select
+
+
+def _selected(records: pa.Table, settings: SourceSettings, request: Request) -> Listing:
+    setting, where = f"source.{settings.kind}", getattr(settings, settings.kind)
+    spelling = selection.plain_titles if settings.commons else selection.plain_keys
+    numbered: dict[str, str] = {}
+    if request.labelled and isinstance(where, FilesSettings) and where.classes:
+        numbered = labels.class_names(records, where, setting)
+        records = labels.renamed(records, numbered)
+    lookalikes = labels.lookalike_notes(labels.classes_of(records, setting))
+    records, repeats = selection.with_unique_keys(records)
+    listing = (
+        with_corrections(records, settings, spelling, numbered) if request.labelled else Listing(records)
+    )
+    records, excluded = selection.without_excluded(listing.records, settings.exclude, spelling)
+    corrected = _with_excluded(listing, records) if settings.exclude else listing.corrected
+    skipped: list[str] = []
+    if request.labelled and settings.unlabelled == "skip":
+        records, skipped = labels.without_unlabelled(records, "the source")
+    records, share = selection.percentage_of(records, settings.percent)
+    if settings.pixels:
+        records = with_pixels(records, settings.pixels, request.store, spelling)
+    notes = (*lookalikes, *repeats, *listing.notes, *excluded, *skipped, *share)
+    return replace(listing, records=records, notes=notes, corrected=corrected)
+
+
+def _with_excluded(listing: Listing, kept: pa.Table) -> pa.Table:
+    """Adds to the listing's corrections those of its pictures that were not kept."""
+    keys = listing.records["key"].filter(pc.invert(pc.is_in(listing.records["key"], kept["key"])))
+    others = listing.corrected.filter(pc.invert(pc.is_in(listing.corrected["key"], keys)))
+    return pa.concat_tables([others, pa.table([keys, pa.nulls(len(keys), pa.string())], others.schema.names)])
 
 
 def _list_stored(settings: SourceSettings, request: Request) -> Listing:
     """The kinds that need a library of their own are imported only when they are used."""
     if settings.folder:
-        return list_folder(settings.folder, request)
+        return list_folder(_without_rounds(settings.folder, settings.corrections), request)
     if settings.manifest:
         return list_manifest(settings.manifest, request)
     if settings.table:
@@ -88,10 +118,18 @@ def _list_stored(settings: SourceSettings, request: Request) -> Listing:
     return list_synthetic(settings.synthetic, request)
 
 
+def _without_rounds(folder: FolderSettings, corrections: Sequence[str]) -> FolderSettings:
+    """Corrections that are kept among the pictures are neither a class nor the folder's list of labels."""
+    start = folder.path.rstrip("/") + "/"
+    inside = (path.removeprefix(start) for path in corrections if path.startswith(start))
+    return folder.model_copy(update={"ignore": (*folder.ignore, *inside)})
+
+
 def _check_not_empty(records: pa.Table, settings: SourceSettings, request: Request) -> None:
     source = f"source.{settings.kind}" + (f": {settings.first_path}" if settings.first_path else "")
     if not len(records):
-        raise UserError(f"{source} has no pictures{' outside source.exclude' if settings.exclude else ''}.")
+        which = "labelled pictures" if request.labelled and settings.unlabelled == "skip" else "pictures"
+        raise UserError(f"{source} has no {which}{' outside source.exclude' if settings.exclude else ''}.")
     if request.labelled and not records["error"].null_count:
         key, reason = records["key"][0].as_py(), records["error"][0].as_py()
         if settings.manifest and reason.endswith("does not exist"):

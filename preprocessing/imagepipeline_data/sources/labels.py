@@ -12,6 +12,8 @@ from imagepipeline_data.limits import MAX_CLASSES
 from imagepipeline_data.sources.listing import with_column
 from imagepipeline_data.sources.settings import FilesSettings
 
+NO_LABEL = "it has no label"
+
 
 def classes_of(records: pa.Table, setting: str) -> list[str]:
     classes = pc.unique(records["label"]).drop_null()
@@ -31,8 +33,8 @@ def renamed(rows: pa.Table, names: Mapping[str, str]) -> pa.Table:
     return rows.set_column(rows.schema.get_field_index("label"), "label", pc.coalesce(new, rows["label"]))
 
 
-def with_class_names(records: pa.Table, settings: FilesSettings, setting: str) -> pa.Table:
-    """Turns numeric labels into the names in `classes`."""
+def class_names(records: pa.Table, settings: FilesSettings, setting: str) -> dict[str, str]:
+    """Returns the name in `classes` for each numeric label."""
     labels, names = classes_of(records, setting), settings.classes
     numbers = [_number(label, setting) for label in labels]
     first = _first_id(numbers, len(names), setting) if settings.first_id is None else settings.first_id
@@ -41,10 +43,7 @@ def with_class_names(records: pa.Table, settings: FilesSettings, setting: str) -
             f"{setting}.classes names the labels {first} to {first + len(names) - 1}, but there is also a "
             f"label {strays[0]}. Add its name, or correct {setting}.first_id."
         )
-    named = pa.array([names[number - first] for number in numbers], pa.string())
-    return with_column(
-        records, "label", named.take(pc.index_in(records["label"], pa.array(labels, pa.string())))
-    )
+    return {label: names[number - first] for label, number in zip(labels, numbers, strict=True)}
 
 
 def _number(label: str, setting: str) -> int:
@@ -91,7 +90,7 @@ def without_unlabelled(records: pa.Table, where: str) -> tuple[pa.Table, list[st
 
 
 def with_blanks_rejected(records: pa.Table) -> pa.Table:
-    reasons = pc.if_else(records["label"].is_null(), "it has no label", None)
+    reasons = pc.if_else(records["label"].is_null(), NO_LABEL, None)
     return with_column(records, "error", pc.coalesce(records["error"], reasons))
 
 

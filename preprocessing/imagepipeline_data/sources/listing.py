@@ -55,6 +55,7 @@ _TYPES = {
     "depth": pa.int32(),
 }
 SCHEMA = pa.schema([(name, _TYPES.get(name, pa.string())) for name in Record._fields])
+CORRECTED_SCHEMA = pa.schema([("key", pa.string()), ("label", pa.string())])
 ADDRESS_COLUMNS = ("reader", "uri", "offset", "length", "member")
 
 
@@ -87,6 +88,8 @@ class Listing:
     """JSON-like facts that a version should keep about its source."""
     warnings: tuple[str, ...] = ()
     """What suggests that the source is not read as its maker meant. These reach the verdict."""
+    corrected: pa.Table = field(default_factory=CORRECTED_SCHEMA.empty_table)
+    """The pictures that the job relabels or, with a null label, leaves out by name."""
 
     def noting(self, *notes: str) -> Listing:
         """Puts these notes first."""

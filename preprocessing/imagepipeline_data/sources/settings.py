@@ -181,6 +181,10 @@ class SourceSettings(Settings):
     """For pictures that a manifest lists by URL."""
     exclude: Paths = ()
     """Files that list keys to leave out."""
+    corrections: Paths = ()
+    """Files of `key,label`, or folders of them. A blank label leaves the picture out, and later rows win."""
+    unlabelled: Literal["reject", "skip"] = "reject"
+    """`skip` trains on the labelled pictures, however few of the source's they are."""
     percent: float = Field(100, gt=0, le=100)
     """How much of each class to use."""
     rename: dict[ClassName, ClassName] = Field(default_factory=dict)

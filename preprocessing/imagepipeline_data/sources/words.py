@@ -18,6 +18,11 @@ def label_from(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
+def without_apostrophe(cell: str) -> str:
+    """Removes the mark with which our sheets keep a spreadsheet from running a cell as a formula."""
+    return re.sub("^'(?=[-=+@\t\r])", "", cell)
+
+
 def split_in(name: str) -> tuple[str, str] | None:
     """The split that a name such as `seg_train` or `Test Images` has in it, and its other telling words."""
     words = " ".join(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).lower()

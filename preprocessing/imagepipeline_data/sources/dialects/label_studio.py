@@ -1,8 +1,9 @@
-"""Label Studio's exports: CSV, JSON and JSON-MIN."""
+"""Label Studio's exports: CSV, JSON and JSON-MIN. Also the tasks that `pick` writes for it."""
 
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -10,32 +11,34 @@ from imagepipeline_data.sources.columns import PATH, Names, column_among
 from imagepipeline_data.sources.dialects.base import one_of, with_derived
 from imagepipeline_data.sources.sheets import Sheet
 
-_DIALECT = "an export from Label Studio"
+DIALECT = "an export from Label Studio"
 _ITS_OWN = {"annotation_id", "annotator", "created_at", "updated_at", "id", "lead_time", "agreement", ""}
-_LOCAL_FILES = "/data/local-files/?d="
+LOCAL_FILES = "/data/local-files/?d="
+FROM_PICK = ("key", "sha1")
+"""What `pick` puts in a task beside its picture."""
 
 
 def translate(sheet: Sheet, wanted: Names) -> Sheet | None:
-    if {"data", "annotations"} <= {*sheet.names}:
-        return with_derived(
-            sheet, _DIALECT, ["data", "annotations"], path=_path_of_task, label=_label_of_task
-        )
-    if not {"annotation_id", "lead_time"} <= {*sheet.names}:
+    if (names := {*sheet.names}) >= {"data", "annotations"} or names == {"data", "predictions"}:
+        parts = ["data", *(names & {"annotations"})]
+        columns = {name: partial(_field, name) for name in FROM_PICK}
+        return with_derived(sheet, DIALECT, parts, path=_path_of_task, label=_label_of_task, **columns)
+    if not {"annotation_id", "lead_time"} <= names:
         return None
     rest = [name for name in sheet.names if name not in _ITS_OWN]
     if not (image := column_among(rest, wanted["path"])):
         return None
-    rest.remove(image)
+    rest = [name for name in rest if name not in (image, *FROM_PICK)]
     # The column is named after the project's control, which its template calls "choice".
     choice = column_among(rest, [*wanted.get("label", ()), "choice"]) or (rest[0] if len(rest) == 1 else None)
     label = {"label": lambda row: _label(row[choice])} if choice else {}
-    return with_derived(sheet, _DIALECT, [image, *rest], path=lambda row: _path(row[image]), **label)
+    return with_derived(sheet, DIALECT, [image, *rest], path=lambda row: _path(row[image]), **label)
 
 
 def _path(address: Any) -> Any:
     """What its server calls a file is an absolute path to us, whose end is then looked for."""
     if isinstance(address, str) and address.startswith("/data/"):
-        return unquote(address.replace(_LOCAL_FILES, "/"))
+        return unquote(address.replace(LOCAL_FILES, "/"))
     return address
 
 
@@ -54,9 +57,13 @@ def _path_of_task(task: dict[str, Any]) -> Any:
     return _path(data.get(column_among(list(data), PATH["path"]) or next(iter(data), "")))
 
 
+def _field(name: str, task: dict[str, Any]) -> Any:
+    return task["data"].get(name) if isinstance(task["data"], dict) else None
+
+
 def _label_of_task(task: dict[str, Any]) -> Any:
     """People who disagree about a picture have given it several labels."""
-    return one_of(list(dict.fromkeys(map(str, _choices(task["annotations"])))))
+    return one_of(list(dict.fromkeys(map(str, _choices(task.get("annotations"))))))
 
 
 def _choices(value: Any) -> Iterator[Any]:

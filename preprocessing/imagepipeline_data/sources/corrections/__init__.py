@@ -1,0 +1,1 @@
+"""`source.corrections`: files that relabel, drop and add pictures."""

@@ -1,0 +1,130 @@
+"""Applies the rounds of corrections to a source's records. Of two rounds, the later one wins."""
+
+import difflib
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.corrections.matching import Spelling, matched
+from imagepipeline_data.sources.corrections.rounds import SETTING, Round, read_round, round_files
+from imagepipeline_data.sources.labels import classes_of
+from imagepipeline_data.sources.listing import CORRECTED_SCHEMA, Listing, with_column
+from imagepipeline_data.sources.settings import SourceSettings
+from imagepipeline_data.sources.words import without_apostrophe
+
+_FEW = 5
+"""Fewer rows than this may all be of pictures that have since left the source."""
+
+
+def with_corrections(
+    records: pa.Table, settings: SourceSettings, spelling: Spelling, numbered: Mapping[str, str]
+) -> Listing:
+    """`numbered` has the name for each numeric label, if the source names its classes."""
+    if not (rounds := [read_round(file) for file in round_files(settings.corrections)]):
+        return Listing(records)
+    names = _ClassNames(classes_of(records, f"source.{settings.kind}"), settings.rename, numbered)
+    records, places = matched(records, rounds, spelling)
+    first: dict[int, str] = {}  # For a picture that only the rounds have labelled.
+    last: dict[int, str | None] = {}
+    warnings = []
+    for one, found in zip(rounds, places, strict=True):
+        warnings += _doubts_about(one, found, records)
+        for row, at in zip(one.rows, found, strict=True):
+            if at is not None and row.label:
+                last[at] = label = names.of(row.label, f"{one.file.name}, {row.place}")
+                first.setdefault(at, label)
+            elif at is not None and not one.is_tasks and not (one.is_picked and at in last):
+                last[at] = None
+
+    touched = records.select(["key", "label"]).take(pa.array(last, pa.int64())).to_pylist()
+    changes = [
+        {"key": record["key"], "label": last[at]}
+        for at, record in zip(last, touched, strict=True)
+        if last[at] != (record["label"] or first.get(at))
+    ]
+    labelled = sum(bool(new and not old["label"]) for old, new in zip(touched, last.values(), strict=True))
+    dropped = sum(change["label"] is None for change in changes)
+    note = (
+        f"{SETTING} labelled {labelled:,} pictures, relabelled {len(changes) - dropped:,} "
+        f"and left out {dropped:,}."
+    )
+    return Listing(
+        _relabelled(records, last),
+        (note, *names.notes.values()),
+        warnings=(*warnings, *names.warnings.values()),
+        corrected=pa.Table.from_pylist(changes, CORRECTED_SCHEMA),
+    )
+
+
+def _relabelled(records: pa.Table, labels: Mapping[int, str | None]) -> pa.Table:
+    """Gives the records at these places their labels, and drops those whose label is None."""
+    choices = pa.chunked_array([*records["label"].chunks, pa.array(labels.values(), pa.string())])
+    chosen, kept = np.arange(len(records)), np.ones(len(records), bool)
+    chosen[list(labels)] = len(records) + np.arange(len(labels))
+    kept[[at for at, label in labels.items() if label is None]] = False
+    return with_column(records, "label", choices.take(chosen)).filter(kept)
+
+
+def _doubts_about(one: Round, places: Sequence[int | None], records: pa.Table) -> Iterator[str]:
+    name, labelled = one.file.name, [row for row in one.rows if row.label]
+    if one.is_picked and not labelled:
+        yield f'{name} has no labels yet. Fill in its column "label".'
+    is_plain = not (one.is_picked or one.is_tasks)
+    meant = [(row, at) for row, at in zip(one.rows, places, strict=True) if row.label or is_plain]
+    if strays := [row for row, at in meant if at is None]:
+        example = f'such as "{strays[0].path or strays[0].key}" in {strays[0].place}'
+        if len(strays) == len(meant) and len(labelled) >= _FEW and len(records):
+            raise UserError(
+                f"{SETTING}: no row of {one.file} matches a picture, {example}. The source's keys look like "
+                f'"{records["key"][0]}". Any other picture needs a column "path" that leads to its file.'
+            )
+        yield (
+            f"{len(strays):,} of the {len(meant):,} corrections in {name} match no picture, {example}. "
+            "Fix or delete those rows."
+        )
+    seen: dict[int, str | None] = {}
+    for row, at in meant:
+        if at is not None and seen.setdefault(at, row.label) != row.label:
+            yield f'{name} has several labels for "{row.key}", as in {row.place}. The last one counts.'
+            return
+
+
+class _ClassNames:
+    """Turns a label that a person typed into the source's own label, which `rename` has yet to change."""
+
+    def __init__(self, classes: Collection[str], rename: Mapping[str, str], numbered: Mapping[str, str]):
+        # Sheets show the model's names. So where two classes swap, a name means the class that will have it.
+        swapped = {new: old for old, new in rename.items() if new in rename}
+        self._known = {**numbered, **{name: name for name in (*classes, *rename, *rename.values())}} | swapped
+        self._alike = defaultdict(set)
+        for name in self._known:
+            self._alike[_loosely(name)].add(name)
+        self.notes: dict[str, str] = {}
+        self.warnings: dict[str, str] = {}
+
+    def of(self, label: str, place: str) -> str:
+        for name in (label, without_apostrophe(label)):
+            if name in self._known:
+                return self._known[name]
+        if len(alike := self._alike[_loosely(name)]) == 1:
+            [meant] = alike
+            self.notes.setdefault(name, f'{SETTING}: "{name}" was taken for "{meant}".')
+            return self._known[meant]
+        if near := difflib.get_close_matches(name, self._known, n=1, cutoff=0.75):
+            self.warnings[name] = f'{place}: "{name}" is a new class. Did you mean "{near[0]}"?'
+        else:
+            self.notes[name] = f'{SETTING} brings the class "{name}".'
+        self._known[name] = name
+        alike.add(name)
+        return name
+
+
+def _loosely(label: str) -> str:
+    """What survives a spreadsheet, which capitalises words and makes the number 7 of `007` and `7.0`."""
+    label = unicodedata.normalize("NFKC", label).casefold()
+    return str(int(number[1])) if (number := re.fullmatch(r"(\d{1,18})([.,]0+)?", label)) else label

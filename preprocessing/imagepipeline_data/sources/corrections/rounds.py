@@ -1,0 +1,98 @@
+"""Finds the files of corrections, and reads their rows. Each file is a round."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from imagepipeline_data.errors import UserError, some_of
+from imagepipeline_data.sources.columns import LABELLING, PATH, choose_columns, text_of
+from imagepipeline_data.sources.dialects import label_studio, picked, translated
+from imagepipeline_data.sources.dialects.base import Several
+from imagepipeline_data.sources.files import files_at, is_clutter
+from imagepipeline_data.sources.settings import kind_of_file
+from imagepipeline_data.sources.sheets import Sheet, open_sheet
+from imagepipeline_data.sources.words import label_from
+from imagepipeline_data.storage import Location
+
+SETTING = "source.corrections"
+_USUAL = {**PATH, "label": LABELLING["label"]}
+_COLUMNS = {**_USUAL, "key": ("key",), "sha1": ("sha1",)}
+
+
+class Row(NamedTuple):
+    place: str
+    """As in `line 7`."""
+    key: str
+    """The path, if the row has no key."""
+    label: str | None
+    path: str | None
+    """The picture's file, as it was written."""
+    sha1: str | None
+    has_key: bool
+
+
+@dataclass(frozen=True)
+class Round:
+    file: Location
+    rows: list[Row]
+    is_picked: bool
+    """Whether `pick` wrote it, so that a blank label may only mean that nobody has got to the row."""
+    is_tasks: bool
+    """Whether it is in Label Studio's format, where a task without a label says nothing."""
+
+
+def round_files(paths: Sequence[str]) -> list[Location]:
+    """Returns the files in the setting's order. Those of one folder or pattern go by name."""
+    files = []
+    for path in paths:
+        entry = (location := Location.parse(path)).stat()
+        if entry and not entry.is_folder:
+            files.append(location)
+        elif not entry or not all(is_clutter(each.name) for each in location.entries()):
+            sheets = (file for file, _ in files_at(path, SETTING) if kind_of_file(file.name) == "manifest")
+            files += sorted((file for file in sheets if not file.name.startswith("~$")), key=_by_name)
+    return files
+
+
+def _by_name(file: Location) -> list[int | str]:
+    """Puts `round2` before `round2 again`, and both before `round10`."""
+    parts = re.split(r"(\d+)", file.path.rpartition(".")[0].casefold())
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]
+
+
+def read_round(file: Location) -> Round:
+    try:
+        sheet = translated(open_sheet(file, list(_USUAL.values())), _USUAL)
+    except PermissionError:
+        raise UserError(f"{SETTING}: there is no permission to read {file}.") from None
+    columns = choose_columns(sheet.names, _COLUMNS, (), file, SETTING)
+    if columns.get("path") == columns.get("key"):
+        columns.pop("path", None)
+    if not (columns.keys() & {"key", "path"} and "label" in columns):
+        raise UserError(
+            f"{SETTING}: {file} needs the header `key,label`, and has {some_of(sheet.names)}. "
+            "A list of keys alone belongs in source.exclude."
+        )
+    rows = list(_rows(sheet, columns))
+    return Round(file, rows, sheet.dialect == picked.DIALECT, sheet.dialect == label_studio.DIALECT)
+
+
+def _rows(sheet: Sheet, columns: dict[str, str]) -> Iterator[Row]:
+    for place, cells in sheet.rows(list(columns.values())):
+        try:
+            if any(isinstance(cell, Several) for cell in cells):
+                raise ValueError("the picture has several labels, and may have only one. Choose one.")
+            row = dict(zip(columns, map(text_of, cells), strict=True))
+            key, label, path = (row.get(role) for role in ("key", "label", "path"))
+            if name := key or path:
+                yield Row(place, tidied(name), label and label_from(label), path, row.get("sha1"), bool(key))
+            elif label:
+                raise ValueError("the label has no key. Give the picture's key, or delete the row.")
+        except ValueError as error:
+            raise UserError(f"{sheet.file}, {place}: {error}") from None
+
+
+def tidied(path: str) -> str:
+    return unicodedata.normalize("NFC", path.replace("\\", "/")).removeprefix("./")
