@@ -9,7 +9,7 @@ GPU ?= $(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo 1)
 CUDA := $(if $(filter 1,$(GPU)),.venv/.cuda)
 
 ON_SEVERAL_HOSTS := test-hosts-dag
-SUITES := $(ON_SEVERAL_HOSTS) test-cluster test-airflow test-launchers test-commons test-schedule test-damage test-serve test-install test-samples test-mlflow test-s3 test-web test-disk
+SUITES := $(ON_SEVERAL_HOSTS) test-cluster test-airflow test-pages test-launchers test-commons test-schedule test-damage test-serve test-install test-samples test-mlflow test-s3 test-web test-disk
 
 .PHONY: help setup lock lint format run test test-suites test-all fuzz bench $(SUITES)
 
@@ -74,6 +74,9 @@ test-commons: $(READY) ## Test the Commons source against a real MediaWiki
 
 test-airflow: $(READY) ## Test against a real scheduler and API server, with a browser
 	$(SUITE) tests/servers/airflow
+
+test-pages: $(READY) ## Test the Models pages and the reports in a browser, inside Airflow's frame
+	$(SUITE) tests/servers/pages
 
 test-launchers: $(READY) ## Test training in several processes: local, MPI, Slurm and Ray
 	$(SUITE) tests/servers/distributed tests/servers/launchers

@@ -1,91 +1,86 @@
-"""The plugin's pages: the models in the store, each one's history, and its reports."""
+"""The plugin's pages on Airflow 3: the models in the store, each one's history, and its reports."""
 
 from typing import Any
 
-from airflow.api_fastapi.core_api.security import get_user
-from fastapi import Depends, FastAPI, Request
-from fastapi.responses import HTMLResponse
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from airflow.api_fastapi.app import get_auth_manager
+from airflow.api_fastapi.auth.managers.models.resource_details import DagDetails
+from airflow.api_fastapi.core_api.security import GetUserDep
+from fastapi import Depends, FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
-from imagepipeline.artifacts.healing import with_way_out
-from imagepipeline.artifacts.history import History
 from imagepipeline.artifacts.registry import Registry, histories
 from imagepipeline.artifacts.versions import Version
 from imagepipeline_airflow.chart import chart_of
 from imagepipeline_airflow.links import page_path, report_path
-from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_airflow.replies import PROBLEMS, Refusal, Reply, page, problem
+from imagepipeline_airflow.reports import serve_report
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.damage import Damaged
-from imagepipeline_data.storage.outputs import Output
 
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
-    "frame-ancestors 'self'",
-    "Cache-Control": "private, no-cache",
-}
+
+def _require_a_readable_dag(user: GetUserDep) -> None:
+    manager = get_auth_manager()
+    # Most users may read every DAG. Asking for one by name is quick, and works before any has been parsed.
+    if manager.is_authorized_dag(method="GET", user=user, details=DagDetails(id="imagepipeline_train")):
+        return
+    if not manager.get_authorized_dag_ids(user=user):
+        raise Refusal(
+            403,
+            "These pages show training pictures, so they need the right to read at least one DAG. "
+            "Ask your Airflow's administrator for it.",
+        )
+
 
 # Airflow 3.3 leaves a plugin's routes open to anyone unless they ask for the user themselves.
-app = FastAPI(dependencies=[Depends(get_user)], openapi_url=None)
-
-_templates = Environment(
-    loader=PackageLoader(__package__),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.globals |= {"page_path": page_path, "report_path": report_path}
-_templates.filters["score"] = lambda score: "" if score is None else f"{score:.3f}"
-_templates.filters["minute"] = lambda moment: f"{moment:%Y-%m-%d %H:%M}"
+app = FastAPI(dependencies=[Depends(_require_a_readable_dag)], openapi_url=None)
 
 
 @app.get("/")
-def models() -> HTMLResponse:
+def models() -> Response:
     store = Store.at()
     whole, damaged = histories(store)
     return _page("models.html", store=store.root.uri, histories=whole, damaged=damaged)
 
 
 @app.get("/models/{name}")
-def model(name: str) -> HTMLResponse:
-    registry, history = _history(name)
+def model(name: str) -> Response:
+    registry = Registry(Store.at(), name)
+    history = registry.history()
+    if not history.entries:
+        raise Refusal(404, f'There is no model "{name}" in {registry.store.root}.')
     versions = [registry.version_in(history, number) for number in reversed(history.promotions)]
-    classes = {version.number: _classes_of(version) for version in versions}
     return _page(
         "model.html",
         name=name,
         history=history,
         versions=versions,
-        classes_of=classes,
+        classes_of={version.number: _classes_of(version) for version in versions},
         chart=chart_of(history.verdicts),
     )
 
 
 @app.get("/models/{name}/reports/{run_id}")
-def report(name: str, run_id: str) -> HTMLResponse:
-    """The address holds no path: the registry says which file belongs to the run."""
-    registry = Registry(Store.at(), name)
-    for verdict in registry.verdicts():
-        if verdict.run.endswith(f"/{run_id}"):
-            file = registry.store / verdict.report
-            if not file.exists():
-                raise HTTPException(
-                    410, "`imagepipeline gc` has removed this report. It keeps those of versions."
-                )
-            return HTMLResponse(Output.open(file.parent).read_bytes(file.name), headers=_HEADERS)
-    raise HTTPException(404, "This run has no report yet. Its promote task writes one.")
+def report(name: str, run_id: str) -> Response:
+    return report_part(name, run_id, "")
 
 
-@app.exception_handler(HTTPException)
-@app.exception_handler(UserError)
-@app.exception_handler(RetriableError)
-def _problem(request: Request, error: Exception) -> HTMLResponse:
-    if isinstance(error, HTTPException):
-        return _page("problem.html", error.status_code, message=error.detail)
-    if isinstance(error, Damaged):
-        return _page("problem.html", 500, message=str(with_way_out(error)))
-    return _page("problem.html", 404 if isinstance(error, UserError) else 503, message=str(error))
+@app.get("/models/{name}/reports/{run_id}/{part:path}")
+def report_part(name: str, run_id: str, part: str) -> Response:
+    trail = [("Models", page_path()), (name, page_path("models", name))]
+    return _response(serve_report(Store.at(), name, run_id, part, trail))
+
+
+def _problem(request: Request, error: Exception) -> Response:
+    trail = [("Models", page_path())]
+    if not isinstance(error, HTTPException):
+        return _response(problem(error, trail))
+    if error.status_code in (401, 403):
+        return _page("login.html", error.status_code, message=error.detail)
+    return _response(problem(Refusal(error.status_code, error.detail), trail))
+
+
+for _kind in (HTTPException, *PROBLEMS):
+    app.add_exception_handler(_kind, _problem)
 
 
 def _classes_of(version: Version) -> tuple[str, ...]:
@@ -96,13 +91,9 @@ def _classes_of(version: Version) -> tuple[str, ...]:
         return ()
 
 
-def _history(name: str) -> tuple[Registry, History]:
-    registry = Registry(Store.at(), name)
-    history = registry.history()
-    if not history.entries:
-        raise HTTPException(404, f'There is no model "{name}" in {registry.store.root}.')
-    return registry, history
+def _page(template: str, status: int = 200, **values: Any) -> Response:
+    return _response(page(template, status, page_path=page_path, report_path=report_path, **values))
 
 
-def _page(template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    return HTMLResponse(_templates.get_template(template).render(status=status, **values), status, _HEADERS)
+def _response(reply: Reply) -> Response:
+    return Response(reply.body, reply.status, reply.headers)

@@ -1,0 +1,104 @@
+"""What the plugin sends to a browser: pages, their headers, and errors as pages.
+
+This imports neither Airflow nor a web framework, so that any Airflow's web server can use it.
+"""
+
+import base64
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from imagepipeline.artifacts.healing import with_way_out
+from imagepipeline.evaluation.markup import with_code
+from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.storage.damage import Damaged
+
+Trail = Sequence[tuple[str, str]]
+"""The way back from a page: the title and the address of each page above it, outermost first."""
+
+PROBLEMS = (UserError, RetriableError, OSError)
+"""The errors that `problem` explains."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    body: bytes
+    status: int
+    headers: Mapping[str, str]
+
+
+class Refusal(UserError):
+    """A request that has no answer, with the HTTP status that says why."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def page(template: str, status: int = 200, **values: Any) -> Reply:
+    return html(render(template, status=status, **values), status)
+
+
+def html(text: str, status: int = 200) -> Reply:
+    return Reply(text.encode(), status, _headers("text/html; charset=utf-8"))
+
+
+def download(body: bytes, name: str, content_type: str) -> Reply:
+    return Reply(
+        body, 200, _headers(content_type) | {"Content-Disposition": f'attachment; filename="{name}"'}
+    )
+
+
+def problem(error: Exception, trail: Trail = ()) -> Reply:
+    if isinstance(error, Refusal):
+        status = error.status
+    elif isinstance(error, Damaged):
+        status, error = 500, with_way_out(error)
+    else:
+        status = 404 if isinstance(error, UserError) else 503
+    return page("problem.html", status, message=str(error), trail=trail)
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(**values)
+
+
+def _headers(content_type: str) -> dict[str, str]:
+    digest = base64.b64encode(hashlib.sha256(_script().encode()).digest()).decode()
+    return {
+        "Content-Type": content_type,
+        "Content-Security-Policy": f"default-src 'none'; script-src 'sha256-{digest}'; "
+        "style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'self'",
+        "Cache-Control": "no-store",  # With anything less, Back shows the page after a logout.
+        "X-Content-Type-Options": "nosniff",
+    }
+
+
+@cache
+def _script() -> str:
+    return files(__package__).joinpath("templates/frame.js").read_text()
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals["script"] = Markup(f"<script>{_script()}</script>")
+    templates.filters.update(
+        score=lambda score: "" if score is None else f"{score:.3f}",
+        minute=lambda moment: f"{moment:%Y-%m-%d %H:%M}",
+        with_code=with_code,
+    )
+    return templates

@@ -1,0 +1,113 @@
+"""Serves a run's report, the files beside it and the pictures that it links to.
+
+This imports neither Airflow nor a web framework. A view checks who is asking, and then answers both
+`.../RUN_ID` and `.../RUN_ID/PART` with `serve_report`.
+"""
+
+import base64
+import hashlib
+import itertools
+import mimetypes
+import re
+from html import unescape
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+from imagepipeline.artifacts.evaluations import METRICS, PREDICTIONS, REPORT, SUSPECTS, VERDICT
+from imagepipeline.artifacts.history import History, Verdict
+from imagepipeline.artifacts.registry import Registry
+from imagepipeline_airflow.replies import (
+    PROBLEMS,
+    Refusal,
+    Reply,
+    Trail,
+    download,
+    html,
+    page,
+    problem,
+    render,
+)
+from imagepipeline_data.storage import Store
+from imagepipeline_data.storage.outputs import Output
+
+_CSV, _JSON = "text/csv; charset=utf-8", "application/json"
+_DOWNLOADS = {SUSPECTS: _CSV, PREDICTIONS: _CSV, METRICS: _JSON, VERDICT: _JSON}
+_SHOWN_BY_BROWSERS = {f"image/{kind}" for kind in ("avif", "bmp", "gif", "jpeg", "png", "webp")}
+_LARGEST_ORIGINAL = 32 << 20
+
+# These match the markup of every release's report. They cannot match users' text, which is escaped there.
+_OWN_POLICY = re.compile(r'<meta http-equiv="Content-Security-Policy"[^>]*>')
+_FIRST_HEADING = re.compile("<header>|<h1>")
+_FILE_LINK = re.compile(rf'<a href="({"|".join(map(re.escape, _DOWNLOADS))})"')
+_LOCAL_PICTURE = re.compile(
+    r'<a href="(?P<file>file:[^"]*)"(?: data-sha1="(?P<sha1>\w+)")?[^>]*>'
+    r'(?P<image><img src="(?P<thumbnail>[^"]*)" alt="(?P<key>[^"]*)")'
+)
+
+
+def serve_report(store: Store, name: str, run_id: str, part: str = "", trail: Trail = ()) -> Reply:
+    """Answers with the report of a model's run, or with a `part` that it links to, or with what is wrong.
+
+    The address holds no path: the registry says which files belong to the run.
+    """
+    try:
+        history = Registry(store, name).history()
+        verdict = _verdict_on(run_id, history)
+        files = _files_of(store, verdict)
+        if not part:
+            return html(_for_the_web(files, verdict, history, quote(run_id, safe=""), trail))
+        if part in _DOWNLOADS and files.has(part):
+            return download(files.read_bytes(part), part, _DOWNLOADS[part])
+        for number, link in enumerate(_LOCAL_PICTURE.finditer(files.read_bytes(REPORT).decode()), 1):
+            if part == f"pictures/{number}":
+                return _picture(link, [*trail, ("Report", f"../../{quote(run_id, safe='')}")])
+        raise Refusal(404, f'This report has no "{part}".')
+    except PROBLEMS as error:
+        return problem(error, trail)
+
+
+def _verdict_on(run_id: str, history: History) -> Verdict:
+    for verdict in history.verdicts:
+        if verdict.run.rpartition("/")[2] == run_id:
+            return verdict
+    raise Refusal(404, "This run has no report yet. Its promote task writes one.")
+
+
+def _files_of(store: Store, verdict: Verdict) -> Output:
+    report = store / verdict.report
+    if not report.exists():
+        raise Refusal(410, "`imagepipeline gc` has removed this report. It keeps those of versions.")
+    return Output.open(report.parent)
+
+
+def _for_the_web(files: Output, verdict: Verdict, history: History, here: str, trail: Trail) -> str:
+    """The stored report is made to be opened from a folder, and knows nothing of what came after it."""
+    numbers = itertools.count(1)
+    text = _OWN_POLICY.sub("", files.read_bytes(REPORT).decode())  # The reply's headers take its place.
+    text = _FILE_LINK.sub(lambda link: f'<a href="{here}/{link[1]}"', text)
+    text = _LOCAL_PICTURE.sub(lambda link: f'<a href="{here}/pictures/{next(numbers)}">{link["image"]}', text)
+    downloads = {name: f"{here}/{name}" for name in _DOWNLOADS if files.has(name)}
+    bar = render("report_bar.html", trail=trail, downloads=downloads, verdict=verdict, history=history)
+    return _FIRST_HEADING.sub(lambda heading: bar + heading[0], text, count=1)
+
+
+def _picture(link: re.Match[str], trail: Trail) -> Reply:
+    """A browser follows no link from a web page to a local file, so this page stands in for the file."""
+    file = Path(unquote(urlsplit(unescape(link["file"])).path))
+    original = _original(file, link["sha1"])
+    values = {"key": unescape(link["key"]), "file": file, "thumbnail": link["thumbnail"]}
+    return page("picture.html", trail=trail, original=original, **values)
+
+
+def _original(file: Path, sha1: str | None) -> str | None:
+    """Returns the file as a data URL, but only while it holds the very picture that the run read."""
+    kind = mimetypes.guess_type(file.name)[0]
+    try:
+        if kind not in _SHOWN_BY_BROWSERS or not file.is_file() or file.stat().st_size > _LARGEST_ORIGINAL:
+            return None
+        data = file.read_bytes()
+    except OSError:
+        return None
+    if hashlib.sha1(data, usedforsecurity=False).hexdigest() != sha1:
+        return None
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"

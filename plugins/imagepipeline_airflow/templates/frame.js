@@ -1,0 +1,23 @@
+// Airflow shows these pages in a frame of its own origin. On their own they need no script.
+if (parent !== window) {
+  // The frame may open no tab and may not leave Airflow, so Airflow's document follows such links.
+  addEventListener("click", (event) => {
+    const link = event.target.closest("a[target]");
+    if (link) {
+      event.preventDefault();
+      const { href, target, rel } = link;
+      Object.assign(parent.document.createElement("a"), { href, target, rel }).click();
+    }
+  });
+
+  // "Models" in the side bar changes Airflow's address, and leaves the frame where it is.
+  const toTheList = (event) => {
+    const link = event.target.closest("a[href$='/plugin/imagepipeline']");
+    if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
+      location.replace(link.pathname.replace(/plugin\/imagepipeline$/, "imagepipeline/"));
+    }
+  };
+  const outside = parent.document;
+  outside.addEventListener("click", toTheList);
+  addEventListener("pagehide", () => outside.removeEventListener("click", toTheList));
+}

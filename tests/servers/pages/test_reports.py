@@ -1,0 +1,108 @@
+"""A report inside Airflow's frame, which may open no tab and cannot follow a link to a local file."""
+
+import json
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from imagepipeline.stages import run_stage
+from tests.support import tiny
+from tests.support.pages_server import open_models
+from tests.support.promoters import evaluated
+from tests.support.wiki import pictures, running_wiki
+
+
+def open_report(page, model, row="promoted as 1"):
+    frame = open_models(page)
+    frame.get_by_role("link", name=model, exact=True).click()
+    frame.locator("#verdicts tr").filter(has_text=row).get_by_role("link", name="Report").click()
+    frame.locator("#suspects").wait_for()
+    return frame
+
+
+def test_a_report_has_a_way_back_and_the_side_bar_returns_to_the_list(page):
+    frame = open_report(page, "birds")
+    frame.get_by_role("link", name="birds", exact=True).click()
+    frame.locator("#versions").get_by_role("link", name="Report").first.click()
+    frame.get_by_role("link", name="Models", exact=True).click()
+    expect(frame.locator("h1")).to_have_text("Models")
+
+    open_report(page, "birds")
+    page.reload()
+    frame.locator("#suspects").wait_for()
+    open_models(page)
+    page.go_back()
+    frame.locator("#suspects").wait_for()
+
+
+@pytest.mark.parametrize("name", ["suspects.csv", "predictions.csv"])
+def test_the_files_that_a_report_names_can_be_downloaded(page, first_report, name):
+    links = open_report(page, "birds").get_by_role("link", name=name)
+    assert links.count() == 2, "at the top, and where the text names it"
+    for link in links.all():
+        with page.expect_download() as download:
+            link.click()
+        assert download.value.suggested_filename == name
+        assert download.value.path().read_bytes() == (first_report[1] / name).read_bytes()
+
+
+@pytest.mark.parametrize("part", ["summary.json", "..%2Fsummary.json", "pictures/0", "pictures/9999"])
+def test_nothing_else_is_served_from_beside_a_report(viewer, first_report, part):
+    reply = viewer.get(f"{first_report[0]}/{part}")
+    assert (reply.status_code, "This report has no" in reply.text) == (404, True)
+
+
+def test_a_thumbnail_opens_its_local_file_for_as_long_as_that_is_the_same_picture(page):
+    frame = open_report(page, "birds")
+    thumbnail = frame.locator("#suspects img").first
+    key = thumbnail.get_attribute("alt")
+    thumbnail.click()
+    expect(frame.locator("h1")).to_have_text(key)
+    expect(frame.locator("img")).to_have_js_property("naturalWidth", 56)
+
+    file = Path(frame.locator("code").inner_text())
+    original = file.read_bytes()
+    try:
+        tiny.picture("yellow", 0, (99, 99)).save(file)
+        page.reload()
+        expect(frame.locator("body")).to_contain_text("This is the report's thumbnail.")
+        expect(frame.locator("img")).to_have_js_property("naturalWidth", tiny.SIZE)
+    finally:
+        file.write_bytes(original)
+    frame.get_by_role("link", name="Report").click()
+    frame.locator("#suspects").wait_for()
+
+
+def test_a_thumbnail_from_commons_opens_its_page_in_a_new_tab(page, site_store, tmp_path):
+    (tmp_path / "wiki").mkdir()
+    with running_wiki(tmp_path / "wiki") as wiki:
+        for colour in ("red", "green"):
+            wiki.add_pictures(colour.title(), pictures(colour, range(12)))
+        job = {
+            "source": {"commons": wiki.settings(classes={"red": "Red", "green": "Green"})},
+            "image": {"size": tiny.SIZE},
+            "model": {"json": str(tiny.write_model_json(tmp_path / "model.json", 2))},
+            "train": {"epochs": 1},
+        }
+        (tmp_path / "commons.yaml").write_text(json.dumps(job))
+        run_stage(evaluated(tmp_path / "commons.yaml", site_store), "promote")
+
+        frame = open_report(page, "commons", "rejected")
+        thumbnail = frame.locator("#classes img").first
+        with page.context.expect_page() as opened:
+            thumbnail.click()
+        tab = opened.value
+        assert tab.url.startswith(wiki.origin)
+        assert tab.url.endswith(thumbnail.get_attribute("alt").replace(" ", "_"))
+        assert tab.evaluate("[window.opener, document.referrer]") == [None, ""]
+        assert len(page.context.pages) == 2
+        tab.close()
+    expect(frame.locator("#classes")).to_be_visible()
+
+
+def test_a_report_says_what_has_become_of_its_version(page):
+    frame = open_report(page, "birds", "promoted as 2")
+    expect(frame.locator("#since")).to_have_text("Version 2 has been rolled back. Version 1 is current.")
+    expect(open_report(page, "birds", "unchanged").locator("#since")).to_contain_text("found nothing new")
+    assert open_report(page, "birds").locator("#since").count() == 0
