@@ -94,9 +94,10 @@ def _for_the_web(files: Output, verdict: Verdict, history: History, here: str, t
 def _picture(link: re.Match[str], trail: Trail) -> Reply:
     """A browser follows no link from a web page to a local file, so this page stands in for the file."""
     file = Path(unquote(urlsplit(unescape(link["file"])).path))
-    original = _original(file, link["sha1"])
-    values = {"key": unescape(link["key"]), "file": file, "thumbnail": link["thumbnail"]}
-    return page("picture.html", trail=trail, original=original, **values)
+    key, original = unescape(link["key"]), _original(file, link["sha1"])
+    return page(
+        "picture.html", trail=trail, key=key, file=file, thumbnail=link["thumbnail"], original=original
+    )
 
 
 def _original(file: Path, sha1: str | None) -> str | None:
