@@ -52,11 +52,11 @@ test: $(READY) ## Run the tests that need no server
 		--numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 # Two at a time and the longest first, since each spends part of its time waiting for a server.
-test-suites: $(READY) hadoop-jars ## Run every suite that `make test` leaves out
+test-suites: $(READY) hadoop-jars ## Run the suites that CI runs after `make test`
 	$(MAKE) --jobs=2 --keep-going --output-sync=target $(SUITES)
 
 test-all: test ## Run every test
-	$(MAKE) test-suites EVERY_WAY=1 ON_SEVERAL_HOSTS=test-hosts
+	$(MAKE) test-suites test-label-studio EVERY_WAY=1 ON_SEVERAL_HOSTS=test-hosts
 
 test-damage: $(READY) ## Damage every kind of stored file in one way; EVERY_WAY=1 tries all four
 	$(BIN)/pytest --no-skips tests/damage
@@ -103,6 +103,14 @@ test-mlflow: $(READY) ## Test logging to a real MLflow server
 
 test-s3: $(READY) .cache/s3/bin/weed ## Test sources, scores and exports on a real S3 server; needs micromamba
 	$(SUITE) tests/servers/s3
+
+.cache/label-studio/bin/label-studio: | $(READY)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .cache/label-studio
+	$(BIN)/uv pip install --quiet --python .cache/label-studio label-studio==1.23.2
+
+.PHONY: test-label-studio
+test-label-studio: .cache/label-studio/bin/label-studio ## Test `pick` and corrections with a real Label Studio
+	$(SUITE) tests/servers/label_studio
 
 test-web: $(READY) ## Test manifests that list URLs
 	$(SUITE) tests/servers/web

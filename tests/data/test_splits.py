@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from imagepipeline_data.dataset import SPLITS
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.fingerprint import LENGTH
-from imagepipeline_data.splits.assign import CONFLICT, LEAK, assign_splits
+from imagepipeline_data.splits.assign import CONFLICT, LEAK, assign_splits, reserve
 from imagepipeline_data.storage import Store
 
 COLUMNS = pa.schema(
@@ -49,6 +49,16 @@ def one_in(rows, split, label="a"):
 def test_splits_are_near_70_15_15(store):
     shares = Counter(row["split"] for row in assign(store, two_classes(4000))[1].values())
     assert [shares[split] / 4000 for split in SPLITS] == pytest.approx([0.7, 0.15, 0.15], abs=0.02)
+
+
+def test_a_class_of_picked_pictures_waits_for_two_that_may_validate_and_test(store):
+    assign(store, two_classes())
+    picked = [picture(number, "new") for number in range(100, 110)]
+    reserve(store, "model", {each["sha1"]: each["fingerprint"] for each in picked}, "train")
+    assert assign(store, two_classes() + picked)[0].untested == ("new",)
+    _, rows = assign(store, two_classes() + picked + [picture(200, "new"), picture(201, "new")])
+    assert {rows[each["key"]]["split"] for each in picked} == {"train"}
+    assert {rows["new/200"]["split"], rows["new/201"]["split"]} == {"validation", "test"}
 
 
 def test_three_pictures_fill_three_splits_and_two_wait_for_a_third(store):

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from imagepipeline.spec import load_job
 from imagepipeline.stages import promote, run_stage
+from imagepipeline.stages.ingest import ingest
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 from tests.support import tiny
@@ -294,3 +296,22 @@ def test_wrong_labels_top_the_suspects_and_the_list_excludes_them(project, setti
         cleaned = project.evaluated(f"source.exclude={beside_report(result, 'suspects.csv')}")
         kept = Dataset.open(cleaned.output("preprocess")).manifest(["key"])["key"].to_pylist()
         assert set(kept) == {row["key"] for row in manifest} - {row["key"] for row in suspects}
+
+
+@pytest.mark.parametrize("setting", ["corrections", "exclude"])
+def test_a_second_list_of_suspects_in_place_of_the_first_brings_no_wrong_label_back(project, setting):
+    sheet, settings, fixed = project.folder / "suspects.csv", [], {}
+    for numbers in (range(400, 406), range(406, 412)):
+        for number in numbers:
+            tiny.picture("green", number).save(project.photos / f"red/wrong-{number}.jpg")
+        rows = rows_of(Path(project.evaluated(*settings).output("evaluate").path, "suspects.csv"))
+        new = [row["key"] for row in rows if "wrong" in row["key"] and row["key"] not in fixed]
+        fixed |= {key: "green" if at and setting == "corrections" else "" for at, key in enumerate(new)}
+        lines = [f"{row['key']},{fixed[row['key']] if row['key'] in new else row['label']}" for row in rows]
+        sheet.write_text("\n".join(["key,label", *lines]))
+        settings = [f"source.{setting}={sheet}"]
+        assert len(new) > 1
+
+    run, _ = ingest(load_job(str(project.job), settings), project.store)
+    labels = {row["key"]: row["label"] for row in run.pictures(["key", "label"]).to_pylist()}
+    assert {key: labels.get(key, "") for key in fixed} == fixed

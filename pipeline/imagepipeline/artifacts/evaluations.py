@@ -47,6 +47,7 @@ def evaluation_folder(
         sorted(run.job.test_sets),
         key_of_rows(row for batch in extra.to_batches(4096) for row in batch.to_pylist()),
         detector and detector.model_dump(exclude={"required"}),
+        *run.corrected(),
     )
     return run.pin(layout.EVALUATIONS.at(run.store, key))
 

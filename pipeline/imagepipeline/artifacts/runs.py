@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from imagepipeline_data.sources.listing import Listing
 
 PICTURES = "pictures.parquet"
+CORRECTED = "corrected.parquet"
 SECRETS = "secrets.json"
 LAST_STAGES = ("promote", "score")
 
@@ -95,6 +96,8 @@ class Run:
 
         def write(draft: Location) -> RunSummary:
             write_table(draft / PICTURES, listing.records)
+            if len(listing.corrected):
+                write_table(draft / CORRECTED, listing.corrected)
             settings, hidden = redact(job)
             if hidden:
                 (draft / SECRETS).write_bytes(hidden.encode(), private=True)
@@ -132,6 +135,11 @@ class Run:
     def pictures(self, columns: Sequence[str] | None = None) -> pa.Table:
         """The source's records, followed by those of the extra test sets."""
         return read_table(self.folder / PICTURES, columns)
+
+    def corrected(self) -> list[Json]:
+        """The `key` and `label` of each picture that the job relabels or, with None, leaves out by name."""
+        has_any = Output.open(self.folder).has(CORRECTED)
+        return read_table(self.folder / CORRECTED).to_pylist() if has_any else []
 
     def pin(self, location: Location) -> Location:
         """Keeps `gc` off an output or a cache while this run is live. Pin first, then look if it exists."""

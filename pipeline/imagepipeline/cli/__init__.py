@@ -9,7 +9,19 @@ import sys
 import typer
 
 from imagepipeline.artifacts.healing import with_way_out
-from imagepipeline.cli import doctor, gc, models, predict, preview, run, score, serve, verify, worker
+from imagepipeline.cli import (
+    doctor,
+    gc,
+    models,
+    pick,
+    predict,
+    preview,
+    run,
+    score,
+    serve,
+    verify,
+    worker,
+)
 from imagepipeline.extras import EXTRAS
 from imagepipeline.logs import start_logging
 from imagepipeline.startup import tune_process
@@ -26,6 +38,7 @@ for command in (
     run.run,
     predict.predict,
     score.score,
+    pick.pick,
     serve.serve,
     preview.preview,
     doctor.doctor,

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.evaluation.answers import Answers
 from imagepipeline.evaluation.probe import FOLDS, out_of_fold_odds
 from imagepipeline_data.cache import Cache
@@ -41,6 +42,16 @@ def from_predictions(rows: pa.Table, classes: Sequence[str]) -> pa.Table:
     answers = Answers.of(classes, rows)
     odds = np.log((answers.confidence + _TINY) / (answers.score_of(answers.truth) + _TINY))
     return _ranked(rows, classes, answers.predicted, odds)
+
+
+def with_earlier_rounds(suspects: pa.Table, run: Run) -> pa.Table:
+    """Appends what the job already corrects or excludes, so that the list can replace the one before it."""
+    listed, rows = set(suspects["key"].to_pylist()), []
+    for row in run.corrected():
+        if row["key"] not in listed:
+            label = run.job.source.rename.get(row["label"], row["label"])
+            rows.append({"key": row["key"], "label": label, "suggested": label, "split": "earlier round"})
+    return pa.concat_tables([suspects, pa.Table.from_pylist(rows, suspects.schema)])
 
 
 def _ranked(pictures: pa.Table, classes: Sequence[str], others: np.ndarray, odds: np.ndarray) -> pa.Table:

@@ -4,7 +4,8 @@ import csv
 import io
 import os
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -27,10 +28,10 @@ SCHEMA = pa.schema(
 )
 
 
-def check_writable(file: Location, store: Store) -> None:
+def check_writable(file: Location, store: Store, suffixes: Sequence[str] = (".parquet", ".csv")) -> None:
     """Refuses a bad --out at once, so that hours of scoring do not end at a typing mistake."""
-    if not file.name.lower().endswith((".parquet", ".csv")):
-        raise UserError(f"--out {file} must end in .parquet or .csv.")
+    if not file.name.lower().endswith(tuple(suffixes)):
+        raise UserError(f"--out {file} must end in {' or '.join(suffixes)}.")
     if (entry := file.stat()) and entry.is_folder:
         raise UserError(f"--out {file} is a folder. Name a file.")
     if _is_stored(real_place(file), Store(real_place(store.root))):
@@ -45,10 +46,16 @@ def check_writable(file: Location, store: Store) -> None:
 
 def write_rows(file: Location, batches: Iterable[pa.RecordBatch]) -> None:
     """Writes the rows, in place of any earlier file of that name."""
+    with drafted(file) as draft, draft.create() as stream:
+        (_write_csv if file.name.lower().endswith(".csv") else _write_parquet)(stream, batches)
+
+
+@contextmanager
+def drafted(file: Location) -> Iterator[Location]:
+    """Yields a path to write at, which takes the file's place once the block has ended well."""
     draft = _draft_of(file)
     try:
-        with draft.create() as stream:
-            (_write_csv if file.name.lower().endswith(".csv") else _write_parquet)(stream, batches)
+        yield draft
         draft.replace(file)
     finally:
         draft.remove()

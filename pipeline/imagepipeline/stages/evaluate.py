@@ -107,7 +107,7 @@ def _write(
     write_table(draft / TEST_PREDICTIONS, test.append_column("seen", pa.array(seen, pa.bool_())))
     named = [test.append_column("test_set", pa.nulls(len(test), pa.string())), rows["extra"]]
     write_csv(draft / PREDICTIONS, pa.concat_tables(_sheet(each, classifier, threshold) for each in named))
-    write_csv(draft / SUSPECTS, doubted)
+    write_csv(draft / SUSPECTS, suspects.with_earlier_rounds(doubted, run))
     found = findings.gather(
         candidate.dataset, test, answers, doubted, picture_cache(run.store, classifier.recipe)
     )

@@ -27,15 +27,17 @@ log = logging.getLogger(__name__)
 
 
 def ingest(
-    job: Job, store: Store, as_of: datetime | None = None, labelled: bool = True
+    job: Job, store: Store, as_of: datetime | None = None, labelled: bool = True, grouped: bool = False
 ) -> tuple[Run, StageResult]:
     """Starts a new run each time. One that only scores is not `labelled`, and needs only its source."""
     log.info("Stage: ingest")
     with activity("in the stage ingest"):
-        return _ingest(job, store, as_of, labelled)
+        return _ingest(job, store, as_of, labelled, grouped)
 
 
-def _ingest(job: Job, store: Store, as_of: datetime | None, labelled: bool) -> tuple[Run, StageResult]:
+def _ingest(
+    job: Job, store: Store, as_of: datetime | None, labelled: bool, grouped: bool
+) -> tuple[Run, StageResult]:
     now = datetime.now(UTC)
     as_of = as_of.replace(tzinfo=as_of.tzinfo or UTC) if as_of else None
     job = with_host_map(job)
@@ -54,7 +56,7 @@ def _ingest(job: Job, store: Store, as_of: datetime | None, labelled: bool) -> t
     # The versions that this run is held against get its new pictures too, and may want them larger.
     recipes = [job.image, *(version.classifier.recipe for version in versions)]
     side = max(recipe.longer_side for recipe in recipes)
-    request = Request(store, job.name, side, as_of, labelled, job.image.range)
+    request = Request(store, job.name, side, as_of, labelled, job.image.range, grouped)
     listing = list_source(job.source, request)
     if labelled:
         refuse_misspelt_classes(job, classes_of(listing.records, "source"), Registry(store, job.name))

@@ -114,6 +114,11 @@ def _summary(run: Run, assignment: Assignment, rejected: pa.Table) -> DatasetSum
 
 
 def _why_left_out(label: str, assignment: Assignment) -> str:
+    if label in assignment.untested and label not in assignment.untrained:
+        return (
+            f'"{label}" is left out, since none of its pictures may go to test: they were picked, or have '
+            "another split already. Add two or more that `pick` did not choose."
+        )
     if label not in assignment.untrained:
         return f'"{label}" is too small to fill three splits, and is left out.'
     note = f'"{label}" is left out: the source has pictures of it for testing, but none for training.'

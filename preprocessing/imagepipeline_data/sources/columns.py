@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from imagepipeline_data.errors import UserError, did_you_mean
-from imagepipeline_data.sources.listing import Listing, Record
+from imagepipeline_data.sources.listing import Listing, Record, Request
 from imagepipeline_data.sources.settings import Columns
 from imagepipeline_data.sources.words import SPLIT_WORDS, label_from
 from imagepipeline_data.storage import Location
@@ -99,6 +99,13 @@ def text_of(cell: Any) -> str | None:
     text = str(cell).encode(errors="replace").decode()  # JSON can spell half a character.
     text = text.strip(" \t\r\n\0\xa0\u200b\ufeff\u3000")
     return text if text.strip() else None
+
+
+def labelling_for(request: Request) -> Names:
+    """The columns of `LABELLING` that this request reads."""
+    if request.labelled:
+        return LABELLING
+    return {"group": LABELLING["group"]} if request.grouped else {}
 
 
 def labelled_record(record: Record, cells: Mapping[str, Any]) -> Record:

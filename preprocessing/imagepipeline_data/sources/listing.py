@@ -122,3 +122,5 @@ class Request:
     """False when scoring, which needs no labels."""
     range: tuple[float, float] | None = None
     """The job's `image.range`, for sources that hold numbers instead of files."""
+    grouped: bool = False
+    """Whether the user's groups are wanted even without labels, as they are for picking."""

@@ -15,6 +15,7 @@ from imagepipeline_data.sources.columns import (
     candidates,
     choose_columns,
     labelled_record,
+    labelling_for,
     named_roles,
     text_of,
 )
@@ -37,7 +38,7 @@ def list_manifest(settings: ManifestSettings, request: Request, section: str = "
     """Lists a manifest's files, which are not yet hashed. `section` is where the user can name columns."""
     if settings.root and not Location.parse(settings.root).exists():
         raise UserError(f"source.manifest.root: {settings.root} does not exist. Give the pictures' folder.")
-    usual = {**PATH, **LABELLING} if request.labelled else PATH
+    usual = {**PATH, **labelling_for(request)}
     wanted, named = candidates(usual, settings.columns), named_roles(usual, settings.columns)
     remarks = Remarks(f"{section}.columns", named)
 
@@ -86,7 +87,7 @@ def _records(sheet: Sheet, columns: dict[str, str], file: SourceFile) -> Iterato
             if isinstance(cells.get("label"), Several):
                 yield record._replace(error="it has several labels, and a picture may have only one")
             else:
-                yield labelled_record(record, cells) if "label" in cells else record
+                yield labelled_record(record, cells) if cells.keys() & LABELLING else record
         except ValueError as error:
             raise UserError(f"{file.location}, {place}: {error}") from None
 

@@ -20,6 +20,7 @@ from imagepipeline_data.sources.columns import (
     candidates,
     choose_columns,
     labelled_record,
+    labelling_for,
     named_roles,
     text_of,
 )
@@ -48,7 +49,7 @@ _PICTURE = {
 
 
 def list_table(settings: TableSettings, request: Request, section: str = "source.table") -> Listing:
-    usual = {**_PICTURE, **LABELLING} if request.labelled else _PICTURE
+    usual = {**_PICTURE, **labelling_for(request)}
     wanted, named = candidates(usual, settings.columns), named_roles(usual, settings.columns)
     remarks = Remarks(f"{section}.columns", named)
 
@@ -123,7 +124,7 @@ def _rows(table: Table, columns: dict[str, str], file: SourceFile) -> Iterator[R
                 offset=place.offset,
                 member=f"{place.row} {columns['image']}",
             )
-            yield labelled_record(record, cells) if "label" in cells else record
+            yield labelled_record(record, cells) if cells.keys() & LABELLING else record
         except ValueError as error:
             raise UserError(f"{file.location}, row {number + 1}: {error}") from None
 

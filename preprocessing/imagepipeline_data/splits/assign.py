@@ -4,7 +4,7 @@ A picture takes its split from the first of these that has one for it:
 
 1. The user. If they gave training pictures and no validation ones, validation is carved out of the
    training pictures by the steps below, and none of those can end up in test.
-2. The ledger, which remembers every picture that this model has seen.
+2. The ledger, which remembers every picture that this model has seen, or that was picked for it.
 3. Its group: its copies and the members of a user's group, those that have left the source included. Of
    several splits the earliest wins, so a copy of a training picture trains. A new group whose copies
    disagree about their label trains too, since it could never be scored.
@@ -19,7 +19,7 @@ The code works on arrays with an element for each picture, in which splits and l
 
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,6 +47,8 @@ class Assignment:
     """The classes that cannot fill their splits yet."""
     untrained: tuple[str, ...]
     """Those of them that the user put only in validation or test."""
+    untested: tuple[str, ...]
+    """Those of them that are large enough, but have no picture that may go to test. Picked ones may not."""
     conflicts: pa.Array
     """The keys of pictures that have a copy with another label."""
 
@@ -66,6 +68,26 @@ def assign_splits(
         _check_filled(assignment.pictures)  # First, or the ledger would hold the user to these splits.
         if ledger.append(arrivals, assignment.classes):
             return assignment
+
+
+def reserve(store: Store, name: str, fingerprints: Mapping[str, bytes], split: str) -> None:
+    """Binds pictures that have no label yet to a split, by `sha1`. One that the ledger has keeps its own."""
+    count = len(fingerprints)
+    pictures = pa.table(
+        {
+            "sha1": list(fingerprints),
+            "fingerprint": list(fingerprints.values()),
+            "split": pa.repeat(split, count),
+            "group": pa.nulls(count, pa.string()),
+        }
+    )
+    while True:
+        ledger = Ledger.read(store, name)
+        groups = find_groups(pictures, ledger.pictures)
+        if ledger.append(
+            _arrivals(pictures, groups, np.ones(count, bool), len(ledger.pictures)), ledger.classes
+        ):
+            return
 
 
 def _decide(pictures: pa.Table, ledger: Ledger, first_classes: Sequence[str]) -> tuple[Assignment, pa.Table]:
@@ -88,13 +110,16 @@ def _decide(pictures: pa.Table, ledger: Ledger, first_classes: Sequence[str]) ->
             "unscored", pa.array([LEAK, CONFLICT]).take(pa.array(conflicted.astype(int), mask=counts))
         )
     )
-    kept = stays[label]
+    kept, group = stays[label], groups.group_of[groups.node]
     assignment = Assignment(
         pictures=decided if kept.all() else decided.filter(kept),
         classes=tuple(each for each in in_order if each in present),
         too_small=tuple(labels.filter(~stays).to_pylist()),
         untrained=tuple(
             labels.take(np.setdiff1d(label[~kept], label[np.isin(given, (TRAIN, UNDECIDED))])).to_pylist()
+        ),
+        untested=tuple(
+            labels.filter(~stays & _lacks_only_test(len(labels), label, group, split)).to_pylist()
         ),
         conflicts=pictures["key"].filter(conflicted & kept).combine_chunks(),
     )
@@ -142,6 +167,12 @@ def _classes_that_stay(
     filled[label[counts], split[counts]] = True
     placed_by_user = np.isin(np.arange(classes), label[given != UNDECIDED])
     return np.where(placed_by_user, filled[:, TRAIN], filled.all(axis=1))
+
+
+def _lacks_only_test(classes: int, label: np.ndarray, group: np.ndarray, split: np.ndarray) -> np.ndarray:
+    """For each class, whether it has enough groups for every split, and yet none in test."""
+    groups = np.bincount(np.unique(np.c_[label, group], axis=0)[:, 0], minlength=classes)
+    return (groups >= len(SPLITS)) & (np.bincount(label[split == TEST], minlength=classes) == 0)
 
 
 def _in_order(labels: set[str]) -> list[str]:
@@ -219,5 +250,5 @@ def _too_few_classes(name: str, assignment: Assignment) -> str:
         f'"{name}" needs two classes that can fill train, validation and test, and has '
         f"{len(assignment.classes)}. Too small: {small or 'none'}. "
         "A class needs three pictures that are not copies of each other. Add new ones, "
-        "since those seen before keep their split."
+        "since those seen before keep their split, and those that `pick` chose only train."
     )

@@ -31,7 +31,7 @@ def with_corrections(
     records, places = matched(records, rounds, spelling)
     first: dict[int, str] = {}  # For a picture that only the rounds have labelled.
     last: dict[int, str | None] = {}
-    warnings = []
+    warnings: list[str] = []
     for one, found in zip(rounds, places, strict=True):
         warnings += _doubts_about(one, found, records)
         for row, at in zip(one.rows, found, strict=True):

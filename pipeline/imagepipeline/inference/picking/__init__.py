@@ -1,0 +1,1 @@
+"""`pick`: chooses the pictures of a pool that are most worth labelling."""

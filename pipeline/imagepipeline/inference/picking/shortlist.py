@@ -1,0 +1,77 @@
+"""The pictures that are considered for picking. Only these are ever held with fingerprints or features."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline.artifacts.caches import feature_cache
+from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.conversions import onnx_of
+from imagepipeline.artifacts.runs import Run, Work
+from imagepipeline.decoding import ensure_decoded
+from imagepipeline.inference.picking.choice import doubt, most_doubtful_first
+from imagepipeline.model.features import pass_pictures
+from imagepipeline.model.passes import ClassifierPasses, Hardware
+from imagepipeline.scoring.predictions import ensure_predicted, read_predictions
+from imagepipeline_data.cache import Sha1s
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.pictures import picture_cache
+from imagepipeline_data.splits.duplicates import as_matrix, components, near_any, near_pairs
+
+_OPINIONS = pa.schema([("suggested", pa.string()), ("score", pa.float64()), ("doubt", pa.float64())])
+
+
+def by_doubt(run: Run, classifier: Classifier, pool: pa.Table) -> tuple[pa.Table, Work]:
+    """Returns the readable pictures with `suggested` and its `score`, the most doubtful first."""
+    work, batches = ensure_predicted(run, "score", [(classifier, pool)]), []
+    for batch in read_predictions(run.store, classifier, pool["sha1"]):
+        scored = batch["scores"].is_valid().to_numpy(zero_copy_only=False)
+        doubts = np.zeros(len(batch))
+        if scored.any():
+            doubts[scored] = doubt(batch["scores"].flatten().to_numpy().reshape(scored.sum(), -1))
+        if np.isnan(doubts).any():
+            raise UserError("The model gives NaN, so its training diverged. Lower train.learning_rate.")
+        best, score = (pc.list_element(batch[column], 0) for column in ("classes", "scores"))
+        batches.append(pa.record_batch([pa.array(classifier.classes).take(best), score, doubts], _OPINIONS))
+    opinions = pa.Table.from_batches(batches, _OPINIONS)
+    for name in ("suggested", "score"):
+        pool = pool.append_column(name, opinions[name])
+    return pool.take(most_doubtful_first(opinions["doubt"].to_numpy())).drop_null(), work
+
+
+def first_distinct(run: Run, ranked: pa.Table, known: pa.Table, count: int) -> tuple[pa.Table, Work]:
+    """Returns the first `count` pictures that copy neither a known nor an earlier one, with `fingerprint`."""
+    cache, known_fingerprints = picture_cache(run.store, run.job.image), known["fingerprint"].to_pylist()
+    looked_at, work = count + count // 4, Work()
+    while True:
+        some = ranked.slice(0, looked_at)
+        work += Work(decoded=ensure_decoded(run, records_with(run, some["sha1"]), run.job.image))
+        some = some.append_column("fingerprint", cache.find(some["sha1"], ["fingerprint"])["fingerprint"])
+        if len(some := some.filter(pc.field("fingerprint").is_valid())):
+            fingerprints = some["fingerprint"].to_pylist()
+            firsts = components(len(some), near_pairs(as_matrix(fingerprints)))
+            is_known = np.isin(firsts, firsts[near_any(fingerprints, known_fingerprints)])
+            some = some.filter((firsts == np.arange(len(some))) & ~is_known)
+        if len(some) >= count or looked_at >= len(ranked):
+            return some.slice(0, count), work
+        looked_at *= 4
+
+
+def features_of(run: Run, classifier: Classifier, sha1s: Sha1s) -> tuple[np.ndarray, Work]:
+    """Returns a row for each picture. A backbone that was trained has no cache, and embeds them here."""
+    if classifier.backbone_key:
+        cache = feature_cache(run.store, classifier.backbone_key)
+        run.pin(cache.folder)
+        if not (rows := cache.find(sha1s))["sha1"].null_count:
+            return np.stack([np.frombuffer(value, np.float32) for value in cache.read(rows)]), Work()
+    hardware = Hardware(threads=run.job.train.threads.intra_op)
+    backbone = ClassifierPasses(classifier, onnx_of(classifier, run.store), hardware).backbone
+    embedded = dict(pass_pictures(run.store, backbone, classifier.recipe, sha1s))
+    return np.stack([embedded[sha1].ravel() for sha1 in sha1s.to_pylist()]), Work(embedded=len(sha1s))
+
+
+def records_with(run: Run, sha1s: Sha1s) -> pa.Table:
+    """Returns the run's first usable record for each of these pictures."""
+    records = run.pictures()
+    records = records.filter(pc.and_(pc.is_in(records["sha1"], sha1s), records["error"].is_null()))
+    return records.take(np.sort(pc.index_in(sha1s, records["sha1"]).to_numpy()))  # Tables read forwards.
