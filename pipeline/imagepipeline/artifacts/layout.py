@@ -24,6 +24,8 @@ PREDICTIONS = Kind("predictions/{key}")
 """Either the cache of one classifier's predictions, or the output of a task that filled such caches."""
 PREDICTION_SEGMENTS = Kind("predictions/{key}/{segment}")
 EVALUATIONS = Kind("evaluations/{keys}")
+RANKINGS = Kind("rankings/{key}")
+"""The page of one `compare`, or the output of a task that timed its candidates."""
 VERDICTS = Kind(
     "verdicts/{key}",
     "Restore it from a backup, or run `imagepipeline verify --repair`, which writes a short report instead.",
@@ -47,7 +49,17 @@ EXAMPLES = Kind("examples/digits")
 TASKS = Kind("tasks/{key}")
 TRASH = Kind("trash/{uuid}")
 
-OUTPUTS = (DATASETS, EXPORTS, CONVERSIONS, TRAININGS, PREDICTIONS, EVALUATIONS, VERDICTS, ENVIRONMENTS)
+OUTPUTS = (
+    DATASETS,
+    EXPORTS,
+    CONVERSIONS,
+    TRAININGS,
+    PREDICTIONS,
+    EVALUATIONS,
+    RANKINGS,
+    VERDICTS,
+    ENVIRONMENTS,
+)
 """Folders with a summary, which `gc` frees once they are old and nothing needs them."""
 SCRATCH = (data.ATTEMPTS, TASKS)
 CACHES = (data.DOWNLOADS, data.PICTURES, FEATURES)

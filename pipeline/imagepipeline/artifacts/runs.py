@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 PICTURES = "pictures.parquet"
 CORRECTED = "corrected.parquet"
 SECRETS = "secrets.json"
-LAST_STAGES = ("promote", "score")
+LAST_STAGES = ("promote", "score", "compare")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import typer
 
 from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.cli import (
+    compare,
     doctor,
     gc,
     models,
@@ -36,6 +37,7 @@ app = typer.Typer(
 )
 for command in (
     run.run,
+    compare.compare,
     predict.predict,
     score.score,
     pick.pick,

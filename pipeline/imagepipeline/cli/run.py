@@ -92,6 +92,8 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
     if training := result.get("training"):
         kinds = Counter(name for each in training["devices"].values() for name in each["gpus"] or ["CPU"])
         lines.append(("Trained on", ", ".join(f"{count} x {name}" for name, count in kinds.items())))
+        if scores := training["validation"]:
+            lines.append(("Validation", ", ".join(f"{name} {value:.3f}" for name, value in scores.items())))
     if metrics := result.get("metrics"):
         lines.append(
             ("Test accuracy", f"{metrics['accuracy']:.3f} (balanced {metrics['balanced_accuracy']:.3f})")

@@ -38,7 +38,7 @@ def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
     )
     settings["promote"].pop("mlflow", None)
     return (
-        _templates()
+        templates()
         .get_template("report.html")
         .render(
             run=run,
@@ -61,15 +61,15 @@ def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
     )
 
 
-def _templates() -> Environment:
-    templates = Environment(
+def templates() -> Environment:
+    environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(
+    environment.filters.update(
         percent=lambda share, digits=1: f"{share:.{digits}%}",
         points=lambda share: f"{100 * share:+z.1f}",
         number="{:,}".format,
@@ -77,7 +77,7 @@ def _templates() -> Environment:
             f"{count:,} {noun}{'' if count == 1 else 'es' if noun[-1] == 's' else 's'}"
         ),
     )
-    return templates
+    return environment
 
 
 def _add_links(run: Run, pictures: list[Json]) -> None:

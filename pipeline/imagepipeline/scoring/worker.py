@@ -23,7 +23,7 @@ def predict(task: Task, topology: Topology) -> None:
     store, embedded, parts = task.run.store, 0, task.arguments["parts"]
     classifiers = [Classifier.open(store / folder) for folder, _ in parts]
     converted = [onnx_of(classifier, store) for classifier in classifiers]
-    hardware = _hardware(task.run.job, topology, all(converted))
+    hardware = hardware_for(task.run.job, topology, all(converted))
     for classifier, onnx, (_, request) in zip(classifiers, converted, parts, strict=True):
         sha1s = read_table(store / request)["sha1"]
         embedded += _predict_share(store, ClassifierPasses(classifier, onnx, hardware), sha1s, topology)
@@ -32,7 +32,7 @@ def predict(task: Task, topology: Topology) -> None:
         store.build(task.output, lambda _: {"embedded": sum(each["embedded"] for each in payloads)})
 
 
-def _hardware(job: Job, topology: Topology, is_converted: bool) -> Hardware:
+def hardware_for(job: Job, topology: Topology, is_converted: bool) -> Hardware:
     """TensorFlow takes seconds to import, so it is asked only where it may have work."""
     cpu = Hardware(threads=job.train.threads.intra_op)
     asks_for_gpu = job.train.device == "gpu" or job.cluster.role(topology.role).gpus

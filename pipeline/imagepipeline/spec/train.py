@@ -205,6 +205,8 @@ class TrainSettings(PhaseSettings):
     seed: int = Field(0, ge=0, lt=2**31)
     folds: int | None = Field(None, ge=2)
     """Also cross-validate, with this many folds."""
+    max_pictures: PositiveInt | None = Field(None, exclude_if=lambda count: count is None)
+    """Train on a sample of this many pictures, and validate on at most as many."""
 
     checkpoints: CheckpointSettings = Field(default_factory=CheckpointSettings)
     fresh_start: bool = False

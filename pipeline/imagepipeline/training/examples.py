@@ -53,7 +53,9 @@ class Splits:
 
 def training_splits(dataset: Dataset, train: TrainSettings, fold: int | None) -> Splits:
     """Divides the dataset's train and validation pictures. Training never reads the test split."""
-    rows = pa.concat_tables([dataset.split(name, _COLUMNS) for name in ("train", "validation")])
+    rows = pa.concat_tables(
+        _sample(dataset.split(name, _COLUMNS), train.max_pictures) for name in ("train", "validation")
+    )
     trains = pc.equal(rows["split"], "train").to_numpy()
     held_out = np.zeros(len(rows), bool)
     if fold is not None and train.folds:
@@ -66,6 +68,20 @@ def training_splits(dataset: Dataset, train: TrainSettings, fold: int | None) ->
     if not sets[0].weights.any():
         raise UserError("No training picture has a weight above 0. Check the source's weight column.")
     return Splits(sets[0], sets[1], sets[2], rows["sha1"])
+
+
+def _sample(rows: pa.Table, count: int | None) -> pa.Table:
+    """Returns that many rows, with the classes in proportion and at least one of each.
+
+    They go by hash, so a sample holds every smaller one, and is the same at every image size.
+    """
+    if count is None or len(rows) <= count:
+        return rows
+    order = pc.sort_indices(rows, [("class_index", "ascending"), ("sha1", "ascending")]).to_numpy()
+    labels = rows["class_index"].to_numpy()[order]
+    sizes = np.bincount(labels)
+    shares = (np.arange(len(rows)) - (sizes.cumsum() - sizes)[labels]) / sizes[labels]
+    return rows.take(np.sort(order[np.argsort(shares, kind="stable")[: max(count, np.count_nonzero(sizes))]]))
 
 
 def assign_folds(rows: pa.Table, folds: int, seed: int) -> np.ndarray:

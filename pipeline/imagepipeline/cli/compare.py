@@ -1,0 +1,90 @@
+"""The `compare` command."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import textwrap
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from imagepipeline.cli.options import JobArgument, JsonOption, SetOption, StoreOption, print_json
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage import Store
+
+if TYPE_CHECKING:
+    from imagepipeline.comparing.outcome import Outcome, Row
+
+_LONGEST_MINUTES = 365 * 24 * 60
+_CUT_SHORT = "The time ran out. Run the command again to go on from here."
+
+log = logging.getLogger(__name__)
+
+
+def compare(
+    job: JobArgument,
+    varied: Annotated[
+        list[str] | None,
+        typer.Option("--vary", metavar="KEY=A,B", help="Values to try. Default: a ladder of backbones."),
+    ] = None,
+    minutes: Annotated[
+        float | None,
+        typer.Option(metavar="N", help="Stop by then, dropping poor ones early. Default: 15 for the ladder."),
+    ] = None,
+    overrides: SetOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train candidates that differ in their settings, and rank them beside what they cost."""
+    from imagepipeline.comparing.compare import compare_candidates
+
+    if minutes is not None and not 0 < minutes <= _LONGEST_MINUTES:
+        raise UserError(f"--minutes is {minutes:g}. Give a number above 0, and of at most a year.")
+    with redirect_stdout(sys.stderr):  # Libraries and hooks print, and standard output is for the result.
+        outcome, page = compare_candidates(job, overrides or (), varied or (), minutes, Store.at(store))
+    if not as_json:
+        _show(outcome)
+        print(f"\nThe plot is in {page}")
+        return
+    log.info("The plot is in %s", page)
+    if outcome.is_cut_short:
+        log.warning("%s", _CUT_SHORT)
+    print_json([row.as_json() for row in outcome.rows])
+
+
+def _show(outcome: Outcome) -> None:
+    """Keys that every candidate has become columns. Any others follow at the end of a line."""
+    choices = [dict(row.candidate.choices) for row in outcome.rows]
+    keys = [key for key in choices[0] if all(key in each for each in choices)]
+    table = [["", "Balanced", "Against the best", "s/1,000", "Trained on", *keys, ""]]
+    for number, (row, own) in enumerate(zip(outcome.rows, choices, strict=True), 1):
+        rest = " ".join(f"{key}={text}" for key, text in own.items() if key not in keys)
+        table.append(
+            [str(number), *_cells(row), *map(own.__getitem__, keys), rest if own else row.candidate.title]
+        )
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for line in table:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    best = outcome.rows[0].standing
+    method = "cross-validation" if best.trial.run.job.train.folds else "validation"
+    print(f"\nBy {method} on {best.scored:,} pictures. Differences are in points, with 95% intervals.")
+    for title, reason in outcome.untried.items():
+        print(f"Skipped {title}: {reason}")
+    if outcome.is_cut_short:
+        print(_CUT_SHORT)
+    for title, row in outcome.advice.items():
+        settings = f"{row.yaml}\n\n{row.options}" if row.candidate.choices else "Leave the job as it is."
+        print(f"\n{title}, number {outcome.rows.index(row) + 1}:\n\n{textwrap.indent(settings, '  ')}")
+
+
+def _cells(row: Row) -> list[str]:
+    standing, gap = row.standing, row.standing.difference
+    value, low, high = (f"{100 * each:+z.1f}" for each in (gap.value, gap.low, gap.high))
+    return [
+        f"{standing.balanced_accuracy:.3f}",
+        f"{value} ({low} to {high})" if gap.low or gap.high else "",
+        f"{row.seconds:g}",
+        f"{standing.trial.pictures:,}" + ("" if row.status == "finished" else f", {row.status}"),
+    ]

@@ -1,0 +1,153 @@
+"""Which candidates are compared: every combination of the `--vary` values, or else the ladder."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from imagepipeline.model.resolve import resolve_model
+from imagepipeline.spec import Job, load_job
+from imagepipeline.spec.notation import Bare, parse_argument
+from imagepipeline.training.plan import phases_of
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage import Store
+
+LADDER = (
+    ("resnet18", 160, "float32"),
+    ("dinov2-small", 154, "float32"),
+    ("dinov2-small", 112, "float32"),
+    ("resnet18", 160, "int8"),
+    ("dinov2-small", 154, "int8"),
+    ("resnet50", 160, "float32"),
+    ("dinov2-small", 224, "float32"),
+)
+"""Backbone, size and precision, in the order in which they are tried after the job itself."""
+_RUNG = ("model.backbone", "image.size", "model.precision")
+_MOST_CANDIDATES = 200
+
+Choices = tuple[tuple[str, str], ...]
+"""Dotted keys and their values, as `--set` takes them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    choices: Choices
+    job: Job
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {key: _plain(parse_argument(text, key)) for key, text in self.choices}
+
+    @property
+    def title(self) -> str:
+        return title_of(self.choices)
+
+
+def title_of(choices: Choices) -> str:
+    return " ".join(f"{key}={text}" for key, text in choices) or "the job as it is"
+
+
+def candidates_of(
+    reference: str, overrides: Sequence[str], varied: Sequence[str], store: Store
+) -> tuple[list[Candidate], dict[str, str]]:
+    """Returns the candidates, and for each combination that cannot work its title and the reason.
+
+    A value that works in no combination is a mistake, and stops everything before any work.
+    """
+
+    def job_with(choices: Choices) -> Job:
+        return resolve_model(load_job(reference, [*overrides, *map("=".join, choices)]), store)
+
+    wanted = _combinations(varied) if varied else list(_ladder(job_with(())))
+    candidates: list[Candidate] = []
+    refused: dict[Choices, str] = {}
+    working: set[tuple[str, str]] = set()
+    for choices in wanted:
+        try:
+            job = job_with(choices)
+        except UserError as error:
+            refused[choices] = re.sub(r" \(From --set .*\)$", "", str(error), flags=re.MULTILINE)
+            continue
+        working.update(choices)
+        if varied or not any(_same(job, each.job) for each in candidates):
+            candidates.append(Candidate(choices, job))
+    for choices, reason in refused.items() if varied else ():
+        if not working.issuperset(choices):
+            raise UserError(f"With {title_of(choices)}: {reason}")
+    return candidates, {title_of(choices): reason for choices, reason in refused.items()}
+
+
+def _combinations(varied: Sequence[str]) -> list[Choices]:
+    values: dict[str, list[str]] = {}
+    for option in varied:
+        key, _, text = (part.strip() for part in option.partition("="))
+        if not (key and all(listed := list(dict.fromkeys(_values_in(text))))):
+            raise UserError(f'--vary "{option}" is not KEY=A,B. Write it as in --vary image.size=112,154.')
+        if key in values:
+            raise UserError(f"--vary names {key} twice. Give all its values in one list.")
+        if key == "name":
+            raise UserError(
+                "--vary cannot take name: each name has its own splits, and its own test pictures."
+            )
+        values[key] = listed
+    if (count := math.prod(map(len, values.values()))) > _MOST_CANDIDATES:
+        raise UserError(
+            f"--vary gives {count:,} combinations, over the limit of {_MOST_CANDIDATES}. Vary fewer."
+        )
+    return [tuple(zip(values, chosen, strict=True)) for chosen in itertools.product(*values.values())]
+
+
+def _values_in(text: str) -> Iterator[str]:
+    """Cuts at the commas that lie outside brackets and quotes."""
+    start, depth, quote = 0, 0, None
+    for at, character in enumerate(text):
+        if quote:
+            quote = None if character == quote else quote
+        elif character in "\"'" and text[start:at].rstrip()[-1:] in "[{,:":  # Not the one in `it's`.
+            quote = character
+        elif character in "[]{}":
+            depth += 1 if character in "[{" else -1
+        elif character == "," and not depth:
+            yield text[start:at].strip()
+            start = at + 1
+    yield text[start:].strip()
+
+
+def _ladder(job: Job) -> Iterator[Choices]:
+    """The job itself comes first, so that the best is never worse than it, however short the time."""
+    model = job.model
+    size = job.image.size if isinstance(job.image.size, int) else list(job.image.size)
+    own = (model.backbone_name, size, model.precision)
+    yield tuple(zip(_RUNG, map(str, own), strict=True)) if model.backbone_name else ()
+    of_this_network = {
+        "json": model.json_file,
+        "factory": model.factory,
+        "weights": model.weights,
+        "mean": model.mean,
+        "scale": model.scale,
+        "warm_start": model.warm_start,
+    }
+    cleared = tuple((f"model.{key}", "null") for key, value in of_this_network.items() if value is not None)
+    stays_frozen = not phases_of(job, frozen_backbone=model.pretrained)[-1].on_pictures
+    for backbone, side, precision in LADDER:
+        if precision == "float32" or stays_frozen:
+            rung = tuple(zip(_RUNG, (backbone, str(side), precision), strict=True))
+            yield rung if backbone == model.backbone_name else rung + cleared
+
+
+def _same(one: Job, other: Job) -> bool:
+    return one.model_dump() == other.model_dump()
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case Bare():
+            is_json = not isinstance(value.value, float) or math.isfinite(value.value)
+            return value.value if is_json else str(value)
+        case dict():
+            return {str(key): _plain(each) for key, each in value.items()}
+        case list():
+            return list(map(_plain, value))
+    return value

@@ -1,0 +1,100 @@
+"""A comparison, from the list of candidates to its page."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.healing import despite_damage
+from imagepipeline.comparing import page
+from imagepipeline.comparing.candidates import Candidate, candidates_of
+from imagepipeline.comparing.outcome import Outcome, Row, Status
+from imagepipeline.comparing.ranking import Standing
+from imagepipeline.comparing.rounds import Rounds, round_sizes
+from imagepipeline.comparing.trials import Runs, Trial
+from imagepipeline.scoring.timing import scoring_seconds
+from imagepipeline.training.examples import training_splits
+from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.keys import key_of
+from imagepipeline_data.storage import Location, Store
+
+LADDER_MINUTES = 15
+PAGE = "compare.html"
+
+log = logging.getLogger(__name__)
+
+
+def compare_candidates(
+    job: str, overrides: Sequence[str], varied: Sequence[str], minutes: float | None, store: Store
+) -> tuple[Outcome, Location]:
+    """Returns the outcome and its page. Without a limit of time, every candidate trains on all pictures."""
+    minutes = minutes or (None if varied else LADDER_MINUTES)
+    deadline = time.monotonic() + 60 * minutes if minutes else None
+    candidates, refused = candidates_of(job, overrides, varied, store)
+    for title, reason in refused.items():
+        log.warning("Skipping %s. %s", title, reason)
+    # A host that cannot download a backbone of the ladder can still compare the others.
+    excuses = (UserError,) if varied else (UserError, RetriableError)
+    return despite_damage(
+        store, lambda: _compare(Rounds(Runs(store, candidates), deadline, excuses), candidates, refused)
+    )
+
+
+def _compare(
+    rounds: Rounds, candidates: Sequence[Candidate], refused: dict[str, str]
+) -> tuple[Outcome, Location]:
+    job, dataset = candidates[0].job, rounds.runs.dataset(candidates[0])
+    pictures = len(training_splits(dataset, job.train, None).train)
+    rounds.play(candidates, round_sizes(pictures, len(dataset.classes)) if rounds.deadline else [None])
+
+    rows = _rows(rounds)
+    tried = {row.candidate for row in rows}
+    untried = refused | {each.title: str(error) for each, error in rounds.failures.items()}
+    untried |= {each.title: "There was no time for it." for each in rounds.unfinished if each not in tried}
+    outcome = Outcome(job.name, rows, untried, bool(rounds.unfinished))
+
+    def write(draft: Location) -> dict[str, object]:
+        (draft / PAGE).write_bytes(page.render(outcome).encode())
+        return {"name": job.name, "candidates": [row.as_json() for row in rows]}
+
+    run = rows[0].standing.trial.run
+    folder = run.pin(layout.RANKINGS.at(run.store, key_of(job.name, run.folder.name)))
+    run.store.build(folder, write)
+    rounds.runs.end()
+    return outcome, folder / PAGE
+
+
+def _rows(rounds: Rounds) -> list[Row]:
+    """Those that got further come first, then the more accurate, and then the cheaper."""
+    latest = {each.trial.candidate: (at, each) for at, result in enumerate(rounds.results) for each in result}
+    seconds = _costs([standing.trial for _, standing in latest.values()])
+
+    def status(standing: Standing) -> Status:
+        if (candidate := standing.trial.candidate) in rounds.unfinished:
+            return "out of time"
+        if candidate in rounds.failures:
+            return "failed"
+        is_whole = standing.trial.run.job.train.max_pictures == candidate.job.train.max_pictures
+        return "finished" if is_whole else "dropped"
+
+    def order(candidate: Candidate) -> tuple[float, ...]:
+        at, standing = latest[candidate]
+        return -at, -round(standing.balanced_accuracy, 9), seconds[candidate]
+
+    return [
+        Row(latest[each][1], status(latest[each][1]), seconds[each]) for each in sorted(latest, key=order)
+    ]
+
+
+def _costs(trials: Sequence[Trial]) -> dict[Candidate, float]:
+    """Times the candidates that would run on the same hardware in one task."""
+    alike = defaultdict(list)
+    for trial in trials:
+        job = trial.run.job
+        alike[key_of(job.cluster, job.train.device, job.train.threads)].append(trial)
+    return {
+        trial.candidate: seconds
+        for some in alike.values()
+        for trial, seconds in zip(some, scoring_seconds([each.run for each in some]), strict=True)
+    }

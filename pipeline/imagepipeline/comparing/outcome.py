@@ -1,0 +1,83 @@
+"""What a comparison found: a row for each candidate, and the settings that are worth pasting."""
+
+import io
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ruamel.yaml import YAML
+
+from imagepipeline.comparing.candidates import Candidate
+from imagepipeline.comparing.ranking import Standing
+
+_CHEAPER = 0.8
+"""A smaller saving than this could be the noise of timing."""
+
+Status = Literal["finished", "dropped", "out of time", "failed"]
+
+
+@dataclass(frozen=True)
+class Row:
+    standing: Standing
+    """In the last round that the candidate finished."""
+    status: Status
+    seconds: float
+    """For scoring 1,000 pictures."""
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.standing.trial.candidate
+
+    @property
+    def options(self) -> str:
+        return " ".join(f"--set {shlex.quote('='.join(choice))}" for choice in self.candidate.choices)
+
+    @property
+    def yaml(self) -> str:
+        """The settings, as a job file has them."""
+        sections: dict[str, Any] = {}
+        for key, value in self.candidate.settings.items():
+            *path, last = key.split(".")
+            section = sections
+            for name in path:
+                if not isinstance(section.get(name), dict):
+                    section[name] = {}
+                section = section[name]
+            section[last] = value
+        writer, text = YAML(), io.StringIO()
+        writer.dump(sections, text)
+        return text.getvalue().rstrip()
+
+    def as_json(self) -> dict[str, Any]:
+        standing, gap = self.standing, self.standing.difference
+        return {
+            "settings": self.candidate.settings,
+            "balanced_accuracy": standing.balanced_accuracy,
+            "seconds": self.seconds,
+            "difference": {"value": gap.value, "low": gap.low, "high": gap.high},
+            "status": self.status,
+            "trained_on": standing.trial.pictures,
+            "scored_on": standing.scored,
+            "run": standing.trial.run.folder.uri,
+        }
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    rows: list[Row]
+    """The best first."""
+    untried: Mapping[str, str]
+    """For the title of each candidate that has no row, or that failed in a later round, the reason."""
+    is_cut_short: bool
+
+    @property
+    def advice(self) -> dict[str, Row]:
+        """Gives the best row, and a cheaper one if there is one that is not significantly worse."""
+        best, *others = self.rows
+        close = [row for row in others if not row.standing.is_worse and row.status == best.status]
+        cheapest = min(close, key=lambda row: row.seconds, default=best)
+        if cheapest.seconds < _CHEAPER * best.seconds:
+            return {"The most accurate": best, "Cheaper, and not significantly worse": cheapest}
+        return {"The most accurate": best}
