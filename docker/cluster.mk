@@ -1,7 +1,7 @@
 HADOOP_JARS := .cache/hadoop/jars
 CLUSTER := $(BIN)/python docker/hadoop
 
-.PHONY: hadoop-jars cluster-up cluster-down test-cluster test-cluster-jobs test-cluster-parts test-hosts test-hosts-dag
+.PHONY: hadoop-jars cluster-up cluster-down test-cluster test-cluster-jobs test-cluster-parts test-pages-hdfs test-hosts test-hosts-dag
 
 hadoop-jars: $(HADOOP_JARS)/.ready
 
@@ -28,6 +28,9 @@ test-cluster-jobs: $(READY) hadoop-jars
 
 test-cluster-parts: $(READY) hadoop-jars
 	$(ON_A_CLUSTER) tests/servers/cluster --ignore=$(WHOLE_JOBS)
+
+test-pages-hdfs: $(READY) hadoop-jars ## Run test-pages with the store on a Kerberized HDFS
+	PAGES_STORE=hdfs://development/user/developer/pages $(ON_A_CLUSTER) tests/servers/pages
 
 # Hadoop 2.10 needs Java 8, which Debian no longer has. The second environment is a Python on an old glibc.
 HOSTS := .cache/hosts

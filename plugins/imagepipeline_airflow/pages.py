@@ -14,8 +14,8 @@ from imagepipeline_airflow.chart import chart_of
 from imagepipeline_airflow.links import page_path, report_path
 from imagepipeline_airflow.replies import PROBLEMS, Refusal, Reply, page, problem
 from imagepipeline_airflow.reports import serve_report
+from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Store
-from imagepipeline_data.storage.damage import Damaged
 
 
 def _require_a_readable_dag(user: GetUserDep) -> None:
@@ -55,7 +55,7 @@ def model(name: str) -> Response:
         history=history,
         versions=versions,
         classes_of={version.number: _classes_of(version) for version in versions},
-        chart=chart_of(history.verdicts),
+        chart=chart_of(history),
     )
 
 
@@ -87,7 +87,7 @@ def _classes_of(version: Version) -> tuple[str, ...]:
     """Empty for a version that is too damaged to say, which must not hide the others."""
     try:
         return version.classifier.classes
-    except Damaged:
+    except (UserError, OSError):
         return ()
 
 

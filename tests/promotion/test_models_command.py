@@ -22,6 +22,15 @@ def test_list_and_show_describe_the_versions(project):
     assert "no earlier version" in project.command("models", "show", "tiny")
 
 
+def test_the_lists_agree_on_the_dates_after_an_unchanged_run(project):
+    assert "unchanged" not in project.command("models", "list")
+    project.run(as_of=day(12))
+    dates = {"as_of": day(10).isoformat(), "unchanged_as_of": day(12).isoformat()}
+    for name in ([], ["tiny"]):
+        assert project.json("models", "list", *name)[0].items() >= dates.items()
+        assert "2026-03-12 00:00" in project.command("models", "list", *name)
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -47,7 +56,7 @@ def test_export_gives_all_that_a_deployment_needs_and_overwrites_nothing(project
     assert [path.name for path in target.parent.iterdir()] == ["deployed"]
     assert {path.name for path in target.iterdir()} == {
         *("model.keras", "saved_model", "MODEL_CARD.md", "attribution.csv", "report.html", "version.json"),
-        *("model.onnx", "classifier.json", "trained_on.parquet"),
+        *("model.onnx", "classifier.json", "trained_on.parquet", "suspects.csv", "predictions.csv"),
     }
     card = (target / "MODEL_CARD.md").read_text()
     classes = json.loads(card.split("```json")[1].split("```")[0])
@@ -91,7 +100,9 @@ def test_rollbacks_walk_back_through_what_was_current_and_skip_what_was_rolled_b
         promote()
     assert registry.roll_back(to=2).number == 2
     assert registry.history().rolled_back == {3, 4}
+    assert project.json("models", "list")[1]["rolled_back_from"] == 4
     promote()
+    assert registry.history().rolled_back_from is None
     assert [registry.roll_back().number for _ in range(2)] == [2, 1]
     assert registry.roll_back(to=4).number == 4
     assert registry.history().rolled_back == {2, 3, 5}

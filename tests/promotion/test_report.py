@@ -5,11 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from imagepipeline.artifacts.runs import Run
+from imagepipeline.artifacts.trainings import TrainingFacts
 from imagepipeline.evaluation.charts import Axis, learning_curve
+from imagepipeline.evaluation.markup import short_names, with_code
 from imagepipeline.spec import load_job
 from imagepipeline.stages import STAGES, run_stage
 from imagepipeline_data.sources.catalogue import list_source
@@ -72,7 +76,9 @@ def test_a_browser_shows_200_classes_on_a_page_that_fetches_nothing_and_keeps_na
         assert page.locator("#mistakes figure").count() == 24
         assert page.locator("#training svg").count() == 3
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        schemes = page.evaluate("[...document.querySelectorAll('main a')].map(link => link.protocol)")
+        schemes = page.evaluate(
+            "[...document.querySelectorAll('main a:has(img)')].map(link => link.protocol)"
+        )
         assert set(schemes) == {"https:", "file:"}
         width, height = page.evaluate("[document.documentElement.scrollWidth, document.body.scrollHeight]")
         assert width <= 1200
@@ -99,3 +105,53 @@ def test_an_axis_holds_its_values_with_a_few_ticks(values):
 def test_a_diverged_loss_leaves_a_gap_in_the_curve():
     chart = learning_curve([{"loss": 1.0, "validation_loss": None}, {"loss": float("nan")}], "loss")
     assert chart.lines == {"train": [(1, 1)], "validation": []}
+
+
+def test_a_thinned_curve_keeps_the_kept_epoch():
+    points = learning_curve([{"loss": 1.0}] * 1000, "loss", kept=499).lines["train"]
+    assert len(points) <= 301
+    assert (499, 1) in points
+
+
+@pytest.mark.parametrize(("fine_tuned", "kept"), [(2, 12), (0, 7)])
+def test_the_kept_epoch_is_counted_across_phases_and_follows_an_undone_fine_tuning(fine_tuned, kept):
+    phases = [
+        {"phase": "head", "epochs": 10, "kept_epoch": 7},
+        {"phase": "fine_tune", "epochs": 3, "kept_epoch": fine_tuned},
+    ]
+    assert TrainingFacts.model_construct(phases=phases).kept_epoch == kept
+
+
+@given(
+    st.lists(
+        st.lists(st.sampled_from(["Great spotted woodpecker ", "a", "b ", "…"]), min_size=1).map("".join)
+    )
+)
+def test_no_two_shortened_names_are_the_same(names):
+    short = short_names(list(dict.fromkeys(names)))
+    assert len(set(short.values())) == len(set(names))
+    assert all(len(each) <= 24 for each in short.values())
+
+
+def test_a_shortened_name_keeps_the_words_that_tell_it_from_the_others():
+    short = {
+        "Great spotted woodpecker of the northern forests, male": "Great…northern…male",
+        "Great spotted woodpecker of the northern forests, female": "Great…northern…female",
+        "Great spotted woodpecker of the southern hills": "Great spotted…southern…",
+        "Great_crested_grebe_in_winter": "Great_crested_grebe_in_…",
+        "Heron": "Heron",
+    }
+    assert short_names(list(short)) == short
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ("Run `a <b>`, or (`c`).", "Run <code>a &lt;b&gt;</code>, or (<code>c</code>)."),
+        ('The class "a `b` c" has <i>', "The class &#34;a `b` c&#34; has &lt;i&gt;"),
+        ('Add `ignore: ["*_mask*"]`.', "Add <code>ignore: [&#34;*_mask*&#34;]</code>."),
+        ("it`s o`clock", "it`s o`clock"),
+    ],
+)
+def test_backticks_become_code_but_not_in_a_users_names(message, shown):
+    assert with_code(message) == shown

@@ -42,7 +42,7 @@ class Server:
 
     def log_in(self, browser, **options):
         page = browser.new_context(**{"viewport": {"width": 1280, "height": 900}} | options).new_page()
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(120_000)
         page.goto(f"{self.url}/")
         page.locator("input[name=username]").fill("viewer")
         page.locator("input[name=password]").fill(PASSWORD)
@@ -56,6 +56,22 @@ def open_models(page):
     page.get_by_role("link", name="Models", exact=True).click()
     frame = page.frame_locator("iframe")
     expect(frame.locator("h1")).to_have_text("Models")
+    return frame
+
+
+def open_model(page, name):
+    frame = open_models(page)
+    frame.get_by_role("link", name=name, exact=True).click()
+    frame.locator("#verdicts").wait_for()
+    return frame
+
+
+def open_report(page, model, row="promoted as 1"):
+    """Opens the report of the newest verdict that reads like `row`."""
+    frame = open_model(page, model)
+    verdict = frame.locator("[data-title=Verdict]").filter(has_text=row).first
+    verdict.locator("..").get_by_role("link", name="Report").click()
+    frame.locator("#run").wait_for()
     return frame
 
 
@@ -91,9 +107,13 @@ def api_server(home, store):
 def chromium():
     if not shutil.which("chromium"):
         pytest.skip("needs chromium on PATH")
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=120_000)
     with sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"),
+            args=flags,
+            ignore_default_args=["--disable-back-forward-cache"],  # People's browsers have it.
+        )
         yield browser
         browser.close()

@@ -20,6 +20,8 @@ SUSPECTS = "suspects.csv"
 TEST_PREDICTIONS = "test.parquet"
 """The test pictures, the candidate's predictions, and whether it has `seen` each."""
 REPORT = "report.html"
+LINKED_FROM_REPORT = (PREDICTIONS, SUSPECTS)
+"""These go wherever the report goes."""
 VERDICT = "verdict.json"
 
 EVALUATION_VERSION = 2

@@ -77,6 +77,8 @@ class History:
     fresh_as_of: dict[int, datetime] = field(default_factory=dict)
     """The date of the newest data that each version is known to be the model of."""
     rejections_in_a_row: int = 0
+    rolled_back_from: int | None = None
+    """The version that a rollback left, until the next promotion."""
 
     def can_follow(self, entry: Verdict | Rollback) -> bool:
         """Format 1 has no checksums, so a changed version number shows only in this way."""
@@ -93,9 +95,11 @@ class History:
         if isinstance(entry, Rollback):
             self.rolled_back |= set(self.lineage(self.current)) - set(self.lineage(entry.version))
             self.rolled_back.discard(entry.version)
+            self.rolled_back_from = self.current
         else:
             if entry.promoted:
                 self.promotions[entry.version], self.replaced[entry.version] = entry, self.current
+                self.rolled_back_from = None
             if self.is_older_than(entry.version, entry.as_of, now=entry.at):
                 return  # A backfill that happens to give the current model says nothing about today's data.
             self.fresh_as_of[entry.version] = entry.as_of
@@ -108,6 +112,11 @@ class History:
         """
         known = self.fresh_as_of.get(number, as_of)
         return as_of < known <= (now or datetime.now(UTC)) + _CLOCK_SKEW
+
+    def unchanged_as_of(self, number: int) -> datetime | None:
+        """The date of the newest later data that gave this very version again, if a run has seen any."""
+        fresh = self.fresh_as_of[number]
+        return fresh if fresh > self.promotions[number].as_of else None
 
     def lineage(self, number: int | None) -> list[int]:
         """This version, the one that it replaced, and so on."""

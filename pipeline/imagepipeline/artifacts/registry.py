@@ -31,6 +31,7 @@ class VersionRow(TypedDict):
     as_of: str
     override: str | None
     pruned: bool
+    unchanged_as_of: str | None
 
 
 class Registry:
@@ -151,6 +152,7 @@ class Registry:
 def row_of(version: Version, history: History) -> VersionRow:
     number, verdict = version.number, history.promotions[version.number]
     is_current, is_rolled_back = number == history.current, number in history.rolled_back
+    unchanged = history.unchanged_as_of(number)
     return {
         "version": number,
         "status": "current" if is_current else "rolled back" if is_rolled_back else "replaced",
@@ -160,6 +162,7 @@ def row_of(version: Version, history: History) -> VersionRow:
         "as_of": verdict.as_of.isoformat(),
         "override": verdict.override,
         "pruned": version.is_pruned,
+        "unchanged_as_of": unchanged.isoformat() if unchanged else None,
     }
 
 
@@ -185,13 +188,16 @@ def model_names(store: Store) -> list[str]:
     return sorted({folder.name for folder in folders})
 
 
-def histories(store: Store) -> tuple[dict[str, History], dict[str, Damaged]]:
-    """The history of each model, and the error for each whose history is damaged."""
-    whole, damaged = {}, {}
+def histories(store: Store) -> tuple[dict[str, History], dict[str, Exception]]:
+    """The history of each model, and the error for each whose history is damaged or cannot be read."""
+    whole: dict[str, History] = {}
+    damaged: dict[str, Exception] = {}
     for name in model_names(store):
         try:
             if (history := Registry(store, name).history()).entries:
                 whole[name] = history
         except Damaged as damage:
             damaged[name] = with_way_out(damage)
+        except (UserError, OSError) as error:  # A later release wrote it, or another user did.
+            damaged[name] = error
     return whole, damaged

@@ -55,6 +55,12 @@ class TrainingFacts(Document):
     def undid_fine_tuning(self) -> bool:
         return self.phases[-1]["phase"] == "fine_tune" and self.phases[-1]["kept_epoch"] == 0
 
+    @property
+    def kept_epoch(self) -> int:
+        """The epoch whose weights the model has, counted across phases."""
+        *earlier, last = self.phases[:-1] if self.undid_fine_tuning else self.phases
+        return sum(phase["epochs"] for phase in earlier) + last["kept_epoch"]
+
 
 class TrainingSummary(Document):
     training: Annotated[TrainingFacts | None, IF_ANY] = None

@@ -23,6 +23,8 @@ from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import Json
 
 _RECENT_ENTRIES = 10
+_ONLY_IF_ANY = ("unchanged_as_of", "rolled_back_from")
+"""Columns that a table leaves out while they are empty."""
 
 app = typer.Typer(
     help="List, show, export, roll back and prune the models in the registry.", no_args_is_help=True
@@ -69,8 +71,8 @@ def show(
         print_json({**facts, "job": chosen.public_job(), "history": entries})
         return
     print(f"{chosen.name}, version {chosen.number} ({facts['status']})")
-    shown = ("classes", "accuracy", "balanced_accuracy", "threshold", "as_of", "promoted_at", "override")
-    for key in (*shown, "dataset", "code", "run", "folder", "report"):
+    shown = ("classes", "accuracy", "balanced_accuracy", "threshold", "as_of", "unchanged_as_of")
+    for key in (*shown, "promoted_at", "override", "dataset", "code", "run", "folder", "report"):
         if facts[key] is not None:
             print(f"  {_title(key):<19}{_cell(key, facts[key])}")
     print()
@@ -85,7 +87,7 @@ def export(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Copy a version out of the store: the model in each form, its card, attribution list and report."""
+    """Copy a version out of the store: the model in each form, its card, credits, report and CSV files."""
     from imagepipeline.registry import packaging
 
     chosen, target = Registry(Store.at(store), name).version(version), Location.parse(folder)
@@ -177,6 +179,7 @@ def _mlflow_of(version: Version) -> MlflowSettings | None:
 
 def _model_row(name: str, history: History) -> Json:
     current = history.promotions.get(history.current or 0)
+    unchanged = history.unchanged_as_of(history.current) if history.current else None
     return {
         "name": name,
         "version": history.current,
@@ -184,12 +187,14 @@ def _model_row(name: str, history: History) -> Json:
         "balanced_accuracy": current.balanced_accuracy if current else None,
         "as_of": current.as_of.isoformat() if current else None,
         "rejections_in_a_row": history.rejections_in_a_row,
+        "unchanged_as_of": unchanged.isoformat() if unchanged else None,
+        "rolled_back_from": history.rolled_back_from,
     }
 
 
 def _recent(history: History) -> Iterable[Json]:
     for entry in history.entries[-_RECENT_ENTRIES:]:
-        reasons = entry.reason if isinstance(entry, Rollback) else " ".join(entry.reasons)
+        reasons = entry.reason if isinstance(entry, Rollback) else "\n".join(entry.reasons)
         yield {**entry.model_dump(mode="json"), "reasons": reasons}
 
 
@@ -197,7 +202,8 @@ def _print_rows(rows: list[Json], as_json: bool, if_none: str) -> None:
     if as_json:
         print_json(rows)
     elif rows:
-        _print_table(list(rows[0]), rows)
+        columns = [key for key in rows[0] if key not in _ONLY_IF_ANY or any(row[key] for row in rows)]
+        _print_table(columns, rows)
     else:
         print(if_none)
 
@@ -207,11 +213,11 @@ def _print_table(columns: Sequence[str], rows: Iterable[Json]) -> None:
     from rich.table import Column, Table
 
     table = Table(*(Column(_title(key), overflow="fold") for key in columns), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(_cell(key, row[key]) for key in columns))
-    console = Console(markup=False, emoji=False, highlight=False)
+    console, line_break = Console(markup=False, emoji=False, highlight=False), "\n"
     if not console.is_terminal:
-        console.width = 10_000  # One line for each row, for grep.
+        console.width, line_break = 10_000, " "  # One line for each row, for grep.
+    for row in rows:
+        table.add_row(*(_cell(key, row[key]).replace("\n", line_break) for key in columns))
     with console.capture() as captured:
         console.print(table)
     print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
@@ -224,7 +230,7 @@ def _title(key: str) -> str:
 def _cell(key: str, value: object) -> str:
     if value is None or isinstance(value, bool):
         return "yes" if value else "-"
-    if key in ("at", "as_of", "promoted_at"):
+    if key in ("at", "as_of", "unchanged_as_of", "promoted_at"):
         return str(value)[:16].replace("T", " ")
     if isinstance(value, dict):
         return ", ".join(f"{name} {each}" for name, each in value.items() if each is not None)

@@ -54,8 +54,11 @@ class Chart:
         return " ".join(f"{self.across(x)},{self.down(y)}" for x, y in points)
 
 
-def learning_curve(epochs: Sequence[dict], metric: str) -> Chart | None:
-    """Epochs are counted across phases. Values that are missing or not finite leave no mark."""
+def learning_curve(epochs: Sequence[dict], metric: str, kept: int | None = None) -> Chart | None:
+    """Epochs are counted across phases. Values that are missing or not finite leave no mark.
+
+    A long curve is thinned, but never loses its last epoch or the `kept` one.
+    """
     stride = math.ceil(len(epochs) / _MOST_POINTS)
     lines = {
         line: [
@@ -63,7 +66,7 @@ def learning_curve(epochs: Sequence[dict], metric: str) -> Chart | None:
             for number, epoch in enumerate(epochs, 1)
             if (value := epoch.get(field)) is not None
             and math.isfinite(value)
-            and (len(epochs) - number) % stride == 0
+            and ((len(epochs) - number) % stride == 0 or number == kept)
         ]
         for line, field in {"train": metric, "validation": f"validation_{metric}"}.items()
     }

@@ -1,16 +1,15 @@
 """Text that was written for a terminal, as a page shows it."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from os.path import commonprefix
 
 from markupsafe import Markup, escape
 
 # What stands in double quotes is a user's name for something, and keeps its backticks.
 _NAME_OR_CODE = re.compile(r'("[^"]*")|(?<![^\s(])`([^`]+)`(?![^\s.,:;)])')
 _LONGEST_NAME = 24
-_KEPT_OF_THE_START = 7
+_WORD = re.compile(r"[^\W_]{1,10}[\W_]{0,2}|.", re.DOTALL)
 
 
 def with_code(message: object) -> Markup:
@@ -23,17 +22,27 @@ def with_code(message: object) -> Markup:
     return Markup().join([*parts, text[end:]])
 
 
+def without_middle(key: str) -> str:
+    """Shortens a picture's key. Its start may be shared by a whole class, and its end by a whole camera."""
+    return key if len(key) <= 50 else f"{key[:20]}…{key[-29:]}"
+
+
 def short_names(names: Sequence[str]) -> dict[str, str]:
     """Shortens names for an axis, so that no two look the same.
 
-    "Great spotted woodpecker, male" and "Great spotted woodpecker, female" keep their ends. Where that is
-    not enough, a name gets its position among the names.
+    A name keeps the words at which it parts from the others: "Great spotted woodpecker, female" beside
+    "Great spotted woodpecker, male" is "Great spotted…female". Where that is not enough, it gets its
+    position among the names.
     """
-    ordered, short = sorted(set(names)), {}
-    for at, name in enumerate(ordered):
-        neighbours = [other for other in ordered[max(at - 1, 0) : at + 2] if other != name]
-        shared = max((len(commonprefix([name, other])) for other in neighbours), default=0)  # noqa: RUF071
-        short[name] = _shortened(name, shared)
+    words = {name: tuple(_WORD.findall(name)) for name in names}
+    followers = defaultdict(set)
+    for each in words.values():
+        for at, word in enumerate([*each, ""]):
+            followers[each[:at]].add(word)
+    short = {
+        name: _shortened(each, {at for at in range(len(each)) if len(followers[each[:at]]) > 1})
+        for name, each in words.items()
+    }
     uses = Counter(short.values())
     return {
         name: short[name] if uses[short[name]] == 1 else f"{_cut(short[name], _LONGEST_NAME - 5)} #{number}"
@@ -41,14 +50,14 @@ def short_names(names: Sequence[str]) -> dict[str, str]:
     }
 
 
-def _shortened(name: str, shared: int) -> str:
-    """Keeps in view the first character that no other name has in its place, which is at `shared`."""
-    if len(name) <= _LONGEST_NAME or shared < _LONGEST_NAME - 4:
-        return _cut(name, _LONGEST_NAME)
-    room = _LONGEST_NAME - _KEPT_OF_THE_START - 1
-    word = name.rfind(" ", 0, shared) + 1
-    start = min(max(word, shared - room // 2), len(name) - room)
-    return f"{name[:_KEPT_OF_THE_START]}…{_cut(name[start:], room)}"
+def _shortened(words: Sequence[str], telling: set[int]) -> str:
+    """Keeps the words at the `telling` positions, and as many of the first ones as there is room for."""
+    for first in reversed(range(len(words) + 1)):
+        text = "".join(word if at < first or at in telling else "\0" for at, word in enumerate(words))
+        text = re.sub(r"[ ,]*\0+", "…", text)
+        if len(text) <= _LONGEST_NAME:
+            break
+    return _cut(text, _LONGEST_NAME)
 
 
 def _cut(text: str, length: int) -> str:

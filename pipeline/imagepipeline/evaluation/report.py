@@ -13,12 +13,14 @@ from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.evaluations import FINDINGS
 from imagepipeline.artifacts.metrics import ClassChange, Comparison, Scores
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.artifacts.trainings import epochs_of
+from imagepipeline.artifacts.trainings import TrainingSummary, epochs_of
 from imagepipeline.evaluation.changes import is_upset
 from imagepipeline.evaluation.charts import UNIT, Axis, Chart, learning_curve
 from imagepipeline.evaluation.judgement import Evidence, Judgement
+from imagepipeline.evaluation.markup import short_names, with_code, without_middle
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.storage.documents import Json, read_json
+from imagepipeline_data.storage.outputs import Output
 
 _MOST_CELLS = 8000
 _CONFUSED_PAIRS = 12
@@ -31,6 +33,8 @@ def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
         metrics.threshold if metrics.threshold and metrics.threshold.applies_among(dataset.classes) else None
     )
     epochs = epochs_of(run.output("train"))
+    training = Output.open(run.output("train")).summary_as(TrainingSummary).training
+    kept = training.kept_epoch if training else None
     _add_links(run, [*findings["mistakes"], *findings["suspects"], *findings["samples"]])
     # The other sections can hold a site's addresses and secrets, and reports get passed around.
     settings = run.job.model_dump(
@@ -53,7 +57,8 @@ def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
             classifier=Classifier.open(run.output("train")),
             classes=_classes(dataset, metrics.test, findings),
             confusion=_confusion([*dataset.classes, *([cut.below] if cut else [])], metrics.test),
-            curves={metric: learning_curve(epochs, metric) for metric in ("loss", "accuracy")},
+            curves={metric: learning_curve(epochs, metric, kept) for metric in ("loss", "accuracy")},
+            kept_epoch=kept,
             phase_ends=[at for at in range(1, len(epochs)) if epochs[at]["phase"] != epochs[at - 1]["phase"]],
             square=Chart(UNIT, UNIT, {}),
             settings=json.dumps(settings, indent=2, ensure_ascii=False),
@@ -73,6 +78,8 @@ def templates() -> Environment:
         percent=lambda share, digits=1: f"{share:.{digits}%}",
         points=lambda share: f"{100 * share:+z.1f}",
         number="{:,}".format,
+        with_code=with_code,
+        without_middle=without_middle,
         counted=lambda count, noun: (
             f"{count:,} {noun}{'' if count == 1 else 'es' if noun[-1] == 's' else 's'}"
         ),
@@ -132,6 +139,7 @@ def _confusion(columns: list[str], test: Scores) -> Json:
     cells.sort(key=lambda cell: (-cell["pictures"], -cell["share"]))
     return {
         "columns": columns,
+        "short": short_names(columns),
         "cells": {(cell["row"], cell["column"]): cell for cell in cells[:_MOST_CELLS]},
         "pairs": [cell for cell in cells if cell["row"] != cell["column"]][:_CONFUSED_PAIRS],
     }

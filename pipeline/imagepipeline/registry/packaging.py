@@ -9,7 +9,7 @@ from importlib import metadata
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.classifier import DESCRIPTION, HEAD, INT8, MODEL, ONNX, TRAINED_ON, Classifier
 from imagepipeline.artifacts.conversions import onnx_of
-from imagepipeline.artifacts.evaluations import REPORT, metrics_of
+from imagepipeline.artifacts.evaluations import LINKED_FROM_REPORT, REPORT, metrics_of
 from imagepipeline.artifacts.jobs import redact
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import (
@@ -105,7 +105,9 @@ def export(version: Version, target: Location) -> None:
             version.files.copy_to(name, draft / name)
         if not version.files.has(ONNX):
             _add_onnx(version, draft)
-        Output.open(version.report.parent).copy_to(REPORT, draft / REPORT)
+        verdict = Output.open(version.report.parent)
+        for name in (REPORT, *filter(verdict.has, LINKED_FROM_REPORT)):  # A repaired report stands alone.
+            verdict.copy_to(name, draft / name)
         described = {"format": EXPORTED_FORMAT, **version.describe()}
         (draft / EXPORTED).write_bytes(json.dumps(described, indent=1).encode())
         if file_by_file:

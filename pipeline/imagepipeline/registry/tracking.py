@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from imagepipeline.artifacts.evaluations import METRICS, REPORT
+from imagepipeline.artifacts.evaluations import LINKED_FROM_REPORT, METRICS, REPORT
 from imagepipeline.artifacts.history import Verdict
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
@@ -99,8 +99,9 @@ def _log_verdict(
             for setting, value in values.items()
         ],
     )
-    for name in (REPORT, METRICS):
-        _upload(client, info.run_id, Output.open((registry.store / verdict.report).parent), name)
+    files = Output.open((registry.store / verdict.report).parent)
+    for name in filter(files.has, (REPORT, METRICS, *LINKED_FROM_REPORT)):
+        _upload(client, info.run_id, files, name)
     client.set_terminated(info.run_id)
     return info
 

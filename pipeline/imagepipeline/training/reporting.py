@@ -71,11 +71,10 @@ class Board:
         with self._writer.as_default(0):
             tf.summary.image("samples", grid.clip(0, 255).astype(np.uint8)[None], description=names)
 
-    def conclude(self, job: Job, scores: Mapping[str, float]) -> None:
+    def conclude(self, trial_id: str, settings: Mapping[str, Any], scores: Mapping[str, float]) -> None:
         """Puts the settings beside the final scores."""
-        sections = job.model_dump(mode="json", include={"image", "model", "train"}, exclude_none=True)
         with self._writer.as_default():
-            hparams.hparams(dict(_flattened(sections)))
+            hparams.hparams(settings, trial_id)
         self.scalars("final", {f"validation_{name}": value for name, value in scores.items()}, 0)
         self._writer.flush()
 
@@ -92,14 +91,6 @@ def open_board(checkpoints: Location, classes: Sequence[str]) -> Iterator[Board]
             yield board
         finally:
             board.close()
-
-
-def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in settings.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, ", ".join(map(str, value)) if isinstance(value, list) else value
 
 
 def _as_text(name: str) -> str:

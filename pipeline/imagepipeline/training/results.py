@@ -23,6 +23,7 @@ from imagepipeline.model.network import save_classifier
 from imagepipeline.training.context import Context, ProcessGroup
 from imagepipeline.training.evaluator import evaluations
 from imagepipeline.training.examples import Examples
+from imagepipeline.training.hparams import hparams_of, trial_id
 from imagepipeline.training.loop import PhaseResult, validation_scores
 from imagepipeline.training.reporting import TENSORBOARD, Board, class_coverage, format_metrics
 from imagepipeline.training.scores import METRICS, fit_temperature
@@ -63,7 +64,8 @@ def publish_classifier(
         write_json(folder / HISTORY, history)
         (folder / LAYERS).write_bytes(layers.encode())
         if board:
-            board.conclude(job, scores)
+            settings = hparams_of(context, results, mixed_precision=group.mixed_precision)
+            board.conclude(trial_id(context), settings, scores)
             board.folder.copy_to(folder / TENSORBOARD)
         training = TrainingFacts(
             phases=[each.summary for each in results],

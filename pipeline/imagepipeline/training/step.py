@@ -23,7 +23,7 @@ from imagepipeline_data.internals import require_internals
 Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 """A loss maps labels and logits to one number for each picture."""
 
-_OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop"}
+OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop"}
 _FIRST_LOSS_SCALE = 2.0**12
 _LOSS_SCALE_GROWTH = 2 ** (1 / 1000)
 # Packs can travel while earlier layers are still being worked on, and their buffers are reused.
@@ -62,7 +62,7 @@ class Learner:
             raise UserError(
                 "Every layer of the model is frozen. Unfreeze one, or name it under train.layers."
             )
-        self._optimizer = getattr(keras.optimizers, _OPTIMIZERS[train.optimizer.name])(
+        self._optimizer = getattr(keras.optimizers, OPTIMIZERS[train.optimizer.name])(
             **train.optimizer.arguments
         )
         self._optimizer.build(self._trained)

@@ -8,6 +8,11 @@ from tensorboard.util.tensor_util import make_ndarray
 from tests.support import tiny
 
 
+def session_start(events):
+    content = events.SummaryMetadata(SESSION_START_INFO_TAG).plugin_data.content
+    return parse_session_start_info_plugin_data(content)
+
+
 def test_the_log_and_tensorboard_show_how_training_went(workshop, listening):
     lines = []
     with listening(lines.append):
@@ -32,9 +37,25 @@ def test_the_log_and_tensorboard_show_how_training_went(workshop, listening):
     assert values("final/validation_f1") == pytest.approx([trained.summary["validation"]["f1"]])
     assert int(values("samples")[0][0]) == 4 * (tiny.SIZE + 2)
     assert re.search(rb"\nred \| \d+ \| ", values("head/validation_f1_by_class")[-1].item())
-    start = events.SummaryMetadata(SESSION_START_INFO_TAG).plugin_data.content
-    assert parse_session_start_info_plugin_data(start).hparams["train.learning_rate"].number_value == 0.02
+    assert session_start(events).hparams["train.learning_rate"].number_value == 0.02
 
 
 def test_tensorboard_can_be_left_out(workshop):
     assert not (workshop.train(tensorboard=False).outcome.output / "tensorboard").exists()
+
+
+def test_hparams_name_the_run_and_give_the_value_that_each_default_stood_for(workshop):
+    trained = workshop.train(tensorboard=True, learning_rate=None, epochs=None, steps=9, optimizer="sgd")
+    start = session_start(EventAccumulator((trained.outcome.output / "tensorboard").path).Reload())
+    assert start.group_name == f"tiny/{trained.run.folder.name}"
+    values = {name: value.ListFields()[0][1] for name, value in start.hparams.items()}
+    expected = {
+        "train.learning_rate": 0.01,
+        "train.epochs": trained.phase["epochs"],
+        "train.steps": 9,
+        "train.fine_tune": False,
+        "train.optimizer.momentum": 0,
+        "train.optimizer.weight_decay": 0,
+        "train.layers": "none",
+    }
+    assert {name: values.get(name) for name in expected} == expected

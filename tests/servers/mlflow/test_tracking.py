@@ -80,7 +80,8 @@ def test_runs_versions_and_rollbacks_reach_mlflow_and_an_outage_is_made_up_for(
     files = {
         each.path for folder in (None, "model") for each in client.list_artifacts(logged.info.run_id, folder)
     }
-    assert {"report.html", "model/model.keras", "model/saved_model", "model/MODEL_CARD.md"} <= files
+    assert {"report.html", "suspects.csv", "predictions.csv"} <= files
+    assert {"model/model.keras", "model/saved_model", "model/MODEL_CARD.md"} <= files
 
     CliRunner().invoke(app, ["models", "rollback", "tiny", "--store", store.root.uri], catch_exceptions=False)
     assert current().tags["imagepipeline.version"] == "1"

@@ -1,6 +1,6 @@
 """One API server, and a store whose model "birds" was promoted twice, rolled back and then rejected."""
 
-from pathlib import Path
+import os
 
 import pytest
 
@@ -11,8 +11,6 @@ from tests.support import tiny
 from tests.support.pages_server import api_server, chromium
 from tests.support.promoters import day, evaluated
 
-REASON = "It takes `gulls` for <b>terns</b>."
-
 
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
@@ -21,7 +19,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def site_store(site):
-    return Store.at(site / "store")
+    return Store.at(os.environ.get("PAGES_STORE", site / "store"))
 
 
 @pytest.fixture(scope="session")
@@ -36,14 +34,16 @@ def birds(_starting, site, site_store):
     registry = Registry(site_store, "birds")
 
     def run(as_of):
-        return run_stage(evaluated(job, site_store, as_of=as_of), "promote").summary["verdict"]["outcome"]
+        # Accuracy is soon at its best, so the kept epoch is not the last.
+        candidate = evaluated(job, site_store, "train.monitor=accuracy", as_of=as_of)
+        return run_stage(candidate, "promote").summary["verdict"]["outcome"]
 
     for number in range(100, 112):  # Wrong labels, which give the reports suspects and mistakes.
         tiny.picture("red", number).save(job.parent / f"photos/blue/{number}.jpg")
     assert (run(day(10)), run(day(12))) == ("promoted", "unchanged")
     tiny.write_photos(job.parent / "photos", numbers=range(200, 230))
     assert run(day(14)) == "promoted"
-    registry.roll_back(reason=REASON)
+    registry.roll_back(reason="It takes gulls for <b>terns</b>.")
     assert run(day(16)) == "rejected"
     return registry
 
@@ -53,7 +53,7 @@ def first_report(birds):
     """The path of version 1's report on the server, and its folder in the store."""
     verdict = birds.history().promotions[1]
     path = f"/imagepipeline/models/birds/reports/{verdict.run.rpartition('/')[2]}"
-    return path, Path((birds.store / verdict.report).parent.path)
+    return path, (birds.store / verdict.report).parent
 
 
 @pytest.fixture(scope="session")
@@ -75,3 +75,8 @@ def browser():
 @pytest.fixture(scope="session")
 def page(server, browser):
     return server.log_in(browser)
+
+
+@pytest.fixture(scope="session")
+def phone(server, browser):
+    return server.log_in(browser, viewport={"width": 390, "height": 844})

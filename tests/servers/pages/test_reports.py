@@ -6,19 +6,12 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.stages import run_stage
 from tests.support import tiny
-from tests.support.pages_server import open_models
+from tests.support.pages_server import open_models, open_report
 from tests.support.promoters import evaluated
 from tests.support.wiki import pictures, running_wiki
-
-
-def open_report(page, model, row="promoted as 1"):
-    frame = open_models(page)
-    frame.get_by_role("link", name=model, exact=True).click()
-    frame.locator("#verdicts tr").filter(has_text=row).get_by_role("link", name="Report").click()
-    frame.locator("#suspects").wait_for()
-    return frame
 
 
 def test_a_report_has_a_way_back_and_the_side_bar_returns_to_the_list(page):
@@ -99,6 +92,23 @@ def test_a_thumbnail_from_commons_opens_its_page_in_a_new_tab(page, site_store, 
         assert len(page.context.pages) == 2
         tab.close()
     expect(frame.locator("#classes")).to_be_visible()
+
+
+def test_commands_in_a_report_are_set_as_code(page):
+    verdict = open_report(page, "birds", "rejected").locator("#verdict")
+    assert "imagepipeline models rollback" in verdict.locator("code").all_inner_texts()
+    assert "`" not in verdict.inner_text()
+
+
+def test_the_training_charts_mark_the_epoch_that_was_kept(page, birds):
+    run = Run.open((birds.store / birds.history().promotions[1].run).uri)
+    (phase,) = run.result("train").summary["training"]["phases"]
+    assert phase["kept_epoch"] < phase["epochs"]
+    chart = open_report(page, "birds").locator("#training svg").first
+    points = chart.locator("polyline.validation").get_attribute("points").split()
+    dot = chart.locator("circle.validation")
+    assert f"{dot.get_attribute('cx')},{dot.get_attribute('cy')}" == points[phase["kept_epoch"] - 1]
+    expect(chart.locator("..")).to_contain_text(f"epoch {phase['kept_epoch']}, whose weights were kept")
 
 
 def test_a_report_says_what_has_become_of_its_version(page):
