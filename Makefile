@@ -56,12 +56,8 @@ test-suites: $(READY) hadoop-jars ## Run the suites that CI runs after `make tes
 	$(MAKE) --jobs=2 --keep-going --output-sync=target $(SUITES)
 
 test-all: test ## Run every test
-<<<<<<< Updated upstream
 	$(MAKE) test-suites test-label-studio EVERY_WAY=1 ON_SEVERAL_HOSTS=test-hosts
-=======
-	$(MAKE) test-suites EVERY_WAY=1 ON_SEVERAL_HOSTS=test-hosts
 	$(MAKE) test-pages-hdfs
->>>>>>> Stashed changes
 
 test-damage: $(READY) ## Damage every kind of stored file in one way; EVERY_WAY=1 tries all four
 	$(BIN)/pytest --no-skips tests/damage
