@@ -6,13 +6,16 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from imagepipeline.spec import load_job
+from imagepipeline.spreadsheets import write_csv
 from imagepipeline.stages import promote, run_stage
 from imagepipeline.stages.ingest import ingest
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage import Location
 from tests.support import tiny
 from tests.support.promoters import day
 from tests.support.verdicts import beside_report, reasons, rows_of
@@ -307,8 +310,8 @@ def test_a_second_list_of_suspects_in_place_of_the_first_brings_no_wrong_label_b
         rows = rows_of(Path(project.evaluated(*settings).output("evaluate").path, "suspects.csv"))
         new = [row["key"] for row in rows if "wrong" in row["key"] and row["key"] not in fixed]
         fixed |= {key: "green" if at and setting == "corrections" else "" for at, key in enumerate(new)}
-        lines = [f"{row['key']},{fixed[row['key']] if row['key'] in new else row['label']}" for row in rows]
-        sheet.write_text("\n".join(["key,label", *lines]))
+        edited = [row | {"label": fixed[row["key"]]} if row["key"] in new else row for row in rows]
+        write_csv(Location.parse(sheet), pa.Table.from_pylist(edited))
         settings = [f"source.{setting}={sheet}"]
         assert len(new) > 1
 

@@ -10,7 +10,7 @@ from imagepipeline.artifacts.healing import despite_damage
 from imagepipeline.comparing import page
 from imagepipeline.comparing.candidates import Candidate, candidates_of
 from imagepipeline.comparing.outcome import Outcome, Row, Status
-from imagepipeline.comparing.ranking import Standing
+from imagepipeline.comparing.ranking import ranked
 from imagepipeline.comparing.rounds import Rounds, round_sizes
 from imagepipeline.comparing.trials import Runs, Trial
 from imagepipeline.scoring.timing import scoring_seconds
@@ -67,23 +67,22 @@ def _compare(
 
 def _rows(rounds: Rounds) -> list[Row]:
     """Those that got further come first, then the more accurate, and then the cheaper."""
-    latest = {each.trial.candidate: (at, each) for at, result in enumerate(rounds.results) for each in result}
-    seconds = _costs([standing.trial for _, standing in latest.values()])
+    latest = {trial.candidate: trial for trials in rounds.results for trial in trials}
+    seconds = _costs(list(latest.values()))
 
-    def status(standing: Standing) -> Status:
-        if (candidate := standing.trial.candidate) in rounds.unfinished:
+    def status(trial: Trial) -> Status:
+        if (candidate := trial.candidate) in rounds.unfinished:
             return "out of time"
         if candidate in rounds.failures:
             return "failed"
-        is_whole = standing.trial.run.job.train.max_pictures == candidate.job.train.max_pictures
+        is_whole = trial.run.job.train.max_pictures == candidate.job.train.max_pictures
         return "finished" if is_whole else "dropped"
 
-    def order(candidate: Candidate) -> tuple[float, ...]:
-        at, standing = latest[candidate]
-        return -at, -round(standing.balanced_accuracy, 9), seconds[candidate]
-
     return [
-        Row(latest[each][1], status(latest[each][1]), seconds[each]) for each in sorted(latest, key=order)
+        Row(standing, status(standing.trial), seconds[standing.trial.candidate])
+        for trials in reversed(rounds.results)
+        for standing in ranked(sorted(trials, key=lambda trial: seconds[trial.candidate]))
+        if latest[standing.trial.candidate] is standing.trial
     ]
 
 

@@ -12,6 +12,9 @@ from imagepipeline.comparing.trials import Trial
 from imagepipeline.evaluation.comparison import paired_difference
 from imagepipeline_data.errors import UserError
 
+_DIGITS = 9
+"""Scores that differ only by rounding are equal."""
+
 log = logging.getLogger(__name__)
 
 
@@ -34,7 +37,9 @@ class Standing:
 
 
 def ranked(trials: Sequence[Trial]) -> list[Standing]:
-    """Returns the best first."""
+    """Returns the best first. Equals keep their order."""
+    if not trials:
+        return []
     shared = trials[0].answers.select(["sha1", "label"])
     for trial in trials[1:]:
         shared = shared.join(trial.answers, ["sha1", "label"], join_type="left semi")
@@ -59,9 +64,9 @@ def ranked(trials: Sequence[Trial]) -> list[Standing]:
         assert found
         return found
 
-    best = max(rights, key=lambda right: difference(right, right).candidate)
+    best = max(rights, key=lambda right: round(difference(right, right).candidate, _DIGITS))
     standings = [
         Standing(trial, len(shared), difference(right, best))
         for trial, right in zip(trials, rights, strict=True)
     ]
-    return sorted(standings, key=lambda each: -each.balanced_accuracy)
+    return sorted(standings, key=lambda each: -round(each.balanced_accuracy, _DIGITS))

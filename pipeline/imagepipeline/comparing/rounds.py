@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from imagepipeline.comparing.candidates import Candidate
-from imagepipeline.comparing.ranking import Standing, ranked
+from imagepipeline.comparing.ranking import ranked
 from imagepipeline.comparing.trials import Runs, Trial
 from imagepipeline.scoring.timing import seconds_needed
 from imagepipeline_data.storage.damage import Damaged
@@ -40,8 +40,8 @@ class Rounds:
     """On the monotonic clock."""
     excuses: tuple[type[Exception], ...]
     """The errors for which a candidate is skipped, while the others go on."""
-    results: list[list[Standing]] = field(default_factory=list)
-    """For each round that anyone finished, the best first."""
+    results: list[list[Trial]] = field(default_factory=list)
+    """The trials of each round in which any ended."""
     failures: dict[Candidate, Exception] = field(default_factory=dict)
     unfinished: list[Candidate] = field(default_factory=list)
     """Those that were still in the running when the time was up."""
@@ -49,14 +49,12 @@ class Rounds:
     def play(self, candidates: Sequence[Candidate], sizes: Sequence[int | None]) -> None:
         """After the first round the better ones go first, so that none gets further than a better one."""
         for size in sizes:
-            if size and len(candidates) == 1:
-                continue
+            if size and self.results and len(candidates) == 1:
+                continue  # The only one left goes straight to the last round.
             trials, waiting = self._round(candidates, size)
             if trials:
-                self.results.append(ranked(trials))
-            candidates = (
-                [each.trial.candidate for each in self.results[-1] if not each.is_worse] if trials else []
-            )
+                self.results.append(trials)
+            candidates = [each.trial.candidate for each in ranked(trials) if not each.is_worse]
             if waiting:
                 self.unfinished = [*(candidates if size else ()), *waiting]
                 return

@@ -172,6 +172,14 @@ def test_it_replaces_only_a_file_of_its_own_that_has_no_labels(cli, job, pool, t
     assert [row["label"] for row in rows_of(tmp_path / "1.csv")] == ["red"] * 3
 
 
+def test_candidate_asks_the_newest_model_even_one_without_cached_features(cli, job, store, pool, tmp_path):
+    trainable = tiny.write_model_json(tmp_path / "model.json", frozen=False)
+    imagepipeline.run(job, [f"model.json={trainable}"], store=store.root.uri, until="train")
+    said = cli("pick", "tiny", pool, "--count=3", "--out", tmp_path / "1.csv", "--candidate", "--json")
+    assert (result := json.loads(said))["version"] is None and result["picked"] == 3
+    assert result["work"]["embedded"] == 40 + MIXED + 12  # The pool, and then the shortlist.
+
+
 def test_a_model_that_was_never_trained_is_refused(cli, job, store, pool, tmp_path):
     imagepipeline.run(job, ["name=new"], store=store.root.uri, until="preprocess")
     for name, problem in {"new": "--until train", "tinny": '"tiny"'}.items():

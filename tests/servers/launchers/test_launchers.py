@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import signal
@@ -14,6 +15,7 @@ import pytest
 import imagepipeline
 from imagepipeline import RetriableError
 from imagepipeline.artifacts.runs import Run
+from imagepipeline.comparing.compare import compare_candidates
 from imagepipeline.launch import Task, launch
 from imagepipeline.spec.cluster import ROLES
 from imagepipeline_data.storage.outputs import Output
@@ -209,3 +211,13 @@ def test_two_ranks_train_a_whole_model(launcher, tmp_path, store):
     history = json.loads((Run.open(result["run"]).output("train") / "history.json").read_bytes())
     assert history["epochs"][-1]["validation_accuracy"] >= 0.9
     assert len(result["training"]["devices"]) == 2
+
+
+@pytest.mark.parametrize("launcher", ["slurm"], indirect=True)
+def test_compare_trains_scores_and_times_through_the_launcher(launcher, tmp_path, store, monkeypatch):
+    module, launched = importlib.import_module(f"imagepipeline.launch.{launcher}"), []
+    real = module.launch
+    monkeypatch.setattr(module, "launch", lambda task: launched.append(len(task.members)) or real(task))
+    job = tiny.write_job(tmp_path, cluster={"launcher": launcher, "worker": {"instances": 1}})
+    outcome, _ = compare_candidates(str(job), [], ["train.seed=1"], None, store)
+    assert launched == [2, 2, 1] and outcome.rows[0].standing.balanced_accuracy > 0.9
