@@ -1,4 +1,9 @@
-// Airflow shows these pages in a frame of its own origin. On their own they need no script.
+// A browser keeps Airflow's whole page for Back, with this frame in it, whatever our headers say. The user
+// may have logged out by then, so the page leaves nothing behind and asks the server again.
+addEventListener("pagehide", (event) => event.persisted && document.body.replaceChildren());
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+
+// Airflow shows these pages in a frame of its own origin.
 if (parent !== window) {
   // The frame may open no tab and may not leave Airflow, so Airflow's document follows such links.
   addEventListener("click", (event) => {

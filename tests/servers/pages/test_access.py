@@ -1,9 +1,14 @@
 """Who may see the pages."""
 
+import re
 import subprocess
 import sys
 
+import pytest
 from playwright.sync_api import expect
+
+from tests.support.airflow_server import until
+from tests.support.pages_server import open_report
 
 
 def test_only_a_user_who_may_read_a_dag_is_let_in(server, viewer, first_report):
@@ -18,15 +23,26 @@ def test_only_a_user_who_may_read_a_dag_is_let_in(server, viewer, first_report):
         assert viewer.get(path).status_code == 200
 
 
-def test_back_after_logging_out_shows_no_report(server, browser, first_report):
+@pytest.mark.parametrize("framed", [False, True], ids=["on its own", "in the frame"])
+def test_back_after_logging_out_shows_no_report(server, browser, first_report, framed):
     page = server.log_in(browser)
-    page.goto(server.url + first_report[0])
-    expect(page.locator("h1")).to_have_text("birds")
+    if framed:
+        open_report(page, "birds")
+    else:
+        page.goto(server.url + first_report[0])
+        expect(page.locator("h1")).to_have_text("birds")
     page.goto(f"{server.url}/api/v2/auth/logout")
     page.locator("input[name=username]").wait_for()
-    page.go_back()
-    expect(page.locator("body")).to_contain_text("Log in to Airflow")
-    assert page.locator("img").count() == 0
+    devtools = page.context.new_cdp_session(page)  # Playwright loses track of a page that Back has restored.
+    page.evaluate("document.body.replaceChildren(); history.back()")
+
+    def shown():
+        text = "(frames[0] ?? window).document.body.innerText.trim()"
+        return devtools.send("Runtime.evaluate", {"expression": text})["result"].get("value")
+
+    text = until(shown)
+    assert "birds" not in text
+    assert re.search("(Log|Sign) in", text)
     page.close()
 
 
