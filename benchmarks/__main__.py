@@ -14,6 +14,8 @@ ON_ONE_MACHINE = (
     "scale",
     "store",
     "head",
+    "fine_tuning_gain",
+    "novelty",
     "label_noise",
     "gate",
 )

@@ -1,7 +1,8 @@
-"""The default head's test accuracy, beside tuned logistic regression on its features."""
+"""The solved head's test accuracy, beside tuned logistic regression and a head that is trained in steps."""
 
 import argparse
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,17 @@ from sklearn.model_selection import GridSearchCV
 
 import imagepipeline
 from benchmarks.photos import CACHE, DATA
+from benchmarks.splits import resplit
 from benchmarks.timing import header, row
 from imagepipeline.artifacts.caches import feature_cache
-from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.classifier import HEAD, Classifier
 from imagepipeline.artifacts.runs import Run
+from imagepipeline.model.network import load_model
+from imagepipeline.stages import run_stage
 from imagepipeline_data.dataset import Dataset
 
 RESNET = ["model.backbone=resnet18", "image.size=160"]
+SPLITS = 5
 
 
 def turned_digits() -> Path:
@@ -40,19 +45,30 @@ def two_flowers() -> Path:
     return folder
 
 
-def regression(run: Run) -> tuple[float, int]:
-    """Five-fold cross-validation on train picks its strength. Also gives the size of the test split."""
-    dataset = Dataset.open(run.output("preprocess"))
+def features_of(run: Run, split: str) -> tuple[np.ndarray, np.ndarray]:
     cache = feature_cache(run.store, Classifier.open(run.output("train")).backbone_key)
+    rows = Dataset.open(run.output("preprocess")).split(split, ["sha1", "class_index"])
+    vectors = [np.frombuffer(value, np.float32) for value in cache.read(cache.find(rows["sha1"]))]
+    return np.stack(vectors), rows["class_index"].to_numpy()
 
-    def split(name: str) -> tuple[np.ndarray, np.ndarray]:
-        rows = dataset.split(name, ["sha1", "class_index"])
-        vectors = [np.frombuffer(value, np.float32) for value in cache.read(cache.find(rows["sha1"]))]
-        return np.stack(vectors), rows["class_index"].to_numpy()
 
+def ours(source: Path, settings: list[str], store: Path) -> tuple[Run, float, float]:
+    """Gives the test accuracy, and the seconds of the train stage."""
+    run = Run.open(
+        imagepipeline.run(source, [*settings, "train.fresh_start=true"], store=store, until="export")["run"]
+    )
+    start = time.monotonic()
+    run_stage(run, "train")
+    seconds = time.monotonic() - start
+    features, labels = features_of(run, "test")
+    probabilities = load_model(Classifier.open(run.output("train")), HEAD)(features)
+    return run, float(np.mean(np.argmax(probabilities, axis=1) == labels)), seconds
+
+
+def regression(run: Run) -> float:
+    """Five-fold cross-validation on train picks its strength."""
     search = GridSearchCV(LogisticRegression(max_iter=1000), {"C": np.logspace(-3, 2, 6)})
-    features, labels = split("test")
-    return search.fit(*split("train")).score(features, labels), len(labels)
+    return search.fit(*features_of(run, "train")).score(*features_of(run, "test"))
 
 
 def main() -> None:
@@ -65,11 +81,16 @@ def main() -> None:
         "Roses or tulips, `resnet18` at 160 px": (two_flowers(), RESNET),
         "30 imbalanced classes of digits, `resnet18` at 64 px": (turned_digits(), [*RESNET, "image.size=64"]),
     }
-    header("Job", "Ours", "scikit-learn", "Test pictures")
-    for name, (source, overrides) in jobs.items():
-        result = imagepipeline.run(source, overrides, store=store, until="evaluate")
-        theirs, pictures = regression(Run.open(result["run"]))
-        row(name, f"{result['metrics']['accuracy']:.3f}", f"{theirs:.3f}", pictures)
+    header("Job", "Solved", "scikit-learn", "In steps", "Solved, time of the stage")
+    for name, (folder, settings) in jobs.items():
+        imagepipeline.run(resplit(folder, 0), settings, store=store, until="evaluate")  # Embeds them all.
+        results = []
+        for seed in range(SPLITS):
+            run, solved, seconds = ours(resplit(folder, seed), settings, store)
+            _, stepped, before = ours(resplit(folder, seed), [*settings, "train.epochs=30"], store)
+            results.append((solved, regression(run), stepped, seconds, before))
+        *accuracies, seconds, before = np.mean(results, axis=0)
+        row(name, *(f"{each:.3f}" for each in accuracies), f"{seconds / before:.2f} of that in steps")
 
 
 if __name__ == "__main__":

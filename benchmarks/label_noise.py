@@ -32,7 +32,7 @@ def shares_found(run: Run) -> list[float]:
         swapped = random.choice(len(labels), round(SWAPPED * len(labels)), replace=False)
         labels[swapped] = (labels[swapped] + random.integers(1, len(classes), len(swapped))) % len(classes)
         noisy = pictures.drop_columns("label").append_column("label", pa.array(classes).take(labels))
-        top = from_features(noisy, classes, cache, found)["key"][: len(swapped)]
+        top = from_features(noisy, classes, cache, found).suspects()["key"][: len(swapped)]
         shares.append(
             len(set(top.to_pylist()) & set(pictures["key"].take(swapped).to_pylist())) / len(swapped)
         )

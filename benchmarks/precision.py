@@ -14,6 +14,8 @@ from benchmarks.timing import header, row
 
 BACKBONES = {"dinov2-small": [], "resnet18": ["model.backbone=resnet18", "image.size=160"]}
 CLOTHES = 1500
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+"""Where Debian's dataset-fashion-mnist puts it."""
 
 
 def clothes(archives: Path, folder: Path) -> Path:
@@ -36,8 +38,9 @@ def accuracy(source: Path, settings: list[str], store: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    debians = "/usr/share/datasets/fashion-mnist"
-    parser.add_argument("--fashion-mnist", type=Path, default=debians, help="dataset-fashion-mnist has it")
+    parser.add_argument(
+        "--fashion-mnist", type=Path, default=FASHION_MNIST, help="the folder of its archives"
+    )
     archives = parser.parse_args().fashion_mnist
     header("Pictures", "Backbone", "float32", "int8", "Difference")
     with tempfile.TemporaryDirectory() as scratch:

@@ -108,4 +108,4 @@ def test_a_threshold_that_never_applies_is_not_given_as_the_cut(project):
     )
     card = "".join(card.split("```")[::2])  # Its example is the same for every model.
     assert not any("threshold of 0" in text or "unsure" in text for text in (reasons(result), page, card))
-    assert version.threshold.score == 0.5
+    assert version.decision.threshold.score == 0.5

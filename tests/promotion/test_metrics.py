@@ -5,7 +5,7 @@ from scipy.special import softmax
 from scipy.stats import binomtest
 from sklearn import metrics as reference
 
-from imagepipeline.artifacts.metrics import Threshold
+from imagepipeline.artifacts.decisions import Decision, Threshold
 from imagepipeline.evaluation.answers import Answers
 from imagepipeline.evaluation.comparison import paired_difference
 from imagepipeline.evaluation.detector import check_detector, tune
@@ -17,7 +17,7 @@ from imagepipeline.spec.promote import DetectorSettings
 def answers_from(truth, probabilities):
     ranked = np.argsort(-probabilities, axis=1)
     scores = np.take_along_axis(probabilities, ranked, axis=1)
-    return Answers(tuple("abcd")[: probabilities.shape[1]], np.asarray(truth), ranked, scores)
+    return Answers(Decision(tuple("abcd")[: probabilities.shape[1]]), np.asarray(truth), ranked, scores)
 
 
 def simulated(pictures, shares, skill, seed=0):
@@ -115,9 +115,8 @@ def test_a_threshold_chosen_on_balanced_validation_keeps_its_precision_in_rare_t
     threshold = Threshold(label="a", score=tuned.threshold)
     balanced, _ = simulated(400_000, [0.5, 0.5], 2.7, seed=3)
     traffic = balanced[(balanced.truth == 1) | (np.arange(len(balanced)) % 99 == 0)]
-    said = [
-        threshold.label_for("ab"[at], s) for at, s in zip(traffic.predicted, traffic.confidence, strict=True)
-    ]
+    shipped = traffic.deciding(threshold=threshold)
+    said = np.array(shipped.words)[shipped.predicted]
 
     assert (traffic.truth[traffic.predicted == 0] == 0).mean() < 0.3
     assert 0.8 < (traffic.truth[np.array(said) == "a"] == 0).mean() < 0.92

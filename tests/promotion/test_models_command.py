@@ -56,7 +56,14 @@ def test_export_gives_all_that_a_deployment_needs_and_overwrites_nothing(project
     assert [path.name for path in target.parent.iterdir()] == ["deployed"]
     assert {path.name for path in target.iterdir()} == {
         *("model.keras", "saved_model", "MODEL_CARD.md", "attribution.csv", "report.html", "version.json"),
-        *("model.onnx", "classifier.json", "trained_on.parquet", "suspects.csv", "predictions.csv"),
+        *(
+            "model.onnx",
+            "novelty.npz",
+            "classifier.json",
+            "trained_on.parquet",
+            "suspects.csv",
+            "predictions.csv",
+        ),
     }
     card = (target / "MODEL_CARD.md").read_text()
     classes = json.loads(card.split("```json")[1].split("```")[0])

@@ -9,7 +9,8 @@ def opinions(features, labels, classes, batch=64):
         for positions in np.array_split(np.arange(len(labels)), len(labels) // batch):
             yield positions, features[positions].astype(np.float32)
 
-    return out_of_fold_odds(batches, labels, np.arange(len(labels)) // classes % FOLDS, classes)
+    others, odds = out_of_fold_odds(batches, labels, np.arange(len(labels)) // classes % FOLDS, classes)
+    return others, odds[-1]
 
 
 @pytest.mark.parametrize("width", [16, 1100])

@@ -261,12 +261,11 @@ def test_a_detectors_threshold_ships_with_a_new_version_of_the_same_weights(proj
     result = project.run("promote.detector={class: red, precision: 0.9, prevalence: 0.01}")
     assert (result["version"], result["work"]["embedded"]) == (2, 0)
     assert "cannot be shown with so few pictures" in reasons(result)
-    threshold = project.registry.current().threshold
-    assert [threshold.label_for(label, threshold.score - 0.01) for label in ("red", "blue")] == [
-        "unsure",
-        "blue",
-    ]
-    assert threshold.label_for("red", threshold.score) == "red"
+    decision = project.registry.current().decision
+    blue, _, red = np.eye(3)
+    below, at = decision.threshold.score - 0.01, decision.threshold.score
+    said = [decision.label(scores, None) for scores in (red * below, blue * below, red * at)]
+    assert said == ["unsure", "blue", "red"]
     assert "The area under the curve" in Path(result["report"]).read_text()
     assert '"label": "red"' in (project.registry.current().folder / "MODEL_CARD.md").read_bytes().decode()
 

@@ -27,6 +27,14 @@ def frozen(shape, classes):
     return _model(shape, classes, frozen=True, batch_norm=True)
 
 
+def under_our_head(shape, classes):
+    from imagepipeline.model.head import new_head
+
+    return keras.Sequential(
+        [keras.Input(shape), *frozen(shape, classes).layers[:-1], new_head(8, classes, None)]
+    )
+
+
 def noisy(shape, classes):
     return _model(shape, classes, batch_norm=True, dropout=True)
 

@@ -23,7 +23,7 @@ def feature_cache(store: Store, backbone_key: str) -> Cache:
 
 
 def prediction_cache(store: Store, classifier: Classifier) -> Cache:
-    """Values are arrays of `RANKED`: a picture's likeliest classes with their probabilities, best first."""
+    """Values are records of `prediction_type`."""
     return Cache(store, layout.PREDICTIONS.at(store, key_of(classifier.identity, classifier.temperature)))
 
 
@@ -36,12 +36,14 @@ def stored_rows(cache: Cache, sha1s: Sha1s, facts: Sequence[str] = ()) -> pa.Tab
     return rows
 
 
-def ranked_width(classifier: Classifier) -> int:
-    return min(len(classifier.classes), MOST_CLASSES)
+def prediction_type(classifier: Classifier) -> np.dtype:
+    """A picture's likeliest classes with their probabilities, best first, and then its novelty if any."""
+    ranked = ("ranked", RANKED, (min(len(classifier.classes), MOST_CLASSES),))
+    return np.dtype([ranked, ("novelty", "<f4")] if classifier.has_novelty else [ranked])
 
 
-def encode_ranking(probabilities: np.ndarray) -> bytes:
+def encode_prediction(probabilities: np.ndarray, novelty: float | None) -> bytes:
     best = np.argsort(-probabilities, kind="stable")[:MOST_CLASSES]
     ranked = np.empty(len(best), RANKED)
     ranked["class"], ranked["score"] = best, probabilities[best]
-    return ranked.tobytes()
+    return ranked.tobytes() + (b"" if novelty is None else np.array(novelty, "<f4").tobytes())

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from imagepipeline.artifacts.novelty import NOVELTY, Novelty
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location
@@ -25,7 +26,7 @@ MODEL = "model.keras"
 HEAD = "head.keras"
 """From cached features to the same probabilities. Only beside a `backbone_key`."""
 ONNX = "model.onnx"
-"""As `MODEL`, by way of a tensor called `features`. Only in a version, and only if the model converts."""
+"""As `MODEL`, by way of a tensor called `features`, and with `novelty`. Only in a version that converts."""
 INT8 = "int8"
 """A folder with the backbone in OpenVINO's format, and its probe. Only beside `quantized_from`."""
 TRAINED_ON = "trained_on.parquet"
@@ -40,6 +41,7 @@ class Description(Document):
     backbone_key: str | None
     weights: str | None = None
     quantized_from: Annotated[str | None, IF_ANY] = None
+    has_novelty: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Classifier:
     """The key of its weights. Format 1 did not store it: see `weights_key`."""
     quantized_from: str | None = None
     """If it runs in int8, the key of the float32 backbone that `MODEL` and `ONNX` hold."""
+    has_novelty: bool = False
+    """Those of format 1 have none."""
 
     @classmethod
     def open(cls, folder: Location) -> Classifier:
@@ -66,7 +70,9 @@ class Classifier:
     @property
     def identity(self) -> str:
         """Names what this model computes. Training twice under one train key need not give one model."""
-        return key_of(self.key, self.weights) if self.weights else self.key
+        if not self.weights:
+            return self.key
+        return key_of(self.key, self.weights, *([NOVELTY] if self.has_novelty else []))
 
     @property
     def precision(self) -> str:
@@ -76,6 +82,9 @@ class Classifier:
     def files(self) -> Output:
         """An exported folder has no summary, so its files are only checked for being well formed."""
         return Output.open(self.folder) if (self.folder / SUMMARY).exists() else Output(self.folder, {}, None)
+
+    def novelty(self) -> Novelty | None:
+        return Novelty.read(self.files) if self.has_novelty else None
 
     def trained_on(self) -> pa.Table:
         return read_table(self.folder / TRAINED_ON, ["sha1", "fingerprint"])

@@ -24,7 +24,7 @@ LINKED_FROM_REPORT = (PREDICTIONS, SUSPECTS)
 """These go wherever the report goes."""
 VERDICT = "verdict.json"
 
-EVALUATION_VERSION = 2
+EVALUATION_VERSION = 3
 """Raise this when the same predictions would give other scores or findings."""
 
 
@@ -40,7 +40,7 @@ def evaluation_folder(
     run: Run, classifier: Classifier, folds: Sequence[Location], extra: pa.Table
 ) -> Location:
     """`extra` has the pictures of the extra test sets."""
-    detector = run.job.promote.detector
+    detector, unknown = run.job.promote.detector, run.job.promote.unknown
     key = key_of(
         EVALUATION_VERSION,
         classifier.identity,
@@ -50,13 +50,14 @@ def evaluation_folder(
         key_of_rows(row for batch in extra.to_batches(4096) for row in batch.to_pylist()),
         detector and detector.model_dump(exclude={"required"}),
         *run.corrected(),
+        unknown,
     )
     return run.pin(layout.EVALUATIONS.at(run.store, key))
 
 
 def comparison_folder(run: Run, evaluation: Location, version: Version, names: Mapping[str, str]) -> Location:
     """`names` has the candidate's name for each of the version's classes."""
-    key = key_of(version.classifier.identity, version.threshold, names)
+    key = key_of(version.classifier.identity, version.decision.key, names)
     return run.pin(layout.EVALUATIONS.at(run.store, f"{evaluation.name}-against-{key}"))
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from imagepipeline.artifacts.decisions import Decision, Threshold, Unknown
 from imagepipeline_data.storage.documents import IF_ANY, Document
-
-UNSURE = "unsure"
 
 
 class Estimate(Document):
@@ -36,7 +35,7 @@ class ClassScores(Document):
 
 
 class Cell(Document):
-    """One cell of the confusion matrix. `predicted` is a class, or a detector's word for being unsure."""
+    """One cell of the confusion matrix. `predicted` is a class, or the word for unsure or unknown."""
 
     label: str
     predicted: str
@@ -100,29 +99,6 @@ class ExtraScores(Scores):
 
     listed: int
     unknown_classes: list[str]
-
-
-class Threshold(Document):
-    """A detector names the class `label` only from this `score` up. Other classes are named as usual."""
-
-    label: str
-    score: float
-    below: str = Field(UNSURE, exclude_if=lambda word: word == UNSURE)
-    """The answer below that score. It is never the name of a class."""
-
-    @classmethod
-    def among(cls, classes: Collection[str], label: str, score: float) -> Threshold:
-        """The likeliest of n classes has 1/n at least, so a lower cut would only mislead."""
-        below, taken = UNSURE, {each.casefold() for each in classes}
-        while below in taken:
-            below = f"({below})"
-        return cls(label=label, score=max(score, 1 / len(classes)), below=below)
-
-    def applies_among(self, classes: Collection[str]) -> bool:
-        return self.score > 1 / len(classes)
-
-    def label_for(self, label: str, score: float) -> str:
-        return self.below if label == self.label and score < self.score else label
 
 
 class OperatingPoint(Document):
@@ -189,7 +165,11 @@ class Metrics(Document):
     test_sets: dict[str, ExtraScores]
     detector: Detector | None
     threshold: Threshold | None
+    unknown: Annotated[Unknown | None, IF_ANY] = None
     cross_validation: CrossValidation | None
+
+    def decision(self, classes: Sequence[str]) -> Decision:
+        return Decision(tuple(classes), self.threshold, self.unknown)
 
     @property
     def headlines(self) -> Headlines:
@@ -225,7 +205,7 @@ class Comparison(Document):
     renamed: dict[str, str] = Field(default_factory=dict)
     """The candidate's name for each class that the version calls something else."""
     threshold_cost: float = 0.0
-    """How much more balanced accuracy the candidate gives up to its threshold than the version does."""
+    """How much more balanced accuracy the candidate gives up to unsure and unknown than the version does."""
     damage: Annotated[str | None, IF_ANY] = None
     """Why the version could not be scored at all."""
 

@@ -27,7 +27,7 @@ HISTORY = "history.json"
 LAYERS = "layers.txt"
 HELD_OUT_PREDICTIONS = "predictions.parquet"
 
-TRAINER_VERSION = 1
+TRAINER_VERSION = 2
 """Raise this when the same settings would train another model, or old checkpoints no longer fit."""
 
 _NO_BEARING_IN_FORMAT_1 = {

@@ -12,8 +12,10 @@ from pydantic import Field
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.classifier import HEAD, INT8, MODEL, ONNX, TRAINED_ON, Classifier
+from imagepipeline.artifacts.decisions import Decision, Threshold, Unknown
 from imagepipeline.artifacts.jobs import Secrets, redact, thaw
-from imagepipeline.artifacts.metrics import Headlines, Threshold
+from imagepipeline.artifacts.metrics import Headlines
+from imagepipeline.artifacts.novelty import NOVELTY
 from imagepipeline.spec import Job
 from imagepipeline_data.dataset import MANIFEST
 from imagepipeline_data.errors import UserError
@@ -33,7 +35,7 @@ EXPORTED = "version.json"
 """In an exported folder, what `Version.describe` gives."""
 
 PRUNED = "pruned.json"
-MODEL_FILES = (MODEL, HEAD, ONNX, INT8, SAVED_MODEL)
+MODEL_FILES = (MODEL, HEAD, ONNX, INT8, NOVELTY, SAVED_MODEL)
 """What `models prune` frees."""
 _SAVED_MODEL_FILES = (
     "saved_model.pb",
@@ -73,6 +75,7 @@ class VersionFacts(Document):
     code: dict[str, str | None]
     metrics: Headlines
     threshold: Threshold | None
+    unknown: Unknown | None = None
     details: Json
     """What the source wanted kept."""
     agreement: dict[str, Agreement] = Field(default_factory=dict)
@@ -114,9 +117,8 @@ class Version:
         return Classifier.open(self.folder)
 
     @property
-    def threshold(self) -> Threshold | None:
-        stored = self.facts.threshold
-        return stored and Threshold.among(self.classifier.classes, stored.label, stored.score)
+    def decision(self) -> Decision:
+        return Decision.stored(self.classifier.classes, self.facts.threshold, self.facts.unknown)
 
     @property
     def is_pruned(self) -> bool:
@@ -171,7 +173,8 @@ class Version:
 
     def describe(self) -> Json:
         """Plain values that are fit to publish. The job is left out: it names a site's hosts and paths."""
-        facts = self.facts.model_copy(update={"threshold": self.threshold}).as_json()
+        facts = self.facts.model_copy(update={"threshold": self.decision.threshold}).as_json()
+        published = ("threshold", "unknown", "metrics", "agreement", "dataset", "run", "code")
         return {
             "name": self.name,
             "version": self.number,
@@ -180,5 +183,5 @@ class Version:
             "classes": list(self.classifier.classes),
             "image": self.classifier.recipe.model_dump(mode="json"),
             "precision": self.classifier.precision,
-            **{key: facts[key] for key in ("threshold", "metrics", "agreement", "dataset", "run", "code")},
+            **{key: facts[key] for key in published},
         }

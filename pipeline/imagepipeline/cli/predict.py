@@ -1,15 +1,20 @@
 """The `predict` command."""
 
 import json
+import logging
 import sys
 from collections.abc import Iterable
 from typing import Annotated, Any
 
 import typer
 
+from imagepipeline.artifacts.novelty import NOVEL
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.cli.options import JsonOption, NameArgument, StoreOption, VersionOption
+from imagepipeline_data.errors import some_of
 from imagepipeline_data.storage import Store
+
+log = logging.getLogger(__name__)
 
 
 def predict(
@@ -38,10 +43,15 @@ def _print_array(results: Iterable[dict[str, Any]]) -> None:
 
 
 def _print_lines(results: Iterable[dict[str, Any]]) -> None:
+    novel = []
     for result in results:
+        if (result.get("novelty") or 0) > NOVEL:
+            novel.append(json.dumps(result["image"], ensure_ascii=False))
         if "error" in result:
             cells = [result["image"], "error", result["error"]]
         else:
             cells = [result["image"], result["label"], f"{max(result['scores'].values()):.3f}"]
         # A tab, a line end or a terminal's escape code in a name stays text.
         print(*(cell if cell.isprintable() else json.dumps(cell) for cell in cells), sep="\t", flush=True)
+    if novel:
+        log.warning("Unfamiliar to the model, with a novelty above %g: %s", NOVEL, some_of(novel))

@@ -1,8 +1,9 @@
 """The `score` command."""
 
+import json
 import sys
 from contextlib import redirect_stdout
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +18,7 @@ from imagepipeline.cli.options import (
     print_json,
 )
 from imagepipeline.spec import load_job
+from imagepipeline_data.errors import some_of
 from imagepipeline_data.storage import Location, Store
 
 
@@ -43,5 +45,19 @@ def score(
         return
     print(f"{'Scored':<15}{result['scored']} pictures with version {result['version']}")
     print(f"{'Rejected':<15}{result['rejected']}")
+    print(f"{'Classes':<15}{_classes(result['classes'])}")
+    if result["novel"] is not None:
+        drift = "DRIFT: the model does not know pictures like these" if result["drift"] else "no drift"
+        print(f"{'Novel':<15}{result['novel']:.1%} (validation 5%), {drift}")
     print(f"{'Work':<15}{', '.join(f'{count} {kind}' for kind, count in result['work'].items())}")
     print(f"{'File':<15}{result['out']}")
+    print(f"{'Page':<15}{result['page']}")
+
+
+def _classes(rows: list[dict[str, Any]]) -> str:
+    def told(row: dict[str, Any]) -> str:
+        label = row["label"] if row["label"].isprintable() else json.dumps(row["label"])
+        beside = "" if row["validation"] is None else f" (validation {row['validation']:.0%})"
+        return f"{label} {row['share']:.0%}{beside}"
+
+    return some_of([told(row) for row in rows]) or "none"

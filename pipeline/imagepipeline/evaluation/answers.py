@@ -4,47 +4,58 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline.artifacts.metrics import Threshold
+from imagepipeline.artifacts.decisions import Decision
 
 
 @dataclass(frozen=True)
 class Answers:
-    classes: tuple[str, ...]
+    decision: Decision
+    """The one that ships with the model. An answer that is no class is never right."""
     truth: np.ndarray
     """Each picture's label, as a position in `classes`."""
     ranked: np.ndarray
     """A row for each picture: the model's likeliest classes, best first."""
     scores: np.ndarray
     """Their probabilities. Zero throughout where the model gave no number."""
-    threshold: Threshold | None = None
-    """The one that ships with the model. Below it the answer is no class, and so is never right."""
+    novelty: np.ndarray | None = None
 
     @classmethod
-    def of(cls, classes: Sequence[str], rows: pa.Table, threshold: Threshold | None = None) -> Answers:
-        """Reads rows with a `label` that is among the classes, and predicted `classes` and `scores`."""
-        truth = pc.index_in(rows["label"], pa.array(classes, pa.string())).to_numpy()
+    def of(cls, model: Decision | Sequence[str], rows: pa.Table) -> Answers:
+        """Reads rows with a `label` and predictions. Given only classes, the likeliest is the answer."""
+        decision = model if isinstance(model, Decision) else Decision(tuple(model))
+        truth = pc.index_in(rows["label"], pa.array(decision.classes, pa.string())).to_numpy()
         shape = (len(rows), -1) if len(rows) else (0, 1)
         ranked, scores = (
             pc.list_flatten(rows[name]).to_numpy().reshape(shape) for name in ("classes", "scores")
         )
         finite = np.isfinite(scores).all(axis=1, keepdims=True)
-        return cls(tuple(classes), truth, ranked, np.where(finite, scores, 0), threshold)
+        novelty = rows["novelty"].to_numpy() if "novelty" in rows.column_names else None
+        return cls(decision, truth, ranked, np.where(finite, scores, 0), novelty)
 
     def __len__(self) -> int:
         return len(self.truth)
 
     def __getitem__(self, chosen: np.ndarray) -> Answers:
-        return replace(self, truth=self.truth[chosen], ranked=self.ranked[chosen], scores=self.scores[chosen])
+        novelty = None if self.novelty is None else self.novelty[chosen]
+        return Answers(self.decision, self.truth[chosen], self.ranked[chosen], self.scores[chosen], novelty)
+
+    def deciding(self, **rules: Any) -> Answers:
+        """The answers under another `threshold` or `unknown`."""
+        return replace(self, decision=replace(self.decision, **rules))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.decision.classes
 
     @property
     def words(self) -> tuple[str, ...]:
-        """All that the model can answer: its classes and, last, a detector's word for being unsure."""
-        return (*self.classes, self.threshold.below) if self.threshold else self.classes
+        return self.decision.words
 
     @property
     def likeliest(self) -> np.ndarray:
@@ -53,7 +64,7 @@ class Answers:
     @property
     def predicted(self) -> np.ndarray:
         """The answer that a user gets for each picture, as a position in `words`."""
-        return self._unless_unsure(self.likeliest, self.confidence)
+        return self.decision.answers(self.likeliest, self.confidence, self.novelty)
 
     @property
     def confidence(self) -> np.ndarray:
@@ -75,19 +86,12 @@ class Answers:
         allowed = np.array([label in names for label in self.classes])[self.ranked]
         chosen = np.arange(len(self)), allowed.argmax(axis=1)
         name_of = np.array([names.get(word) for word in self.words], object)
-        return name_of[self._unless_unsure(self.ranked[chosen], self.scores[chosen])] == name_of[self.truth]
-
-    def _unless_unsure(self, chosen: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        if not self.threshold:
-            return chosen
-        is_below = scores.astype(float) < self.threshold.score  # In double precision, as `predict` has it.
-        return np.where(
-            (chosen == self.classes.index(self.threshold.label)) & is_below, len(self.classes), chosen
-        )
+        answers = self.decision.answers(self.ranked[chosen], self.scores[chosen], self.novelty)
+        return name_of[answers] == name_of[self.truth]
 
 
 def joined(pictures: pa.Table, predictions: pa.Table) -> pa.Table:
     """The pictures beside their predictions, which come in the same order. Unreadable ones drop out."""
-    for name in ("classes", "scores"):
+    for name in ("classes", "scores", "novelty"):
         pictures = pictures.append_column(name, predictions[name])
     return pictures.filter(pc.is_null(predictions["error"]))

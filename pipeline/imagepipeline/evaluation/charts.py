@@ -72,3 +72,11 @@ def learning_curve(epochs: Sequence[dict], metric: str, kept: int | None = None)
     }
     values = [value for points in lines.values() for _, value in points]
     return Chart(Axis.around([0, len(epochs)], whole=True), Axis.around(values), lines) if values else None
+
+
+def label_curve(points: Sequence[Point]) -> Chart | None:
+    """Accuracy against the number of labels."""
+    if not points:
+        return None
+    labels, scores = zip(*points, strict=True)
+    return Chart(Axis.around([0, *labels], whole=True), Axis.around(scores), {})

@@ -1,17 +1,11 @@
 """A detector's threshold, chosen for a precision at the prevalence of real traffic."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
-from imagepipeline.artifacts.metrics import (
-    Detector,
-    DetectorStatus,
-    OperatingPoint,
-    PrecisionCurve,
-    Threshold,
-)
+from imagepipeline.artifacts.decisions import Threshold
+from imagepipeline.artifacts.metrics import Detector, DetectorStatus, OperatingPoint, PrecisionCurve
 from imagepipeline.evaluation.answers import Answers
 from imagepipeline.evaluation.checks import Check
 from imagepipeline.spec.promote import DetectorSettings
@@ -72,7 +66,7 @@ def _precision(
 
 def _at(answers: Answers, settings: DetectorSettings, threshold: float) -> OperatingPoint | None:
     at = answers.classes.index(settings.label)
-    shipped = replace(answers, threshold=Threshold(label=settings.label, score=threshold))
+    shipped = answers.deciding(threshold=Threshold(label=settings.label, score=threshold))
     inside, flagged = answers.truth == at, shipped.predicted == at
     positives, negatives = int(inside.sum()), int((~inside).sum())
     if not (positives and negatives):

@@ -22,15 +22,15 @@ _SAMPLES = 300
 _SAMPLES_OF_A_CLASS = 4
 _ROWS = 25
 _EXAMPLES = 8
-_THUMBNAIL = 160
+THUMBNAIL = 160
 _SAMPLE_THUMBNAIL = 56
 
 
 def gather(dataset: Dataset, test: pa.Table, answers: Answers, suspects: pa.Table, pictures: Cache) -> Json:
     mistakes, doubted = _mistakes(test, answers), suspects.slice(0, _SUSPECTS).to_pylist()
     samples = _samples(dataset)
-    _add_thumbnails(pictures, [*mistakes, *doubted], _THUMBNAIL)
-    _add_thumbnails(pictures, samples, _SAMPLE_THUMBNAIL)
+    add_thumbnails(pictures, [*mistakes, *doubted], THUMBNAIL)
+    add_thumbnails(pictures, samples, _SAMPLE_THUMBNAIL)
     unscored = dataset.manifest(["key", "unscored"]).drop_null().rename_columns(["key", "reason"])
     conflicts = dataset.conflicts()
     return {
@@ -65,7 +65,7 @@ def _samples(dataset: Dataset) -> list[Json]:
     return train.take(np.concatenate(chosen)).to_pylist()
 
 
-def _add_thumbnails(cache: Cache, rows: list[Json], side: int) -> None:
+def add_thumbnails(cache: Cache, rows: list[Json], side: int) -> None:
     found = stored_rows(cache, pa.array([row["sha1"] for row in rows], pa.string()))
     for row, jpeg in zip(rows, cache.read(found), strict=True):
         picture, small = Image.open(io.BytesIO(jpeg)), io.BytesIO()

@@ -113,8 +113,8 @@ def _evidence(comparison: Comparison, difference: Difference) -> str:
 def _advice_on_a_loss(comparison: Comparison, difference: Difference) -> str:
     if comparison.threshold_cost > -difference.value / 2:
         return (
-            f"Its threshold costs {100 * comparison.threshold_cost:.1f} points, since an unsure answer is "
-            "not a right one. If the precision is worth that, set promote.override."
+            f"Its threshold costs {100 * comparison.threshold_cost:.1f} points, since an unsure or unknown "
+            "answer is not a right one. If the precision is worth that, set promote.override."
         )
     if comparison.pictures < MANY_PICTURES:
         return "To accept such a loss, raise promote.margin or set promote.override."

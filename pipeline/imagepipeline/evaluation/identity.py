@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.decisions import Decision
 from imagepipeline.artifacts.history import History, Verdict
-from imagepipeline.artifacts.metrics import Threshold
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.trainings import TrainingKeys
@@ -25,19 +25,19 @@ log = logging.getLogger(__name__)
 class Candidate:
     run: Run
     classifier: Classifier
-    threshold: Threshold | None
+    decision: Decision
     keys: TrainingKeys
 
     @property
     def model_key(self) -> str:
-        return key_of(self.classifier.key, self.threshold)
+        return key_of(self.classifier.key, self.decision.key)
 
     @cached_property
     def weights(self) -> str:
         return self.classifier.weights_key()
 
     def has_key_of(self, verdict: Verdict) -> bool:
-        return verdict.model_key in (self.model_key, key_of(self.keys.format_1(), self.threshold))
+        return verdict.model_key in (self.model_key, key_of(self.keys.format_1(), self.decision.key))
 
     def has_weights_of(self, verdict: Verdict, version: Version) -> bool:
         return self.weights == (verdict.weights or version.weights_key())
@@ -76,7 +76,7 @@ def _is_version(candidate: Candidate, verdict: Verdict, version: Version) -> boo
     if candidate.has_key_of(verdict):
         return True
     return (
-        candidate.threshold == version.threshold
+        candidate.decision.key == version.decision.key
         and candidate.classifier.recipe.key == version.classifier.recipe.key
         and candidate.classifier.temperature == version.classifier.temperature
         and candidate.has_weights_of(verdict, version)

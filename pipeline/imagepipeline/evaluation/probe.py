@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 FOLDS = 10
+FOLDS_LEARNT_FROM = (1, 2, 4, FOLDS - 1)
+"""Each fold is judged by a model of this many others, which shows what more labels bring."""
 _SHRINKAGE = 0.5
 _WIDEST = 1024
 """Wider features are projected down, since the sums grow with the square of the width."""
@@ -23,7 +25,8 @@ def out_of_fold_odds(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each picture, the likeliest other class, and its log odds against the picture's label.
 
-    The odds are NaN where the other folds have no picture with that label.
+    The odds have a row for each of `FOLDS_LEARNT_FROM`, and the class goes with the last. They are NaN
+    where the model had no picture with that label.
     """
     prepare = _preparation(next(iter(batches()))[1])
     products = sums = None
@@ -39,22 +42,27 @@ def out_of_fold_odds(
             np.add.at(sums[fold], truth[positions][inside], part.astype(float))
     assert products is not None and sums is not None
     counts = np.bincount(folds * classes + truth, minlength=FOLDS * classes).reshape(FOLDS, classes)
-    models = [
-        _fit(*(totals.sum(axis=0) - totals[fold] for totals in (products, sums, counts)))
+    models = {
+        (row, fold): _fit(*(_next_folds(totals, fold, count) for totals in (products, sums, counts)))
+        for row, count in enumerate(FOLDS_LEARNT_FROM)
         for fold in range(FOLDS)
-    ]
+    }
 
-    others, odds = np.zeros(len(truth), int), np.full(len(truth), np.nan)
+    others, odds = np.zeros(len(truth), int), np.full((len(FOLDS_LEARNT_FROM), len(truth)), np.nan)
     for positions, raw in batches():
         features = prepare(raw)
-        for fold, (weights, bias) in enumerate(models):
+        for (row, fold), (weights, bias) in models.items():
             inside = (folds[positions] == fold) & np.isfinite(bias[truth[positions]])
             rows, logits = positions[inside], features[inside] @ weights + bias
             own = np.arange(len(rows)), truth[rows]
             logits -= logits[own][:, None]
             logits[own] = -np.inf
-            others[rows], odds[rows] = logits.argmax(axis=1), logits.max(axis=1)
+            others[rows], odds[row, rows] = logits.argmax(axis=1), logits.max(axis=1)
     return others, odds
+
+
+def _next_folds(totals: np.ndarray, fold: int, count: int) -> np.ndarray:
+    return np.tensordot((np.arange(FOLDS) - fold - 1) % FOLDS < count, totals, 1)
 
 
 def _preparation(sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

@@ -10,12 +10,13 @@ import pyarrow.compute as pc
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.decisions import Decision
 from imagepipeline.artifacts.evaluations import FINDINGS
 from imagepipeline.artifacts.metrics import ClassChange, Comparison, Scores
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.trainings import TrainingSummary, epochs_of
 from imagepipeline.evaluation.changes import is_upset
-from imagepipeline.evaluation.charts import UNIT, Axis, Chart, learning_curve
+from imagepipeline.evaluation.charts import UNIT, Axis, Chart, label_curve, learning_curve
 from imagepipeline.evaluation.judgement import Evidence, Judgement
 from imagepipeline.evaluation.markup import short_names, with_code, without_middle
 from imagepipeline_data.dataset import Dataset
@@ -35,7 +36,7 @@ def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
     epochs = epochs_of(run.output("train"))
     training = Output.open(run.output("train")).summary_as(TrainingSummary).training
     kept = training.kept_epoch if training else None
-    _add_links(run, [*findings["mistakes"], *findings["suspects"], *findings["samples"]])
+    add_links(run, [*findings["mistakes"], *findings["suspects"], *findings["samples"]])
     # The other sections can hold a site's addresses and secrets, and reports get passed around.
     settings = run.job.model_dump(
         mode="json", include={"image", "model", "train", "promote"}, exclude_none=True
@@ -56,9 +57,12 @@ def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
             dataset=dataset,
             classifier=Classifier.open(run.output("train")),
             classes=_classes(dataset, metrics.test, findings),
-            confusion=_confusion([*dataset.classes, *([cut.below] if cut else [])], metrics.test),
             curves={metric: learning_curve(epochs, metric, kept) for metric in ("loss", "accuracy")},
             kept_epoch=kept,
+            confusion=_confusion(
+                [*Decision(tuple(dataset.classes), cut, metrics.unknown).words], metrics.test
+            ),
+            label_curve=label_curve(findings["advice"]["curve"]),
             phase_ends=[at for at in range(1, len(epochs)) if epochs[at]["phase"] != epochs[at - 1]["phase"]],
             square=Chart(UNIT, UNIT, {}),
             settings=json.dumps(settings, indent=2, ensure_ascii=False),
@@ -87,7 +91,7 @@ def templates() -> Environment:
     return environment
 
 
-def _add_links(run: Run, pictures: list[Json]) -> None:
+def add_links(run: Run, pictures: list[Json]) -> None:
     """Links each picture to its web page or its local file. A `page` is user data, and may be a script."""
     records = run.pictures(["sha1", "reader", "uri"])
     wanted = pc.is_in(records["sha1"], pa.array([picture["sha1"] for picture in pictures], pa.string()))

@@ -1,7 +1,7 @@
 """Scores versions on a run's test pictures, and stores how the candidate compares with each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -82,9 +82,9 @@ def store_comparison(run: Run, evaluation: Location, rival: Rival, predictions: 
         write_table(draft / TEST_PREDICTIONS, predictions)
         rows = rival.shared_pictures(read_table(evaluation / TEST_PREDICTIONS))
         old_labels = renamed(rows.select(["label"]), {new: old for old, new in rival.names.items()})
-        theirs = Answers.of(version.classifier.classes, joined(old_labels, predictions), version.threshold)
+        theirs = Answers.of(version.decision, joined(old_labels, predictions))
         rows = rows.filter(pc.is_null(predictions["error"]))
-        ours = Answers.of(candidate.classes, rows, Metrics.read(evaluation / METRICS).threshold)
+        ours = Answers.of(Metrics.read(evaluation / METRICS).decision(candidate.classes), rows)
         fair = ~(rows["seen"].to_numpy(zero_copy_only=False) | seen_by(version.classifier, rows))
         return _comparison(ours[fair], theirs[fair], rival.names)
 
@@ -102,7 +102,7 @@ def _comparison(ours: Answers, theirs: Answers, names: dict[str, str]) -> Compar
         )
 
     shipped = difference(ours, theirs)
-    uncut = difference(replace(ours, threshold=None), replace(theirs, threshold=None))
+    uncut = difference(*(each.deciding(threshold=None, unknown=None) for each in (ours, theirs)))
     return Comparison(
         pictures=len(ours),
         difference=shipped,

@@ -5,6 +5,7 @@ The test split is never searched: dropping what a model gets wrong there would o
 
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,30 @@ _BATCH_BYTES = 8 << 20
 _TINY = 1e-12
 
 
-def from_features(pictures: pa.Table, classes: Sequence[str], cache: Cache, found: pa.Table) -> pa.Table:
+@dataclass(frozen=True)
+class Opinions:
+    pictures: pa.Table
+    classes: Sequence[str]
+    truth: np.ndarray
+    others: np.ndarray
+    """For each picture, the likeliest class that is not its label."""
+    odds: np.ndarray
+    """That class's log odds against the label, in the last row. Earlier rows are by fewer labels."""
+
+    @property
+    def right(self) -> np.ndarray:
+        return self.odds <= 0
+
+    def suspects(self) -> pa.Table:
+        odds = self.odds[-1]
+        doubted = np.flatnonzero(odds > 0)
+        order = doubted[np.argsort(-odds[doubted], kind="stable")]
+        chosen = self.pictures.select(["key", "label", "split", "page", "sha1"]).take(order)
+        chosen = chosen.add_column(2, "suggested", pa.array(self.classes).take(self.others[order]))
+        return chosen.add_column(3, "log_odds", pa.array(odds[order].astype(float).round(2)))
+
+
+def from_features(pictures: pa.Table, classes: Sequence[str], cache: Cache, found: pa.Table) -> Opinions:
     """`found` has each picture's row in the feature cache's index."""
     order = pc.sort_indices(found, [("segment", "ascending"), ("offset", "ascending")]).to_numpy()
     step = max(_BATCH_BYTES // found["length"][0].as_py(), 1)
@@ -34,14 +58,14 @@ def from_features(pictures: pa.Table, classes: Sequence[str], cache: Cache, foun
     groups = pc.coalesce(pictures["duplicate_group"], pictures["sha1"])
     folds = np.fromiter((zlib.crc32(group.as_py().encode()) % FOLDS for group in groups), int)
     truth = pc.index_in(pictures["label"], pa.array(classes)).to_numpy()
-    return _ranked(pictures, classes, *out_of_fold_odds(batches, truth, folds, len(classes)))
+    return Opinions(pictures, classes, truth, *out_of_fold_odds(batches, truth, folds, len(classes)))
 
 
-def from_predictions(rows: pa.Table, classes: Sequence[str]) -> pa.Table:
-    """Ranks pictures by the `classes` and `scores` of a model that did not train on them."""
+def from_predictions(rows: pa.Table, classes: Sequence[str]) -> Opinions:
+    """Goes by the `classes` and `scores` of a model that did not train on the pictures."""
     answers = Answers.of(classes, rows)
     odds = np.log((answers.confidence + _TINY) / (answers.score_of(answers.truth) + _TINY))
-    return _ranked(rows, classes, answers.predicted, odds)
+    return Opinions(rows, classes, answers.truth, answers.predicted, odds[None])
 
 
 def with_earlier_rounds(suspects: pa.Table, run: Run) -> pa.Table:
@@ -52,11 +76,3 @@ def with_earlier_rounds(suspects: pa.Table, run: Run) -> pa.Table:
             label = run.job.source.rename.get(row["label"], row["label"])
             rows.append({"key": row["key"], "label": label, "suggested": label, "split": "earlier round"})
     return pa.concat_tables([suspects, pa.Table.from_pylist(rows, suspects.schema)])
-
-
-def _ranked(pictures: pa.Table, classes: Sequence[str], others: np.ndarray, odds: np.ndarray) -> pa.Table:
-    doubted = np.flatnonzero(odds > 0)
-    order = doubted[np.argsort(-odds[doubted], kind="stable")]
-    chosen = pictures.select(["key", "label", "split", "page", "sha1"]).take(order)
-    chosen = chosen.add_column(2, "suggested", pa.array(classes).take(others[order]))
-    return chosen.add_column(3, "log_odds", pa.array(odds[order].astype(float).round(2)))

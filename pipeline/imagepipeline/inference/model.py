@@ -11,7 +11,7 @@ from imagepipeline.artifacts.classifier import ONNX
 from imagepipeline.artifacts.conversions import onnx_of
 from imagepipeline.inference.pictures import Picture, as_files
 from imagepipeline.inference.releases import Release
-from imagepipeline.model.passes import ClassifierPasses, Hardware
+from imagepipeline.model.passes import ClassifierPasses, Hardware, Reading
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.decode import UnreadablePicture, pixels
 from imagepipeline_data.images.isolation import Decoders
@@ -20,11 +20,13 @@ Decoded: TypeAlias = np.ndarray | UnreadablePicture
 
 
 class Prediction(TypedDict, total=False):
-    """Has `label` and `scores`, or else `error`."""
+    """Has `label`, `scores` and `novelty`, or else `error`."""
 
     label: str
     scores: dict[str, float]
     """The probability of each class, the likeliest first."""
+    novelty: float | None
+    """The share of the validation pictures that look more familiar. Versions of format 1 have none."""
     error: str
     """Why the picture could not be read."""
 
@@ -46,7 +48,11 @@ class Model:
         self.classes: list[str] = list(classifier.classes)
         self._decoders = Decoders(classifier.recipe)
         self._passes = ClassifierPasses(classifier, onnx, hardware, on_the_spot=True)
-        self.runtime: str = self._passes.whole.runtime
+        self._passes.load()
+        self.runtime: str = self._passes.backbone.runtime
+        novelty = self._passes.novelty
+        self.validation_counts: list[int] | None = novelty.counts.tolist() if novelty else None
+        """The pictures of each class that a novelty is ranked among."""
 
     def __repr__(self) -> str:
         return f"<Model {self.name}, version {self.version}: {len(self.classes)} classes, {self.runtime}>"
@@ -84,14 +90,13 @@ class Model:
                     waiting.append(None)
                     yield each
 
-        for probabilities in self._passes.whole(readable()):
+        for reading in self._passes.read_pixels(readable()):
             while failure := waiting.popleft():
                 yield failure
-            yield self._prediction(probabilities)
+            yield self._prediction(reading)
         yield from filter(None, waiting)
 
-    def _prediction(self, probabilities: np.ndarray) -> Prediction:
-        classes, threshold = self.release.classifier.classes, self.release.threshold
+    def _prediction(self, reading: Reading) -> Prediction:
+        classes, probabilities = self.release.classifier.classes, reading.probabilities
         scores = {classes[at]: float(probabilities[at]) for at in np.argsort(-probabilities, kind="stable")}
-        label = next(iter(scores))
-        return {"label": threshold.label_for(label, scores[label]) if threshold else label, "scores": scores}
+        return {"label": self.release.decision.label(*reading), "scores": scores, "novelty": reading.novelty}

@@ -24,6 +24,7 @@ SCHEMA = pa.schema(
         ("score", pa.float32()),
         ("version", pa.int32()),
         ("error", pa.string()),
+        ("novelty", pa.float32()),
     ]
 )
 

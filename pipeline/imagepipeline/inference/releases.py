@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from imagepipeline.artifacts.classifier import DESCRIPTION, Classifier
-from imagepipeline.artifacts.metrics import Threshold
+from imagepipeline.artifacts.decisions import Decision, Threshold, Unknown
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.versions import EXPORTED, Version
 from imagepipeline_data.errors import UserError
@@ -23,6 +23,7 @@ class _Exported(Document):
     classes: tuple[str, ...]
     image: Recipe
     threshold: Threshold | None
+    unknown: Unknown | None = None
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Release:
     name: str
     number: int
     classifier: Classifier
-    threshold: Threshold | None
+    decision: Decision
     description: Json = field(compare=False)
     """As `Version.describe` gives it."""
     store: Store | None = field(default=None, compare=False)
@@ -51,7 +52,7 @@ class Release:
     def of(cls, version: Version) -> Release:
         described = version.describe()
         return cls(
-            version.name, version.number, version.classifier, version.threshold, described, version.store
+            version.name, version.number, version.classifier, version.decision, described, version.store
         )
 
     @classmethod
@@ -63,5 +64,5 @@ class Release:
             classifier = Classifier.open(folder)
         else:  # As format 1 exported it. Its model.keras applies the temperature itself.
             classifier = Classifier(folder, key_of(described), facts.classes, facts.image, 1.0, None)
-        cut = facts.threshold and Threshold.among(facts.classes, facts.threshold.label, facts.threshold.score)
-        return cls(facts.name, facts.version, classifier, cut, described)
+        decision = Decision.stored(facts.classes, facts.threshold, facts.unknown)
+        return cls(facts.name, facts.version, classifier, decision, described)

@@ -12,6 +12,7 @@ from imagepipeline.artifacts.healing import despite_damage
 from imagepipeline.artifacts.runs import StageResult
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.inference.output import SCHEMA, check_writable, real_place, write_rows
+from imagepipeline.inference.survey import Survey
 from imagepipeline.scoring.predictions import ensure_predicted, read_predictions
 from imagepipeline.spec import Job
 from imagepipeline.stages.ingest import ingest
@@ -35,17 +36,19 @@ def _score(version: Version, job: Job, store: Store, out: Location) -> dict[str,
     _refuse_to_replace(out, tables.unique().to_pylist(), "the source")
     records = run.pictures(["key", "sha1", "error"])
     work = ingested.work + ensure_predicted(run, "score", [(classifier, records)])
-    counts = {"scored": 0, "rejected": 0}
+    counts, survey = {"scored": 0, "rejected": 0}, Survey(version)
 
     def rows() -> Iterator[pa.RecordBatch]:
         for predictions in read_predictions(store, classifier, records["sha1"]):
             batch = _rows_of(records.slice(sum(counts.values()), len(predictions)), predictions, version)
             counts["scored"] += batch["error"].null_count
             counts["rejected"] += len(batch) - batch["error"].null_count
+            survey.add(batch.append_column("sha1", predictions["sha1"]))
             yield batch
 
     write_rows(out, rows())
     summary = {**counts, "name": version.name, "version": version.number, "out": out.uri}
+    summary |= {**survey.summary(), "page": survey.write_page(run).uri}
     run.record("score", StageResult(run.folder, summary, work))
     return {"run": run.folder.uri, **summary, "work": asdict(work)}
 
@@ -71,12 +74,12 @@ def _refuse_to_replace(out: Location, texts: Iterable[str], whose: str) -> None:
 
 def _rows_of(records: pa.Table, predictions: pa.RecordBatch, version: Version) -> pa.RecordBatch:
     best, score = (pc.list_element(predictions[column], 0) for column in ("classes", "scores"))
-    label = pa.array(version.classifier.classes, pa.string()).take(best)
-    if threshold := version.threshold:
-        pairs = zip(label.to_pylist(), score.to_pylist(), strict=True)
-        label = pa.array([name and threshold.label_for(name, value) for name, value in pairs], pa.string())
+    decision, novelty = version.decision, predictions["novelty"]
+    answers = decision.answers(*(each.fill_null(0).to_numpy() for each in (best, score, novelty)))
+    label = pc.if_else(score.is_null(), None, pa.array(decision.words, pa.string()).take(answers))
     # A picture that the source could not give has a better reason than that it is missing from the cache.
     reason = pc.coalesce(records["error"].combine_chunks(), predictions["error"])
     error = pc.if_else(score.is_null(), reason, None)
     number = pa.repeat(pa.scalar(version.number, pa.int32()), len(records))
-    return pa.record_batch([records["key"].combine_chunks(), label, score, number, error], schema=SCHEMA)
+    columns = [records["key"].combine_chunks(), label, score, number, error, novelty]
+    return pa.record_batch(columns, schema=SCHEMA)

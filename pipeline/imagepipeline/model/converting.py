@@ -71,11 +71,12 @@ def ensure_onnx(run: Run, classifier: Classifier) -> Output | None:
 
 def whole_onnx(classifier: Classifier, convert: Callable[[keras.Model], bytes] | None = None) -> bytes:
     """Raises NotConvertible. `convert` may know a quicker way to the backbone's ONNX."""
-    from imagepipeline.model.network import shared_model
+    from imagepipeline.model.network import above_backbone, shared_model
     from imagepipeline.model.to_onnx import backbone_to_onnx, with_head
 
     model = shared_model(classifier)
-    return with_head((convert or backbone_to_onnx)(model.get_layer("backbone")), model)
+    backbone = (convert or backbone_to_onnx)(model.get_layer("backbone"))
+    return with_head(backbone, above_backbone(model), classifier.novelty())
 
 
 def missing_converter() -> str | None:

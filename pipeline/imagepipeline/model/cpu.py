@@ -76,13 +76,13 @@ def read_graph(files: Output, *paths: str) -> Graph:
 
 
 def cut_at_features(whole: Graph) -> tuple[Graph, Graph]:
-    """Returns the backbone and the head. They take over the nodes of `whole`."""
+    """Returns the backbone, and the head as far as the probabilities. They take over the nodes of `whole`."""
     ov = openvino()
     [features] = [each for node in whole.get_ops() for each in node.outputs() if "features" in each.names]
     start = ov.opset13.parameter([-1, features.partial_shape[1].get_length()], np.float32)
     for reader in features.get_target_inputs():
         reader.replace_source_output(start.output(0))
-    return ov.Model([features], whole.get_parameters()), ov.Model(whole.get_results(), [start])
+    return ov.Model([features], whole.get_parameters()), ov.Model(whole.get_results()[:1], [start])
 
 
 def int8_backbone(files: Output, threads: int | None = None) -> Streams:

@@ -4,6 +4,7 @@ import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,8 @@ from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.progress import progress
 from imagepipeline_data.storage import Store
+
+Value = TypeVar("Value")
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +36,7 @@ def embed_share(
     cache = feature_cache(store, backbone_key)
     wanted = missing_share(cache, sha1s, topology)
     if len(wanted):
-        outputs = pass_pictures(store, backbone(), recipe, wanted)
+        outputs = named(*pass_pictures(store, backbone(), recipe, wanted))
         fill(cache, "Embedding", len(wanted), outputs, np.ndarray.tobytes)
     return len(wanted)
 
@@ -50,12 +53,12 @@ def missing_share(cache: Cache, sha1s: Sha1s, topology: Topology) -> Sha1s:
 
 def pass_pictures(
     store: Store, model: Pass, recipe: Recipe, sha1s: Sha1s
-) -> Iterator[tuple[str, np.ndarray]]:
-    """The model's output for each of these decoded pictures, in the order that is quickest to read."""
+) -> tuple[pa.Table, Iterator[np.ndarray]]:
+    """These decoded pictures in the order that is quickest to read, and the model's output for each."""
     log.info("Passing %s pictures through %s", f"{len(sha1s):,}", model.runtime)
     cache = picture_cache(store, recipe)
     rows = rows_as_stored(cache, sha1s)
-    return named(rows, model(decoded(cache.read(rows), model.decoders)))
+    return rows, model(decoded(cache.read(rows), model.decoders))
 
 
 def decoded(jpegs: Iterator[bytes], threads: int) -> Iterator[np.ndarray]:
@@ -75,7 +78,7 @@ def rows_as_stored(cache: Cache, sha1s: Sha1s) -> pa.Table:
     return stored_rows(cache, sha1s).sort_by([("segment", "ascending"), ("offset", "ascending")])
 
 
-def named(rows: pa.Table, outputs: Iterable[np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+def named(rows: pa.Table, outputs: Iterable[Value]) -> Iterator[tuple[str, Value]]:
     return zip((sha1.as_py() for sha1 in rows["sha1"]), outputs, strict=True)
 
 
@@ -83,8 +86,8 @@ def fill(
     cache: Cache,
     description: str,
     total: int,
-    outputs: Iterable[tuple[str, np.ndarray]],
-    encode: Callable[[np.ndarray], bytes],
+    outputs: Iterable[tuple[str, Value]],
+    encode: Callable[[Value], bytes],
 ) -> None:
     with cache.writer() as writer, progress(description, total) as advance:
         for sha1, output in outputs:

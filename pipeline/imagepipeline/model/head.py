@@ -1,11 +1,12 @@
 """The head that goes on a pretrained backbone: logistic regression on standardised features."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import keras
 import numpy as np
 
 STANDARDISER = "standardise"
+_EPSILON = 1e-12
 _BIAS_PACE = 16
 """Centred features leave it to the bias to tell a common class from a rare one, and one weight among
 hundreds would take thousands of steps to get there. Scaling around the layer speeds up the bias alone."""
@@ -16,7 +17,7 @@ def new_head(width: int, classes: int, dropout: float | None) -> keras.Model:
     features = keras.Input((width,), name="features")
     # Unlike Normalization, this layer reads its statistics from its weights, so checkpoints restore them.
     hidden = keras.layers.BatchNormalization(
-        center=False, scale=False, epsilon=1e-12, trainable=False, name=STANDARDISER
+        center=False, scale=False, epsilon=_EPSILON, trainable=False, name=STANDARDISER
     )(features)
     if dropout:
         hidden = keras.layers.Dropout(dropout, name="head_dropout")(hidden)
@@ -29,6 +30,18 @@ def is_new(head: keras.Model) -> bool:
     """Whether this is our head, and neither training nor a warm start has given it weights."""
     is_ours = any(layer.name == STANDARDISER for layer in head.layers)
     return is_ours and not any(np.any(weight.numpy()) for weight in head.trainable_weights)
+
+
+def standardiser(head: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
+    """Returns what the head's first layer does, for NumPy."""
+    mean, variance = head.get_layer(STANDARDISER).get_weights()
+    scale = 1 / np.sqrt(variance + _EPSILON)
+    return lambda features: (features - mean) * scale
+
+
+def linear_weights(kernel: np.ndarray, bias: np.ndarray) -> list[np.ndarray]:
+    """Returns the weights with which the head is this linear function of the standardised features."""
+    return [kernel, bias / _BIAS_PACE]
 
 
 def standardise(head: keras.Model, batches: Iterable[np.ndarray]) -> None:

@@ -79,6 +79,13 @@ def shared_model(classifier: Classifier) -> keras.Model:
     return load_model(classifier, MODEL)
 
 
+def above_backbone(classifier: keras.Model) -> keras.Model:
+    """Returns the rest of a classifier, from features to probabilities."""
+    backbone = classifier.get_layer("backbone")
+    rest = classifier.layers[classifier.layers.index(backbone) + 1 :]
+    return keras.Sequential([keras.Input(backbone.output_shape[1:]), *rest])
+
+
 def key_of_backbone(backbone: keras.Model, recipe: Recipe) -> str:
     """Names the features after what computes them, so that jobs with the same backbone share a cache."""
     digest = hashlib.sha256()

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
 from imagepipeline.artifacts.classifier import HEAD, INT8, ONNX, Classifier
 from imagepipeline.artifacts.conversions import BACKBONE
+from imagepipeline.artifacts.novelty import Novelty
 from imagepipeline.model import cpu
 from imagepipeline_data.storage.outputs import Output
 
@@ -53,6 +55,13 @@ def backbone_pass(
     return Forward(backbone(), key=key)
 
 
+class Reading(NamedTuple):
+    """What a classifier makes of one picture."""
+
+    probabilities: np.ndarray
+    novelty: float | None
+
+
 class ClassifierPasses:
     """Each pass is loaded when it is first asked for, and then needs the store no more."""
 
@@ -69,41 +78,42 @@ class ClassifierPasses:
             return cpu.int8_backbone(self.classifier.files, self._threads)
         if self._onnx:
             return cpu.Streams(self._graphs[0], self._threads)
-        return self._on_tensorflow("backbone", self.classifier.backbone_key)
+        from imagepipeline.model.forward import Forward
+        from imagepipeline.model.network import shared_model
+
+        backbone = shared_model(self.classifier).get_layer("backbone")
+        if self._on_the_spot:
+            return Forward(backbone, pads=False)
+        return Forward(backbone, key=self.classifier.backbone_key or self.classifier.identity)
 
     @cached_property
     def head(self) -> Pass:
         if self._onnx:
             return cpu.Batches(self._graphs[1])
         from imagepipeline.model.forward import HEAD_BATCH, Forward
-        from imagepipeline.model.network import load_model
+        from imagepipeline.model.network import above_backbone, load_model, shared_model
 
-        return Forward(load_model(self.classifier, HEAD), HEAD_BATCH)
+        if self.classifier.backbone_key and not self._on_the_spot:  # Cached features may spare the backbone.
+            return Forward(load_model(self.classifier, HEAD), HEAD_BATCH)
+        return Forward(above_backbone(shared_model(self.classifier)), HEAD_BATCH)
 
     @cached_property
-    def whole(self) -> Pass:
-        if self._onnx or self.classifier.quantized_from:
-            return _Chain(self.backbone, self.head)
-        return self._on_tensorflow(None, self.classifier.identity)
+    def novelty(self) -> Novelty | None:
+        return self.classifier.novelty()
+
+    def load(self) -> None:
+        _ = self.backbone, self.head, self.novelty
+
+    def read_features(self, features: Iterable[np.ndarray]) -> Iterator[Reading]:
+        for_the_head, own = itertools.tee(features)
+        for probabilities, row in zip(self.head(for_the_head), own, strict=True):
+            # One row at a time, so that its result does not depend on its company.
+            yield Reading(probabilities, float(self.novelty(row[None])[0]) if self.novelty else None)
+
+    def read_pixels(self, pixels: Iterable[np.ndarray]) -> Iterator[Reading]:
+        return self.read_features(self.backbone(pixels))
 
     @cached_property
     def _graphs(self) -> tuple[cpu.Graph, cpu.Graph]:
         assert self._onnx
         return cpu.cut_at_features(cpu.read_graph(self._onnx, ONNX))
-
-    def _on_tensorflow(self, layer: str | None, key: str | None) -> Pass:
-        from imagepipeline.model.forward import Forward
-        from imagepipeline.model.network import shared_model
-
-        model = shared_model(self.classifier)
-        part = model.get_layer(layer) if layer else model
-        return Forward(part, pads=False) if self._on_the_spot else Forward(part, key=key)
-
-
-class _Chain:
-    def __init__(self, backbone: Pass, head: Pass) -> None:
-        self._backbone, self._head = backbone, head
-        self.runtime, self.decoders = backbone.runtime, backbone.decoders
-
-    def __call__(self, inputs: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        return self._head(self._backbone(inputs))

@@ -2,18 +2,20 @@
 
 import tempfile
 
+import keras
 import tensorflow as tf
 
 from imagepipeline.artifacts.classifier import Classifier
-from imagepipeline.artifacts.metrics import Threshold
+from imagepipeline.artifacts.decisions import Decision
 from imagepipeline.model.grouped import without_grouped_convolutions
-from imagepipeline.model.network import shared_model
+from imagepipeline.model.network import above_backbone, shared_model
 from imagepipeline.model.tf_decoding import decode
 from imagepipeline_data.storage import Location
 
 
-def write_saved_model(classifier: Classifier, target: Location, threshold: Threshold | None) -> None:
-    model, recipe = shared_model(classifier), classifier.recipe
+def write_saved_model(classifier: Classifier, target: Location, decision: Decision) -> None:
+    model, recipe, novelty = shared_model(classifier), classifier.recipe, classifier.novelty()
+    head, threshold, unknown = above_backbone(model), decision.threshold, decision.unknown
 
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         pixels = tf.map_fn(
@@ -21,15 +23,19 @@ def write_saved_model(classifier: Classifier, target: Location, threshold: Thres
             image_bytes,
             fn_output_signature=tf.TensorSpec(recipe.shape, tf.uint8),
         )
-        probabilities = model(tf.cast(pixels, tf.float32), training=False)
+        features = model.get_layer("backbone")(tf.cast(pixels, tf.float32), training=False)
+        probabilities = head(features, training=False)
+        outputs = {"novelty": novelty(features, keras.ops)} if novelty else {}
         classes = tf.constant(classifier.classes)
         label, score = tf.gather(classes, tf.argmax(probabilities, 1)), tf.reduce_max(probabilities, 1)
         if threshold:
             is_below = tf.cast(score, tf.float64) < threshold.score
             label = tf.where((label == threshold.label) & is_below, threshold.below, label)
+        if unknown:
+            label = tf.where(outputs["novelty"] > unknown.cut, unknown.label, label)
         # TensorFlow Serving wants every output to have a row for each picture.
         names = tf.broadcast_to(classes, tf.shape(probabilities))
-        return {"label": label, "score": score, "classes": names, "probabilities": probabilities}
+        return {"label": label, "score": score, "classes": names, "probabilities": probabilities} | outputs
 
     # Holding the variables alone, and not the Keras model, spares a walk through every layer's attributes.
     module = tf.Module()

@@ -1,5 +1,6 @@
 """Turns Keras models into ONNX, and checks that the result computes the same."""
 
+import functools
 import logging
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ import onnx
 import tensorflow as tf
 from tf2onnx import optimizer, tfonnx
 
+from imagepipeline.artifacts.novelty import Novelty
 from imagepipeline.model.cpu import Streams
 from imagepipeline.model.grouped import without_grouped_convolutions
 from imagepipeline.model.libraries import onnxruntime, openvino_core
@@ -22,6 +24,8 @@ _OPSET = 18
 _LARGE_WEIGHT = 4096
 """tf2onnx copies its graph for every pass. So larger weights are inputs until it has finished."""
 _TOLERANCE = 1e-3
+_LANDMARKS_APART = 0.05
+"""A novelty is a rank, which rounding moves by whole steps."""
 
 Function = Callable[[Any], Any]
 
@@ -35,34 +39,43 @@ def backbone_to_onnx(backbone: keras.Model) -> bytes:
     return _converted(backbone, backbone.weights, sample, "pixels", "features")
 
 
-def with_head(backbone: bytes, classifier: keras.Model) -> bytes:
-    """Joins a converted backbone to the rest of a classifier."""
-    rest = classifier.layers[classifier.layers.index(classifier.get_layer("backbone")) + 1 :]
-    sample = np.random.default_rng(0).random((2, classifier.get_layer("backbone").output_shape[-1]))
-    layers = keras.Sequential([keras.Input(sample.shape[1:]), *rest])
-    head = onnx.load_from_string(_converted(layers, layers.weights, sample, "features", "probabilities"))
-    head = onnx.compose.add_prefix(head, "head/", rename_inputs=False, rename_outputs=False)
+def with_head(backbone: bytes, head: keras.Model, novelty: Novelty | None) -> bytes:
+    """Joins a converted backbone to what reads its features."""
+    sample = np.random.default_rng(0).random((2, head.inputs[0].shape[-1]))
+    parts = {"head/": _converted(head, head.weights, sample, "features", "probabilities")}
+    if novelty:
+        ranks = functools.partial(novelty, ops=keras.ops)
+        parts["novelty/"] = _converted(ranks, [], sample, "features", "novelty", _LANDMARKS_APART)
     whole = onnx.load_from_string(backbone)
-    whole.graph.node.extend(head.graph.node)
-    whole.graph.initializer.extend(head.graph.initializer)
     whole.graph.value_info.append(whole.graph.output.pop())
-    whole.graph.output.extend(head.graph.output)
+    for prefix, data in parts.items():
+        part = onnx.compose.add_prefix(
+            onnx.load_from_string(data), prefix, rename_inputs=False, rename_outputs=False
+        )
+        whole.graph.node.extend(part.graph.node)
+        whole.graph.initializer.extend(part.graph.initializer)
+        whole.graph.output.extend(part.graph.output)
     return whole.SerializeToString()
 
 
 def _converted(
-    model: Function, weights: Sequence[keras.Variable], sample: np.ndarray, source: str, target: str
+    model: Function,
+    weights: Sequence[keras.Variable],
+    sample: np.ndarray,
+    source: str,
+    target: str,
+    slack: float = 0,
 ) -> bytes:
     sample = sample.astype(np.float32)
     expected = np.asarray(model(sample), np.float32)
     try:
-        data = _simplified(_traced(model, weights, sample.shape[1:], source, target), expected.shape[1])
+        data = _simplified(_traced(model, weights, sample.shape[1:], source, target), expected.shape[1:])
         found = np.stack(list(Streams(openvino_core().read_model(data))(sample)))
     except (MemoryError, OSError):
         raise  # These pass, and a refusal is stored.
     except Exception as error:  # Each of the three libraries has errors of its own.
         raise NotConvertible(" ".join(str(error).split())[:300] or type(error).__name__) from error
-    if not (gap := np.abs(found - expected).max()) <= _TOLERANCE * np.abs(expected).max():
+    if not (gap := np.abs(found - expected).max()) <= _TOLERANCE * np.abs(expected).max() + slack:
         raise NotConvertible(f"its {target} would differ from TensorFlow's by {gap:.2g}")
     return data
 
@@ -100,7 +113,7 @@ def _traced(
     return result
 
 
-def _simplified(model: onnx.ModelProto, width: int) -> bytes:
+def _simplified(model: onnx.ModelProto, shape: tuple[int, ...]) -> bytes:
     """Folds constants and batch normalisation, with ONNX's standard operators alone."""
     runtime = onnxruntime()
     with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:
@@ -114,7 +127,7 @@ def _simplified(model: onnx.ModelProto, width: int) -> bytes:
     model.graph.ClearField("value_info")
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "pictures"
     model.graph.output[0].type.CopyFrom(
-        onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, ["pictures", width])
+        onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, ["pictures", *shape])
     )
     return model.SerializeToString()
 

@@ -38,8 +38,8 @@ def measure_agreement(
     files, recipe = _originals(run), classifier.recipe
     prepared = dict(enumerate(prepare_all(files, recipe)))
     ours = {at: pixels(each.jpeg) for at, each in prepared.items() if isinstance(each, Prepared)}
-    predict = ClassifierPasses(classifier, onnx, Hardware(), on_the_spot=True).whole
-    expected = dict(zip(ours, predict(ours.values()), strict=True))
+    readings = ClassifierPasses(classifier, onnx, Hardware(), on_the_spot=True).read_pixels(ours.values())
+    expected = {at: reading.probabilities for at, reading in zip(ours, readings, strict=True)}
 
     by_the_card: Answers = {}
     for at in ours:

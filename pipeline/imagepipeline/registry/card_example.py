@@ -49,8 +49,10 @@ if __name__ == "__main__":
     height, width, channels = model.get_inputs()[0].shape[1:]
     image = version["image"]
     pixels = pixels_of("photo.jpg", height, width, channels, image["resize"], image.get("range"))
-    [[probabilities]] = model.run(None, {"pixels": pixels[None]})
+    [probabilities], *novelty = model.run(None, {"pixels": pixels[None]})  # Old versions give no novelty.
     label, score = version["classes"][probabilities.argmax()], float(probabilities.max())
     if (cut := version["threshold"]) and label == cut["label"] and score < cut["score"]:
         label = cut.get("below", "unsure")
+    if (unknown := version.get("unknown")) and round(novelty[0].item(), 3) > unknown["above"]:
+        label = unknown["label"]
     print(label, score)

@@ -11,6 +11,7 @@ from imagepipeline.artifacts.classifier import DESCRIPTION, HEAD, INT8, MODEL, O
 from imagepipeline.artifacts.conversions import onnx_of
 from imagepipeline.artifacts.evaluations import LINKED_FROM_REPORT, REPORT, metrics_of
 from imagepipeline.artifacts.jobs import redact
+from imagepipeline.artifacts.novelty import NOVELTY
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import (
     ATTRIBUTION,
@@ -44,11 +45,11 @@ def package(run: Run) -> Location:
         from imagepipeline.registry.card import model_card
 
         metrics = metrics_of(run)
-        for name in (MODEL, DESCRIPTION, TRAINED_ON, *filter(trained.files.has, (HEAD, INT8))):
+        for name in (MODEL, DESCRIPTION, TRAINED_ON, *filter(trained.files.has, (HEAD, INT8, NOVELTY))):
             trained.files.copy_to(name, draft / name)
         if onnx := ensure_onnx(run, trained):
             onnx.copy_to(ONNX, draft / ONNX)
-        write_saved_model(trained, draft / SAVED_MODEL, metrics.threshold)
+        write_saved_model(trained, draft / SAVED_MODEL, metrics.decision(trained.classes))
         Output.open(dataset.folder).copy_to(MANIFEST, draft / MANIFEST)
         credits = dataset.manifest(["key", "page", "author", "licence", "label", "split", "sha1"])
         write_csv(draft / ATTRIBUTION, credits.sort_by("key"))
@@ -64,6 +65,7 @@ def package(run: Run) -> Location:
             code=code_version(),
             metrics=metrics.headlines,
             threshold=metrics.threshold,
+            unknown=metrics.unknown,
             details=run.details,
             agreement=measure_agreement(run, trained, onnx, draft / SAVED_MODEL),
         )
@@ -89,7 +91,7 @@ def code_version() -> Json:
 
 def deployed(version: Version) -> list[str]:
     """Returns the version's files and folders that a deployment needs."""
-    return [MODEL, SAVED_MODEL, CARD, ATTRIBUTION, *filter(version.files.has, (ONNX, INT8))]
+    return [MODEL, SAVED_MODEL, CARD, ATTRIBUTION, *filter(version.files.has, (ONNX, INT8, NOVELTY))]
 
 
 def export(version: Version, target: Location) -> None:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.artifacts import layout
-from imagepipeline.artifacts.caches import RANKED, feature_cache, prediction_cache, ranked_width
+from imagepipeline.artifacts.caches import feature_cache, prediction_cache, prediction_type
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.runs import Run, Work
 from imagepipeline.decoding import ensure_decoded
@@ -26,6 +26,7 @@ SCHEMA = pa.schema(
         ("error", pa.string()),
         ("classes", pa.list_(pa.int32())),  # Best first. Null beside an error.
         ("scores", pa.list_(pa.float32())),
+        ("novelty", pa.float32()),  # Null too if the classifier has none.
     ]
 )
 BATCH_ROWS = 8192
@@ -77,7 +78,7 @@ def _next_output(run: Run, requests: Sequence[Request]) -> Location:
 
 def read_predictions(store: Store, classifier: Classifier, sha1s: Sha1s) -> Iterator[pa.RecordBatch]:
     """Streams what `ensure_predicted` has stored."""
-    cache, width = prediction_cache(store, classifier), ranked_width(classifier)
+    cache = prediction_cache(store, classifier)
     places = cache.find(sha1s)
     is_lacking = pc.is_null(places["sha1"])
     errors = pa.nulls(len(sha1s), pa.string())
@@ -87,13 +88,17 @@ def read_predictions(store: Store, classifier: Classifier, sha1s: Sha1s) -> Iter
     table = places.select(["segment", "offset", "length"]).append_column("sha1", sha1s)
     for batch in table.append_column("error", errors).combine_chunks().to_batches(BATCH_ROWS):
         found = batch["error"].is_null().to_numpy(zero_copy_only=False)
-        ranked = np.frombuffer(b"".join(cache.read(batch.filter(found))), RANKED)
-        offsets = pa.array(np.append(0, np.cumsum(found) * width), pa.int32())
+        stored = np.frombuffer(b"".join(cache.read(batch.filter(found))), prediction_type(classifier))
+        ranked = stored["ranked"]
+        offsets = pa.array(np.append(0, np.cumsum(found) * ranked.shape[1]), pa.int32())
         lists = [
-            pa.ListArray.from_arrays(offsets, pa.array(ranked[field].copy()), mask=pa.array(~found))
+            pa.ListArray.from_arrays(offsets, pa.array(ranked[field].flatten()), mask=pa.array(~found))
             for field in ("class", "score")
         ]
-        yield pa.record_batch([batch["sha1"], batch["error"], *lists], schema=SCHEMA)
+        novelty = pa.nulls(len(batch), pa.float32())
+        if classifier.has_novelty:
+            novelty = pc.replace_with_mask(novelty, pa.array(found), pa.array(stored["novelty"].copy()))
+        yield pa.record_batch([batch["sha1"], batch["error"], *lists, novelty], schema=SCHEMA)
 
 
 def _key_of_request(store: Store, request: Request) -> tuple[str, str]:

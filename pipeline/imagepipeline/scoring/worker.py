@@ -1,10 +1,11 @@
 """What each process of an evaluation or a scoring does: predict for its share of the pictures."""
 
 import logging
+from collections.abc import Iterator
 
 import numpy as np
 
-from imagepipeline.artifacts.caches import encode_ranking, feature_cache, prediction_cache
+from imagepipeline.artifacts.caches import encode_prediction, feature_cache, prediction_cache
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.conversions import onnx_of
 from imagepipeline.launch import Task, Topology
@@ -56,10 +57,10 @@ def _predict_share(store: Store, passes: ClassifierPasses, sha1s: Sha1s, topolog
         embedded = features.embed_share(store, lambda: passes.backbone, key, recipe, wanted, topology)
         cache = feature_cache(store, key)
         rows = features.rows_as_stored(cache, wanted)
-        vectors = (np.frombuffer(value, np.float32) for value in cache.read(rows))
-        outputs = features.named(rows, passes.head(vectors))
+        vectors: Iterator[np.ndarray] = (np.frombuffer(value, np.float32) for value in cache.read(rows))
     else:
         embedded = len(wanted)
-        outputs = features.pass_pictures(store, passes.whole, recipe, wanted)
-    features.fill(predictions, "Predicting", len(wanted), outputs, encode_ranking)
+        rows, vectors = features.pass_pictures(store, passes.backbone, recipe, wanted)
+    readings = features.named(rows, passes.read_features(vectors))
+    features.fill(predictions, "Predicting", len(wanted), readings, lambda each: encode_prediction(*each))
     return embedded

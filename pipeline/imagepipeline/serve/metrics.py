@@ -1,10 +1,18 @@
 """What the server tells Prometheus."""
 
+import math
+from collections import deque
 from functools import partial
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+import numpy as np
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
+from imagepipeline.inference.drift import Tally
+from imagepipeline.inference.model import Model, Prediction
 from imagepipeline.serve.following import Follower
+
+WINDOW = 1000
+"""The figures on drift are of this many pictures, the newest that the current version has answered."""
 
 
 class Metrics:
@@ -24,3 +32,29 @@ class Metrics:
         gauge("stale", "1 while the store or a newer version cannot be read.").set_function(
             lambda: follower.trouble is not None
         )
+        self._follower = follower
+        self._recent: deque[tuple[int, float]] = deque(maxlen=WINDOW)
+        self._novel = gauge("novel", "The share of the recent pictures that were novel. Validation has 0.05.")
+        self._drift = gauge("drift", "1 while the recent pictures are less familiar than validation's.")
+        self._shares = gauge("validation_share", "Each class's share of the validation pictures.", ["label"])
+
+    def count(self, model: Model, predictions: list[Prediction]) -> None:
+        for each in predictions:
+            if "error" in each:
+                self.unreadable.inc()
+                continue
+            self.predictions.labels(model.version, each["label"]).inc()
+            if each["novelty"] is not None:
+                self._recent.append((model.version, each["novelty"]))
+
+    def as_text(self) -> bytes:
+        model = self._follower.model
+        counts = model.validation_counts or []
+        tally = Tally(sum(counts))
+        tally.add(np.array([novelty for version, novelty in self._recent if version == model.version]))
+        self._novel.set(tally.novel if tally.pictures else math.nan)
+        self._drift.set(tally.has_drifted)
+        self._shares.clear()
+        for label, count in zip(model.classes, counts, strict=False):
+            self._shares.labels(label).set(count / sum(counts))
+        return generate_latest(self.registry)

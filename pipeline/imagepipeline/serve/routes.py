@@ -60,8 +60,7 @@ class _Server:
 
     async def metrics(self, request: Request) -> Response:
         self._check_token(request)
-        text = prometheus_client.generate_latest(self._metrics.registry)
-        return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
+        return Response(self._metrics.as_text(), media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
     async def models(self, request: Request) -> Response:
         self._check_token(request)
@@ -84,11 +83,7 @@ class _Server:
         finally:
             self._metrics.requests.labels(int(status)).inc()
         self._metrics.seconds.observe(time.monotonic() - start)
-        for each in predictions:
-            if "error" in each:
-                self._metrics.unreadable.inc()
-            else:
-                self._metrics.predictions.labels(model.version, each["label"]).inc()
+        self._metrics.count(model, predictions)
         return JSONResponse({"name": model.name, "version": model.version, "predictions": predictions})
 
     async def _predictions(self, model: Model, request: Request) -> list[Prediction]:

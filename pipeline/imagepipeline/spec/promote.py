@@ -62,6 +62,8 @@ class PromoteSettings(Floors):
     test_sets: dict[Label, Floors] = Field(default_factory=dict)
     """Floors for the job's extra test sets, by name."""
     detector: DetectorSettings | None = None
+    unknown: float | None = Field(None, ge=0.5, lt=1)
+    """Label a picture `unknown` if its novelty is above this. The gate counts that as a miss."""
     override: str | None = Field(None, pattern=r"\S")
     """Why the candidate should be promoted even if it fails the gate. It is kept with the verdict."""
     alert_after: PositiveInt | None = 3

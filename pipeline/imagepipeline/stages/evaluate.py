@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from imagepipeline.artifacts.caches import feature_cache, stored_rows
 from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.decisions import Decision, Threshold, Unknown
 from imagepipeline.artifacts.evaluations import (
     FINDINGS,
     METRICS,
@@ -18,23 +19,18 @@ from imagepipeline.artifacts.evaluations import (
     evaluation_folder,
 )
 from imagepipeline.artifacts.exports import export_summary
-from imagepipeline.artifacts.metrics import (
-    CrossValidation,
-    ExtraScores,
-    FoldScores,
-    Metrics,
-    Spread,
-    Threshold,
-)
+from imagepipeline.artifacts.metrics import CrossValidation, ExtraScores, FoldScores, Metrics, Spread
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import HELD_OUT_PREDICTIONS
 from imagepipeline.evaluation import findings, rivals, suspects
+from imagepipeline.evaluation.advice import what_to_try
 from imagepipeline.evaluation.answers import Answers, joined
 from imagepipeline.evaluation.detector import tune
 from imagepipeline.evaluation.metrics import measure
 from imagepipeline.spreadsheets import write_csv
 from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.errors import UserError
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import read_table, write_json, write_table
@@ -56,6 +52,11 @@ def run(run: Run) -> StageResult:
     candidate = _Candidate(
         run, Classifier.open(run.output("train")), Dataset.open(run.output("preprocess")), folds
     )
+    if run.job.promote.unknown and not candidate.classifier.has_novelty:
+        raise UserError(
+            "promote.unknown needs a model that gives a novelty, and this one was trained by a release that "
+            "gave none. Run the job with train.fresh_start set to true."
+        )
     extra = run.pictures(["test_set", "key", "label", "sha1"]).filter(pc.field("test_set").is_valid())
     output = evaluation_folder(run, candidate.classifier, folds, extra)
     work = Work() if run.store.finished(output) else _evaluate(candidate, extra, output)
@@ -88,35 +89,42 @@ def _write(
     draft: Location, candidate: _Candidate, rows: dict[str, pa.Table], extra: pa.Table
 ) -> EvaluationSummary:
     run, classifier, test = candidate.run, candidate.classifier, rows["test"]
-    answers, seen = Answers.of(classifier.classes, test), rivals.seen_by(classifier, test)
-    tuned = threshold = None
-    if detector := run.job.promote.detector:
-        tuned = tune(Answers.of(classifier.classes, rows["validation"]), answers[~seen], detector)
-        threshold = Threshold.among(classifier.classes, detector.label, tuned.threshold)
-        answers = replace(answers, threshold=threshold)
-    doubted, method = _suspects(candidate, rows["validation"])
+    classes, settings, seen = classifier.classes, run.job.promote, rivals.seen_by(classifier, test)
+    decision = Decision(
+        classes, unknown=Unknown.among(classes, settings.unknown) if settings.unknown else None
+    )
+    tuned = None
+    if detector := settings.detector:
+        tuned = tune(Answers.of(decision, rows["validation"]), Answers.of(decision, test)[~seen], detector)
+        decision = replace(decision, threshold=Threshold.among(classes, detector.label, tuned.threshold))
+    answers = Answers.of(decision, test)
+    opinions = _opinions(candidate, rows["validation"])
+    method, fullest = next(iter(opinions)), max(opinions.values(), key=lambda each: len(each.odds))
+    doubted = opinions[method].suspects()
     metrics = Metrics(
         test=measure(answers),
         unseen=measure(answers[~seen]) if seen.any() else None,
-        test_sets=_test_sets(candidate, rows["extra"], extra, threshold),
+        test_sets=_test_sets(candidate, rows["extra"], extra, decision),
         detector=tuned,
-        threshold=threshold,
-        cross_validation=_cross_validation(candidate, threshold),
+        threshold=decision.threshold,
+        unknown=decision.unknown,
+        cross_validation=_cross_validation(candidate, decision),
     )
     (draft / METRICS).write_bytes(metrics.encode())
     write_table(draft / TEST_PREDICTIONS, test.append_column("seen", pa.array(seen, pa.bool_())))
     named = [test.append_column("test_set", pa.nulls(len(test), pa.string())), rows["extra"]]
-    write_csv(draft / PREDICTIONS, pa.concat_tables(_sheet(each, classifier, threshold) for each in named))
     write_csv(draft / SUSPECTS, suspects.with_earlier_rounds(doubted, run))
+    write_csv(draft / PREDICTIONS, pa.concat_tables(_sheet(each, decision) for each in named))
     found = findings.gather(
         candidate.dataset, test, answers, doubted, picture_cache(run.store, classifier.recipe)
     )
-    write_json(draft / FINDINGS, {**found, "suspect_count": len(doubted), "suspect_method": method})
+    found |= {"suspect_count": len(doubted), "suspect_method": method, "advice": what_to_try(fullest)}
+    write_json(draft / FINDINGS, found)
     return EvaluationSummary(metrics=metrics.headlines)
 
 
 def _test_sets(
-    candidate: _Candidate, rows: pa.Table, listed: pa.Table, threshold: Threshold | None
+    candidate: _Candidate, rows: pa.Table, listed: pa.Table, decision: Decision
 ) -> dict[str, ExtraScores]:
     """A picture is left out if it is unreadable, of an unknown class, or known from a warm start."""
     classifier, names = candidate.classifier, candidate.run.job.test_sets
@@ -124,7 +132,7 @@ def _test_sets(
         return {}
     cached = stored_rows(picture_cache(candidate.run.store, classifier.recipe), rows["sha1"], ["fingerprint"])
     unseen = ~rivals.seen_by(classifier, cached)
-    answers, scores = Answers.of(classifier.classes, rows, threshold), {}
+    answers, scores = Answers.of(decision, rows), {}
     for name in names:
         counted = answers[unseen & pc.equal(rows["test_set"], name).to_numpy(zero_copy_only=False)]
         members = listed.filter(pc.field("test_set") == name)
@@ -135,7 +143,7 @@ def _test_sets(
     return scores
 
 
-def _cross_validation(candidate: _Candidate, threshold: Threshold | None) -> CrossValidation | None:
+def _cross_validation(candidate: _Candidate, decision: Decision) -> CrossValidation | None:
     if not candidate.folds:
         return None
     pictures, folds = candidate.dataset.manifest(["sha1", "label"]), []
@@ -144,7 +152,7 @@ def _cross_validation(candidate: _Candidate, threshold: Threshold | None) -> Cro
         rows = rows.append_column(
             "label", pictures["label"].take(pc.index_in(rows["sha1"], pictures["sha1"]))
         )
-        scores = measure(Answers.of(candidate.classifier.classes, rows, threshold)).headline
+        scores = measure(Answers.of(decision, rows)).headline
         folds.append(FoldScores.model_validate({"index": index, **dict(scores)}))
 
     def spread(values: list[float]) -> Spread:
@@ -157,17 +165,21 @@ def _cross_validation(candidate: _Candidate, threshold: Threshold | None) -> Cro
     )
 
 
-def _suspects(candidate: _Candidate, validation: pa.Table) -> tuple[pa.Table, str]:
-    """Takes the best out-of-fold opinion that costs no pass through a backbone."""
+def _opinions(candidate: _Candidate, validation: pa.Table) -> dict[str, suspects.Opinions]:
+    """The out-of-fold opinions that cost no pass through a backbone, by their method, and the best first."""
     run, classifier = candidate.run, candidate.classifier
     pictures = candidate.dataset.manifest([*_COLUMNS, "duplicate_group"]).filter(pc.field("split") != "test")
+    opinions = {}
     if candidate.folds:
-        held_out = pa.concat_tables(read_table(fold / HELD_OUT_PREDICTIONS) for fold in candidate.folds)
-        pictures = pictures.filter(pc.is_in(pictures["sha1"], held_out["sha1"]))
-        held_out = held_out.take(pc.index_in(pictures["sha1"], held_out["sha1"]))
-        for name in ("classes", "scores"):
-            pictures = pictures.append_column(name, held_out[name])
-        return suspects.from_predictions(pictures, classifier.classes), "folds"
+        columns = ["sha1", "classes", "scores"]
+        held_out = pa.concat_tables(
+            read_table(fold / HELD_OUT_PREDICTIONS, columns) for fold in candidate.folds
+        )
+        rows = pictures.filter(pc.is_in(pictures["sha1"], held_out["sha1"]))
+        held_out = held_out.take(pc.index_in(rows["sha1"], held_out["sha1"]))
+        for name in columns[1:]:
+            rows = rows.append_column(name, held_out[name])
+        opinions["folds"] = suspects.from_predictions(rows, classifier.classes)
     # A fine-tuned model has no features of its own, but may have started from a backbone that has.
     if backbone_key := classifier.backbone_key or export_summary(run.output("export")).backbone_key:
         cache = feature_cache(run.store, backbone_key)
@@ -176,12 +188,12 @@ def _suspects(candidate: _Candidate, validation: pa.Table) -> tuple[pa.Table, st
         cached = pc.is_valid(found["sha1"])
         if found["sha1"].null_count < len(pictures) / 2:
             pictures, found = pictures.filter(cached), found.filter(cached)
-            return suspects.from_features(pictures, classifier.classes, cache, found), "features"
-    return suspects.from_predictions(validation, classifier.classes), "validation"
+            opinions["features"] = suspects.from_features(pictures, classifier.classes, cache, found)
+    return opinions or {"validation": suspects.from_predictions(validation, classifier.classes)}
 
 
-def _sheet(rows: pa.Table, classifier: Classifier, threshold: Threshold | None) -> pa.Table:
-    answers = Answers.of(classifier.classes, rows, threshold)
+def _sheet(rows: pa.Table, decision: Decision) -> pa.Table:
+    answers = Answers.of(decision, rows)
     return pa.table(
         {
             **{name: rows[name] for name in ("key", "label")},
@@ -189,5 +201,6 @@ def _sheet(rows: pa.Table, classifier: Classifier, threshold: Threshold | None) 
             "score": answers.confidence.astype(float).round(6),
             "label_score": answers.score_of(answers.truth).astype(float).round(6),
             "test_set": rows["test_set"],
+            "novelty": pc.round(rows["novelty"].cast(pa.float64()), 3),
         }
     )

@@ -74,7 +74,7 @@ def _decide(run: Run, registry: Registry, history: History) -> tuple[Verdict, Wo
     """Publishes everything that the verdict refers to, and returns it for appending."""
     evaluated, settings = _evaluation_by_this_release(run), run.job.promote
     classifier, evidence, work = Classifier.open(run.output("train")), _own_evidence(run), evaluated.work
-    candidate = Candidate(run, classifier, evidence.metrics.threshold, training_keys(run))
+    candidate = Candidate(run, classifier, evidence.metrics.decision(classifier.classes), training_keys(run))
     basis = key_of(
         evaluated.output.name,
         settings.model_dump(exclude={"override", "alert_after", "mlflow"}),

@@ -13,6 +13,7 @@ from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 
 _COLUMNS = ("sha1", "split", "class_index", "weight", "duplicate_group", "shard", "offset", "length")
+_LEAST_OF_A_CLASS = 10
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ class Examples:
         """Returns the first examples, which are a random sample because shards are shuffled."""
         return Examples(self.rows[:count], self.labels[:count], self.weights[:count])
 
+    def take(self, positions: np.ndarray) -> Examples:
+        return Examples(self.rows.take(positions), self.labels[positions], self.weights[positions])
+
 
 @dataclass(frozen=True)
 class Splits:
@@ -59,8 +63,14 @@ def training_splits(dataset: Dataset, train: TrainSettings, fold: int | None) ->
     trains = pc.equal(rows["split"], "train").to_numpy()
     held_out = np.zeros(len(rows), bool)
     if fold is not None and train.folds:
-        held_out = assign_folds(rows, train.folds, train.seed) == fold
-    rows = rows.drop_columns(["split", "duplicate_group"])
+        folds = assign_folds(rows, train.folds, train.seed)
+        if (distinct := len(np.unique(folds))) < train.folds:
+            raise UserError(
+                f"train.folds is {train.folds}, but train and validation hold only {distinct} distinct "
+                "pictures or groups. Use fewer folds."
+            )
+        held_out = folds == fold
+    rows = rows.drop_columns("split")
     sets = [
         Examples.of(rows.filter(chosen), train.balance_classes)
         for chosen in (trains & ~held_out, ~trains & ~held_out, held_out)
@@ -84,16 +94,19 @@ def _sample(rows: pa.Table, count: int | None) -> pa.Table:
     return rows.take(np.sort(order[np.argsort(shares, kind="stable")[: max(count, np.count_nonzero(sizes))]]))
 
 
+def sample_of(labels: np.ndarray, count: int, *, evenly: bool) -> np.ndarray:
+    """Returns the positions of about `count` examples, among them the first few of every class."""
+    sizes, order = np.bincount(labels), np.argsort(labels, kind="stable")
+    shares = count / np.count_nonzero(sizes) if evenly else (sizes * count / len(labels))[labels[order]]
+    place_in_class = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return np.sort(order[place_in_class < np.maximum(shares, _LEAST_OF_A_CLASS)])
+
+
 def assign_folds(rows: pa.Table, folds: int, seed: int) -> np.ndarray:
     """Returns each row's fold. Folds are stratified by class, and a duplicate group stays in one."""
     names = pc.coalesce(rows["duplicate_group"], rows["sha1"]).combine_chunks()
     groups = names.dictionary_encode().indices.to_numpy()
     _, firsts = np.unique(groups, return_index=True)
-    if len(firsts) < folds:
-        raise UserError(
-            f"train.folds is {folds}, but train and validation hold only {len(firsts)} distinct pictures "
-            "or groups. Use fewer folds."
-        )
     shuffled = np.random.default_rng(seed).permutation(len(firsts))
     by_class = np.lexsort((shuffled, rows["class_index"].to_numpy()[firsts]))
     return (np.argsort(by_class) % folds)[groups]

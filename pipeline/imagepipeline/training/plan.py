@@ -23,6 +23,7 @@ from imagepipeline_data.storage.outputs import Output
 
 _DEFAULT_EPOCHS = {"head": 30, "model": 30, "fine_tune": 5}
 _SGD_RATE_FACTOR = 10
+_HOW_TO_TRAIN = {*PhaseSettings.model_fields, "optimizer", "loss", "monitor", "keep", "validation"}
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,11 @@ def phases_of(job: Job, *, frozen_backbone: bool) -> list[Phase]:
         first,
         Phase("fine_tune", train.fine_tune, _step_size(job, train.fine_tune.batch_size), rate, True),
     ]
+
+
+def says_how_to_train(job: Job) -> bool:
+    """Otherwise a new head on cached features is solved for."""
+    return bool(job.model.dropout or job.train.model_dump(include=_HOW_TO_TRAIN, exclude_defaults=True))
 
 
 def _step_size(job: Job, batch_size: int) -> int:

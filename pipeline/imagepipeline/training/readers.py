@@ -82,6 +82,12 @@ class CachingReader:
         return self._inputs
 
 
+def windows_of(reader: Reader) -> Iterator[np.ndarray]:
+    """Yields every example's input, in order."""
+    count, size = len(reader.examples), reader.window_size
+    return (reader.read(np.arange(at, min(at + size, count))) for at in range(0, count, size))
+
+
 def own_shards(splits: Sequence[Examples], replicas: int, local_replicas: range) -> list[str]:
     """Returns the shards from which these replicas' examples come."""
     stretches = (

@@ -158,6 +158,14 @@ class Reporter:
             self._board.epoch(record)
             self._board.class_table(record, labels, logits)
 
+    def solved(self, records: Sequence[Json], labels: np.ndarray, logits: np.ndarray) -> None:
+        last = records[-1]
+        log.info("Fitted the head in %d passes, with a penalty of %g", last["epoch"], last["penalty"])
+        if self._board:
+            for record in records:
+                self._board.epoch(record)
+            self._board.class_table(last, labels, logits)
+
     def close(self) -> None:
         """Takes the bar down, so that a line can be written where it stood."""
         self._bar.close()

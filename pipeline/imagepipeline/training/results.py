@@ -1,6 +1,7 @@
 """Calibrates a trained model and publishes it, or a fold's predictions."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from imagepipeline.artifacts.caches import MOST_CLASSES
 from imagepipeline.artifacts.classifier import INT8, TRAINED_ON, Classifier
 from imagepipeline.artifacts.exports import export_summary
 from imagepipeline.artifacts.metrics import FoldScores
+from imagepipeline.artifacts.novelty import NOVELTY, Novelty
 from imagepipeline.artifacts.trainings import (
     HELD_OUT_PREDICTIONS,
     HISTORY,
@@ -22,9 +24,11 @@ from imagepipeline.artifacts.trainings import (
 from imagepipeline.model.network import save_classifier
 from imagepipeline.training.context import Context, ProcessGroup
 from imagepipeline.training.evaluator import evaluations
-from imagepipeline.training.examples import Examples
+from imagepipeline.training.examples import Examples, sample_of
 from imagepipeline.training.hparams import hparams_of, trial_id
 from imagepipeline.training.loop import PhaseResult, validation_scores
+from imagepipeline.training.novelty import fit_novelty
+from imagepipeline.training.readers import windows_of
 from imagepipeline.training.reporting import TENSORBOARD, Board, class_coverage, format_metrics
 from imagepipeline.training.scores import METRICS, fit_temperature
 from imagepipeline.training.step import Forward
@@ -32,6 +36,9 @@ from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Json, read_table, write_json, write_table
 from imagepipeline_data.storage.outputs import Output
+
+_NOVELTY_SAMPLE = 4096
+_FEATURE_BYTES = 128 << 20
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +55,7 @@ def publish_classifier(
         log.info("On validation, at temperature %.3g: %s", temperature, format_metrics(scores))
     backbone_key = None if any(each.changed_backbone for each in results) else context.backbone_key
     seen = np.sum([each.progress.seen for each in results], axis=0)
+    novelty = _novelty(context)
     history = _history(results) | {
         "coverage": class_coverage(dataset.classes, context.splits, seen),
         "evaluator": evaluations(context.task),
@@ -55,11 +63,14 @@ def publish_classifier(
 
     def write(folder: Location) -> TrainingSummary:
         key, classes = context.task.output.name, tuple(dataset.classes)
-        classifier = Classifier(folder, key, classes, dataset.recipe, temperature, backbone_key)
+        classifier = Classifier(
+            folder, key, classes, dataset.recipe, temperature, backbone_key, has_novelty=True
+        )
         if context.converted and job.model.precision == "int8":
             context.converted.copy_to(INT8, folder / INT8)
             classifier = replace(classifier, quantized_from=export_summary(context.export).backbone_key)
         save_classifier(context.network, classifier)
+        (folder / NOVELTY).write_bytes(novelty.encode())
         write_table(folder / TRAINED_ON, _trained_on(context))
         write_json(folder / HISTORY, history)
         (folder / LAYERS).write_bytes(layers.encode())
@@ -102,6 +113,7 @@ def publish_fold(context: Context, group: ProcessGroup, results: list[PhaseResul
         "classes": pa.array(list(ranked), pa.list_(pa.int32())),
         "scores": pa.array(list(np.take_along_axis(probabilities, ranked, 1)), pa.list_(pa.float32())),
     }
+    predictions["novelty"] = np.concatenate(list(map(_novelty(context), _features(context, held_out))))
     scores = {
         name: float(METRICS[name](held_out.labels, probabilities))
         for name in ("accuracy", "balanced_accuracy")
@@ -123,6 +135,33 @@ def _logits(context: Context, *splits: Examples) -> list[np.ndarray]:
     return [
         forward.outputs(context.reader(phase, split), phase.validation_batch(context.job)) for split in splits
     ]
+
+
+def _novelty(context: Context) -> Novelty:
+    train, validation = context.splits.train, context.splits.validation
+    count = min(_NOVELTY_SAMPLE, _rows_in_memory(context))
+    sample = train.take(sample_of(train.labels, count, evenly=True))
+    ranked_among = (validation if len(validation) else train).first(count)
+    own, others = (np.concatenate(list(_features(context, each))) for each in (sample, ranked_among))
+    counts = np.bincount(ranked_among.labels, minlength=len(context.dataset.classes))
+    return fit_novelty(own, sample.labels, others, counts)
+
+
+def _features(context: Context, examples: Examples) -> Iterator[np.ndarray]:
+    """Yields the trained backbone's features, in blocks."""
+    phase = context.phases[-1]
+    if not phase.on_pictures:
+        yield from windows_of(context.reader(phase, examples))
+        return
+    backbone, size = Forward(context.network.get_layer("backbone")), _rows_in_memory(context)
+    for block in np.split(np.arange(len(examples)), range(size, len(examples), size)):
+        yield backbone.outputs(
+            context.reader(phase, examples.take(block)), phase.validation_batch(context.job)
+        )
+
+
+def _rows_in_memory(context: Context) -> int:
+    return max(_FEATURE_BYTES // (4 * export_summary(context.export).feature_width), 1)
 
 
 def _history(results: list[PhaseResult]) -> Json:

@@ -15,10 +15,11 @@ from imagepipeline.training.context import Context, ProcessGroup
 from imagepipeline.training.evaluator import evaluate_checkpoints
 from imagepipeline.training.freezing import layer_table
 from imagepipeline.training.loop import Interrupted, Loop, PhaseResult, deferred_signals
-from imagepipeline.training.plan import Phase, checkpoints_of
-from imagepipeline.training.readers import Reader, RecordReader, own_shards
+from imagepipeline.training.plan import Phase, checkpoints_of, says_how_to_train
+from imagepipeline.training.readers import Reader, RecordReader, own_shards, windows_of
 from imagepipeline.training.reporting import SAMPLES, Board, Reporter, open_board
 from imagepipeline.training.results import publish_classifier, publish_fold
+from imagepipeline.training.solving import solve_head
 from imagepipeline.training.step import Forward
 from imagepipeline_data.errors import RetriableError
 
@@ -90,6 +91,9 @@ def _fit(context: Context, group: ProcessGroup, phase: Phase, reporter: Reporter
     if steps := context.job.train.validation.steps:
         validation = validation.first(steps * phase.validation_batch(context.job))
     readers = context.reader(phase, train), context.reader(phase, validation)
+    if reporter and _is_solved(context, phase):
+        head = context.model(phase)
+        return solve_head(context.job, phase, head, readers, context.checkpoints(phase), reporter)
     if context.backbone_key and is_new(context.network.get_layer("head")):
         _standardise_head(context, phase, readers[0])
     engine, backbone = group.engine(phase), context.network.get_layer("backbone")
@@ -114,6 +118,13 @@ def _fit(context: Context, group: ProcessGroup, phase: Phase, reporter: Reporter
     return replace(result, changed_backbone=not all(map(np.array_equal, before, backbone.get_weights())))
 
 
+def _is_solved(context: Context, phase: Phase) -> bool:
+    if phase.on_pictures or says_how_to_train(context.job) or not is_new(context.model(phase)):
+        return False
+    begun = context.checkpoints(phase).latest()
+    return not (begun and begun.optimizer_state)  # Format 1 trained every head in steps.
+
+
 def _standardise_head(context: Context, phase: Phase, reader: Reader) -> None:
     head = context.network.get_layer("head")
     if phase.on_pictures:
@@ -121,8 +132,7 @@ def _standardise_head(context: Context, phase: Phase, reader: Reader) -> None:
         backbone = Forward(context.network.get_layer("backbone"))
         standardise(head, [backbone.outputs(sample, phase.validation_batch(context.job))])
     else:
-        count, size = len(reader.examples), reader.window_size
-        standardise(head, (reader.read(np.arange(at, min(at + size, count))) for at in range(0, count, size)))
+        standardise(head, windows_of(reader))
 
 
 def _show_samples(context: Context, board: Board) -> None:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from imagepipeline.artifacts.metrics import Threshold
+from imagepipeline.artifacts.decisions import Decision, Threshold
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.inference import predict
@@ -42,7 +42,9 @@ def test_results_come_before_the_last_file_is_read(store, uploads, monkeypatch):
 
 
 def test_a_detector_is_unsure_below_its_threshold(cli, uploads, monkeypatch):
-    monkeypatch.setattr(Version, "threshold", Threshold(label="red", score=1.01))
+    monkeypatch.setattr(
+        Version, "decision", Decision(("blue", "green", "red"), Threshold(label="red", score=1.01))
+    )
     results = json.loads(cli("predict", "tiny", uploads / "red 100.jpg", uploads / "deeper", "--json"))
     assert [each["label"] for each in results] == ["unsure", *["blue"] * 20]
 

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import imagepipeline
-from imagepipeline.artifacts.caches import RANKED, encode_ranking, prediction_cache
+from imagepipeline.artifacts.caches import RANKED, encode_prediction, prediction_cache
 from imagepipeline.artifacts.classifier import TRAINED_ON
-from imagepipeline.artifacts.metrics import Threshold
+from imagepipeline.artifacts.decisions import Decision, Threshold
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import Version
@@ -40,7 +40,7 @@ def test_each_picture_gets_one_row_that_agrees_with_predict(score, cli, uploads,
     result, rows = score(uploads)
 
     assert (result["scored"], result["rejected"], result["work"]["embedded"]) == (41, 3, 40)
-    assert list(rows[0]) == ["key", "label", "score", "version", "error"]
+    assert list(rows[0]) == ["key", "label", "score", "version", "error", "novelty"]
     predicted = json.loads(cli("predict", "tiny", uploads, "--json"))
     for row, each in zip(rows, predicted, strict=True):
         assert row == {
@@ -132,7 +132,9 @@ def test_a_killed_scoring_leaves_no_file_and_resumes(score, store, uploads, tmp_
 
 
 def test_csv_keeps_names_as_text_and_says_unsure(cli, uploads, tmp_path, monkeypatch):
-    monkeypatch.setattr(Version, "threshold", Threshold(label="red", score=1.01))
+    monkeypatch.setattr(
+        Version, "decision", Decision(("blue", "green", "red"), Threshold(label="red", score=1.01))
+    )
     (uploads / "red 100.jpg").rename(uploads / '=SUM(1,"é").jpg')
     cli("score", "tiny", uploads, "--out", tmp_path / "out.csv")
     with (tmp_path / "out.csv").open(encoding="utf-8", newline="") as file:
@@ -188,7 +190,7 @@ def test_out_never_replaces_a_stored_file_or_the_training_jobs_manifest(cli, job
 
 def test_with_many_classes_the_likeliest_twenty_are_kept():
     probabilities = np.random.default_rng(0).dirichlet(np.ones(200)).astype("float32")
-    ranked = np.frombuffer(encode_ranking(probabilities), RANKED)
+    ranked = np.frombuffer(encode_prediction(probabilities, None), RANKED)
     assert ranked["score"].tolist() == sorted(probabilities, reverse=True)[:20]
     assert np.array_equal(probabilities[ranked["class"]], ranked["score"])
 

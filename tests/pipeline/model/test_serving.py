@@ -9,7 +9,7 @@ import tensorflow as tf
 from PIL import Image
 
 import imagepipeline
-from imagepipeline.artifacts.metrics import Threshold
+from imagepipeline.artifacts.decisions import Decision, Threshold
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.inference.predict import list_files, predict_files
 from imagepipeline.model.serving import write_saved_model
@@ -74,7 +74,7 @@ def test_a_version_works_without_our_package_and_agrees_with_predict(tmp_path, s
         )
     flagged = np.sort(scores.max(axis=1)[labels == "coffee"])
     threshold = Threshold(label="coffee", score=float(flagged[len(flagged) // 2 :][:2].mean()))
-    write_saved_model(version.classifier, store / "detector", threshold)
+    write_saved_model(version.classifier, store / "detector", decision := Decision(tuple(classes), threshold))
     request = json.dumps([version.folder.path, (store / "detector").path, originals, stored])
     process = subprocess.run(
         [sys.executable, "-c", DEPLOYMENT], input=request, capture_output=True, text=True
@@ -86,7 +86,7 @@ def test_a_version_works_without_our_package_and_agrees_with_predict(tmp_path, s
     np.testing.assert_allclose(served["stored"]["probabilities"], scores, atol=1e-5)
     assert served["stored"]["classes"] == classes
     assert np.mean(served["originals"]["labels"] == labels) >= 0.98
-    hedged = [threshold.label_for(*pair) for pair in zip(labels, scores.max(axis=1), strict=True)]
+    hedged = [decision.label(row, None) for row in scores]
     assert served["detector"]["labels"] == hedged and {"unsure", "coffee"} <= set(hedged)
 
 

@@ -8,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from imagepipeline.training.batches import Loader, Sampler
-from imagepipeline.training.examples import Examples, assign_folds
+from imagepipeline.training.examples import Examples, assign_folds, sample_of
 from imagepipeline.training.readers import FeatureReader, Staging, own_shards
 from imagepipeline_data.cache import Cache
-from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.damage import Missing
 from imagepipeline_data.storage.local import LocalFileSystem
@@ -114,8 +113,12 @@ def test_folds_are_stratified_and_keep_duplicates_together():
     assert all(np.bincount(labels[folds == fold]).tolist() == [20, 4, 2] for fold in range(5))
     assert (folds[::2] == folds[1::2]).all()
     assert (folds != assign_folds(rows, 5, seed=1)).any()
-    with pytest.raises(UserError, match="only 65 distinct"):
-        assign_folds(rows, 66, seed=0)
+
+
+def test_a_sample_has_the_rare_classes_and_keeps_or_evens_out_the_others():
+    labels = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [9000, 996, 4]))
+    assert np.bincount(labels[sample_of(labels, 1000, evenly=False)]).tolist() == [900, 100, 4]
+    assert np.bincount(labels[sample_of(labels, 900, evenly=True)]).tolist() == [300, 300, 4]
 
 
 @dataclass(frozen=True)

@@ -44,5 +44,7 @@ def test_a_warm_start_is_not_validated_on_what_it_was_trained_on(workshop):
 def test_a_fold_that_the_job_lacks_is_refused(workshop):
     with pytest.raises(UserError, match="from 0 to 1"):
         run_stage(workshop.prepare(folds=2), "fold", 2)
+    with pytest.raises(UserError, match=r"hold only \d+ distinct"):
+        run_stage(workshop.prepare(folds=200), "fold", 0)
     with pytest.raises(UserError, match="has no folds"):
         run_stage(workshop.prepare(), "fold", 0)

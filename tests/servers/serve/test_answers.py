@@ -56,6 +56,16 @@ def test_concurrent_requests_get_their_own_answers(server, files, predicted):
     assert server.metric("imagepipeline_predictions_total") == before + len(answers)
 
 
+def test_the_metrics_show_drift_in_recent_pictures(trained, files, tmp_path):
+    tiny.picture("yellow", 0).save(strange := tmp_path / "yellow.jpg")
+    with serving(tmp_path, trained / "exported") as server:
+        server.predict(*(file.read_bytes() for file in files))
+        assert server.metric("imagepipeline_drift") == 0 and server.metric("imagepipeline_novel") < 0.3
+        assert server.metric("imagepipeline_validation_share") == pytest.approx(1)
+        assert server.predict(*[strange.read_bytes()] * 42)["predictions"][0]["novelty"] == 1
+        assert server.metric("imagepipeline_drift") == 1 and server.metric("imagepipeline_novel") >= 2 / 3
+
+
 def test_a_bad_picture_fails_only_itself_and_no_url_is_fetched(server, files, predicted):
     good = files[0].read_bytes()
     with socket.create_server(("127.0.0.1", 0)) as bait:

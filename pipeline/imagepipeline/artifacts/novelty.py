@@ -1,0 +1,63 @@
+"""What a model knows of its own pictures, and from that how unfamiliar another one is."""
+
+from __future__ import annotations
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from imagepipeline_data.storage.damage import Damaged
+from imagepipeline_data.storage.outputs import ARCHIVE_ERRORS, Output
+
+NOVELTY = "novelty.npz"
+LANDMARKS = 1000
+"""So a novelty has three decimals."""
+NOVEL = 0.95
+"""A picture counts as novel above this novelty, as one familiar picture in twenty does."""
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """A Mahalanobis distance to the nearest class, on features of unit length, ranked among validation's.
+
+    The formulas take NumPy or `keras.ops` as `ops`, so that the exported forms compute the same.
+    """
+
+    centre: np.ndarray
+    axes: np.ndarray
+    """A column for each direction in which classes vary most. Distance along these counts for less."""
+    pulls: np.ndarray
+    offsets: np.ndarray
+    """With `pulls`, the terms that each class's mean adds to the squared distance."""
+    landmarks: np.ndarray
+    """Evenly spaced quantiles of the validation pictures' distances."""
+    counts: np.ndarray
+    """The pictures of each class that the landmarks stand for."""
+
+    @classmethod
+    def read(cls, files: Output) -> Novelty:
+        try:
+            return cls(**np.load(io.BytesIO(files.read_bytes(NOVELTY))))
+        except ARCHIVE_ERRORS:
+            raise Damaged.of(files.folder / NOVELTY) from None
+
+    def encode(self) -> bytes:
+        np.savez(file := io.BytesIO(), allow_pickle=False, **vars(self))
+        return file.getvalue()
+
+    def distances(self, features: Any, ops: Any = np) -> Any:
+        centred = unit_length(features, ops) - self.centre
+        along = ops.matmul(centred, self.axes)
+        nearest = ops.min(self.offsets - ops.matmul(centred, self.pulls), axis=1)
+        return ops.sum(centred * centred, axis=1) - ops.sum(along * along, axis=1) + nearest
+
+    def __call__(self, features: Any, ops: Any = np) -> Any:
+        """For each row, the share of the validation pictures that look more familiar."""
+        is_as_near = ops.expand_dims(self.distances(features, ops), 1) <= self.landmarks
+        return ops.sum(ops.where(is_as_near, 0.0, 1.0), axis=1) / LANDMARKS
+
+
+def unit_length(features: Any, ops: Any = np) -> Any:
+    return features / ops.sqrt(ops.sum(features * features, axis=1, keepdims=True) + 1e-20)

@@ -1,0 +1,100 @@
+"""What a scored batch looks like beside the model's validation pictures: a summary, and a page."""
+
+from collections import Counter
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline.artifacts.evaluations import REPORT
+from imagepipeline.artifacts.novelty import LANDMARKS
+from imagepipeline.artifacts.runs import Run
+from imagepipeline.artifacts.versions import Version
+from imagepipeline.evaluation.charts import UNIT, Axis, Chart
+from imagepipeline.evaluation.findings import THUMBNAIL, add_thumbnails
+from imagepipeline.evaluation.report import add_links, templates
+from imagepipeline.inference.drift import Tally
+from imagepipeline_data.pictures import picture_cache
+from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.documents import Json
+
+_SHOWN_PICTURES = 48
+_CLASSES_IN_A_SUMMARY = 20
+"""It travels in XCom. The page has them all."""
+_BARS = 20
+
+
+class Survey:
+    def __init__(self, version: Version) -> None:
+        self._version, self._labels = version, Counter[str]()
+        novelty, classes = version.classifier.novelty(), version.classifier.classes
+        self._validated = dict(zip(classes, novelty.counts.tolist(), strict=True)) if novelty else {}
+        self._tally = Tally(sum(self._validated.values())) if novelty else None
+        self._strangest: list[Json] = []
+
+    def add(self, rows: pa.RecordBatch) -> None:
+        """Takes rows of the output, with a `sha1`."""
+        scored = rows.filter(rows["error"].is_null())
+        self._labels.update(scored["label"].to_pylist())
+        if self._tally and len(scored):
+            self._tally.add(scored["novelty"].to_numpy())
+            order = [("novelty", "descending"), ("score", "descending")]
+            most = (
+                self._strangest
+                + scored.take(pc.select_k_unstable(scored, _SHOWN_PICTURES, order)).to_pylist()
+            )
+            self._strangest = sorted(most, key=lambda row: (-row["novelty"], -row["score"]))[:_SHOWN_PICTURES]
+
+    def summary(self) -> Json:
+        return {
+            "classes": self._classes()[:_CLASSES_IN_A_SUMMARY],
+            "novel": self._tally.novel if self._tally else None,
+            "drift": self._tally.has_drifted if self._tally else None,
+        }
+
+    def write_page(self, run: Run) -> Location:
+        chart = None
+        if (tally := self._tally) and tally.pictures:
+            counts = tally.counts[1:].reshape(_BARS, LANDMARKS // _BARS).sum(axis=1)
+            counts[0] += tally.counts[0]
+            bars = [(at / _BARS, count / tally.pictures) for at, count in enumerate(counts.tolist())]
+            chart = Chart(UNIT, Axis.around([0, 2 / _BARS, *(share for _, share in bars)]), {"bars": bars})
+        page = templates().get_template("survey.html")
+        text = page.render(
+            version=self._version,
+            run=run,
+            scored=self._labels.total(),
+            validated=sum(self._validated.values()),
+            chart=chart,
+            width=1 / _BARS,
+            pictures=self._pictures(run),
+            **self.summary() | {"classes": self._classes()},
+        )
+        run.store.replace(run.folder / REPORT, text.encode())
+        return run.folder / REPORT
+
+    def _classes(self) -> list[Json]:
+        """The commonest answers first. `validation` is the share of validation that had the label."""
+        total, validated = max(self._labels.total(), 1), sum(self._validated.values())
+        labels = sorted({*self._labels, *self._validated}, key=lambda label: (-self._labels[label], label))
+        return [
+            {
+                "label": label,
+                "share": self._labels[label] / total,
+                "validation": self._validated[label] / validated if label in self._validated else None,
+            }
+            for label in labels
+        ]
+
+    def _pictures(self, run: Run) -> list[Json]:
+        """A prediction can outlive its decoded picture in the store, and then has no thumbnail."""
+        cache = picture_cache(run.store, self._version.classifier.recipe)
+        run.pin(cache.folder)
+        rows = self._strangest
+        sha1s = pa.array([row["sha1"] for row in rows], pa.string())
+        pages = run.pictures(["sha1", "page"])
+        pages = pages["page"].take(pc.index_in(sha1s, pages["sha1"])).to_pylist()
+        stored = cache.find(sha1s)["sha1"].is_valid().to_pylist()
+        rows = [row | {"page": page} for row, page, has in zip(rows, pages, stored, strict=True) if has]
+        add_thumbnails(cache, rows, THUMBNAIL)
+        add_links(run, rows)
+        return rows

@@ -1,0 +1,41 @@
+"""Learns what a model's own pictures look like, from their features."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from imagepipeline.artifacts.novelty import LANDMARKS, Novelty, unit_length
+
+_AXES = 128
+_ROUNDING = 1e-3
+"""Lifts the landmarks, so that another runtime's rounding cannot move a validation picture past its own."""
+
+
+def fit_novelty(
+    features: np.ndarray, labels: np.ndarray, validation: np.ndarray, counts: np.ndarray
+) -> Novelty:
+    """`validation` has the features of the pictures that `counts` counts."""
+    points = unit_length(np.nan_to_num(features, posinf=0, neginf=0))
+    centre = points.mean(axis=0)
+    points -= centre
+    present, positions = np.unique(labels, return_inverse=True)
+    means = np.stack([points[labels == label].mean(axis=0) for label in present])
+    points -= means[positions]
+    axes = _axes(points)
+    pulls = means.T - axes @ (axes.T @ means.T)
+    unranked = Novelty(centre, axes, 2 * pulls, (means.T * pulls).sum(axis=0), np.empty(0), counts)
+    distances = unranked.distances(validation)
+    quantiles = np.quantile(distances, (np.arange(LANDMARKS) + 0.5) / LANDMARKS, method="inverted_cdf")
+    return replace(unranked, landmarks=(quantiles + _ROUNDING * np.abs(quantiles)).astype(np.float32))
+
+
+def _axes(residuals: np.ndarray) -> np.ndarray:
+    """The covariance is taken to be its main directions, plus the mean variance in every direction."""
+    count, width = residuals.shape
+    basis = np.random.default_rng(0).standard_normal((width, min(_AXES + 32, count, width)), np.float32)
+    for _ in range(3):  # A randomised SVD. Importing scikit-learn's would take longer than all of this.
+        basis = np.linalg.qr(residuals.T @ (residuals @ basis)).Q
+    _, lengths, turned = np.linalg.svd(residuals @ basis, full_matrices=False)
+    variances, floor = lengths[:_AXES] ** 2 / count, np.square(residuals).mean() + 1e-20
+    axes = basis @ turned[:_AXES].T * np.sqrt(variances / (variances + floor))
+    return np.pad(axes, [(0, 0), (0, _AXES - axes.shape[1])]).astype(np.float32)

@@ -1,0 +1,112 @@
+"""Logistic regression on features, fitted to convergence, with its penalty chosen by cross-validation.
+
+scikit-learn's wants all the features in memory at once. This one takes them a block at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_softmax
+
+from imagepipeline.training.scores import fit_temperature
+
+FOLDS = 5
+DEFAULT_PENALTY = 10.0
+"""For when there are too few pictures to choose one."""
+_PENALTIES = (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
+_ENOUGH_HELD_OUT = 1500
+"""Further folds would only cost time."""
+_MOST_PASSES = 500
+_ROUGH = 1e-4
+_BIAS_PACE = 8.0
+
+
+class Block(NamedTuple):
+    features: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+
+    def take(self, chosen: np.ndarray) -> Block:
+        return Block(*(column[chosen] for column in self))
+
+
+class Linear(NamedTuple):
+    kernel: np.ndarray
+    bias: np.ndarray
+
+    @classmethod
+    def zeros(cls, width: int, classes: int) -> Linear:
+        return cls(np.zeros((width, classes), np.float32), np.zeros(classes, np.float32))
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return features @ self.kernel + self.bias
+
+
+def fit(
+    blocks: Iterable[Block],
+    start: Linear,
+    penalty: float,
+    tolerance: float = 1e-6,
+    after_step: Callable[[Linear], None] = lambda _: None,
+) -> Linear:
+    """Minimises the sum of the weighted cross-entropies plus `penalty` times half the squared kernel.
+
+    `blocks` is gone through once for each step of L-BFGS, which ends when a step gains less than
+    `tolerance` of the whole.
+    """
+    from scipy.optimize import minimize
+
+    def unpacked(vector: np.ndarray) -> Linear:
+        rows = vector.reshape(-1, len(start.bias)).astype(np.float32)
+        return Linear(rows[:-1], rows[-1] * np.float32(_BIAS_PACE))
+
+    def objective(vector: np.ndarray) -> tuple[float, np.ndarray]:
+        model = unpacked(vector)
+        gradient = np.vstack([penalty * model.kernel, np.zeros_like(model.bias)]).astype(float)
+        loss = penalty * float(np.square(model.kernel, dtype=float).sum()) / 2
+        for features, labels, weights in blocks:
+            logs, own = log_softmax(model.logits(features), axis=1), (np.arange(len(labels)), labels)
+            loss -= float(logs[own].astype(float) @ weights)
+            errors = np.exp(logs)
+            errors[own] -= 1
+            errors *= weights[:, None]
+            gradient[:-1] += (errors.T @ features).T
+            gradient[-1] += errors.sum(axis=0) * _BIAS_PACE
+        return loss, gradient.ravel()
+
+    solution = minimize(
+        objective,
+        np.vstack([start.kernel, start.bias / _BIAS_PACE]).ravel().astype(float),
+        jac=True,
+        method="L-BFGS-B",
+        callback=lambda vector: after_step(unpacked(vector)),
+        options={"ftol": tolerance, "maxiter": _MOST_PASSES},
+    )
+    return unpacked(solution.x)
+
+
+def choose_penalty(sample: Block, folds: np.ndarray, classes: int) -> float:
+    """Lowers the penalty for as long as held-out pictures gain, by their loss once calibrated."""
+    used = np.unique(folds)
+    if len(used) < 2:
+        return DEFAULT_PENALTY
+    used = used[: int(np.ceil(_ENOUGH_HELD_OUT * len(used) / len(folds)))]
+    parts = [(sample.take(folds != fold), sample.take(folds == fold)) for fold in used]
+    held_out = Block(*map(np.concatenate, zip(*(test for _, test in parts), strict=True)))
+    models = [Linear.zeros(sample.features.shape[1], classes) for _ in parts]
+    losses: dict[float, float] = {}
+    for penalty in _PENALTIES:
+        models = [
+            fit([train], model, penalty, _ROUGH) for (train, _), model in zip(parts, models, strict=True)
+        ]
+        logits = np.vstack(
+            [model.logits(test.features) for (_, test), model in zip(parts, models, strict=True)]
+        )
+        logs = log_softmax(logits / fit_temperature(held_out.labels, logits), axis=1)
+        losses[penalty] = -float(logs[np.arange(len(logs)), held_out.labels] @ held_out.weights)
+        if losses[penalty] > min(losses.values()):
+            break
+    return min(losses, key=losses.__getitem__)

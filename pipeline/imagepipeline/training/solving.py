@@ -1,0 +1,123 @@
+"""The head phase of a job that does not say how to train: the head is solved for, and takes no steps."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+import keras
+import numpy as np
+
+from imagepipeline.model.head import linear_weights, standardise, standardiser
+from imagepipeline.spec import Job
+from imagepipeline.training.checkpoints import Checkpoint, Checkpoints, Progress
+from imagepipeline.training.examples import assign_folds, sample_of
+from imagepipeline.training.loop import PhaseResult, validation_scores
+from imagepipeline.training.plan import Phase
+from imagepipeline.training.readers import Reader, windows_of
+from imagepipeline.training.regression import FOLDS, Block, Linear, choose_penalty, fit
+from imagepipeline.training.reporting import Reporter
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage.documents import Json
+
+_SAMPLE = 4096
+"""About this many pictures choose the penalty, and draw the curves."""
+
+
+class _Spool:
+    """The training features on the local disk, since each pass reads them all and the store may be far."""
+
+    def __init__(self, reader: Reader, file: BinaryIO) -> None:
+        self._examples, self._file, self._sizes = reader.examples, file, []
+        for features in windows_of(reader):
+            if not np.isfinite(features).all():
+                raise UserError("The backbone gives features that are not finite. Check its weights.")
+            np.save(file, features)
+            self._sizes.append(len(features))
+
+    def features(self) -> Iterator[np.ndarray]:
+        self._file.seek(0)
+        return (np.load(self._file) for _ in self._sizes)
+
+    def transform(self, function: Callable[[np.ndarray], np.ndarray]) -> None:
+        start = 0
+        for features in self.features():
+            self._file.seek(start)
+            np.save(self._file, function(features))
+            start = self._file.tell()
+
+    def __iter__(self) -> Iterator[Block]:
+        ends = np.cumsum(self._sizes)[:-1]
+        columns = (np.split(each, ends) for each in (self._examples.labels, self._examples.weights))
+        return map(Block, self.features(), *columns)
+
+
+def solve_head(
+    job: Job,
+    phase: Phase,
+    head: keras.Model,
+    readers: tuple[Reader, Reader],
+    checkpoints: Checkpoints,
+    reporter: Reporter,
+) -> PhaseResult:
+    """Leaves the head with its weights. Each step of the solver is recorded as an epoch."""
+    if checkpoint := checkpoints.latest():
+        head.set_weights(checkpoint.weights)
+        progress = checkpoint.progress
+    else:
+        with tempfile.TemporaryFile() as file:
+            progress = _solve(job, head, readers, _Spool(readers[0], file))
+        if not phase.is_last:  # Other workers and retries start fine-tuning from this.
+            checkpoints.save(Checkpoint(progress, head.get_weights(), [], []), job.train.checkpoints.keep)
+    last, validation = progress.epochs[-1], readers[1].examples.first(_SAMPLE)
+    logits = np.asarray(head(readers[1].read(np.arange(len(validation)))))
+    reporter.solved(progress.epochs, validation.labels, logits)
+    summary = {
+        "phase": phase.name,
+        "epochs": len(progress.epochs),
+        "steps": progress.step,
+        "batch_size": len(readers[0].examples),
+        "kept_epoch": len(progress.epochs),
+        "stopped_early": False,
+        "resumed_at_step": progress.step if checkpoint else None,
+        "pictures_per_second": last["pictures_per_second"],
+        "penalty": last["penalty"],
+    }
+    return PhaseResult(progress, summary)
+
+
+def _solve(job: Job, head: keras.Model, readers: tuple[Reader, Reader], spool: _Spool) -> Progress:
+    train, validation = readers[0].examples, readers[1].examples.first(_SAMPLE)
+    standardise(head, spool.features())
+    spool.transform(standardised := standardiser(head))
+    width, classes = head.inputs[0].shape[-1], head.outputs[0].shape[-1]
+
+    rows = sample_of(train.labels, _SAMPLE, evenly=False)
+    sample = Block(standardised(readers[0].read(rows)), train.labels[rows], train.weights[rows])
+    folds = assign_folds(train.rows.take(rows), FOLDS, job.train.seed)
+    penalty = choose_penalty(sample, folds, classes)
+
+    validating = standardised(readers[1].read(np.arange(len(validation))))
+    epochs: list[Json] = []
+    clock = time.monotonic()
+
+    def record(model: Linear) -> None:
+        nonlocal clock
+        seconds, own = time.monotonic() - clock, train.take(rows)
+        seen = validation_scores(job, own, model.logits(sample.features))
+        unseen = validation_scores(job, validation, model.logits(validating)) if len(validation) else {}
+        epochs.append(
+            {"phase": "head", "epoch": len(epochs) + 1, "step": len(epochs) + 1}
+            | {name: seen[name] for name in ("loss", "accuracy")}
+            | {"validation_loss": None, "validation_accuracy": None}
+            | {f"validation_{name}": value for name, value in unseen.items()}
+            | {"penalty": penalty, "pictures_per_second": len(train) / seconds}
+        )
+        clock = time.monotonic()
+
+    solution = fit(spool, Linear.zeros(width, classes), penalty, after_step=record)
+    if not epochs:  # The features say nothing, so the start is the solution.
+        record(solution)
+    head.get_layer("logits").set_weights(linear_weights(*solution))
+    seen = np.bincount(train.labels, minlength=classes) * len(epochs)
+    return Progress(seen.tolist(), len(epochs), epochs, best_epoch=len(epochs))
