@@ -22,17 +22,30 @@ def tune_process() -> None:
     # The libraries make a million lasting objects, which the collector would search again and again.
     gc.set_threshold(50_000, 10, 10)
     atexit.register(gc.freeze)
-    # Arrow's own allocator holds on to what it frees, which adds a third to the peak of a large run.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Or `predict` would take a whole card.
-    sys.meta_path.insert(0, _HideUnused())
+    sys.meta_path.insert(0, hider := _HideUnused())
+    _tune_arrow()
+    hider.hides_pandas = False
     use_own_scratch()
+
+
+def _tune_arrow() -> None:
+    import pyarrow as pa
+
+    # Arrow's own allocator holds on to what it frees, which adds a third to the peak of a large run.
+    if os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system") == "system":
+        pa.set_memory_pool(pa.system_memory_pool())  # It may have been imported, and have chosen already.
+    pa.array([])  # With its first array, and only then, it imports pandas in case that is a Series.
 
 
 class _HideUnused:
     """Hides a module only while the library that has no use for it is being imported."""
 
+    hides_pandas = True
+
     def find_spec(self, name: str, *_: Any) -> None:
+        if name == "pandas" and self.hides_pandas:
+            raise ModuleNotFoundError(name=name)
         if name in _UNUSED:
             importer, defined_later = _UNUSED[name]
             if importer in sys.modules and not hasattr(sys.modules[importer], defined_later):

@@ -9,13 +9,18 @@ from imagepipeline.startup import tune_process
 tune_process()
 import {libraries}
 assert not {unused} & sys.modules.keys(), "they were imported"
-import {wanted}
+import {wanted}, pyarrow
+assert pyarrow.default_memory_pool().backend_name == "system"
 """
 
 
 @pytest.mark.parametrize(
     ("libraries", "unused"),
-    [("tensorflow, keras", ["sklearn", "matplotlib"]), ("tf_yarn.client", ["mlflow"])],
+    [
+        ("tensorflow, keras", ["sklearn", "matplotlib"]),
+        ("tf_yarn.client", ["mlflow"]),
+        ("pyarrow; pyarrow.array([1])", ["pandas"]),
+    ],
 )
 def test_libraries_start_without_their_optional_ones_which_stay_there_for_everybody_else(libraries, unused):
     script = SCRIPT.format(libraries=libraries, unused=unused, wanted=unused[0])

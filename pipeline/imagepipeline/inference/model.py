@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from typing import TypeAlias, TypedDict
 
@@ -48,7 +49,9 @@ class Model:
         self.classes: list[str] = list(classifier.classes)
         self._decoders = Decoders(classifier.recipe)
         self._passes = ClassifierPasses(classifier, onnx, hardware, on_the_spot=True)
-        self._passes.load()
+        with ThreadPoolExecutor(1) as meanwhile:  # An empty file starts a decoder.
+            meanwhile.submit(list, self.decode([b""]))
+            self._passes.load()
         self.runtime: str = self._passes.backbone.runtime
         novelty = self._passes.novelty
         self.validation_counts: list[int] | None = novelty.counts.tolist() if novelty else None
