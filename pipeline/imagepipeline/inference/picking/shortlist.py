@@ -10,7 +10,7 @@ from imagepipeline.artifacts.conversions import onnx_of
 from imagepipeline.artifacts.runs import Run, Work
 from imagepipeline.decoding import ensure_decoded
 from imagepipeline.inference.picking.choice import doubt, most_doubtful_first
-from imagepipeline.model.features import pass_pictures
+from imagepipeline.model.features import named, pass_pictures
 from imagepipeline.model.passes import ClassifierPasses, Hardware
 from imagepipeline.scoring.predictions import ensure_predicted, read_predictions
 from imagepipeline_data.cache import Sha1s
@@ -66,7 +66,7 @@ def features_of(run: Run, classifier: Classifier, sha1s: Sha1s) -> tuple[np.ndar
             return np.stack([np.frombuffer(value, np.float32) for value in cache.read(rows)]), Work()
     hardware = Hardware(threads=run.job.train.threads.intra_op)
     backbone = ClassifierPasses(classifier, onnx_of(classifier, run.store), hardware).backbone
-    embedded = dict(pass_pictures(run.store, backbone, classifier.recipe, sha1s))
+    embedded = dict(named(*pass_pictures(run.store, backbone, classifier.recipe, sha1s)))
     return np.stack([embedded[sha1].ravel() for sha1 in sha1s.to_pylist()]), Work(embedded=len(sha1s))
 
 
