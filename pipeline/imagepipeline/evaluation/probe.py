@@ -8,6 +8,7 @@ scikit-learn's wants all the features at once, for each fold.
 from collections.abc import Callable, Iterable
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 FOLDS = 10
 FOLDS_LEARNT_FROM = (1, 2, 4, FOLDS - 1)
@@ -42,11 +43,12 @@ def out_of_fold_odds(
             np.add.at(sums[fold], truth[positions][inside], part.astype(float))
     assert products is not None and sums is not None
     counts = np.bincount(folds * classes + truth, minlength=FOLDS * classes).reshape(FOLDS, classes)
-    models = {
-        (row, fold): _fit(*(_next_folds(totals, fold, count) for totals in (products, sums, counts)))
-        for row, count in enumerate(FOLDS_LEARNT_FROM)
-        for fold in range(FOLDS)
-    }
+    with threadpool_limits(1, "blas"):  # LAPACK's threads spin on a busy host.
+        models = {
+            (row, fold): _fit(*(_next_folds(totals, fold, count) for totals in (products, sums, counts)))
+            for row, count in enumerate(FOLDS_LEARNT_FROM)
+            for fold in range(FOLDS)
+        }
 
     others, odds = np.zeros(len(truth), int), np.full((len(FOLDS_LEARNT_FROM), len(truth)), np.nan)
     for positions, raw in batches():
@@ -62,7 +64,10 @@ def out_of_fold_odds(
 
 
 def _next_folds(totals: np.ndarray, fold: int, count: int) -> np.ndarray:
-    return np.tensordot((np.arange(FOLDS) - fold - 1) % FOLDS < count, totals, 1)
+    total = np.zeros_like(totals[0])
+    for step in range(1, count + 1):
+        total += totals[(fold + step) % FOLDS]
+    return total
 
 
 def _preparation(sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
@@ -82,8 +87,10 @@ def _rooted(features: np.ndarray) -> np.ndarray:
 
 def _fit(products: np.ndarray, sums: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     means = sums / np.maximum(counts, 1)[:, None]
-    covariance = (products - means.T @ sums) / max(counts.sum(), 1)
-    sphere = np.eye(len(covariance)) * max(np.trace(covariance) / len(covariance), 1e-12)
-    weights = np.linalg.solve((1 - _SHRINKAGE) * covariance + _SHRINKAGE * sphere, means.T)
+    covariance = (products - means.T @ sums).astype(np.float32) / np.float32(max(counts.sum(), 1))
+    sphere = max(np.trace(covariance) / len(covariance), 1e-12)
+    covariance *= 1 - _SHRINKAGE
+    covariance[np.diag_indices_from(covariance)] += _SHRINKAGE * sphere
+    weights = np.linalg.solve(covariance, means.T)
     priors = np.where(counts > 0, np.log(np.maximum(counts, 1)), -np.inf)
     return weights.astype(np.float32), priors - (means.T * weights).sum(axis=0) / 2

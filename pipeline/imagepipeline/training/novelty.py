@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from imagepipeline.artifacts.novelty import LANDMARKS, Novelty, unit_length
 
@@ -11,6 +12,7 @@ _ROUNDING = 1e-3
 """Lifts the landmarks, so that another runtime's rounding cannot move a validation picture past its own."""
 
 
+@threadpool_limits.wrap(1, "blas")  # Too little work to share, and LAPACK's threads spin on a busy host.
 def fit_novelty(
     features: np.ndarray, labels: np.ndarray, validation: np.ndarray, counts: np.ndarray
 ) -> Novelty:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax
+from threadpoolctl import threadpool_limits
 
 from imagepipeline.training.scores import fit_temperature
 
@@ -21,6 +22,7 @@ _ENOUGH_HELD_OUT = 1500
 """Further folds would only cost time."""
 _MOST_PASSES = 500
 _ROUGH = 1e-4
+_WORTH_THREADS = 100_000
 _BIAS_PACE = 8.0
 
 
@@ -77,14 +79,16 @@ def fit(
             gradient[-1] += errors.sum(axis=0) * _BIAS_PACE
         return loss, gradient.ravel()
 
-    solution = minimize(
-        objective,
-        np.vstack([start.kernel, start.bias / _BIAS_PACE]).ravel().astype(float),
-        jac=True,
-        method="L-BFGS-B",
-        callback=lambda vector: after_step(unpacked(vector)),
-        options={"ftol": tolerance, "maxiter": _MOST_PASSES},
-    )
+    # BLAS's threads spin while they wait for each other, which on a busy host makes small fits crawl.
+    with threadpool_limits(1 if start.kernel.size < _WORTH_THREADS else None, "blas"):
+        solution = minimize(
+            objective,
+            np.vstack([start.kernel, start.bias / _BIAS_PACE]).ravel().astype(float),
+            jac=True,
+            method="L-BFGS-B",
+            callback=lambda vector: after_step(unpacked(vector)),
+            options={"ftol": tolerance, "maxiter": _MOST_PASSES},
+        )
     return unpacked(solution.x)
 
 
