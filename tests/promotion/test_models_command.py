@@ -74,6 +74,13 @@ def test_export_gives_all_that_a_deployment_needs_and_overwrites_nothing(project
         project.command("models", "export", "tiny", target)
 
 
+def test_an_export_after_a_repair_has_the_files_that_were_not_damaged(project, tmp_path):
+    project.file("verdicts/*/predictions.csv").write_text("key")
+    project.command("verify", "--repair")
+    project.command("models", "export", "tiny", tmp_path / "out")
+    assert {file.name for file in (tmp_path / "out").glob("*.csv")} == {"attribution.csv", "suspects.csv"}
+
+
 def test_the_code_in_the_model_card_runs(project, tmp_path, monkeypatch):
     project.command("models", "export", "tiny", tmp_path / "out")
     monkeypatch.chdir(tmp_path / "out")

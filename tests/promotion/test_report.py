@@ -47,6 +47,7 @@ def report(tmp_path_factory):
             page="javascript:alert(1)" if at % 2 else f"https://example.org/wiki/{at}",
             category_path=[row["label"], f"{AWKWARD} {at % 2}"],
             depth=at % 3,
+            key=f"http://example.org/{row['key']}" if at % 4 == 1 else row["key"],
         )
         for at, row in enumerate(listing.records.to_pylist())
     ]
@@ -79,7 +80,7 @@ def test_a_browser_shows_200_classes_on_a_page_that_fetches_nothing_and_keeps_na
         schemes = page.evaluate(
             "[...document.querySelectorAll('main a:has(img)')].map(link => link.protocol)"
         )
-        assert set(schemes) == {"https:", "file:"}
+        assert set(schemes) == {"https:", "http:", "file:"}
         width, height = page.evaluate("[document.documentElement.scrollWidth, document.body.scrollHeight]")
         assert width <= 1200
         assert height < 10 * 800

@@ -9,7 +9,10 @@ import pytest
 import tifffile
 
 import imagepipeline
+from imagepipeline.artifacts.registry import Registry
+from imagepipeline_airflow.reports import serve_report
 from imagepipeline_data.records import decode_example, read_records
+from imagepipeline_data.storage import Store
 from tests.support import tiny
 from tests.support.release import TODAY, splits_of
 from tests.support.verdicts import details
@@ -103,3 +106,14 @@ def stored_pictures(result):
             found |= {decode_example(record)["image/encoded"][0] for _, record in read_records(stream)}
     assert len(found) == result["dataset"]["images"]
     return found
+
+
+def test_airflow_serves_its_reports_with_their_files_and_pictures(old):
+    store = Store.at(old.store)
+    run_id = Registry(store, "tiny").history().promotions[2].run.rpartition("/")[2]
+    report = serve_report(store, "tiny", run_id).body.decode()
+    assert "Version 2 has been rolled back." in report
+    assert 'href="file:' not in report
+    for part in ("suspects.csv", "pictures/1"):
+        assert f'href="{run_id}/{part}"' in report
+        assert serve_report(store, "tiny", run_id, part).status == 200

@@ -92,7 +92,7 @@ def templates() -> Environment:
 
 
 def add_links(run: Run, pictures: list[Json]) -> None:
-    """Links each picture to its web page or its local file. A `page` is user data, and may be a script."""
+    """Links each picture to its web page, URL or local file. A `page` is user data, and may be a script."""
     records = run.pictures(["sha1", "reader", "uri"])
     wanted = pc.is_in(records["sha1"], pa.array([picture["sha1"] for picture in pictures], pa.string()))
     files = {
@@ -101,8 +101,10 @@ def add_links(run: Run, pictures: list[Json]) -> None:
         if row["reader"] == "file" and row["uri"].startswith("/")
     }
     for picture in pictures:
-        on_the_web = (picture["page"] or "").startswith(("https://", "http://"))
-        picture["link"] = picture["page"] if on_the_web else files.get(picture["sha1"])
+        urls = (
+            url for url in (picture["page"] or "", picture["key"]) if url.startswith(("https://", "http://"))
+        )
+        picture["link"] = next(urls, files.get(picture["sha1"]))
 
 
 def _differences(comparisons: Mapping[int, Comparison], margin: float) -> dict[str, Any] | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from imagepipeline.artifacts import layout
-from imagepipeline.artifacts.evaluations import REPORT, VerdictSummary
+from imagepipeline.artifacts.evaluations import LINKED_FROM_REPORT, METRICS, REPORT, VERDICT, VerdictSummary
 from imagepipeline.artifacts.history import Verdict
 from imagepipeline.artifacts.jobs import redact, thaw
 from imagepipeline.artifacts.runs import SECRETS
@@ -65,11 +65,14 @@ def replace_report(store: Store, verdict: Verdict, damage: Damaged) -> bool:
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Version {verdict.version}</title>'
         f"<h1>Promoted to version {verdict.version}</h1>{paragraphs}</html>"
     ).encode()
-    with suppress(Damaged):  # The damage may lie in another file of the folder.
-        page = Output.open(folder).read_bytes(REPORT)
+    files = {REPORT: page}
+    for name in (REPORT, VERDICT, METRICS, *LINKED_FROM_REPORT):
+        with suppress(Damaged):  # The damage may lie in another file of the folder.
+            files[name] = Output.open(folder).read_bytes(name)
 
     def write(draft: Location) -> VerdictSummary:
-        (draft / REPORT).write_bytes(page)
+        for name, data in files.items():
+            (draft / name).write_bytes(data)
         return VerdictSummary(run=verdict.run)
 
     store.set_aside(folder, damage)

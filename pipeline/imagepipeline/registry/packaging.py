@@ -108,7 +108,7 @@ def export(version: Version, target: Location) -> None:
         if not version.files.has(ONNX):
             _add_onnx(version, draft)
         verdict = Output.open(version.report.parent)
-        for name in (REPORT, *filter(verdict.has, LINKED_FROM_REPORT)):  # A repaired report stands alone.
+        for name in (REPORT, *filter(verdict.has, LINKED_FROM_REPORT)):  # A repair may have dropped one.
             verdict.copy_to(name, draft / name)
         described = {"format": EXPORTED_FORMAT, **version.describe()}
         (draft / EXPORTED).write_bytes(json.dumps(described, indent=1).encode())
