@@ -3,15 +3,17 @@ BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 UV := uv==0.13.15
 LOCKED := $(BIN)/uv pip install --quiet --compile-bytecode --constraint requirements.lock
+COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --python-version 3.11 --no-header --no-annotate
 INSTALL := $(LOCKED) --python $(BIN)/python
 # CUDA takes gigabytes, so only a host with an NVIDIA card gets it unasked.
 GPU ?= $(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo 1)
 CUDA := $(if $(filter 1,$(GPU)),.venv/.cuda)
 
 ON_SEVERAL_HOSTS := test-hosts-dag
-SUITES := $(ON_SEVERAL_HOSTS) test-cluster test-airflow test-pages test-launchers test-commons test-schedule test-damage test-serve test-install test-samples test-mlflow test-s3 test-web test-disk
+OTHER_AIRFLOWS := test-airflow2 test-celery test-mishaps
+SUITES := $(ON_SEVERAL_HOSTS) $(SLOW_SUITES) test-cluster test-airflow test-pages test-launchers test-commons test-schedule test-damage test-serve test-install test-samples test-mlflow test-s3 test-web test-disk
 
-.PHONY: help setup lock lint format run test test-suites test-all fuzz bench $(SUITES)
+.PHONY: help setup lock lint format run test test-suites test-all fuzz bench $(SUITES) $(OTHER_AIRFLOWS)
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
@@ -30,9 +32,11 @@ $(READY): requirements.lock pyproject.toml setup.py
 	$(INSTALL) -r pyproject.toml --extra gpu
 	touch $@
 
-lock: $(READY) ## Resolve requirements.lock again, for every platform
+lock: $(READY) ## Resolve requirements.lock again, for every platform, and the locks of the tests' Airflows
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 --no-header \
 		--output-file requirements.lock
+	$(COMPILE) $(DEPLOYMENTS)/airflow2.in --output-file $(DEPLOYMENTS)/airflow2.lock
+	$(COMPILE) $(DEPLOYMENTS)/celery.in --output-file $(DEPLOYMENTS)/celery.lock --constraint requirements.lock
 
 lint: $(READY) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .
@@ -56,7 +60,7 @@ test-suites: $(READY) hadoop-jars ## Run the suites that CI runs after `make tes
 	$(MAKE) --jobs=2 --keep-going --output-sync=target $(SUITES)
 
 test-all: test ## Run every test
-	$(MAKE) test-suites test-label-studio EVERY_WAY=1 ON_SEVERAL_HOSTS=test-hosts
+	$(MAKE) test-suites test-label-studio EVERY_WAY=1 ON_SEVERAL_HOSTS=test-hosts SLOW_SUITES="$(OTHER_AIRFLOWS)"
 	$(MAKE) test-pages-hdfs
 
 test-damage: $(READY) ## Damage every kind of stored file in one way; EVERY_WAY=1 tries all four
@@ -75,6 +79,27 @@ test-commons: $(READY) ## Test the Commons source against a real MediaWiki
 
 test-airflow: $(READY) ## Test against a real scheduler and API server, with a browser
 	$(SUITE) tests/servers/airflow
+
+# Each of these Airflows has ImagePipeline without extras. The stages run in .venv.
+DEPLOYMENTS := tests/servers/deployments
+
+.cache/airflows/%/.ready: $(DEPLOYMENTS)/%.lock | $(READY)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --requirements $< --editable .
+	touch $@
+
+.cache/postgres/.ready:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" --channel conda-forge postgresql=17 redis-server=8
+	touch $@
+
+test-airflow2: $(READY) .cache/airflows/airflow2/.ready .cache/postgres/.ready ## Test on Airflow 2.11's scheduler and web server; needs micromamba
+	$(SUITE) $(DEPLOYMENTS)/test_airflow2.py
+
+test-celery: $(READY) .cache/airflows/celery/.ready .cache/postgres/.ready ## Test with PostgreSQL, Celery, FAB and a path prefix; needs micromamba
+	$(SUITE) $(DEPLOYMENTS)/test_celery.py
+
+test-mishaps: $(READY) ## Test `up` through restarts, a broken job file and a folder's backfill
+	$(SUITE) $(DEPLOYMENTS)/test_mishaps.py
 
 test-pages: $(READY) ## Test the Models pages and the reports in a browser, inside Airflow's frame
 	$(SUITE) tests/servers/pages

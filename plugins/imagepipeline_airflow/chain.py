@@ -1,12 +1,10 @@
 """The six stages as a DAG. Every DAG that trains is this one, behind a form of its own."""
 
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from airflow.sdk import DAG, BaseOperator, Context, Param
-from airflow.sdk import chain as in_order
-
+from imagepipeline_airflow.compat import DAG, DOUBLING, BaseOperator, Context, Param, in_order
 from imagepipeline_airflow.forms import Form
 from imagepipeline_airflow.operators import (
     EvaluateOperator,
@@ -18,7 +16,9 @@ from imagepipeline_airflow.operators import (
 )
 from imagepipeline_airflow.params import training_params
 
-_TASK_DEFAULTS = {"retries": 2, "retry_delay": timedelta(minutes=1), "retry_exponential_backoff": 2}
+_TASK_DEFAULTS = {"retries": 2, "retry_delay": timedelta(minutes=1), "retry_exponential_backoff": DOUBLING}
+START = datetime(2000, 1, 1, tzinfo=UTC)
+"""Before any date worth a backfill. With a start date, unpausing a DAG runs it at once."""
 
 
 class ListFoldsOperator(BaseOperator):
@@ -54,7 +54,9 @@ def stages_dag(
         if folds:
             # After train, the folds find every feature in the cache. Beside it, each would compute them.
             listed = ListFoldsOperator(task_id="list_folds")
-            tasks += [listed, FoldOperator.partial(task_id="fold").expand(fold=listed.output)]
+            # Of `default_args`, a mapped task gets only those that every operator has.
+            fold = FoldOperator.partial(task_id="fold", python=tasks[0].python)
+            tasks += [listed, fold.expand(fold=listed.output)]
         # A job may have lost its folds since the DAG was parsed, and a map over nothing is skipped.
         evaluate = EvaluateOperator(
             task_id="evaluate", trigger_rule="none_failed" if folds else "all_success"

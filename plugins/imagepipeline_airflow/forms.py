@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from airflow.sdk import Param
-
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.spec import parse_job
 from imagepipeline.spec.load import JOB_SUFFIXES
-from imagepipeline_airflow.params import optional, overrides_from, required
+from imagepipeline_airflow.compat import Param
+from imagepipeline_airflow.params import number, number_in, optional, overrides_from, required
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.commons.settings import CommonsSettings, classes_from_text
 from imagepipeline_data.sources.settings import kind_of_file
@@ -85,14 +84,13 @@ class CommonsForm:
                 "Contact",
                 "Your e-mail address or user page, which Wikimedia asks for. The site defaults may have one.",
             ),
-            "depth": optional(
-                "Depth", "How many levels of subcategories count. The default is none.", "integer", minimum=0
-            ),
-            "cap": optional("Cap", "The most pictures in a class. The default is all.", "integer", minimum=1),
+            **number("depth", "How many levels of subcategories count. The default is none.", minimum=0),
+            **number("cap", "The most pictures in a class. The default is all.", minimum=1),
         }
 
     def read(self, params: Params) -> Request:
-        commons = {key: params[key] for key in ("contact", "depth", "cap") if params[key] not in (None, "")}
+        given = {"contact": params["contact"]} | {key: number_in(params, key) for key in ("depth", "cap")}
+        commons = {key: value for key, value in given.items() if value not in (None, "")}
         return Request.for_document({"source": {"commons": commons | {"classes": _classes(params)}}}, params)
 
 

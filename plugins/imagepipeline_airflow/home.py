@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 from imagepipeline_data.errors import UserError
@@ -18,6 +19,11 @@ def private_environment(home: Path, **settings: str) -> dict[str, str]:
     """This process's environment for an Airflow in `home`. `settings` are named `section__key`."""
     if importlib.util.find_spec("airflow") is None:
         raise UserError("Airflow is not installed. Install ImagePipeline with its `airflow` or `all` extra.")
+    if (installed := version("apache-airflow")).startswith("2."):
+        raise UserError(
+            f"This needs Airflow 3, and {installed} is installed. Put the DAG files into your own Airflow, "
+            "or install ImagePipeline with its `all` extra in another environment."
+        )
     settings = {
         "core__load_examples": "False",
         "core__executor": "LocalExecutor",

@@ -1,42 +1,73 @@
 """The jobs folder: a DAG for each job that has a schedule."""
 
+import json
 import os
-from datetime import UTC, datetime
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG, BaseOperator, Context
-from airflow.sdk.exceptions import AirflowFailException
 from croniter import CroniterError, croniter
 
-from imagepipeline.spec import Job, load_job
-from imagepipeline_airflow.chain import stages_dag
-from imagepipeline_airflow.forms import JobFileForm
-from imagepipeline_airflow.operators import is_backfill, result_of
+from imagepipeline.names import name_from
+from imagepipeline.spec import load_job
+from imagepipeline_airflow.chain import START, stages_dag
+from imagepipeline_airflow.compat import DAG, Context, Variable, cron_line, timetable
+from imagepipeline_airflow.forms import JobFileForm, Params, Request
+from imagepipeline_airflow.links import report_path
+from imagepipeline_airflow.operators import AlertOperator, is_backfill, result_of
+from imagepipeline_airflow.outcomes import Outcome
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.limits import MAX_JOB_BYTES
+from imagepipeline_data.text import text_from
 
-_START = datetime(2000, 1, 1, tzinfo=UTC)
-"""Before any date worth a backfill. With a start date, unpausing a DAG runs it at once."""
+
+@dataclass(frozen=True)
+class _Outline:
+    """What a job's DAG is made from."""
+
+    name: str
+    schedule: str
+    folds: bool
+    alert_after: int | None
 
 
-class AlertOperator(BaseOperator):
+@dataclass(frozen=True)
+class _OutlinedForm(JobFileForm):
+    """Each run records its DAG's outline, so that the DAG outlasts a mistake that is saved in the file.
+
+    A variable is the one place that the DAG processor and every worker can read.
+    """
+
+    outline: _Outline
+
+    def read(self, params: Params) -> Request:
+        Variable.set(
+            _variable_of(self.file),
+            json.dumps(asdict(self.outline)),
+            description=f"Keeps the DAG of {self.file.name} in place while that file has a mistake.",
+        )
+        return super().read(params)
+
+
+class StaleAlertOperator(AlertOperator):
     """One rejection is a normal outcome. Several in a row mean that the model is going stale."""
-
-    ui_color = "#fdecd2"
 
     def __init__(self, *, after: int, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.after = after
 
-    def execute(self, context: Context) -> None:
+    def alarm(self, context: Context) -> Outcome | None:
         result = result_of("promote", context)
         count = result["rejections_in_a_row"]
-        if count >= self.after and not is_backfill(context):
-            raise AirflowFailException(
-                f'"{result_of("ingest", context)["name"]}" is going stale. Rejections in a row: {count}. '
-                f"{' '.join(result['verdict']['reasons'])} The last report is {result['report']}"
-            )
         self.log.info("Rejections in a row: %d. This task fails at %d.", count, self.after)
+        if count < self.after or is_backfill(context):
+            return None
+        return Outcome(
+            f'"{result_of("ingest", context)["name"]}" is going stale.',
+            f"Rejections in a row: {count}. {' '.join(result['verdict']['reasons'])} "
+            f"The last report is {result['report']}",
+            report_path(result["run"]),
+        )
 
 
 def jobs_folder(dag_file: str) -> Path:
@@ -48,11 +79,16 @@ def jobs_folder(dag_file: str) -> Path:
 def scheduled_dags(jobs: Path, **arguments: Any) -> list[DAG]:
     """A DAG for each job file in `jobs` that has a schedule. Keyword arguments go to `DAG`.
 
-    A broken file is passed over, because an error would take every DAG of the calling file with it.
-    `check_jobs`, in a DAG file of its own, reports it.
+    A broken file raises no error, which would take every DAG of the calling file with it. `check_jobs`, in a
+    DAG file of its own, reports it. If it has run before, it keeps its DAG, so that a run under way can end.
     """
-    scheduled, _ = _read(jobs.absolute())
-    return [_job_dag(file, job, arguments) for file, job in scheduled.items()]
+    scheduled, problems = _read(jobs.absolute())
+    for file in problems:
+        if recorded := Variable.get(_variable_of(file), None):
+            outline = _Outline(**json.loads(recorded))
+            if all(other.name != outline.name for other in scheduled.values()):
+                scheduled[file] = outline
+    return [_job_dag(file, outline, arguments) for file, outline in scheduled.items()]
 
 
 def check_jobs(jobs: Path) -> None:
@@ -60,32 +96,44 @@ def check_jobs(jobs: Path) -> None:
     _, problems = _read(jobs.absolute())
     if problems:
         listed = "\n\n".join(f"{file}\n{problem}" for file, problem in problems.items())
-        raise UserError(f"These job files have no DAG until they are fixed:\n\n{listed}")
+        raise UserError(f"These job files need fixing:\n\n{listed}")
 
 
-def _read(jobs: Path) -> tuple[dict[Path, Job], dict[Path, str]]:
-    scheduled: dict[Path, Job] = {}
+def _read(jobs: Path) -> tuple[dict[Path, _Outline], dict[Path, str]]:
+    scheduled: dict[Path, _Outline] = {}
     problems: dict[Path, str] = {}
-    # Not *.json, which is a job to the command line, since jobs keep their model.json beside them.
-    files = (file for file in jobs.glob("[!.]*") if file.suffix.lower() in (".yaml", ".yml"))
-    for file in sorted(files):
+    # YAML comes first, so that a JSON copy of a job does not take its DAG.
+    for file in sorted(jobs.glob("[!.]*"), key=lambda file: (file.suffix.lower() == ".json", file)):
         try:
-            job = load_job(str(file))
-            if job.schedule:
-                _check_schedule(job, scheduled)
-                scheduled[file] = job
+            if _is_job(file) and (job := load_job(str(file))).schedule:
+                outline = _Outline(job.name, job.schedule, bool(job.train.folds), job.promote.alert_after)
+                _check_schedule(outline, scheduled)
+                scheduled[file] = outline
         except Exception as error:  # noqa: BLE001 (whatever is wrong with one file, the others must run)
             problems[file] = str(error) if isinstance(error, UserError) else repr(error)
     return scheduled, problems
 
 
-def _check_schedule(job: Job, others: dict[Path, Job]) -> None:
+def _is_job(file: Path) -> bool:
+    """Jobs keep other JSON beside them, such as a model.json or a manifest."""
+    if file.suffix.lower() != ".json":
+        return file.suffix.lower() in (".yaml", ".yml")
+    if not file.is_file() or file.stat().st_size > MAX_JOB_BYTES:
+        return False
+    text = text_from(file.read_bytes()).content
+    try:
+        document = json.loads(text)
+    except ValueError:
+        return '"schedule"' in text
+    return isinstance(document, dict) and bool(document.keys() & {"source", "schedule"})
+
+
+def _check_schedule(job: _Outline, others: dict[Path, _Outline]) -> None:
     for file, other in others.items():
         if other.name == job.name:
             raise UserError(f'name: {file.name} already retrains "{job.name}". Give each job its own name.')
     try:
-        timetable = DAG("trial", schedule=job.schedule, start_date=_START, max_active_runs=1).timetable
-        if expression := getattr(timetable, "expression", None):
+        if expression := cron_line(DAG("trial", schedule=job.schedule, start_date=START, max_active_runs=1)):
             croniter(expression).get_next()  # Airflow's own check lets the 31st of February through.
     except CroniterError:
         raise UserError(
@@ -94,19 +142,24 @@ def _check_schedule(job: Job, others: dict[Path, Job]) -> None:
         ) from None
 
 
-def _job_dag(file: Path, job: Job, arguments: dict[str, Any]) -> DAG:
+def _variable_of(file: Path) -> str:
+    """Leaves out the rest of the path, which may differ between hosts."""
+    return f"imagepipeline_{name_from(file.parent.name)}_{name_from(file.name)}"
+
+
+def _job_dag(file: Path, job: _Outline, arguments: dict[str, Any]) -> DAG:
     defaults: dict[str, Any] = {
         "description": f"Retrain {job.name} as {file.name} says, and promote it if it passes the gate.",
-        "start_date": _START,
+        "start_date": START,
         "max_active_runs": 1,
     }
     dag = stages_dag(
-        JobFileForm(file),
-        folds=bool(job.train.folds),
+        _OutlinedForm(file, job),
+        folds=job.folds,
         dag_id=f"imagepipeline_retrain_{job.name}",
-        schedule=job.schedule,
+        schedule=timetable(job.schedule),
         **(defaults | arguments),
     )
-    if job.promote.alert_after:
-        dag.get_task("promote") >> AlertOperator(task_id="alert", after=job.promote.alert_after, dag=dag)
+    if job.alert_after:
+        dag.get_task("promote") >> StaleAlertOperator(task_id="alert", after=job.alert_after, dag=dag)
     return dag

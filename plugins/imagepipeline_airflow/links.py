@@ -4,7 +4,7 @@ import re
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from airflow.sdk import BaseOperatorLink, conf
+from imagepipeline_airflow.compat import BaseOperatorLink, base_url, link_of
 
 URL_PREFIX = "/imagepipeline"
 
@@ -12,9 +12,12 @@ _YARN_LINE = re.compile(r"(?:[\d:]+ )?YARN application: (https?://\S+)")
 
 
 class _Link(BaseOperatorLink):
+    @property
+    def xcom_key(self) -> str:
+        return f"_link_{type(self).__name__}"
+
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
-        """Airflow asks when the task ends, and stores the answer over the one pushed while it ran."""
-        return getattr(operator, "urls", {}).get(self.xcom_key, "")
+        return link_of(operator, self.xcom_key, ti_key)
 
 
 class ReportLink(_Link):
@@ -32,7 +35,7 @@ def yarn_url(log_line: str) -> str | None:
 
 def page_path(*parts: str) -> str:
     """The path of one of the plugin's pages, also where Airflow is served below a prefix."""
-    base = urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/")
+    base = urlsplit(base_url()).path.rstrip("/")
     return f"{base}{URL_PREFIX}/" + "/".join(quote(part, safe="") for part in parts)
 
 

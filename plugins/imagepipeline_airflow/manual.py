@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG, Param
-
 from imagepipeline_airflow.chain import stages_dag
+from imagepipeline_airflow.compat import DAG
 from imagepipeline_airflow.forms import AddClassesForm, CommonsForm, SourceForm
+from imagepipeline_airflow.params import number
 
 
 def training_dag(jobs: Path, **arguments: Any) -> DAG:
@@ -24,10 +24,8 @@ def cross_validation_dag(jobs: Path, **arguments: Any) -> DAG:
         "dag_id": "imagepipeline_cross_validate",
         "description": "Train and promote a model, with the mean and spread of k folds in its report.",
     }
-    folds = Param(5, title="Folds", description="Each fold trains a fresh model.", type="integer", minimum=2)
-    return stages_dag(
-        SourceForm(jobs.absolute()), folds=True, fields={"folds": folds}, **(defaults | arguments)
-    )
+    fields = number("folds", "Each fold trains a fresh model.", 5, minimum=2)
+    return stages_dag(SourceForm(jobs.absolute()), folds=True, fields=fields, **(defaults | arguments))
 
 
 def commons_dag(**arguments: Any) -> DAG:

@@ -9,25 +9,32 @@ import shlex
 import signal
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from shutil import which
 from typing import IO, Any
 
-from airflow.sdk import BaseOperator, BaseOperatorLink, Context
-from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowRescheduleException
-
+from imagepipeline_airflow import outcomes
 from imagepipeline_airflow.assets import PROMOTIONS, model_asset
+from imagepipeline_airflow.compat import (
+    AirflowException,
+    AirflowFailException,
+    AirflowRescheduleException,
+    BaseOperator,
+    BaseOperatorLink,
+    Context,
+    due_date,
+)
 from imagepipeline_airflow.forms import Form
 from imagepipeline_airflow.links import ReportLink, YarnLink, report_path, yarn_url
+from imagepipeline_airflow.params import in_form_words
 from imagepipeline_airflow.process import Command, started
 from imagepipeline_data.errors import UserError, did_you_mean
 
 Result = dict[str, Any]
 
 _USER_ERROR = 2
-_BACKFILL_POLL = timedelta(seconds=20)
+_PAUSE = timedelta(seconds=20)
 
 
 class CommandRefused(AirflowFailException):
@@ -36,14 +43,6 @@ class CommandRefused(AirflowFailException):
 
 class CommandFailed(AirflowException):
     """Any other failure of the command, which Airflow retries."""
-
-
-@contextmanager
-def refusing_mistakes() -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise AirflowFailException(str(error)) from None
 
 
 def checked_params(context: Context) -> dict[str, Any]:
@@ -72,6 +71,24 @@ class CommandOperator(BaseOperator):
         """Takes the command's log in place of the task's, so that progress can be drawn as bars."""
         self.urls: dict[str, str] = {}
         self._command: Command | None = None
+        self._was_stopped = False
+
+    def perform(self, context: Context) -> Result:
+        """Does the task's work. A `UserError` fails the task for good."""
+        raise NotImplementedError
+
+    def execute(self, context: Context) -> Result:
+        try:
+            return self.perform(context)
+        except AirflowRescheduleException:
+            raise
+        except (UserError, AirflowFailException) as error:
+            outcomes.of_mistake(str(error)).push(context)
+            kind = CommandRefused if isinstance(error, CommandRefused) else AirflowFailException
+            raise kind(str(error)) from None
+        except Exception as error:
+            outcomes.of_fault(self.task_id, str(error) or repr(error)).push(context)
+            raise
 
     def call(self, context: Context, *arguments: str, stdin: bytes = b"") -> Result:
         python = self.python or os.environ.get("IMAGEPIPELINE_PYTHON") or sys.executable
@@ -87,7 +104,9 @@ class CommandOperator(BaseOperator):
         with started(command_line, stdin, self.terminal) as command:
             self._command = command
             try:
+                self._put_off_if_stopped()
                 for line in command.log_lines():
+                    line = in_form_words(line, context.get("params", {}).get("overrides") or ())
                     self.log.info("%s", line)
                     last_lines.append(line)
                     if url := yarn_url(line):
@@ -96,6 +115,7 @@ class CommandOperator(BaseOperator):
             finally:
                 self._command = None
         if status:
+            self._put_off_if_stopped()
             raise (CommandRefused if status == _USER_ERROR else CommandFailed)(_cause(status, last_lines))
         return json.loads(output)
 
@@ -105,8 +125,20 @@ class CommandOperator(BaseOperator):
         context["ti"].xcom_push(link.xcom_key, url)
 
     def on_kill(self) -> None:
+        self._was_stopped = True
         if self._command:
             self._command.stop()
+
+    def _put_off_if_stopped(self) -> None:
+        """A worker that shuts down is no fault of the task's, so it must not use up a retry.
+
+        If the stop came from marking or clearing the task, Airflow keeps the state that the user chose.
+        """
+        if self._was_stopped:
+            self.log.info(
+                "Airflow has stopped this task. When it runs again, it resumes from what is stored."
+            )
+            raise AirflowRescheduleException(datetime.now(UTC) + _PAUSE)
 
 
 class IngestOperator(CommandOperator):
@@ -118,14 +150,13 @@ class IngestOperator(CommandOperator):
         super().__init__(**arguments)
         self.form = form
 
-    def execute(self, context: Context) -> Result:
-        with refusing_mistakes():
-            request = self.form.read(checked_params(context))
+    def perform(self, context: Context) -> Result:
+        request = self.form.read(checked_params(context))
         options = [f"--set={override}" for override in request.overrides]
         # Other runs take the source as it is now, whether or not they have a logical date.
         if is_backfill(context):
             self._wait_for_earlier_dates(context)
-            options.append(f"--as-of={context['dag_run'].run_after.isoformat()}")
+            options.append(f"--as-of={due_date(context['dag_run']).isoformat()}")
         result = self.call(context, "stage", "ingest", request.job, *options, stdin=request.text)
         self.show_link(context, ReportLink(), report_path(result["run"]))
         return result
@@ -134,7 +165,7 @@ class IngestOperator(CommandOperator):
         """A backfill ignores its DAG's `max_active_runs`, and by default starts ten dates at once."""
         if earlier := context["ti"].get_previous_dagrun(state="running"):
             self.log.info("Waiting for %s to end", earlier.run_id)
-            raise AirflowRescheduleException(datetime.now(UTC) + _BACKFILL_POLL)
+            raise AirflowRescheduleException(datetime.now(UTC) + _PAUSE)
 
 
 class StageOperator(CommandOperator):
@@ -142,7 +173,7 @@ class StageOperator(CommandOperator):
 
     operator_extra_links = (ReportLink(), YarnLink())
 
-    def execute(self, context: Context) -> Result:
+    def perform(self, context: Context) -> Result:
         return self.run_stage(context, self.task_id)
 
     def run_stage(self, context: Context, stage: str, *options: str) -> Result:
@@ -156,14 +187,14 @@ class FoldOperator(StageOperator):
         super().__init__(**arguments)
         self.fold = fold
 
-    def execute(self, context: Context) -> Result:
+    def perform(self, context: Context) -> Result:
         return self.run_stage(context, "fold", f"--fold={self.fold}")
 
 
 class EvaluateOperator(StageOperator):
     """A job with folds may reach a DAG that has no task for them. Then they run here, one after another."""
 
-    def execute(self, context: Context) -> Result:
+    def perform(self, context: Context) -> Result:
         if "fold" not in self.upstream_task_ids:
             for fold in range(result_of("ingest", context)["folds"]):
                 self.run_stage(context, "fold", f"--fold={fold}")
@@ -176,13 +207,27 @@ class PromoteOperator(StageOperator):
     def __init__(self, **arguments: Any) -> None:
         super().__init__(outlets=[PROMOTIONS], **arguments)
 
-    def execute(self, context: Context) -> Result:
-        result = self.run_stage(context, "promote")
+    def perform(self, context: Context) -> Result:
+        result, name = self.run_stage(context, "promote"), result_of("ingest", context)["name"]
+        outcomes.of_verdict(name, result, report_path(result["run"])).push(context)
         if result["verdict"]["promoted"]:
-            name = result_of("ingest", context)["name"]
             event = {"model": name, "version": result["version"], "report": result["report"]}
             context["outlet_events"][PROMOTIONS].add(model_asset(name), extra=event)
         return result
+
+
+class AlertOperator(BaseOperator):
+    """Turns the run red, and so fires its callbacks and e-mails, for a result that somebody must look at."""
+
+    ui_color = "#fdecd2"
+
+    def alarm(self, context: Context) -> outcomes.Outcome | None:
+        raise NotImplementedError
+
+    def execute(self, context: Context) -> None:
+        if outcome := self.alarm(context):
+            outcome.push(context)
+            raise AirflowFailException(f"{outcome.headline} {outcome.text}")
 
 
 def result_of(task_id: str, context: Context) -> Result:

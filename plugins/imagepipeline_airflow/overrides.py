@@ -4,9 +4,12 @@ Whoever can trigger a DAG may not be trusted to run code on its hosts or to send
 So a setting that is not listed here is refused, and one is listed only if everything below it is safe.
 """
 
+import difflib
 import re
 
-from imagepipeline_data.errors import UserError, did_you_mean
+from imagepipeline.spec import Job
+from imagepipeline.spec.layers import dotted_keys
+from imagepipeline_data.errors import UserError
 
 _SECTIONS = {
     "source": "percent rename",
@@ -43,7 +46,7 @@ def checked_override(line: str) -> str:
         raise UserError(f'overrides: "{line}" is not KEY=VALUE, as in train.seed=1.')
     key, value = found[1], found[2].strip()
     if not any(key == allowed or key.startswith(f"{allowed}.") for allowed in ALLOWED):
-        raise UserError(f'overrides: a trigger cannot set "{key}". {_way_out(key)}')
+        raise UserError(f"overrides: {_refusal(key)}")
     if key.startswith(_NAME_OR_HOOK) and not _NAMES.fullmatch(value):
         raise UserError(
             f'overrides: a trigger can set {key} to built-in names, not to "{value}". '
@@ -52,9 +55,16 @@ def checked_override(line: str) -> str:
     return f"{key}={value}"
 
 
-def _way_out(key: str) -> str:
-    section, _, last = key.rpartition(".")
+def _refusal(key: str) -> str:
     if key in _SECTIONS:
-        return f"Set its keys one by one, as in {key}.{_SECTIONS[key].split()[0]}=VALUE."
-    hint = did_you_mean(last, _SECTIONS[section].split()) if section in _SECTIONS else ""
-    return f"Only a job file can set what runs code or redirects traffic. {hint}".strip()
+        example = f"{key}.{_SECTIONS[key].split()[0]}=VALUE"
+        return f'a trigger cannot set "{key}". Set its keys one by one, as in {example}.'
+    settings = dict(dotted_keys(Job))
+    if key in settings or any(key.startswith(f"{each}.") for each, is_open in settings.items() if is_open):
+        return f'a trigger cannot set "{key}". Only a job file can set what runs code or redirects traffic.'
+    in_a_section = [each for each in ALLOWED if each.endswith(f".{key.rpartition('.')[2]}")]
+    nearest = difflib.get_close_matches(key, in_a_section, n=1, cutoff=0) or difflib.get_close_matches(
+        key, settings, n=1
+    )
+    hint = f"Did you mean {nearest[0]}?" if nearest else "Write a key with its section, as in train.seed=1."
+    return f'there is no setting "{key}". {hint}'

@@ -12,7 +12,7 @@ from imagepipeline.artifacts.registry import Registry, histories
 from imagepipeline.artifacts.versions import Version
 from imagepipeline_airflow.chart import chart_of
 from imagepipeline_airflow.links import page_path, report_path
-from imagepipeline_airflow.replies import PROBLEMS, Refusal, Reply, page, problem
+from imagepipeline_airflow.replies import NO_READABLE_DAG, PROBLEMS, Refusal, Reply, page, problem
 from imagepipeline_airflow.reports import serve_report
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Store
@@ -24,11 +24,7 @@ def _require_a_readable_dag(user: GetUserDep) -> None:
     if manager.is_authorized_dag(method="GET", user=user, details=DagDetails(id="imagepipeline_train")):
         return
     if not manager.get_authorized_dag_ids(user=user):
-        raise Refusal(
-            403,
-            "These pages show training pictures, so they need the right to read at least one DAG. "
-            "Ask your Airflow's administrator for it.",
-        )
+        raise Refusal(403, NO_READABLE_DAG)
 
 
 # Airflow 3.3 leaves a plugin's routes open to anyone unless they ask for the user themselves.

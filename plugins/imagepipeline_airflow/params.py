@@ -1,14 +1,16 @@
 """The fields of the trigger forms. A field left empty leaves its setting to the job, or to the default."""
 
 import json
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any, get_args
-
-from airflow.sdk import Param
 
 from imagepipeline.spec.cluster import ClusterSettings
 from imagepipeline.spec.model import DEFAULT_BACKBONE
+from imagepipeline_airflow.compat import Param, number_as_text, optional_choice, optional_section
 from imagepipeline_airflow.overrides import checked_override
+from imagepipeline_data.errors import UserError
 
 _SETTINGS = {
     "name": "name",
@@ -20,44 +22,80 @@ _SETTINGS = {
     "learning_rate": "train.learning_rate",
     "launcher": "cluster.launcher",
 }
+_EXAMPLES = {
+    "folds": ("5", "10"),
+    "size": ("154", "224"),
+    "epochs": ("10", "30"),
+    "batch_size": ("32", "64"),
+    "learning_rate": ("0.001", "1e-4"),
+    "depth": ("1", "2"),
+    "cap": ("500", "2000"),
+    "version": ("1", "2"),
+}
+"""The fields that hold a number. All but the learning rate hold a whole one."""
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_PLAIN_NAME = re.compile(r"[\w -]*")
+_CREDIT = re.compile(r"\(From --set ([\w.-]+)\)$", re.MULTILINE)
+_FLAGS = {
+    r"^(Error: )?--set (?=[\w.-]+[:,] )": r"\1overrides: ",
+    r"^(Error: )?--out ": r"\1out: ",
+    r"Give --store hdfs://\.\.\., or set IMAGEPIPELINE_STORE": "Set IMAGEPIPELINE_STORE to an hdfs:// URI",
+    r"Dots are for --set": "Dots are for Overrides",
+}
 
 
-def required(title: str, description: str, kind: str = "string", **schema: Any) -> Param:
-    not_empty: dict[str, Any] = {"minLength": 1} if kind == "string" else {}
-    return Param(title=title, description=description, type=kind, **not_empty, **schema)
+def required(title: str, description: str, **schema: Any) -> Param:
+    return Param(title=title, description=description, type="string", minLength=1, **schema)
 
 
 def optional(title: str, description: str, kind: str = "string", **schema: Any) -> Param:
     return Param(None, title=title, description=description, type=[kind, "null"], **schema)
 
 
+def number(field: str, description: str, default: int | None = None, **schema: Any) -> dict[str, Param]:
+    """Returns a field that takes a number, or the text of one. `number_in` reads it."""
+    kinds = ["integer" if _is_whole(field) else "number", *(["null"] if default is None else [])]
+    schema = {"title": _title(field)} | number_as_text(kinds, _EXAMPLES[field]) | schema
+    return {field: Param(default, description=description, **schema)}
+
+
+def number_in(params: Mapping[str, Any], field: str) -> Any:
+    """Returns the field's number, or None if it is empty."""
+    text = "" if params.get(field) is None else str(params[field]).strip()
+    if not text:
+        return None
+    value = float(text) if _NUMBER.fullmatch(text) else math.nan
+    if math.isfinite(value) and (value.is_integer() or not _is_whole(field)):
+        return int(value) if _is_whole(field) else value
+    kind = "a whole number" if _is_whole(field) else "a number"
+    raise UserError(
+        f'{_title(field)}: "{text}" is not {kind}. Write it as in {" or ".join(_EXAMPLES[field])}.'
+    )
+
+
 def training_params() -> dict[str, Param]:
-    section = "Training (optional)"
+    section = optional_section("Training")
     return {
         "backbone": optional(
             "Backbone",
             f"A pretrained network by name. The default is {DEFAULT_BACKBONE}.",
-            # A URL or a path could load somebody's code, so only a job file may give one.
-            pattern=r"^[\w-]*$",
             examples=[DEFAULT_BACKBONE, "resnet18", "resnet50", "mobilenetv2"],
             section=section,
         ),
-        "size": optional(
-            "Picture size",
+        **number(
+            "size",
             "The side, in pixels, of the square that the model sees. Cost grows with its square.",
-            "integer",
             minimum=8,
             maximum=2048,
             section=section,
         ),
-        "epochs": optional(
-            "Epochs", "The most passes over the training split.", "integer", minimum=1, section=section
-        ),
-        "batch_size": optional(
-            "Batch size", "The pictures in one training step.", "integer", minimum=1, section=section
-        ),
-        "learning_rate": optional(
-            "Learning rate", "The optimizer's step size.", "number", exclusiveMinimum=0, section=section
+        **number("epochs", "The most passes over the training split.", minimum=1, section=section),
+        **number("batch_size", "The pictures in one training step.", minimum=1, section=section),
+        **number(
+            "learning_rate",
+            "The optimizer's step size, such as 0.001 or 1e-4.",
+            exclusiveMinimum=0,
+            section=section,
         ),
         **running_params(section),
     }
@@ -71,9 +109,8 @@ def running_params(section: str) -> dict[str, Param]:
         "launcher": optional(
             "Launcher",
             "Where the work runs. The default is local: on the Airflow worker.",
-            enum=[None, *launchers],
-            values_display={"null": "As the job says"},
             section=section,
+            **optional_choice(launchers, "As the job says"),
         ),
         "overrides": optional(
             "Overrides",
@@ -88,9 +125,34 @@ def running_params(section: str) -> dict[str, Param]:
 
 def overrides_from(params: Mapping[str, Any]) -> list[str]:
     """What the fields that were filled in say, as `--set` takes it."""
-    fields = [
-        f"{key}={json.dumps(params[field], ensure_ascii=False)}"
+    if not _PLAIN_NAME.fullmatch(backbone := params.get("backbone") or ""):
+        raise UserError(
+            f'Backbone: "{backbone}" is not a plain name, such as resnet18. An address or a path could load '
+            "somebody's code, so only a job file may give one."
+        )
+    values = {
+        key: number_in(params, field) if field in _EXAMPLES else (params.get(field) or "").strip() or None
         for field, key in _SETTINGS.items()
-        if params.get(field) not in (None, "")
+    }
+    fields = [
+        f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values.items() if value is not None
     ]
     return fields + [checked_override(line) for line in params.get("overrides") or () if line.strip()]
+
+
+def in_form_words(message: str, overrides: Sequence[str] = ()) -> str:
+    """Returns a command's message with the form's fields in place of the command line's flags."""
+    typed = {line.partition("=")[0].strip() for line in overrides}
+    titles = {key: _title(field) for field, key in _SETTINGS.items() if key not in typed}
+    message = _CREDIT.sub(lambda found: f"(From the field {titles.get(found[1], 'Overrides')})", message)
+    for flag, words in _FLAGS.items():
+        message = re.sub(flag, words, message)
+    return message
+
+
+def _is_whole(field: str) -> bool:
+    return field != "learning_rate"
+
+
+def _title(field: str) -> str:
+    return {"name": "Model name", "size": "Picture size"}.get(field, field.replace("_", " ").capitalize())

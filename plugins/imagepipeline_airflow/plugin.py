@@ -1,10 +1,12 @@
-"""Adds the Models page to Airflow's UI. Airflow finds this through an entry point."""
+"""Adds our pages, links and notes to Airflow's UI. Airflow finds this through an entry point."""
 
 from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
-from imagepipeline_airflow.links import URL_PREFIX, page_path
+from imagepipeline_airflow.compat import flask_blueprints
+from imagepipeline_airflow.links import URL_PREFIX, ReportLink, YarnLink, page_path
+from imagepipeline_airflow.notes import NoteWriter
 from imagepipeline_airflow.sqlite import OneWriteAtATime
 
 
@@ -19,6 +21,9 @@ class ImagePipelinePlugin(AirflowPlugin):
     name = "imagepipeline"
 
     def __init__(self) -> None:
+        self.listeners = [NoteWriter()]
+        self.operator_extra_links = [ReportLink(), YarnLink()]
+        self.flask_blueprints = flask_blueprints(URL_PREFIX)
         self.fastapi_apps = [{"name": "ImagePipeline", "url_prefix": URL_PREFIX, "app": _pages}]
         self.external_views = [
             {"name": "Models", "href": page_path(), "destination": "nav", "url_route": "imagepipeline"}

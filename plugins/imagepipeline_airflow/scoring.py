@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG, Context, Param
-
 from imagepipeline.artifacts.registry import Registry
+from imagepipeline_airflow import outcomes
 from imagepipeline_airflow.assets import model_asset
-from imagepipeline_airflow.chain import new_dag
+from imagepipeline_airflow.chain import START, new_dag
+from imagepipeline_airflow.compat import DAG, Context, Param, optional_section
 from imagepipeline_airflow.forms import located, restrictions
-from imagepipeline_airflow.operators import CommandOperator, Result, checked_params, refusing_mistakes
-from imagepipeline_airflow.params import optional, overrides_from, required, running_params
+from imagepipeline_airflow.operators import AlertOperator, CommandOperator, Result, checked_params, result_of
+from imagepipeline_airflow.params import number, number_in, overrides_from, required, running_params
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Store
 
@@ -20,19 +20,28 @@ class ScoreOperator(CommandOperator):
         super().__init__(**arguments)
         self.jobs = jobs
 
-    def execute(self, context: Context) -> Result:
-        with refusing_mistakes():
-            params = checked_params(context)
-            version = Registry(Store.at(), params["model"].strip()).version(params["version"])
-            source = located(params["source"], self.jobs)
-            out = params["out"].strip().replace("{version}", str(version.number))
-            if not out.lower().endswith((".parquet", ".csv")):
-                raise UserError(f'out: "{out}" must end in .parquet or .csv.')
-            out = located(out, self.jobs)
-            overrides = [*overrides_from(params), *restrictions(source, self.jobs)]
-            options = [f"--set={override}" for override in overrides]
+    def perform(self, context: Context) -> Result:
+        params = checked_params(context)
+        version = Registry(Store.at(), params["model"].strip()).version(number_in(params, "version"))
+        source = located(params["source"], self.jobs)
+        out = params["out"].strip().replace("{version}", str(version.number))
+        if not out.lower().endswith((".parquet", ".csv")):
+            raise UserError(f'out: "{out}" must end in .parquet or .csv.')
+        out = located(out, self.jobs)
+        overrides = [*overrides_from(params), *restrictions(source, self.jobs)]
+        options = [f"--set={override}" for override in overrides]
         options += [f"--version={version.number}", f"--out={out}"]
-        return self.call(context, "score", version.name, source, *options) | {"out": out}
+        result = self.call(context, "score", version.name, source, *options) | {"out": out}
+        outcomes.of_scores(result).push(context)
+        return result
+
+
+class DriftAlertOperator(AlertOperator):
+    """The scores are written by now, whether or not the pictures have drifted."""
+
+    def alarm(self, context: Context) -> outcomes.Outcome | None:
+        result = result_of("score", context)
+        return outcomes.of_scores(result) if result.get("drift") else None
 
 
 def scoring_dag(
@@ -62,10 +71,11 @@ def scoring_dag(
             "dag_id": f"imagepipeline_score_{model}",
             "description": f"Score a source again after each promotion of {model}.",
             "schedule": [model_asset(model)],
+            "start_date": START,
             "max_active_runs": 1,
         }
     with new_dag(params, **(defaults | arguments)) as dag:
-        ScoreOperator(task_id="score", jobs=jobs.absolute())
+        ScoreOperator(task_id="score", jobs=jobs.absolute()) >> DriftAlertOperator(task_id="alert")
     return dag
 
 
@@ -78,6 +88,6 @@ def _fields() -> dict[str, Param]:
         "out": required(
             "Output file", "Ends in .parquet or .csv. {version} stands for the version's number."
         ),
-        "version": optional("Version", "The default is the current version.", "integer", minimum=1),
-        **running_params("Running (optional)"),
+        **number("version", "The default is the current version.", minimum=1),
+        **running_params(optional_section("Running")),
     }

@@ -29,9 +29,13 @@ from imagepipeline_data.storage import Store
 
 USER = "admin"
 
-# They stop in reverse: tasks end with the scheduler, and need the API server to say so.
+# Each group starts once the one before is healthy, and they stop in reverse. A task that cannot reach the
+# API server, as it starts or ends, loses a retry.
 # `airflow standalone` will not do, because its log servers listen on every interface.
-_COMPONENTS = (("api-server",), ("dag-processor",), ("scheduler", "--skip-serve-logs"))
+_COMPONENTS = {
+    "dag_processor": (("api-server",), ("dag-processor",)),
+    "scheduler": (("scheduler", "--skip-serve-logs"),),
+}
 _STOP_SECONDS = 20.0
 _SQLITE_FILES = {
     "config/airflow_local_settings.py": (
@@ -72,12 +76,14 @@ def up(
         password = _password(home)
         print("Starting Airflow.", flush=True)
         _prepare_database(home, environment)
-        running = {
-            name: stack.enter_context(_airflow(home, environment, name, *rest)) for name, *rest in _COMPONENTS
-        }
+        running: dict[str, subprocess.Popen[str]] = {}
+        started = stack.enter_context(ExitStack())
         stack.callback(_announce_stop)
-        while not _is_healthy(url):
-            _watch(running, home)
+        for part, group in _COMPONENTS.items():
+            for name, *rest in group:
+                running[name] = started.enter_context(_airflow(home, environment, name, *rest))
+            while not _is_healthy(url, part):
+                _watch(running, home)
         facts = {"User": USER, "Password": password, "Jobs": jobs, "Store": store, "Logs": home / "logs"}
         lines = "".join(f"  {title:<10}{value}\n" for title, value in facts.items())
         print(f"\nAirflow is ready. Log in at {url}\n\n{lines}\nCtrl-C stops it.", flush=True)
@@ -195,12 +201,12 @@ def _airflow(
         process.wait()
 
 
-def _is_healthy(url: str) -> bool:
+def _is_healthy(url: str, part: str) -> bool:
     try:
         health = httpx.get(f"{url}/api/v2/monitor/health", trust_env=False).raise_for_status().json()
     except httpx.HTTPError:
         return False
-    return all(health[part]["status"] == "healthy" for part in ("scheduler", "dag_processor"))
+    return health[part]["status"] == "healthy"
 
 
 def _watch(running: dict[str, subprocess.Popen[str]], home: Path) -> None:
@@ -220,7 +226,7 @@ def _announce_stop() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)  # A second Ctrl-C would leave processes behind.
     with suppress(OSError):  # The terminal may be gone.
-        print("\nStopping Airflow. Tasks that are running will be retried when it is next up.", flush=True)
+        print("\nStopping Airflow. Tasks that are running will resume when it is next up.", flush=True)
 
 
 if __name__ == "__main__":

@@ -92,6 +92,22 @@ def test_a_broken_job_file_is_reported_and_hides_no_other(tmp_path, text, messag
         check_jobs(tmp_path)
 
 
+def test_a_json_job_gets_its_dag_or_its_error_and_other_json_gets_neither(tmp_path):
+    write_job(tmp_path / "pets.json")
+    (tmp_path / "model.json").write_text('{"config": {"schedule": "cosine"}}')
+    (tmp_path / "rows.json").write_text('[{"path": "a.jpg", "label": "cat", "source": "camera"}]')
+    assert [dag.dag_id for dag in scheduled_dags(tmp_path)] == ["imagepipeline_retrain_pets"]
+    assert check_jobs(tmp_path) is None
+    (tmp_path / "cut.json").write_text('{"schedule": "@daily", "source": {')
+    with pytest.raises(UserError, match=r"cut\.json"):
+        check_jobs(tmp_path)
+
+
+def test_an_assets_uri_is_ascii_and_that_of_an_ascii_name_is_the_name():
+    assert model_asset("Vögel").uri == "imagepipeline/models/V%C3%B6gel"
+    assert model_asset("A_b-1.2").uri == "imagepipeline/models/A_b-1.2"
+
+
 def test_the_example_job_is_inert_until_it_is_copied_and_given_a_contact(tmp_path):
     example = shipped_dags() / "jobs/waders.yaml.example"
     (tmp_path / example.name).write_text(example.read_text())

@@ -4,11 +4,12 @@ from typing import get_args
 import pytest
 from pydantic import BaseModel
 
+from imagepipeline.model.backbones import SHORT_NAMES, backbone_named
 from imagepipeline.spec import Job, load_job
 from imagepipeline.spec.load import read_job
 from imagepipeline_airflow.forms import AddClassesForm, CommonsForm, SourceForm
 from imagepipeline_airflow.overrides import ALLOWED, checked_override
-from imagepipeline_airflow.params import training_params
+from imagepipeline_airflow.params import in_form_words, training_params
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.settings import HookSetting, PathSetting
 
@@ -70,9 +71,51 @@ def test_a_trigger_can_name_any_folder_or_manifest(tmp_path):
         submit(SourceForm(tmp_path / "jobs"), source="../photos")
 
 
+def job_from(folder, **values):
+    request = submit(SourceForm(folder), source=".", **values)
+    return load_job(request.job, request.overrides)
+
+
+@pytest.mark.parametrize(("text", "rate"), [("1e-4", 1e-4), (" 2.5E-10 ", 2.5e-10), (".01", 0.01)])
+def test_a_number_means_what_was_typed(tmp_path, text, rate):
+    job = job_from(tmp_path, learning_rate=text, epochs="1e2", size="96", batch_size=" ")
+    assert (job.train.learning_rate, job.train.epochs, job.image.size) == (rate, 100, 96)
+
+
 @pytest.mark.parametrize(
-    "values", [{"backbone": "hf://some/one"}, {"epochs": 0}, {"size": "big"}, {"launcher": "ssh"}]
+    ("values", "message"),
+    [
+        ({"learning_rate": "0,001"}, 'Learning rate: "0,001" is not a number. Write it as in 0.001 or 1e-4.'),
+        ({"learning_rate": "1e999"}, "is not a number"),
+        ({"learning_rate": "nan"}, "is not a number"),
+        ({"epochs": "2.5"}, 'Epochs: "2.5" is not a whole number'),
+        ({"size": "big"}, 'Picture size: "big" is not a whole number'),
+        ({"size": "4"}, "(From the field Picture size)"),
+        ({"epochs": "0"}, "(From the field Epochs)"),
+        ({"learning_rate": "14"}, "14 is too high"),
+        ({"epochs": "3", "overrides": ["train.epochs=0"]}, "(From the field Overrides)"),
+        ({"overrides": ["train.augment={a"]}, "overrides: train.augment, line 1"),
+        ({"backbone": "hf://some/one"}, "only a job file may give one"),
+        ({"backbone": "../some_one"}, "only a job file may give one"),
+        ({"overrides": ["trian.epochs=3"]}, 'there is no setting "trian.epochs". Did you mean train.epochs?'),
+        ({"overrides": ["train.epohcs=3"]}, "Did you mean train.epochs?"),
+        ({"overrides": ["seed=3"]}, "Did you mean train.seed?"),
+        ({"overrides": ["cluster.env.A=b"]}, "Only a job file can set"),
+    ],
 )
+def test_a_mistake_in_a_field_is_told_in_the_forms_words(tmp_path, values, message):
+    with pytest.raises(UserError) as raised:
+        job_from(tmp_path, **values)
+    told = in_form_words(str(raised.value), values.get("overrides", ()))
+    assert message in told
+    assert "--" not in told
+
+
+def test_a_backbones_name_may_have_a_space(tmp_path):
+    assert backbone_named(job_from(tmp_path, backbone="resnet 18").model.backbone) == SHORT_NAMES["resnet18"]
+
+
+@pytest.mark.parametrize("values", [{"epochs": 0}, {"size": 1.5}, {"launcher": "manual"}])
 def test_airflow_refuses_values_of_the_wrong_kind(tmp_path, values):
     with pytest.raises(ValueError, match="Failed validating"):
         submit(SourceForm(tmp_path), source="photos", **values)

@@ -1,7 +1,9 @@
 """How a command's end becomes a task's. The suite in tests/servers/airflow shows the rest on a scheduler."""
 
+import signal
+
 import pytest
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowFailException, AirflowRescheduleException
 
 from imagepipeline_airflow.links import yarn_url
 from imagepipeline_airflow.operators import CommandFailed, CommandOperator
@@ -41,6 +43,18 @@ def test_other_failures_are_retriable_and_carry_their_cause(tmp_path, text, mess
     with pytest.raises(CommandFailed, match=message) as raised:
         call(interpreter(tmp_path, text))
     assert not isinstance(raised.value, AirflowFailException)
+
+
+def test_a_command_that_we_had_to_kill_is_neither_a_failure_nor_blamed_on_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr("imagepipeline_airflow.process.GRACE_SECONDS", 0.1)
+    stubborn = interpreter(tmp_path, "trap '' TERM; kill -USR1 $PPID; sleep 600")
+    operator = CommandOperator(task_id="task", python=stubborn)
+    before = signal.signal(signal.SIGUSR1, lambda *_: operator.on_kill())
+    try:
+        with pytest.raises(AirflowRescheduleException):
+            operator.call({})
+    finally:
+        signal.signal(signal.SIGUSR1, before)
 
 
 def test_the_interpreter_comes_from_the_environment_unless_the_dag_names_one(tmp_path, monkeypatch):

@@ -126,7 +126,7 @@ def test_an_override_equals_the_edit_that_a_user_would_make(job, text, overrides
 
 VALUES = {
     "train.epochs": st.integers(1, 10**6),
-    "train.learning_rate": st.floats(1e-9, 10),
+    "train.learning_rate": st.floats(1e-9, 1),
     "image.grayscale": st.booleans(),
     "image.size": st.integers(8, 2048) | st.lists(st.integers(8, 2048), min_size=2, max_size=2),
     "source.percent": st.floats(0.001, 100),

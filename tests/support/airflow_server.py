@@ -14,6 +14,13 @@ import httpx
 from imagepipeline_airflow.home import private_environment
 from tests.support import tiny
 
+_IS_IN_FULL_VIEW = """item => {
+    const range = document.createRange();
+    range.selectNodeContents(item);
+    return [...range.getClientRects()].filter(box => box.width > 4).every(
+        box => item.contains(item.getRootNode().elementFromPoint(box.right - 2, box.top + box.height / 2)));
+}"""
+
 
 def until(condition):
     """Waits for `condition` to return something true, and returns that. Only the test times out."""
@@ -22,27 +29,50 @@ def until(condition):
     return value
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 class Airflow:
-    def __init__(self, process, home, greeting):
-        self.process, self.home, self.greeting = process, home, greeting
-        self.url = re.search(r"Log in at (\S+)", greeting)[1]
-        self.user, self.password = re.search(r"User +(\S+)\s+Password +(\S+)", greeting).groups()
-        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+    """A client for Airflow 3. `environment` and `python` are for its command line."""
+
+    API = "/api/v2"
+
+    def __init__(self, url, user, password, environment, python=sys.executable):
+        self.url, self.user, self.password = url, user, password
+        self.environment, self.python = environment, python
+        self.http = httpx.Client(base_url=url, timeout=120, trust_env=False)
+        self.authenticate()
+
+    def authenticate(self):
         login = self.http.post("/auth/token", json={"username": self.user, "password": self.password})
-        self.http.headers["Authorization"] = f"Bearer {login.json()['access_token']}"
+        self.http.headers["Authorization"] = f"Bearer {login.raise_for_status().json()['access_token']}"
+
+    def log_in(self, browser):
+        """Returns a page in a session of its own. Its addresses may be relative to this Airflow's."""
+        page = browser.new_page(base_url=f"{self.url}/", viewport={"width": 1280, "height": 900})
+        page.set_default_timeout(120_000)
+        page.goto("./")
+        page.locator("input[name=username]").fill(self.user)
+        page.locator("input[name=password]").fill(self.password)
+        page.locator("[type=submit]").click()
+        page.wait_for_url(lambda url: "login" not in url)
+        page.wait_for_load_state("load")
+        return page
 
     def api(self, path, method="GET", json=None, **params):
-        reply = self.http.request(method, f"/api/v2{path}", json=json, params=params)
+        reply = self.http.request(method, self.API + path, json=json, params=params)
         assert reply.is_success, reply.text
         return reply.json()
 
     def cli(self, *arguments):
-        command = [sys.executable, "-m", "airflow", *arguments]
-        done = subprocess.run(command, env=private_environment(self.home), capture_output=True, text=True)
+        command = [self.python, "-m", "airflow", *arguments]
+        done = subprocess.run(command, env=self.environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
 
     def dag(self, dag_id):
-        until(lambda: self.http.get(f"/api/v2/dags/{dag_id}").is_success)
+        until(lambda: self.http.get(f"{self.API}/dags/{dag_id}").is_success)
         return f"/dags/{dag_id}"
 
     def unpause(self, dag_id):
@@ -52,7 +82,10 @@ class Airflow:
         created = self.api(
             f"{self.dag(dag_id)}/dagRuns", "POST", {"logical_date": logical_date, "conf": conf}
         )
-        return DagRun(self, created)
+        return self.run_from(created)
+
+    def run_from(self, facts):
+        return DagRun(self, facts)
 
     def runs(self, dag_id, at_least=1, **filters):
         """Oldest first."""
@@ -61,7 +94,7 @@ class Airflow:
             runs = self.api(f"/dags/{dag_id}/dagRuns", order_by="run_after", **filters)["dag_runs"]
             return runs if len(runs) >= at_least else None
 
-        return [DagRun(self, run) for run in until(listed)]
+        return [self.run_from(run) for run in until(listed)]
 
     def promotions(self, model):
         def listed():
@@ -70,9 +103,15 @@ class Airflow:
             return reply.status_code != 500 and reply.raise_for_status().json()
 
         events = until(listed)["asset_events"]
-        return [
-            event["extra"]["version"] for event in events if event["name"] == f"imagepipeline/models/{model}"
-        ]
+        return [event["extra"]["version"] for event in events if event["extra"]["model"] == model]
+
+
+class Up(Airflow):
+    def __init__(self, process, home, greeting):
+        self.process, self.home, self.greeting = process, home, greeting
+        url = re.search(r"Log in at (\S+)", greeting)[1]
+        user, password = re.search(r"User +(\S+)\s+Password +(\S+)", greeting).groups()
+        super().__init__(url, user, password, private_environment(home))
 
 
 class DagRun:
@@ -92,6 +131,14 @@ class DagRun:
             self.log(task["task_id"], task["map_index"]) for task in failed
         ]
         return self
+
+    def outcome(self, page):
+        """Returns the text that the run's page shows as its outcome, none of which may be cut off."""
+        page.goto(f".{self.page}")
+        shown = page.locator("#root li:has(strong)").first
+        shown.wait_for()
+        assert shown.evaluate(_IS_IN_FULL_VIEW)
+        return shown.inner_text()
 
     def tasks(self):
         return self.airflow.api(f"{self.path}/taskInstances")["task_instances"]
@@ -123,16 +170,14 @@ class DagRun:
 
 @contextmanager
 def running_airflow(folder: Path, *options, env):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     home, output = folder / "airflow", folder / "up.txt"
     with output.open("w") as file:
-        command = tiny.command("up", "--port", port, "--home", home, *options)
+        command = tiny.command("up", "--port", free_port(), "--home", home, *options)
         process = subprocess.Popen(command, env=env, stdout=file, stderr=file)
     try:
         until(lambda: process.poll() is not None or "Ctrl-C" in output.read_text())
         assert process.poll() is None, output.read_text()
-        yield Airflow(process, home, output.read_text())
+        yield Up(process, home, output.read_text())
     finally:
         process.terminate()
         process.wait(120)

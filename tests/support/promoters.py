@@ -5,6 +5,7 @@ import os
 import signal
 from datetime import UTC, datetime
 from itertools import count
+from unittest import mock
 
 import numpy as np
 
@@ -29,7 +30,8 @@ def evaluated(job_file, store, *overrides, as_of=None):
     """A run that lacks only its promote stage."""
     from imagepipeline.stages.ingest import ingest
 
-    run, _ = ingest(load_job(str(job_file), overrides), store, as_of)
+    with mock.patch("imagepipeline.stages.ingest._can_look_back", return_value=True):  # Dates need no wiki.
+        run, _ = ingest(load_job(str(job_file), overrides), store, as_of)
     for stage in ("preprocess", "export", "train"):
         run_stage(run, stage)
     for fold in range(run.job.train.folds or 0):

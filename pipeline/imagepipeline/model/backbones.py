@@ -1,9 +1,16 @@
 """What a `model.backbone` name stands for, as far as that can be known without TensorFlow."""
 
+import difflib
+import importlib.util
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
+from imagepipeline.spec.model import ModelSettings
 from imagepipeline_data.errors import UserError, did_you_mean
+
+_PRESET_NAME = re.compile(r'^    "([^"]+)": ', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -55,10 +62,35 @@ def backbone_named(name: str) -> Preset | Application:
         return found
     if "://" in name or "_" in name:  # Only keras-hub knows its presets, and each has an underscore.
         return Preset(name)
-    raise UserError(
-        f'model.backbone: there is no backbone called "{name}". {did_you_mean(name, known)} '
-        "A keras-hub preset or a handle such as hf://timm/resnet34.a1_in1k also works."
+    raise _unknown(name, known)
+
+
+def refuse_unknown_preset(settings: ModelSettings) -> None:
+    """Catches a misspelt preset before any picture is decoded, on a host that has keras-hub."""
+    name = settings.backbone_name
+    if name and not settings.weights and "://" not in name and backbone_named(name) == Preset(name):
+        presets = keras_hub_presets()
+        if presets and name not in presets and not Path(name).exists():
+            raise _unknown(name, [*SHORT_NAMES, *APPLICATIONS, *presets])
+
+
+def keras_hub_presets() -> set[str]:
+    """Reads the presets' names from keras-hub 0.32's source, since importing it starts TensorFlow."""
+    package = importlib.util.find_spec("keras_hub")
+    files = (
+        Path(package.origin).parent.glob("src/models/*/*_presets.py") if package and package.origin else ()
     )
+    return {name for file in files for name in _PRESET_NAME.findall(file.read_text(encoding="utf-8"))}
+
+
+def _unknown(name: str, known: Iterable[str]) -> UserError:
+    hint = did_you_mean(name, difflib.get_close_matches(name, list(known), n=1) or SHORT_NAMES)
+    other = (
+        "A handle is written as in hf://timm/resnet34.a1_in1k."
+        if "/" in name
+        else "A keras-hub preset also works."
+    )
+    return UserError(f'model.backbone: there is no backbone called "{name}". {hint} {other}')
 
 
 def _plain(name: str) -> str:

@@ -139,6 +139,15 @@ def fields_of(settings: type[Settings]) -> dict[str, FieldInfo]:
     return {info.alias or name: info for name, info in settings.model_fields.items()}
 
 
+def dotted_keys(settings: type[Settings], prefix: str = "") -> Iterator[tuple[str, bool]]:
+    """Yields the key of every setting and section, and whether the user chooses the keys below it."""
+    for name, info in fields_of(settings).items():
+        kinds = list(_kinds(info.annotation))
+        yield prefix + name, any(get_origin(kind) is dict for kind in kinds)
+        for section in filter(_is_section, kinds):
+            yield from dotted_keys(section, f"{prefix}{name}.")
+
+
 def _expanded(value: Any, settings: type[Settings]) -> Any:
     with suppress(ValueError):  # Validation says so later, unless another layer fixes it.
         if isinstance(value, Bare) and isinstance(typed := settings.expand(value.value), Mapping):

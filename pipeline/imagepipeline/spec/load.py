@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from imagepipeline.names import name_from
+from imagepipeline.spec.absurd import absurd_settings
 from imagepipeline.spec.job import Job
 from imagepipeline.spec.layers import Dotted, Layer, merged
 from imagepipeline.spec.notation import parse_argument, parse_yaml
@@ -69,10 +70,13 @@ def _job(document: Mapping[str, Any], overrides: Sequence[str], base: Location, 
         raise UserError(f"source: this setting is required. {_EXAMPLE}")
     job.setdefault("name", name_from(name or _name_of(job["source"])))
     try:
-        return Job.model_validate(job)
+        valid = Job.model_validate(job)
+        problems = list(absurd_settings(valid))
     except ValidationError as error:
-        lines = (_credited(line, _origin(setting, layers)) for setting, line in describe(error, job))
-        raise UserError("\n".join(lines)) from None
+        problems = list(describe(error, job))
+    if problems:
+        raise UserError("\n".join(_credited(line, _origin(setting, layers)) for setting, line in problems))
+    return valid
 
 
 def _read(file: Location) -> bytes:

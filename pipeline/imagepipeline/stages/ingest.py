@@ -13,6 +13,7 @@ from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.evaluation.renames import refuse_misspelt_classes
 from imagepipeline.hooks import code_files, forget_code
 from imagepipeline.launch.hostmap import with_host_map
+from imagepipeline.model.backbones import refuse_unknown_preset
 from imagepipeline.model.resolve import resolve_model
 from imagepipeline.spec import Job
 from imagepipeline_data.errors import UserError
@@ -39,7 +40,8 @@ def _ingest(
     job: Job, store: Store, as_of: datetime | None, labelled: bool, grouped: bool
 ) -> tuple[Run, StageResult]:
     now = datetime.now(UTC)
-    as_of = as_of.replace(tzinfo=as_of.tzinfo or UTC) if as_of else None
+    asked = as_of.replace(tzinfo=as_of.tzinfo or UTC) if as_of else None
+    as_of = asked if _can_look_back(job) else None
     job = with_host_map(job)
     if job.cluster.launcher == "yarn":
         from imagepipeline.launch.yarn.placement import require_hdfs
@@ -50,6 +52,7 @@ def _ingest(
         versions = rivals_at_hand(job, store)
         if versions and job.source.commons:
             job = with_added_classes(job, versions[-1].job)
+        refuse_unknown_preset(job.model)
         job = resolve_model(job, store)
         code_files(job)  # A missing file stops the run now, not in a container.
         forget_code(job)
@@ -67,6 +70,9 @@ def _ingest(
             extra = list_source(source, replace(request, name=f"{job.name}/{name}"))
             records = renamed(renamed(extra.records, source.rename), former)
             listing = _with_test_set(listing, name, replace(extra, records=records))
+    if asked and not as_of:
+        note = f"This source cannot look back to {asked:%Y-%m-%d}, so the run takes it as it is today."
+        listing = replace(listing, notes=(*listing.notes, note))
     for note in listing.notes:
         log.info("%s", note)
     for warning in listing.warnings:
@@ -81,6 +87,11 @@ def _ingest(
     result = StageResult(run.folder, summary, Work(downloaded=listing.downloaded))
     run.record("ingest", result)
     return run, result
+
+
+def _can_look_back(job: Job) -> bool:
+    """Only Commons knows when it gained each picture."""
+    return job.source.commons is not None
 
 
 def _two_or_more_classes(records: pa.Table) -> list[str]:

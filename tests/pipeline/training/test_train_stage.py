@@ -188,8 +188,8 @@ def test_mixed_precision_trains_alike_and_publishes_float32(workshop):
 
 
 def test_a_loss_that_blows_up_names_the_learning_rate(workshop):
-    with pytest.raises(UserError, match=r"Lower train\.learning_rate from 1e\+38"):
-        workshop.train(optimizer={"name": "sgd", "weight_decay": 1}, learning_rate=1e38)
+    with pytest.raises(UserError, match=r"Lower train\.learning_rate from 100"):
+        workshop.train(optimizer={"name": "sgd", "weight_decay": 1e36}, learning_rate=100)
 
 
 @pytest.mark.parametrize(

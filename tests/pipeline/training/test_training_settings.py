@@ -74,11 +74,11 @@ def test_the_first_maximum_ends_a_phase(train, steps):
 
 def test_the_rate_warms_up_and_then_follows_its_schedule():
     cosine, constant = (
-        phase(learning_rate=2, warmup_steps=4, schedule=name) for name in ("cosine", "constant")
+        phase(learning_rate=1, warmup_steps=4, schedule=name) for name in ("cosine", "constant")
     )
-    assert [cosine.rate(step, 104) for step in (0, 1, 3, 4, 54)] == pytest.approx([0.5, 1, 2, 2, 1])
+    assert [cosine.rate(step, 104) for step in (0, 1, 3, 4, 54)] == pytest.approx([0.25, 0.5, 1, 1, 0.5])
     assert 0 < cosine.rate(103, 104) < 0.001
-    assert [constant.rate(step, 104) for step in (0, 4, 103)] == [0.5, 2, 2]
+    assert [constant.rate(step, 104) for step in (0, 4, 103)] == [0.25, 1, 1]
 
 
 @pytest.mark.parametrize(

@@ -1,95 +1,23 @@
 """One Airflow and one wiki for the suite. A DAG run takes a minute, so the tests share a few."""
 
-import json
 import os
-import shutil
 import subprocess
 import sys
 from configparser import ConfigParser
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from imagepipeline_airflow.home import private_environment
 from imagepipeline_data.storage import Store
-from tests.support import tiny
 from tests.support.airflow_server import running_airflow
-from tests.support.wiki import pictures, running_wiki
-
-FACTORY = """
-def build(input_shape, classes):
-    import keras
-
-    convolution = keras.layers.Conv2D(16, 3, strides=2, activation="relu", trainable=False)
-    layers = [keras.layers.Rescaling(1 / 64, -2), convolution, keras.layers.GlobalAveragePooling2D()]
-    return keras.Sequential([keras.Input(input_shape), *layers, keras.layers.Dense(classes)])
-"""
-
-OWN_DAGS = """
-from datetime import timedelta
-from pathlib import Path
-
-from imagepipeline_airflow import scoring_dag, training_dag
-
-site = Path(__file__).parents[1]
-score = scoring_dag(site, model="colours", source="uploads", out="scores/{version}.csv")
-cluster = training_dag(
-    site, dag_id="cluster", default_args={"python": str(site / "python"), "retry_delay": timedelta(0)}
-)
-"""
-
-SLOW_CLUSTER = """#!/bin/sh
-# The real interpreter for ingest. Then a stage that fails once, and next runs on YARN until stopped.
-case "$*" in *"stage ingest"*) exec {python} "$@" ;; esac
-if mkdir {site}/tried 2>/dev/null; then echo "Error: The NameNode is not answering." >&2; exit 1; fi
-trap 'touch {site}/killed-$$; exit 130' TERM
-echo "10:00:00 YARN application: http://127.0.0.1:8088/cluster/app/application_$$" >&2
-sleep 600 & wait
-"""
+from tests.support.airflow_site import wiki_of_colours, write_site
+from tests.support.pages_server import chromium
 
 
 @pytest.fixture(scope="session")
-def wiki(tmp_path_factory):
-    with running_wiki(tmp_path_factory.mktemp("wiki")) as wiki:
-        for colour in ("red", "green"):
-            wiki.add_pictures(f"{colour.title()} things", pictures(colour, range(40)), added="2024-01-01")
-            wiki.add_pictures(f"{colour.title()} things", pictures(colour, range(40, 50)), added="2024-06-15")
-        wiki.add_pictures("Blue things", pictures("blue", range(40)), added="2024-01-01")
-        wiki.add_pictures("""Yellow "things" $(touch it's)""", pictures("yellow", range(40)))
-        yield wiki
-
-
-@pytest.fixture(scope="session")
-def site(tmp_path_factory, wiki):
-    """A folder with site defaults, jobs, DAG files and the store."""
-    folder = tmp_path_factory.mktemp("site")
-    defaults = {
-        "source": {"commons": wiki.settings()},
-        "image": {"size": tiny.SIZE},
-        "code": [str(folder / "tiny_network.py")],
-        "model": {"factory": "tiny_network:build"},
-        "train": {"epochs": 6, "batch_size": 16, "learning_rate": 0.05},
-        "promote": {"min_test_pictures": 5},
-    }
-    colours = {"source": {"commons": {"classes": {"red": "Red things", "green": "Green things"}}}}
-    stale = {"source": {"folder": "../photos"}, "train": {"folds": 2}}
-    stale["promote"] = {"min_test_pictures": 1000, "alert_after": 1}
-    files = {
-        "site.yaml": json.dumps(defaults),
-        "tiny_network.py": FACTORY,
-        "jobs/colours.yaml": json.dumps(colours | {"schedule": "@monthly"}),
-        "jobs/stale.yaml": json.dumps(stale | {"schedule": "@yearly"}),
-        "jobs/broken.yaml": json.dumps(colours | {"shedule": "@daily"}),
-        "dags/own.py": OWN_DAGS,
-        "python": SLOW_CLUSTER.format(python=sys.executable, site=folder),
-    }
-    for name, text in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(text)
-    (folder / "python").chmod(0o755)
-    tiny.write_photos(folder / "photos", ["red", "green"], range(30))
-    tiny.write_photos(folder / "uploads", ["red"], range(100, 105))
-    return folder
+def site(tmp_path_factory):
+    with wiki_of_colours(tmp_path_factory.mktemp("wiki")) as wiki:
+        yield write_site(tmp_path_factory.mktemp("site"), wiki)
 
 
 @pytest.fixture(scope="session")
@@ -120,17 +48,5 @@ def airflow(site, site_store):
 @pytest.fixture(scope="session")
 def page(airflow):
     """Chromium, logged in as `imagepipeline up` said to."""
-    if not shutil.which("chromium"):
-        pytest.skip("needs chromium on PATH")
-    with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        page = browser.new_page(base_url=airflow.url, viewport={"width": 1280, "height": 900})
-        page.set_default_timeout(120_000)
-        page.goto("/")
-        page.locator("input[name=username]").fill(airflow.user)
-        page.locator("input[name=password]").fill(airflow.password)
-        page.locator("button[type=submit]").click()
-        page.get_by_role("link", name="Models", exact=True).wait_for()
-        yield page
-        browser.close()
+    with chromium() as browser:
+        yield airflow.log_in(browser)

@@ -1,8 +1,9 @@
 """Scheduled runs, the forms and backfills, on the real scheduler and API server."""
 
 import csv
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
@@ -18,6 +19,7 @@ from tests.support import tiny
 from tests.support.airflow_server import until
 
 COLOURS = "imagepipeline_retrain_colours"
+TYPED = "Vögel"
 HOSTILE = """<img src=x onerror="document.title='run'"> {{ 7 * 7 }} $(touch it's)"""
 
 
@@ -35,12 +37,13 @@ def scheduled(airflow):
 def submitted(airflow, page):
     page.goto(airflow.dag("imagepipeline_commons"))
     page.get_by_role("button", name="Trigger").click()
-    page.locator("[name=element_name]").fill("typed")
+    page.locator("[name=element_name]").fill(TYPED)
     categories = f"""{HOSTILE}: Yellow "things" $(touch it's)\nCategory:Blue_things"""
     page.locator("[name=element_categories]").fill(categories)
-    page.locator("[name=element_cap]").fill("35")
+    page.locator("[name=element_cap]").press_sequentially("3.5e1")
     page.get_by_text("Training (optional)").click()
-    page.locator("[name=element_epochs]").fill("5")
+    page.locator("[name=element_epochs]").press_sequentially("5")
+    page.locator("[name=element_learning_rate]").press_sequentially("4e-2")
     page.locator("[name=element_overrides]").fill("train.seed=7")
     page.locator("[name=element_overrides]").blur()
     page.get_by_role("dialog").get_by_role("button", name="Trigger").click()
@@ -83,20 +86,26 @@ def test_a_broken_job_file_is_an_import_error_beside_the_others_dags(airflow):
     assert not airflow.api(f"/dags/{COLOURS}")["has_import_errors"]
 
 
-def test_mistakes_in_a_trigger_fail_with_their_message_and_are_not_retried(airflow):
+def test_mistakes_in_a_trigger_are_told_on_the_runs_page_and_are_not_retried(airflow, page):
     mistakes = {
         'unknown key "epoch". Did you mean "epochs"?': {"source": "../photos", "epoch": 3},
         'a trigger cannot set "model.factory"': {
             "source": "../photos",
             "overrides": ["model.factory=os:getcwd"],
         },
-        'only one class, "red"': {"source": "../uploads"},
+        "14 is too high for adamw. Give at most 1, such as 0.001. (From the field Learning rate)": {
+            "source": "../photos",
+            "learning_rate": 14,
+        },
     }
     runs = {message: airflow.trigger("imagepipeline_train", **conf) for message, conf in mistakes.items()}
     for message, run in runs.items():
         ingest = run.ended("failed").task("ingest")
         assert (ingest["try_number"], ingest["max_tries"]) == (1, 2)
         assert message in run.log("ingest")
+        assert message in run.facts["note"]
+    assert message in run.outcome(page)
+    page.goto("about:blank")
 
 
 def test_a_fault_is_retried_a_running_task_shows_its_yarn_link_and_marking_it_failed_stops_it(airflow, site):
@@ -114,10 +123,11 @@ def test_a_fault_is_retried_a_running_task_shows_its_yarn_link_and_marking_it_fa
     assert run.ended("failed").links("preprocess")["YARN application"] == link
 
 
-def test_the_form_sends_what_was_typed_with_its_types(submitted):
+def test_the_form_sends_what_was_typed(submitted):
     filled_in = {key: value for key, value in submitted.facts["conf"].items() if value is not None}
     assert filled_in.pop("categories").startswith(HOSTILE)
-    assert filled_in == {"name": "typed", "cap": 35, "epochs": 5, "overrides": ["train.seed=7"]}
+    numbers = {"cap": "3.5e1", "epochs": "5", "learning_rate": "4e-2"}
+    assert filled_in == {"name": TYPED, "overrides": ["train.seed=7"], **numbers}
 
 
 def test_a_scheduled_run_promotes_and_its_asset_starts_the_scoring_dag(airflow, scheduled, site):
@@ -128,6 +138,7 @@ def test_a_scheduled_run_promotes_and_its_asset_starts_the_scoring_dag(airflow, 
         [*STAGES, "alert"], "success"
     )
     assert run.result("promote")["version"] == 1
+    assert run.facts["note"].startswith("- **Promoted: colours, version 1.**")
 
     scoring = airflow.runs("imagepipeline_score_colours")[0].ended()
     assert (scoring.facts["run_type"], scoring.facts["logical_date"]) == ("asset_triggered", None)
@@ -144,10 +155,11 @@ def test_folds_are_mapped_tasks_and_rejections_fail_the_alert_without_updating_t
     frozen = Run.open(run.result("ingest")["run"])
     assert [frozen.result(f"fold-{index}").summary["fold"]["index"] for index in (0, 1)] == [0, 1]
     assert '"stale" is going stale. Rejections in a row: 1.' in run.log("alert")
+    assert '"stale" is going stale.** Rejections in a row: 1.' in run.facts["note"]
     assert airflow.promotions("stale") == []
 
 
-def test_the_other_forms_cross_validate_and_score(airflow, scheduled, site):
+def test_the_other_forms_cross_validate_and_score(airflow, scheduled, site, page):
     for run in scheduled:
         until(lambda run=run: run.task("promote")["state"] == "success")
     plain = airflow.trigger("imagepipeline_train", source="stale.yaml")
@@ -161,6 +173,26 @@ def test_the_other_forms_cross_validate_and_score(airflow, scheduled, site):
     assert [task["task_id"] for task in mapped.ended().tasks()].count("fold") == 2
     assert scoring.ended().result("score")["scored"] == 5
     assert (site / "v1.csv").exists()
+    assert f"scored 5 pictures and rejected 0. The scores are in {site}/v1.csv" in scoring.outcome(page)
+    rejection = plain.outcome(page)
+    assert rejection.startswith("Rejected: stale. The model was not promoted")
+    assert "min_test_pictures" in rejection
+    page.locator("li:has(strong)").get_by_role("link", name="Report").wait_for()
+    page.goto("about:blank")
+
+
+def test_drift_fails_the_alert_after_the_scores_are_written(airflow, scheduled, site, page):
+    scheduled[0].ended()
+    tiny.write_photos(site / "foreign", ["blue"], range(40))
+    conf = {"model": "colours", "version": "1", "source": "../foreign", "out": "../foreign.csv"}
+    run = airflow.trigger("imagepipeline_score", **conf).ended("failed")
+    assert {task["task_id"]: task["state"] for task in run.tasks()} == {"score": "success", "alert": "failed"}
+    assert (site / "foreign.csv").exists()
+    told = run.outcome(page)
+    page.goto("about:blank")
+    assert told.startswith("Drift.")
+    assert run.result("score")["page"] in told
+    assert "there is no drift" in airflow.runs("imagepipeline_score_colours")[0].ended().facts["note"]
 
 
 def test_added_classes_cost_only_their_own_pictures(airflow, extended, site_store):
@@ -171,16 +203,17 @@ def test_added_classes_cost_only_their_own_pictures(airflow, extended, site_stor
     assert airflow.promotions("colours") == [1, 2]
 
 
-def test_categories_typed_into_the_form_become_a_model_and_stay_text(from_the_form, site_store):
-    version = Registry(site_store, "typed").version()
+def test_categories_typed_into_the_form_become_a_model_and_stay_text(airflow, from_the_form, site_store):
+    version = Registry(site_store, TYPED).version()
     assert set(version.classifier.classes) == {HOSTILE, "Blue things"}
-    assert (version.job.train.epochs, version.job.train.seed) == (5, 7)
+    assert (version.job.train.epochs, version.job.train.seed, version.job.train.learning_rate) == (5, 7, 0.04)
+    assert airflow.promotions(TYPED) == [1]
     assert from_the_form.result("preprocess")["dataset"]["images"] == 70
 
 
 def test_a_model_from_the_form_takes_no_class_twice(airflow, from_the_form):
-    run = airflow.trigger("imagepipeline_add_classes", model="typed", categories="navy: Blue things")
-    assert '"typed" already has a class with the name or a category of "navy"' in run.ended("failed").log(
+    run = airflow.trigger("imagepipeline_add_classes", model=TYPED, categories="navy: Blue things")
+    assert f'"{TYPED}" already has a class with the name or a category of "navy"' in run.ended("failed").log(
         "ingest"
     )
 
@@ -236,20 +269,20 @@ def test_the_plugin_page_lists_models_versions_and_verdicts_and_opens_reports(pa
 def test_tasks_link_to_their_report_where_hostile_names_stay_text(page, from_the_form):
     assert len({from_the_form.links(stage)["Report"] for stage in STAGES}) == 1
     page.goto(f"{from_the_form.page}/tasks/promote/details")
-    report = page.get_by_role("link", name="Report", exact=True).get_attribute("href")
-    for path in (report, "/imagepipeline/models/typed"):
+    report = page.locator("a[type=button]", has_text="Report").get_attribute("href")
+    for path in (report, f"/imagepipeline/models/{TYPED}"):
         page.goto(path)
         assert HOSTILE in page.inner_text("body")
         assert page.locator("img[src=x]").count() == 0
 
 
 def test_the_plugins_routes_refuse_an_anonymous_request(airflow, from_the_form):
-    paths = ["/imagepipeline/", "/imagepipeline/models/typed", from_the_form.links("promote")["Report"]]
+    paths = ["/imagepipeline/", f"/imagepipeline/models/{TYPED}", from_the_form.links("promote")["Report"]]
     for path in paths:
-        assert "typed" in airflow.http.get(path).raise_for_status().text
+        assert TYPED in airflow.http.get(path).raise_for_status().text
         for headers, status in (({}, 401), ({"Authorization": "Bearer wrong"}, 403)):
             reply = httpx.get(airflow.url + path, headers=headers, trust_env=False, timeout=120)
-            assert (reply.status_code, "typed" in reply.text) == (status, False)
+            assert (reply.status_code, TYPED in reply.text) == (status, False)
 
 
 def test_writes_that_overlap_do_not_lock_the_database(airflow):
@@ -291,6 +324,9 @@ def test_up_listens_on_loopback_alone_and_stops_a_running_stage_with_everything_
     assert airflow.process.wait(120) == 0
     assert (site / f"killed-{stage}").exists()
     until(lambda: not any(map(is_alive, processes)))
+    with closing(sqlite3.connect(airflow.home / "airflow.db")) as database:
+        query = "SELECT state FROM task_instance WHERE run_id = ? AND task_id = 'preprocess'"
+        assert database.execute(query, [run.facts["dag_run_id"]]).fetchall() == [("up_for_reschedule",)]
 
 
 def is_alive(process):

@@ -1,0 +1,133 @@
+"""Everything that differs between Airflow 3.3 and Airflow 2.11."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import airflow
+
+AIRFLOW_3 = not airflow.__version__.startswith("2.")
+
+if TYPE_CHECKING or AIRFLOW_3:
+    from airflow.sdk import DAG, Asset, AssetAlias, BaseOperator, BaseOperatorLink, Context, Param, Variable
+    from airflow.sdk import chain as in_order
+    from airflow.sdk import conf as _settings
+    from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowRescheduleException
+else:
+    from airflow.configuration import conf as _settings
+    from airflow.datasets import Dataset as Asset
+    from airflow.datasets import DatasetAlias as AssetAlias
+    from airflow.exceptions import AirflowException, AirflowFailException, AirflowRescheduleException
+    from airflow.models import DAG, BaseOperator, BaseOperatorLink, Param, Variable
+    from airflow.models.baseoperator import chain as in_order
+    from airflow.utils.context import Context
+
+__all__ = [
+    "DAG",
+    "AirflowException",
+    "AirflowFailException",
+    "AirflowRescheduleException",
+    "Asset",
+    "AssetAlias",
+    "BaseOperator",
+    "BaseOperatorLink",
+    "Context",
+    "Param",
+    "Variable",
+    "in_order",
+]
+
+DOUBLING = 2 if AIRFLOW_3 else True
+"""The value of `retry_exponential_backoff` that doubles each wait."""
+
+
+def base_url() -> str:
+    return _settings.get("api" if AIRFLOW_3 else "webserver", "base_url", fallback="") or ""
+
+
+def timetable(schedule: str) -> Any:
+    """Returns a DAG's `schedule`. Airflow 2 would date each run one period before it is due."""
+    if AIRFLOW_3 or schedule in ("@once", "@continuous"):
+        return schedule
+    from airflow.timetables.trigger import CronTriggerTimetable
+
+    return CronTriggerTimetable(schedule, timezone="UTC")
+
+
+def cron_line(dag: DAG) -> str | None:
+    return getattr(dag.timetable, "expression" if AIRFLOW_3 else "_expression", None)
+
+
+def due_date(dag_run: Any) -> datetime:
+    return dag_run.run_after if AIRFLOW_3 else dag_run.data_interval_end
+
+
+def optional_section(title: str) -> str:
+    """Airflow 2.11 makes a CSS selector from a section's title, and cannot open one that has brackets."""
+    return f"{title} (optional)" if AIRFLOW_3 else f"{title} - optional"
+
+
+def number_as_text(kinds: Sequence[str], examples: Sequence[str]) -> dict[str, Any]:
+    """Returns the schema of a param that takes these types, and that the form shows as a line of text.
+
+    Airflow 3.3's widget for a number reads 1e-4 as 14. Its widget for several types, which examples turn
+    off, rewrites a number while it is typed. Airflow 2.11's sends 0,001 as null, if `type` includes a number.
+    """
+    types = {"type": ["string", *kinds]}
+    return {"examples": list(examples)} | (types if AIRFLOW_3 else {"allOf": [types]})
+
+
+def optional_choice(choices: Sequence[str], nothing: str) -> dict[str, Any]:
+    """Returns the schema of a param that is one of these, or null, which Airflow 2.11's menu cannot send."""
+    allowed = {"enum": [None, *choices]}
+    if AIRFLOW_3:
+        return allowed | {"values_display": {"null": nothing}}
+    return {"examples": list(choices), "allOf": [allowed]}
+
+
+def link_of(operator: Any, key: str, ti_key: Any) -> str:
+    """Returns the address that a task has shown under this key.
+
+    Airflow 3 asks the task as it ends, and stores the answer. On Airflow 2 the web server asks.
+    """
+    if AIRFLOW_3:
+        return getattr(operator, "urls", {}).get(key, "")
+    from airflow.models.xcom import XCom
+
+    return XCom.get_value(key=key, ti_key=ti_key) or ""
+
+
+def xcom_table() -> Any:
+    from airflow.models import xcom
+
+    return getattr(xcom, "XComModel" if AIRFLOW_3 else "BaseXCom")
+
+
+def flask_blueprints(url_prefix: str) -> list[Any]:
+    """Returns the routes that serve reports on Airflow 2, whose web server cannot mount `pages`."""
+    if AIRFLOW_3:
+        return []
+    from flask import Blueprint
+
+    blueprint = Blueprint("imagepipeline", __name__, url_prefix=url_prefix)
+    for rule in ("/models/<name>/reports/<run_id>", "/models/<name>/reports/<run_id>/<path:part>"):
+        blueprint.add_url_rule(rule, view_func=_flask_report)
+    return [blueprint]
+
+
+def _flask_report(name: str, run_id: str, part: str = "") -> Any:
+    from airflow.www.extensions.init_auth_manager import get_auth_manager
+    from flask import Response, redirect, request, url_for
+
+    from imagepipeline_airflow.replies import NO_READABLE_DAG, Refusal, problem
+    from imagepipeline_airflow.reports import serve_report
+    from imagepipeline_data.storage import Store
+
+    manager = get_auth_manager()
+    if not manager.is_logged_in():
+        return redirect(manager.get_url_login(next_url=request.url))
+    if manager.get_permitted_dag_ids(methods=["GET"], user=manager.get_user()):
+        reply = serve_report(Store.at(), name, run_id, part, [("Airflow", url_for("Airflow.index"))])
+    else:
+        reply = problem(Refusal(403, NO_READABLE_DAG))
+    return Response(reply.body, reply.status, dict(reply.headers))
