@@ -16,12 +16,12 @@ BACKBONES = {"resnet18": RESNET, "dinov2-small": []}
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backbone", choices=BACKBONES, nargs="+", default=list(BACKBONES))
-    parser.add_argument("--splits", type=int, default=3)
+    parser.add_argument("--splits", type=int, nargs="+", default=[0, 1, 2], help="their seeds")
     given = parser.parse_args()
     header("Backbone", "Split", "Frozen", "Fine-tuned", "Epoch kept")
     for name in given.backbone:
         scores = []
-        for seed in range(given.splits):
+        for seed in given.splits:
             frozen, tuned = (
                 imagepipeline.run(
                     resplit(DATA / "flowers", seed),

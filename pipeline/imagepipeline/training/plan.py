@@ -11,6 +11,7 @@ from imagepipeline.artifacts.exports import export_summary
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import TrainingKeys, TrainingSummary
 from imagepipeline.launch import Task, launch
+from imagepipeline.model.backbones import SHORT_NAMES, backbone_named
 from imagepipeline.model.converting import ensure_backbone
 from imagepipeline.spec import Job
 from imagepipeline.spec.cluster import ROLES
@@ -23,6 +24,8 @@ from imagepipeline_data.storage.outputs import Output
 
 _DEFAULT_EPOCHS = {"head": 30, "model": 30, "fine_tune": 5}
 _SGD_RATE_FACTOR = 10
+_FINE_TUNING_RATES: dict[object, float] = {SHORT_NAMES["resnet18"]: 3e-4}
+"""For backbones that hardly move at the cautious rate which the others get."""
 _HOW_TO_TRAIN = {*PhaseSettings.model_fields, "optimizer", "loss", "monitor", "keep", "validation"}
 
 
@@ -80,7 +83,8 @@ def phases_of(job: Job, *, frozen_backbone: bool) -> list[Phase]:
         first = Phase("model", train, _step_size(job, train.batch_size), rate, is_alone)
     if train.fine_tune is None:
         return [first]
-    rate = train.fine_tune.learning_rate or 1e-5 * factor
+    backbone = backbone_named(job.model.backbone_name) if job.model.backbone_name else None
+    rate = train.fine_tune.learning_rate or _FINE_TUNING_RATES.get(backbone, 1e-5) * factor
     return [
         first,
         Phase("fine_tune", train.fine_tune, _step_size(job, train.fine_tune.batch_size), rate, True),
