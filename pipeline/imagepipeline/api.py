@@ -1,18 +1,21 @@
 """What Python programs call: run a job, list a model's versions, and load one."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from imagepipeline.artifacts.healing import despite_damage
 from imagepipeline.artifacts.registry import Registry, VersionRow
-from imagepipeline.artifacts.runs import StageResult
 from imagepipeline.inference.model import Model
 from imagepipeline.inference.releases import Release
 from imagepipeline.spec import Job, load_job, parse_job
 from imagepipeline.stages import STAGES, Stage, result_of, run_stage, steps_before
 from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.storage import Store
+
+log = logging.getLogger(__name__)
 
 
 def run(
@@ -62,5 +65,7 @@ def _run_stages(job: Job, store: Store, last: Stage) -> dict[str, Any]:
     results = [ingested]
     for stage, fold in [] if last == "ingest" else [*steps_before(job, last), (last, None)]:
         result = run_stage(frozen, stage, fold)
-        results.append(result if fold is None else StageResult(result.output, work=result.work))
-    return result_of(frozen, *results)
+        results.append(result if fold is None else replace(result, summary={}))
+    summary = result_of(frozen, *results)
+    log.info("The run took %.1f s", summary["seconds"]["total"])
+    return summary

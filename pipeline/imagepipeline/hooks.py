@@ -1,8 +1,11 @@
 """Finds the user's own functions, which a job names as `module:function`."""
 
 import ast
+import copy
+import functools
 import hashlib
 import importlib.util
+import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -25,12 +28,16 @@ def load_hook(job: Job, setting: str, reference: str) -> Callable[..., Any]:
             _added_folders.add(folder)
     module, _, function = reference.partition(":")
     try:
-        return getattr(importlib.import_module(module), function)
+        hook = getattr(importlib.import_module(module), function)
     except (ImportError, AttributeError, SyntaxError) as error:
         raise UserError(
             f'{setting} names "{reference}", which cannot be loaded: {error}. '
             "List its file or package under `code`, or install it."
         ) from None
+    with suppress(ValueError, TypeError):  # A built-in function may have no signature.
+        if "params" in inspect.signature(hook).parameters:
+            return functools.partial(hook, params=copy.deepcopy(job.params))
+    return hook
 
 
 def forget_code(job: Job) -> None:
@@ -56,12 +63,13 @@ def code_files(job: Job) -> dict[str, Path]:
 
 
 def code_key(job: Job, references: Iterable[str]) -> str:
-    """Part of the key of whatever these hooks help to make, so that editing one makes it again."""
+    """Part of the key of whatever these hooks help to make, so editing one or `params` makes it again."""
     files = code_files(job)
     for module in {reference.partition(":")[0] for reference in references}:
         if module.partition(".")[0] not in (Path(path).stem for path in job.code):
             files |= _with_imports(module)
-    return key_of({name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()})
+    code = key_of({name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()})
+    return key_of(code, job.params) if job.params else code
 
 
 def _with_imports(hook: str) -> dict[str, Path]:

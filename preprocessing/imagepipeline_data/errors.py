@@ -24,3 +24,10 @@ def some_of(names: Collection[str], most: int = 8) -> str:
     """A list that is short enough for a sentence."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(list(names)[:most]) + rest or "nothing"
+
+
+def counted(count: int, noun: str, verbs: str = "") -> str:
+    """Gives "1 class" or "1,200 classes". `verbs` follows, in the form that fits, as from "has/have"."""
+    one, _, many = verbs.partition("/")
+    plural = noun + ("es" if noun.endswith("s") else "s")
+    return (f"1 {noun} {one}" if count == 1 else f"{count:,} {plural} {many}").rstrip()

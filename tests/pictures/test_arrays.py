@@ -129,6 +129,21 @@ def test_hdf5_labels_and_chosen_arrays(tmp_path, store, labels):
     assert (arrays(listing) == PIXELS[..., 0]).all()
 
 
+def test_hdf5_gives_each_picture_a_weight_if_asked(tmp_path, store):
+    file = write_hdf5(
+        tmp_path / "d.h5", images=PIXELS, labels=[0, 1, 1, 0], w=[2, 0, np.nan, 0.5], bad=[1, -1, 1, 1]
+    )
+    assert listed(store, hdf5=file).records["weight"].null_count == 4
+    assert listed(store, hdf5={"path": file, "weights": "w"}).records["weight"].to_pylist() == [
+        2,
+        0,
+        None,
+        0.5,
+    ]
+    with pytest.raises(UserError, match="a number of 0 or more for each of the 4"):
+        listed(store, hdf5={"path": file, "weights": "bad"})
+
+
 def test_hdf5_of_encoded_files_without_labels(tmp_path, store):
     with h5py.File(tmp_path / "d.h5", "w") as file:
         file.create_dataset("X", (1,), h5py.vlen_dtype(np.uint8))[0] = np.frombuffer(photo(0), np.uint8)

@@ -110,7 +110,7 @@ def test_a_half_labelled_manifest_uses_its_labelled_rows_if_the_job_says_so(stor
     assert list(column(listed(store, **source), "error").values()) == [None, "it has no label"] * 2
     listing = listed(store, **source, unlabelled="skip")
     assert column(listing, "label") == {"cat/1.jpg": "cat", "dog/4.jpg": "dog"}
-    assert "2 pictures in the source have no label and were left out." in listing.notes
+    assert "Left out 2 pictures without a label in the source." in listing.notes
 
     corrections = written(tmp_path / "1.csv", "key,label\ncat/3.jpg,cat\ndog/5.jpg,1")
     listing = listed(store, **source, unlabelled="skip", corrections=corrections)

@@ -81,3 +81,23 @@ def gate(labels, probabilities):
         while closed.exists():
             time.sleep(0.05)
     return 0.0
+
+
+def of_chosen_width(shape, classes, params):
+    layers = [
+        keras.layers.Conv2D(params["width"], 3, 2, trainable=False),
+        keras.layers.GlobalAveragePooling2D(),
+    ]
+    return keras.Sequential(
+        [keras.Input(shape), keras.layers.Rescaling(1 / 64, -2), *layers, keras.layers.Dense(classes)]
+    )
+
+
+def chosen_number(labels, probabilities, params):
+    return params["nested"]["number"]
+
+
+def is_deterministic(labels, probabilities):
+    from tensorflow.python.framework import config
+
+    return config.is_op_determinism_enabled()

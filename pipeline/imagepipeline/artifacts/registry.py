@@ -26,6 +26,9 @@ class VersionRow(TypedDict):
     version: int
     status: Literal["current", "replaced", "rolled back"]
     baseline: bool
+    backbone: str | None
+    size: str | None
+    """Of the pictures that it takes, as in `154 px`. Both are None if the version is damaged."""
     accuracy: float | None
     balanced_accuracy: float | None
     as_of: str
@@ -149,6 +152,19 @@ class Registry:
         return f'There is no model "{self.name}" in {self.store.root}. {fix}'
 
 
+class _Network(TypedDict):
+    backbone: str | None
+    size: str | None
+
+
+def network_of(version: Version) -> _Network:
+    try:
+        (height, width, _), backbone = version.classifier.recipe.shape, version.job.model.backbone_name
+    except UserError:
+        return {"backbone": None, "size": None}
+    return {"backbone": backbone or "own model", "size": f"{width}{f' x {height}' * (height != width)} px"}
+
+
 def row_of(version: Version, history: History) -> VersionRow:
     number, verdict = version.number, history.promotions[version.number]
     is_current, is_rolled_back = number == history.current, number in history.rolled_back
@@ -157,6 +173,7 @@ def row_of(version: Version, history: History) -> VersionRow:
         "version": number,
         "status": "current" if is_current else "rolled back" if is_rolled_back else "replaced",
         "baseline": number in history.baselines,
+        **network_of(version),
         "accuracy": verdict.accuracy,
         "balanced_accuracy": verdict.balanced_accuracy,
         "as_of": verdict.as_of.isoformat(),

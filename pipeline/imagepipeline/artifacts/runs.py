@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from pydantic import Field
+
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.jobs import Secrets, given_settings, redact, thaw
 from imagepipeline.spec import Job
@@ -55,11 +57,14 @@ class StageResult:
     summary: Mapping[str, Any] = field(default_factory=dict)
     """The stage's part of the run's result. Keep it small: it travels in XCom."""
     work: Work = Work()
+    seconds: Mapping[str, float] = field(default_factory=dict, compare=False)
+    """How long it took, under its name. Whoever runs the stage fills this in."""
 
 
 class StageRecord(Document):
     output: str
     summary: Json
+    seconds: dict[str, float] = Field(default_factory=dict)
 
 
 class Pin(Document):
@@ -157,7 +162,8 @@ class Run:
         return self._place(layout.REQUESTS, name)
 
     def record(self, stage: str, result: StageResult) -> None:
-        done = StageRecord(output=self.store.relative(result.output), summary=dict(result.summary))
+        output = self.store.relative(result.output)
+        done = StageRecord(output=output, summary=dict(result.summary), seconds=dict(result.seconds))
         self.store.replace(self._place(layout.STAGE_RESULTS, stage), done.encode())
 
     def result(self, stage: str) -> StageResult | None:
@@ -165,7 +171,7 @@ class Run:
         if not (file := self._place(layout.STAGE_RESULTS, stage)).exists():
             return None
         done = StageRecord.read(file)
-        return StageResult(self.store / done.output, done.summary)
+        return StageResult(self.store / done.output, done.summary, seconds=done.seconds)
 
     def output(self, stage: str) -> Location:
         if result := self.result(stage):

@@ -15,6 +15,7 @@ from imagepipeline.artifacts.datasets import in_blocks
 from imagepipeline.artifacts.metrics import FoldScores
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.hooks import code_key
+from imagepipeline.spec.train import TrainSettings
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.keys import key_of, key_of_rows
 from imagepipeline_data.storage import Location
@@ -88,7 +89,10 @@ class TrainingKeys:
         So it leaves out what must not lift the bar: rejects, file names, credits, settings at their
         default, `fresh_start` and the trainer's version.
         """
-        settings = self.run.job.train.model_dump(exclude=_NO_BEARING_ON_THE_RESULT, exclude_defaults=True)
+        return self._inputs(self.run.job.train)
+
+    def _inputs(self, train: TrainSettings) -> str:
+        settings = train.model_dump(exclude=_NO_BEARING_ON_THE_RESULT, exclude_defaults=True)
         return key_of(
             self._pictures, sorted(self._dataset.classes), self._export.name, settings, *self._setup
         )
@@ -98,16 +102,23 @@ class TrainingKeys:
         old = self.format_1(fold)
         if any(kind.at(self.run.store, old).exists() for kind in (layout.TRAININGS, layout.CHECKPOINTS)):
             return old
-        job = self.run.job
-        order = _learnt_from(self._dataset.manifest(), ["sha1", "class_index", "duplicate_group"])
+        return self.with_settings(self.run.job.train, fold)
+
+    def with_settings(self, train: TrainSettings, fold: int | None) -> str:
+        """Names the output that this run would have under other settings, with the same batch sizes."""
         return key_of(
             TRAINER_VERSION,
-            self.inputs,
-            key_of_rows(in_blocks(order)),
-            backbone_key_of(self.run),
-            self.run.folder.name if job.train.fresh_start else None,
-            None if fold is None else (fold, job.train.folds),
+            self._inputs(train),
+            *self._features,
+            self.run.folder.name if train.fresh_start else None,
+            None if fold is None else (fold, train.folds),
         )
+
+    @cached_property
+    def _features(self) -> tuple[str, str | None]:
+        """The order of the pictures, and what they pass through."""
+        order = _learnt_from(self._dataset.manifest(), ["sha1", "class_index", "duplicate_group"])
+        return key_of_rows(in_blocks(order)), backbone_key_of(self.run)
 
     def format_1(self, fold: int | None = None) -> str:
         train = self.run.job.train

@@ -23,6 +23,8 @@ from imagepipeline.cli import (
     verify,
     worker,
 )
+from imagepipeline.cli.group import Commands, common_options
+from imagepipeline.cli.options import examples
 from imagepipeline.extras import EXTRAS
 from imagepipeline.logs import start_logging
 from imagepipeline.startup import tune_process
@@ -31,25 +33,30 @@ from imagepipeline_data.storage.damage import Damaged
 
 app = typer.Typer(
     help="Labelled pictures in, an image classifier that is safe to deploy out.",
+    epilog=examples("run photos/", "predict photos new.jpg", "serve photos"),
+    cls=Commands,
+    callback=common_options,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"max_content_width": 110},
 )
-for command in (
-    run.run,
-    compare.compare,
-    predict.predict,
-    score.score,
-    pick.pick,
-    serve.serve,
-    preview.preview,
-    doctor.doctor,
-    gc.gc,
-    verify.verify,
-    run.stage,
-    worker.worker,
-):
-    app.command()(command)
+for command, arguments in {
+    run.run: ["photos/", "job.yaml --set model.backbone=resnet18 --until train"],
+    compare.compare: ["photos/ --minutes 10", "photos/ --vary image.size=112,154,224"],
+    predict.predict: ["flowers rose.jpg uploads/"],
+    score.score: ["flowers uploads/ --out scores.csv"],
+    pick.pick: ["flowers unlabelled/ --count 50 --out round1.csv"],
+    serve.serve: ["flowers --port 8080"],
+    preview.preview: ["waders.yaml"],
+    doctor.doctor: ["job.yaml"],
+    gc.gc: ["--dry-run"],
+    verify.verify: ["flowers --repair"],
+    run.stage: ["ingest job.yaml", "preprocess RUN"],
+    worker.worker: ["TASK --host node2"],
+}.items():
+    app.command(epilog=examples(*(f"{command.__name__} {each}" for each in arguments)))(command)
 app.command(
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False
 )(run.up)

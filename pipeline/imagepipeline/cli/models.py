@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from imagepipeline.artifacts.history import History, Rollback
-from imagepipeline.artifacts.registry import Registry, histories, row_of
+from imagepipeline.artifacts.registry import Registry, histories, network_of, row_of
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.cli.options import (
     DryRunOption,
@@ -15,7 +15,9 @@ from imagepipeline.cli.options import (
     NameArgument,
     StoreOption,
     VersionOption,
+    examples,
     print_json,
+    print_titled,
 )
 from imagepipeline.spec.promote import MlflowSettings
 from imagepipeline_data.errors import UserError
@@ -23,11 +25,17 @@ from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import Json
 
 _RECENT_ENTRIES = 10
-_ONLY_IF_ANY = ("unchanged_as_of", "rolled_back_from")
+_SHOWN = (
+    *("backbone", "size", "precision", "classes", "accuracy", "balanced_accuracy", "threshold", "unknown"),
+    *("as_of", "unchanged_as_of", "promoted_at", "override", "dataset", "code", "run", "folder", "report"),
+)
+_ONLY_IF_ANY = ("unchanged_as_of", "rolled_back_from", "override", "pruned")
 """Columns that a table leaves out while they are empty."""
 
 app = typer.Typer(
-    help="List, show, export, roll back and prune the models in the registry.", no_args_is_help=True
+    help="List, show, export, roll back and prune the models in the registry.",
+    epilog=examples("models list flowers", "models export flowers out/", "models rollback flowers --to 2"),
+    no_args_is_help=True,
 )
 
 
@@ -43,7 +51,7 @@ def list_models(
         rows: list[Json] = [dict(row) for row in Registry(opened, name).rows()]
     else:
         whole, damaged = histories(opened)
-        rows = [_model_row(each, history) for each, history in whole.items()]
+        rows = [_model_row(Registry(opened, each), history) for each, history in whole.items()]
         for each, damage in damaged.items():
             print(f'Warning: "{each}" cannot be listed. {damage}', file=sys.stderr)
         if damaged and not rows:
@@ -71,10 +79,9 @@ def show(
         print_json({**facts, "job": chosen.public_job(), "history": entries})
         return
     print(f"{chosen.name}, version {chosen.number} ({facts['status']})")
-    shown = ("classes", "accuracy", "balanced_accuracy", "threshold", "as_of", "unchanged_as_of")
-    for key in (*shown, "promoted_at", "override", "dataset", "code", "run", "folder", "report"):
+    for key in _SHOWN:
         if facts[key] is not None:
-            print(f"  {_title(key):<19}{_cell(key, facts[key])}")
+            print_titled(f"  {_title(key)}", _cell(key, facts[key]), indent=21)
     print()
     _print_table(("at", "outcome", "version", "reasons"), _recent(history))
 
@@ -177,13 +184,14 @@ def _mlflow_of(version: Version) -> MlflowSettings | None:
         return None
 
 
-def _model_row(name: str, history: History) -> Json:
+def _model_row(registry: Registry, history: History) -> Json:
     current = history.promotions.get(history.current or 0)
     unchanged = history.unchanged_as_of(history.current) if history.current else None
     return {
-        "name": name,
+        "name": registry.name,
         "version": history.current,
         "versions": len(history.promotions),
+        **(network_of(registry.version_in(history)) if current else {"backbone": None, "size": None}),
         "balanced_accuracy": current.balanced_accuracy if current else None,
         "as_of": current.as_of.isoformat() if current else None,
         "rejections_in_a_row": history.rejections_in_a_row,
@@ -213,11 +221,11 @@ def _print_table(columns: Sequence[str], rows: Iterable[Json]) -> None:
     from rich.table import Column, Table
 
     table = Table(*(Column(_title(key), overflow="fold") for key in columns), box=None, pad_edge=False)
-    console, line_break = Console(markup=False, emoji=False, highlight=False), "\n"
+    console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
-        console.width, line_break = 10_000, " "  # One line for each row, for grep.
+        console.width = 120 if "reasons" in columns else 10_000  # Only prose is wrapped, so that grep works.
     for row in rows:
-        table.add_row(*(_cell(key, row[key]).replace("\n", line_break) for key in columns))
+        table.add_row(*(_cell(key, row[key]) for key in columns))
     with console.capture() as captured:
         console.print(table)
     print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")

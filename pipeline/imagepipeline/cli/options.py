@@ -1,7 +1,9 @@
 """Arguments and output that several commands share."""
 
 import json
+import shutil
 import sys
+import textwrap
 from typing import Annotated, Any
 
 import typer
@@ -9,6 +11,8 @@ import typer
 from imagepipeline.artifacts import layout
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Store
+
+_WIDEST = 120
 
 JobArgument = Annotated[
     str, typer.Argument(metavar="JOB", help="A job file, a folder of class folders or a manifest.")
@@ -22,7 +26,9 @@ StoreOption = Annotated[
     str | None,
     typer.Option("--store", metavar="URI", help="Default: IMAGEPIPELINE_STORE, or ~/.imagepipeline."),
 ]
-VersionOption = Annotated[int | None, typer.Option("--version", help="Default: the current version.")]
+VersionOption = Annotated[
+    int | None, typer.Option("--version", metavar="N", help="Default: the current version.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 
 
@@ -34,6 +40,18 @@ def existing_store(uri: str | None) -> Store:
     if not layout.is_store(store := Store.at(uri)):
         raise UserError(f"{store.root} is not a store, or nothing has run in it yet. Check --store.")
     return store
+
+
+def examples(*commands: str) -> str:
+    """The end of a command's help. Click does not rewrap a paragraph that starts with a backspace."""
+    return "\b\nExamples:\n" + "\n".join(f"  imagepipeline {each}" for each in commands)
+
+
+def print_titled(title: str, text: str, indent: int = 15) -> None:
+    """Wraps the text beside its title. A path stays whole."""
+    width = max(min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST), indent + 20)
+    lines = textwrap.wrap(text, width - indent, break_long_words=False, break_on_hyphens=False)
+    print(title.ljust(indent) + (text if text.startswith("/") else f"\n{' ' * indent}".join(lines)))
 
 
 def print_json(value: Any) -> None:

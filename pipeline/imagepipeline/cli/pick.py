@@ -8,6 +8,7 @@ import typer
 
 from imagepipeline.cli.options import JsonOption, SetOption, StoreOption, print_json
 from imagepipeline.spec import load_job
+from imagepipeline_data.errors import counted
 from imagepipeline_data.storage import Location, Store
 
 
@@ -43,7 +44,8 @@ def pick(
         return
     model = f"version {result['version']}" if result["version"] else "the newest candidate"
     fewer = ". The pool has no more that are new" if result["picked"] < count else ""
-    print(f"{'Picked':<15}{result['picked']} pictures {'at random' if for_test else f'with {model}'}{fewer}")
+    how = "at random" if for_test else f"with {model}"
+    print(f"{'Picked':<15}{counted(result['picked'], 'picture')} {how}{fewer}")
     print(f"{'Pool':<15}{result['pool']} pictures, of which {result['known']} are known")
     print(f"{'Work':<15}{', '.join(f'{number} {kind}' for kind, number in result['work'].items())}")
     print(f"{'File':<15}{result['out']}")

@@ -12,10 +12,17 @@ import typer
 
 from imagepipeline import api
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.cli.options import JobArgument, JsonOption, SetOption, StoreOption, print_json
+from imagepipeline.cli.options import (
+    JobArgument,
+    JsonOption,
+    SetOption,
+    StoreOption,
+    print_json,
+    print_titled,
+)
 from imagepipeline.spec import load
-from imagepipeline.stages import Stage, result_of, run_stage
-from imagepipeline_data.errors import UserError
+from imagepipeline.stages import STAGES, Stage, result_of, run_stage
+from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.storage import Store
 
 
@@ -23,7 +30,9 @@ def run(
     job: JobArgument,
     overrides: SetOption = None,
     store: StoreOption = None,
-    until: Annotated[Stage | None, typer.Option(help="Stop after this stage.")] = None,
+    until: Annotated[
+        Stage | None, typer.Option(metavar="STAGE", help=f"Stop after one of: {', '.join(STAGES)}.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Train, evaluate and promote a model, without a scheduler."""
@@ -33,7 +42,9 @@ def run(
 
 
 def stage(
-    name: Annotated[Literal[Stage, "fold"], typer.Argument(metavar="STAGE", help="A stage, or `fold`.")],
+    name: Annotated[
+        Literal[Stage, "fold"], typer.Argument(metavar="STAGE", help=f"One of {', '.join(STAGES)} and fold.")
+    ],
     subject: Annotated[
         str,
         typer.Argument(
@@ -48,7 +59,9 @@ def stage(
             parser=datetime.fromisoformat, metavar="DATE", help="Ingest what the source held by then."
         ),
     ] = None,
-    fold: Annotated[int | None, typer.Option(min=0, help="Which fold of cross-validation, from 0.")] = None,
+    fold: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Which fold of cross-validation, from 0.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run one stage. This is what a scheduler's task calls."""
@@ -86,9 +99,11 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
         return
     lines = [("Run", result["run"])]
     if dataset := result.get("dataset"):
-        size = f"{dataset['images']} pictures in {len(dataset['classes'])} classes"
+        size = f"{counted(dataset['images'], 'picture')} in {len(dataset['classes'])} classes"
         lines += [("Dataset", f"{size}, {dataset['rejected']} rejected"), ("", dataset["uri"])]
     lines.append(("Work", ", ".join(f"{count} {kind}" for kind, count in result["work"].items())))
+    *stages, (_, total) = result["seconds"].items()
+    lines.append(("Time", f"{total:.0f} s: {', '.join(f'{name} {each:.0f}' for name, each in stages)}"))
     if training := result.get("training"):
         kinds = Counter(name for each in training["devices"].values() for name in each["gpus"] or ["CPU"])
         lines.append(("Trained on", ", ".join(f"{count} x {name}" for name, count in kinds.items())))
@@ -102,4 +117,4 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
         summary, *reasons = verdict["reasons"]
         lines += [("Verdict", summary), *(("", reason) for reason in reasons), ("Report", result["report"])]
     for title, text in lines:
-        print(f"{title:<15}{text}")
+        print_titled(title, text)

@@ -18,7 +18,7 @@ from imagepipeline.cli.options import (
     print_json,
 )
 from imagepipeline.spec import load_job
-from imagepipeline_data.errors import some_of
+from imagepipeline_data.errors import counted, some_of
 from imagepipeline_data.storage import Location, Store
 
 
@@ -43,7 +43,7 @@ def score(
     if as_json:
         print_json(result)
         return
-    print(f"{'Scored':<15}{result['scored']} pictures with version {result['version']}")
+    print(f"{'Scored':<15}{counted(result['scored'], 'picture')} with version {result['version']}")
     print(f"{'Rejected':<15}{result['rejected']}")
     print(f"{'Classes':<15}{_classes(result['classes'])}")
     if result["novel"] is not None:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from imagepipeline_data.errors import some_of
+from imagepipeline_data.errors import counted, some_of
 
 ROUNDING = 1e-9
 """Keeps a score that equals its limit from failing by a float's last digit."""
@@ -31,4 +31,4 @@ def the_classes(labels: Collection[str]) -> str:
 
 
 def pictures(count: int) -> str:
-    return f"{count:,} picture{'' if count == 1 else 's'}"
+    return counted(count, "picture")

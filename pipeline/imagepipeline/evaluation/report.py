@@ -20,6 +20,7 @@ from imagepipeline.evaluation.charts import UNIT, Axis, Chart, label_curve, lear
 from imagepipeline.evaluation.judgement import Evidence, Judgement
 from imagepipeline.evaluation.markup import short_names, with_code, without_middle
 from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.errors import counted
 from imagepipeline_data.storage.documents import Json, read_json
 from imagepipeline_data.storage.outputs import Output
 
@@ -84,9 +85,7 @@ def templates() -> Environment:
         number="{:,}".format,
         with_code=with_code,
         without_middle=without_middle,
-        counted=lambda count, noun: (
-            f"{count:,} {noun}{'' if count == 1 else 'es' if noun[-1] == 's' else 's'}"
-        ),
+        counted=counted,
     )
     return environment
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from imagepipeline.artifacts.classifier import ONNX
 from imagepipeline.artifacts.conversions import onnx_of
-from imagepipeline.inference.pictures import Picture, as_files
 from imagepipeline.inference.releases import Release
 from imagepipeline.model.passes import ClassifierPasses, Hardware, Reading
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.decode import UnreadablePicture, pixels
+from imagepipeline_data.images.in_memory import Picture, as_files
 from imagepipeline_data.images.isolation import Decoders
 
 Decoded: TypeAlias = np.ndarray | UnreadablePicture

@@ -12,13 +12,14 @@ from imagepipeline.launch.failures import record_failure
 from imagepipeline.launch.supervision import TETHER_VARIABLE
 from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, Task
 from imagepipeline.launch.topology import Topology
-from imagepipeline.logs import start_logging
+from imagepipeline.logs import name_process, start_logging
 from imagepipeline.startup import tune_process
 from imagepipeline_data.errors import RetriableError, UserError
 
 
 def work(task: Task, topology: Topology) -> None:
     """Performs this process's part of the task, and leaves its traceback in the store if that fails."""
+    name_process(topology.name)
     if topology.addresses:
         os.environ["TF_CONFIG"] = json.dumps(topology.tf_config())
     try:

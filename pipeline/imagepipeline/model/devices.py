@@ -22,6 +22,9 @@ def claim_devices(job: Job, topology: Topology) -> Json:
         threading.set_intra_op_parallelism_threads(train.threads.intra_op)
     if train.threads.inter_op:
         threading.set_inter_op_parallelism_threads(train.threads.inter_op)
+    if train.deterministic:
+        tf.config.experimental.enable_op_determinism()
+        tf.random.set_seed(train.seed)  # Or an operation without a seed of its own refuses to run.
     if train.device == "cpu":
         tf.config.set_visible_devices([], "GPU")
     gpus = tf.config.get_visible_devices("GPU")

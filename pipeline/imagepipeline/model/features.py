@@ -14,6 +14,7 @@ from imagepipeline.artifacts.caches import feature_cache, stored_rows
 from imagepipeline.launch.topology import Topology
 from imagepipeline.model.passes import Pass
 from imagepipeline_data.cache import Cache, Sha1s
+from imagepipeline_data.errors import counted
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.progress import progress
@@ -55,7 +56,7 @@ def pass_pictures(
     store: Store, model: Pass, recipe: Recipe, sha1s: Sha1s
 ) -> tuple[pa.Table, Iterator[np.ndarray]]:
     """These decoded pictures in the order that is quickest to read, and the model's output for each."""
-    log.info("Passing %s pictures through %s", f"{len(sha1s):,}", model.runtime)
+    log.info("Passing %s through %s", counted(len(sha1s), "picture"), model.runtime)
     cache = picture_cache(store, recipe)
     rows = rows_as_stored(cache, sha1s)
     return rows, model(decoded(cache.read(rows), model.decoders))

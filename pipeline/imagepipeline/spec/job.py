@@ -1,8 +1,9 @@
 """The top level of a job."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic_core import to_jsonable_python
 
 from imagepipeline.names import checked_name
 from imagepipeline.spec.cluster import ClusterSettings
@@ -33,6 +34,14 @@ class Job(Settings):
     """A cron line or a preset such as `@weekly`. Airflow makes a DAG of each job that has one."""
     code: tuple[PathSetting, ...] = ()
     """Python files and packages that hold the job's hooks. They are shipped to containers."""
+    params: dict[str, Any] = Field(default_factory=dict)
+    """Your own settings, for each hook that has a parameter called `params`."""
+
+    @field_validator("params")
+    @classmethod
+    def _is_json(cls, params: dict[str, Any]) -> dict[str, Any]:
+        """A hook gets the same values whether it runs in this process or reads the stored job."""
+        return to_jsonable_python(params)
 
     @model_validator(mode="after")
     def _training_fits_the_cluster(self) -> Self:

@@ -29,13 +29,24 @@ LOSSES = (*CROSSENTROPIES, "categorical_focal_crossentropy", "categorical_hinge"
 ACCURACIES = ("accuracy", "binary_accuracy", "categorical_accuracy", "sparse_categorical_accuracy")
 METRICS = (*ACCURACIES, "balanced_accuracy", "precision", "recall", "f1", "auc", "top_5_accuracy")
 
-_ADAM = {"beta_1", "beta_2", "epsilon", "amsgrad"}
-_OPTIMIZER_ARGUMENTS = {
-    "sgd": {"momentum", "nesterov"},
-    "adam": _ADAM,
-    "adamw": _ADAM,
-    "rmsprop": {"rho", "momentum", "epsilon", "centered"},
+_BETAS = {"beta_1", "beta_2", "epsilon"}
+OPTIMIZERS: dict[str, tuple[str, set[str]]] = {
+    "adadelta": ("Adadelta", {"rho", "epsilon"}),
+    "adafactor": ("Adafactor", set()),
+    "adagrad": ("Adagrad", {"epsilon"}),
+    "adam": ("Adam", {*_BETAS, "amsgrad"}),
+    "adamax": ("Adamax", _BETAS),
+    "adamw": ("AdamW", {*_BETAS, "amsgrad"}),
+    "ftrl": ("Ftrl", set()),
+    "lamb": ("Lamb", _BETAS),
+    "lion": ("Lion", {"beta_1", "beta_2"}),
+    "muon": ("Muon", {"epsilon", "momentum", "nesterov"}),
+    "nadam": ("Nadam", _BETAS),
+    "rmsprop": ("RMSprop", {"rho", "momentum", "epsilon", "centered"}),
+    "schedulefreeadamw": ("ScheduleFreeAdamW", _BETAS),
+    "sgd": ("SGD", {"momentum", "nesterov"}),
 }
+"""Keras's name for each, and which of our named arguments it takes."""
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -51,6 +62,12 @@ def _name_or_hook(names: tuple[str, ...]) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _optimizer_named(name: str) -> str:
+    if (plain := re.sub("[-_]", "", name.lower())) not in OPTIMIZERS:
+        raise ValueError(f'Keras has no optimizer "{name}". {did_you_mean(plain, OPTIMIZERS)}')
+    return plain
+
+
 def _unless_false(value: Any) -> Any:
     return None if value is False else value
 
@@ -58,7 +75,7 @@ def _unless_false(value: Any) -> Any:
 class OptimizerSettings(Settings):
     """An argument that is left out has its default in Keras."""
 
-    name: Literal["sgd", "adam", "adamw", "rmsprop"] = "adamw"
+    name: Annotated[str, AfterValidator(_optimizer_named)] = "adamw"
     weight_decay: NonNegativeFloat | None = None
     clip_norm: PositiveFloat | None = None
     """The largest norm of the whole batch's gradient."""
@@ -70,24 +87,28 @@ class OptimizerSettings(Settings):
     amsgrad: bool | None = None
     rho: Share | None = None
     centered: bool | None = None
+    other: dict[str, Any] = Field(default_factory=dict, exclude_if=lambda other: not other)
+    """Any further arguments of the optimizer's class."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
-        return {"name": value.lower()} if isinstance(value, str) else value
+        return {"name": value} if isinstance(value, str) else value
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"name", "clip_norm"}, exclude_none=True)
+        return self.model_dump(exclude={"name", "clip_norm", "other"}, exclude_none=True)
 
     @model_validator(mode="after")
     def _takes_its_arguments(self) -> Self:
-        own = _OPTIMIZER_ARGUMENTS[self.name]
+        _, own = OPTIMIZERS[self.name]
+        if ours := sorted(self.other.keys() & {"learning_rate", *type(self).model_fields}):
+            raise ValueError(f"{ours[0]} has a setting of its own. Move it out of `other`.")
         if foreign := sorted(self.arguments.keys() - own - {"weight_decay"}):
             raise ValueError(
-                f"{self.name} has no {' or '.join(foreign)}. It takes {', '.join(sorted(own))}, "
-                "weight_decay and clip_norm."
+                f"{self.name} has no {' or '.join(foreign)}. "
+                f"It takes {', '.join([*sorted(own), 'weight_decay'])} and clip_norm."
             )
-        if self.nesterov and not self.momentum:
+        if self.name == "sgd" and self.nesterov and not self.momentum:
             raise ValueError("nesterov does nothing without momentum. Add `momentum: 0.9`.")
         return self
 
@@ -212,6 +233,8 @@ class TrainSettings(PhaseSettings):
     fresh_start: bool = False
     """Train again, whatever checkpoints or finished training other runs have left."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
+    deterministic: bool = Field(False, exclude_if=lambda is_on: not is_on)
+    """Use only kernels that give the same bits each time. They are slower on a GPU."""
     mixed_precision: bool | None = None
     """Compute the backbone in float16 while training on pictures. The default is to do so on GPUs."""
     threads: ThreadSettings = Field(default_factory=ThreadSettings)
@@ -234,7 +257,7 @@ class TrainSettings(PhaseSettings):
     @property
     def configures_tensorflow(self) -> bool:
         """TensorFlow takes devices and threads only before its first operation, so in a new process."""
-        return self.device == "cpu" or any(self.threads.model_dump().values())
+        return self.device == "cpu" or self.deterministic or any(self.threads.model_dump().values())
 
     @property
     def hooks(self) -> dict[str, str]:

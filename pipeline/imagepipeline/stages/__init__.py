@@ -6,6 +6,9 @@ found that there is work to do.
 
 import importlib
 import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any, Literal, get_args
 
@@ -58,15 +61,31 @@ def _name_of(stage: str, fold: int | None) -> str:
 
 def _perform(run: Run, stage: str, fold: int | None) -> StageResult:
     name, module = _name_of(stage, fold), importlib.import_module(f"{__name__}.{stage}")
-    log.info("Stage: %s", name)
     share_gpu_memory()
-    with activity(f"in the stage {name}"):
+    with timed_stage(name) as seconds:
         result: StageResult = module.run(run) if fold is None else module.run(run, fold)
-    run.record(name, result)
+    run.record(name, result := replace(result, seconds=seconds))
     return result
+
+
+@contextmanager
+def timed_stage(name: str) -> Iterator[dict[str, float]]:
+    """Yields a mapping that has the stage's seconds once it has ended."""
+    log.debug("Stage: %s", name)
+    start, seconds = time.monotonic(), dict[str, float]()
+    with activity(f"in the stage {name}"):
+        yield seconds
+    seconds[name] = round(time.monotonic() - start, 2)
+    log.info("Stage %s took %.1f s", name, seconds[name])
 
 
 def result_of(run: Run, *results: StageResult) -> dict[str, Any]:
     """What `--json` prints for these stages of a run."""
     summaries = {key: value for result in results for key, value in result.summary.items()}
-    return {"run": run.folder.uri, **summaries, "work": asdict(sum((each.work for each in results), Work()))}
+    seconds = {name: each for result in results for name, each in result.seconds.items()}
+    return {
+        "run": run.folder.uri,
+        **summaries,
+        "work": asdict(sum((each.work for each in results), Work())),
+        "seconds": seconds | {"total": round(sum(seconds.values()), 2)},
+    }

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,14 +12,14 @@ from imagepipeline.added_classes import with_added_classes
 from imagepipeline.artifacts.registry import Registry, rivals_at_hand
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.evaluation.renames import refuse_misspelt_classes
-from imagepipeline.hooks import code_files, forget_code
+from imagepipeline.hooks import code_files, forget_code, load_hook
 from imagepipeline.launch.hostmap import with_host_map
 from imagepipeline.model.backbones import refuse_unknown_preset
 from imagepipeline.model.resolve import resolve_model
 from imagepipeline.spec import Job
-from imagepipeline_data.errors import UserError
+from imagepipeline.stages import timed_stage
+from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.misread import survey_old_tiffs
-from imagepipeline_data.progress import activity
 from imagepipeline_data.sources.catalogue import list_source
 from imagepipeline_data.sources.labels import classes_of, renamed
 from imagepipeline_data.sources.listing import SCHEMA, Listing, Request
@@ -31,9 +32,10 @@ def ingest(
     job: Job, store: Store, as_of: datetime | None = None, labelled: bool = True, grouped: bool = False
 ) -> tuple[Run, StageResult]:
     """Starts a new run each time. One that only scores is not `labelled`, and needs only its source."""
-    log.info("Stage: ingest")
-    with activity("in the stage ingest"):
-        return _ingest(job, store, as_of, labelled, grouped)
+    with timed_stage("ingest") as seconds:
+        run, result = _ingest(job, store, as_of, labelled, grouped)
+    run.record("ingest", result := replace(result, seconds=seconds))
+    return run, result
 
 
 def _ingest(
@@ -55,11 +57,12 @@ def _ingest(
         refuse_unknown_preset(job.model)
         job = resolve_model(job, store)
         code_files(job)  # A missing file stops the run now, not in a container.
-        forget_code(job)
+    forget_code(job)
     # The versions that this run is held against get its new pictures too, and may want them larger.
     recipes = [job.image, *(version.classifier.recipe for version in versions)]
     side = max(recipe.longer_side for recipe in recipes)
-    request = Request(store, job.name, side, as_of, labelled, job.image.range, grouped)
+    hooks = partial(load_hook, job, "source.hook")
+    request = Request(store, job.name, side, as_of, labelled, job.image.range, grouped, hooks)
     listing = list_source(job.source, request)
     if labelled:
         refuse_misspelt_classes(job, classes_of(listing.records, "source"), Registry(store, job.name))
@@ -82,11 +85,10 @@ def _ingest(
     downloads = listing.records.filter(pc.field("reader") == "span")["uri"].unique().to_pylist()
     for cache in {Location.parse(segment).parent for segment in downloads}:
         run.pin(cache)
-    log.info("Froze %d pictures in %s", len(listing.records), run.folder)
+    log.info("Found %s", counted(len(listing.records), "picture"))
+    log.debug("The run is %s", run.folder)
     summary = {"name": job.name, "as_of": run.as_of.isoformat(), "folds": job.train.folds or 0}
-    result = StageResult(run.folder, summary, Work(downloaded=listing.downloaded))
-    run.record("ingest", result)
-    return run, result
+    return run, StageResult(run.folder, summary, Work(downloaded=listing.downloaded))
 
 
 def _can_look_back(job: Job) -> bool:

@@ -17,7 +17,7 @@ from imagepipeline_data.beam.decoding import decode_missing
 from imagepipeline_data.beam.shards import write_shards
 from imagepipeline_data.cache import misread
 from imagepipeline_data.dataset import CONFLICTS, MANIFEST, MANIFEST_SCHEMA, REJECTED, SPLITS, DatasetSummary
-from imagepipeline_data.errors import UserError
+from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.selection import Selection, blank_pictures, select_pictures
 from imagepipeline_data.sources.labels import classes_of
@@ -57,7 +57,9 @@ def run(run: Run) -> StageResult:
     for note in summary.notes:
         log.warning("%s", note)
     if len(rejected):
-        log.warning("%d pictures were left out. %s gives the reasons.", len(rejected), output / REJECTED)
+        log.warning(
+            "%s left out. %s says why.", counted(len(rejected), "picture", "was/were"), output / REJECTED
+        )
     dataset = {"uri": output.uri, **summary.model_dump(include={"images", "rejected", "classes"})}
     return StageResult(output, {"dataset": dataset}, Work(decoded=decoded.count))
 
@@ -95,11 +97,10 @@ def _summary(run: Run, assignment: Assignment, rejected: pa.Table) -> DatasetSum
     leaks = pc.sum(pc.equal(pictures["unscored"], LEAK), min_count=0).as_py()
     notes = [_why_left_out(label, assignment) for label in assignment.too_small]
     if leaks:
-        notes.append(f"{leaks} validation and test pictures are not scored, because {LEAK}.")
+        notes.append(f"{counted(leaks, 'validation or test picture', 'is/are')} not scored, because {LEAK}.")
     if len(assignment.conflicts):
-        notes.append(
-            f"{len(assignment.conflicts)} pictures have a copy with another label, and are never scored."
-        )
+        have = counted(len(assignment.conflicts), "picture", "has/have")
+        notes.append(f"{have} a copy with another label. Such pictures are never scored.")
     notes += blank_pictures(pictures)
     return DatasetSummary(
         images=len(pictures),

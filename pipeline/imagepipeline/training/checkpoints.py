@@ -98,7 +98,15 @@ def read_checkpoint(file: Location) -> Checkpoint:
     return Checkpoint(progress, weights, memory, best)
 
 
-def remove_checkpoints(training: Location) -> None:
-    for path, _ in training.walk():
-        if path.endswith(SUFFIX):
-            (training / path).remove()
+def newest_checkpoints(training: Location) -> list[str]:
+    """Returns the path of each phase's newest."""
+    return list({path.partition("/")[0]: path for path in _paths(training)}.values())
+
+
+def remove_older_checkpoints(training: Location) -> None:
+    for path in set(_paths(training)) - set(newest_checkpoints(training)):
+        (training / path).remove()
+
+
+def _paths(training: Location) -> list[str]:
+    return sorted(path for path, _ in training.walk() if path.endswith(SUFFIX)) if training.exists() else []

@@ -5,13 +5,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import keras
-
 from imagepipeline.spec.train import OptimizerSettings
 from imagepipeline.training.context import Context
 from imagepipeline.training.loop import PhaseResult
 from imagepipeline.training.plan import Phase
-from imagepipeline.training.step import OPTIMIZERS
+from imagepipeline.training.step import optimizer_class
 
 # TensorBoard can neither sort nor filter a column that has both numbers and text.
 _WHEN_OFF = {
@@ -26,13 +24,14 @@ _WHEN_OFF = {
 
 def trial_id(context: Context) -> str:
     """Returns the row's name. TensorBoard averages the trainings that share one."""
-    return f"{context.job.name}/{context.task.run.folder.name}"
+    fold = "" if context.fold is None else f"/fold-{context.fold}"
+    return f"{context.job.name}/{context.task.run.folder.name}{fold}"
 
 
 def hparams_of(context: Context, results: Sequence[PhaseResult], *, mixed_precision: bool) -> dict[str, Any]:
     """Returns the settings by their keys, with the value that took the place of each one left out."""
     job = context.job
-    sections = job.model_dump(mode="json", include={"image", "model", "train"}, exclude_none=True)
+    sections = job.model_dump(mode="json", include={"image", "model", "train", "params"}, exclude_none=True)
     filled_in = {
         "name": job.name,
         "run": context.task.run.folder.name,  # The table cuts a trial's name short.
@@ -40,6 +39,8 @@ def hparams_of(context: Context, results: Sequence[PhaseResult], *, mixed_precis
         "model.backbone": job.model.backbone_name or "your own model",
         "train.fine_tune": job.train.fine_tune is not None,
         "train.mixed_precision": mixed_precision,
+        "train.deterministic": False,
+        "fold": "none" if context.fold is None else str(context.fold),
         **dict(_flattened(_optimizer_defaults(job.train.optimizer), "train.optimizer.")),
     }
     for phase, result in zip(context.phases, results, strict=True):
@@ -55,7 +56,7 @@ def _phase_defaults(phase: Phase, result: PhaseResult) -> dict[str, float]:
 
 
 def _optimizer_defaults(settings: OptimizerSettings) -> dict[str, Any]:
-    parameters = inspect.signature(getattr(keras.optimizers, OPTIMIZERS[settings.name])).parameters
+    parameters = inspect.signature(optimizer_class(settings)).parameters
     names = parameters.keys() & OptimizerSettings.model_fields.keys() - {"name"}
     return {name: parameters[name].default for name in names if parameters[name].default is not None}
 
@@ -67,4 +68,4 @@ def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[
         elif isinstance(value, list):
             yield prefix + name, ", ".join(map(str, value)) or "none"
         else:
-            yield prefix + name, value
+            yield prefix + name, "none" if value is None else value

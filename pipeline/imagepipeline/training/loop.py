@@ -87,9 +87,12 @@ class Loop:
             while not self._is_over():
                 self._train_epoch(batches, interrupted)
                 self._end_epoch()
-                # Other workers and retries take a finished phase's weights from its last checkpoint.
-                hands_over = self._is_over() and (interrupted() or not self._phase.is_last)
-                if hands_over or self._is_due() or (every_epochs and not len(progress.epochs) % every_epochs):
+                # Other workers, retries and a job with more epochs go on from a phase's last checkpoint.
+                if (
+                    self._is_over()
+                    or self._is_due()
+                    or (every_epochs and not len(progress.epochs) % every_epochs)
+                ):
                     self._save()
         if self._best:
             self._model.set_weights(self._best)
@@ -102,7 +105,10 @@ class Loop:
             "stopped_early": progress.step < self._total,
             "resumed_at_step": resumed_at,
             "pictures_per_second": progress.epochs[-1]["pictures_per_second"],
+            "seconds": sum(each.get("seconds", 0) for each in progress.epochs),
         }
+        if self._reporter:
+            self._reporter.end(summary)
         return PhaseResult(progress, summary)
 
     def _resume(self) -> int | None:
@@ -167,6 +173,7 @@ class Loop:
     def _end_epoch(self) -> None:
         progress, tally = self._progress, self._progress.tally
         epoch = len(progress.epochs) + 1
+        start = time.monotonic()
         scores, logits = self._validate(epoch)
         record = {
             "phase": self._phase.name,
@@ -177,6 +184,7 @@ class Loop:
             **{f"validation_{name}": value for name, value in scores.items()},
             "learning_rate": self._rate(progress.step - 1),
             "pictures_per_second": tally["pictures"] / tally["seconds"],
+            "seconds": tally["seconds"] + time.monotonic() - start,
         }
         progress.epochs.append(record)
         progress.tally = {}
@@ -205,7 +213,8 @@ class Loop:
             weights, optimizer_state = self._model.get_weights(), self._engine.learner.optimizer_state()
             checkpoint = Checkpoint(self._progress, weights, optimizer_state, self._best)
             self._checkpoints.save(checkpoint, self._job.train.checkpoints.keep)
-            log.info("Saved a checkpoint at step %d", self._progress.step)
+            level = logging.DEBUG if self._is_over() else logging.INFO
+            log.log(level, "Saved a checkpoint at step %d", self._progress.step)
         self._saved_at = time.monotonic()
 
 

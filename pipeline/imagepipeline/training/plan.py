@@ -1,5 +1,6 @@
 """Plans a training without importing TensorFlow: its phases, its key and its task."""
 
+import logging
 import math
 from dataclasses import dataclass
 from typing import Literal
@@ -16,8 +17,8 @@ from imagepipeline.model.converting import ensure_backbone
 from imagepipeline.spec import Job
 from imagepipeline.spec.cluster import ROLES
 from imagepipeline.spec.train import PhaseSettings, trainers
-from imagepipeline.training.checkpoints import remove_checkpoints
-from imagepipeline_data.errors import UserError
+from imagepipeline.training.checkpoints import newest_checkpoints, remove_older_checkpoints
+from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.outputs import Output
@@ -27,6 +28,8 @@ _SGD_RATE_FACTOR = 10
 _FINE_TUNING_RATES: dict[object, float] = {SHORT_NAMES["resnet18"]: 3e-4}
 """For backbones that hardly move at the cautious rate which the others get."""
 _HOW_TO_TRAIN = {*PhaseSettings.model_fields, "optimizer", "loss", "monitor", "keep", "validation"}
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,28 @@ def checkpoints_of(task: Task) -> Location:
     return layout.CHECKPOINTS.at(task.run.store, task.output.name)
 
 
+def _take_over_shorter_training(task: Task, last: Phase, fold: int | None) -> None:
+    """Copies the checkpoints of the longest training that differs from this one only by fewer epochs."""
+    run, train, epochs = task.run, task.run.job.train, last.settings.epochs
+    if not epochs:
+        return
+    keys, stored = training_keys(run), {each.name for each in layout.CHECKPOINTS.at(run.store).entries()}
+    for fewer in range(epochs - 1, 0, -1):
+        for given in (
+            (fewer, None) if fewer == _DEFAULT_EPOCHS[last.name] and not last.settings.steps else (fewer,)
+        ):
+            shorter = last.settings.model_copy(update={"epochs": given})
+            update = {"fine_tune": shorter} if train.fine_tune else {"epochs": given}
+            if (key := keys.with_settings(train.model_copy(update=update), fold)) not in stored:
+                continue
+            folder = run.pin(layout.CHECKPOINTS.at(run.store, key))
+            if paths := newest_checkpoints(folder):
+                log.info("Going on from the training of %s", counted(fewer, "epoch"))
+                for path in paths:
+                    run.store.write_once(checkpoints_of(task) / path, (folder / path).read_bytes())
+                return
+
+
 def ensure_trained(run: Run, fold: int | None = None) -> StageResult:
     """Launches the training of the run's model, or of one fold's, unless the store has it."""
     job, phases = run.job, phases_of_run(run)
@@ -138,7 +163,8 @@ def ensure_trained(run: Run, fold: int | None = None) -> StageResult:
     )
     is_new = not run.store.finished(task.output)
     if is_new:
-        run.pin(checkpoints_of(task))
+        if not run.pin(checkpoints_of(task)).exists():
+            _take_over_shorter_training(task, phases[-1], fold)
         run.pin(picture_cache(run.store, job.image).folder)
         if not phases[0].on_pictures:
             ensure_backbone(run)
@@ -146,7 +172,7 @@ def ensure_trained(run: Run, fold: int | None = None) -> StageResult:
         run.pin(feature_cache(run.store, backbone_key).folder)
     launch(task)
     if is_new and job.train.checkpoints == type(job.train.checkpoints)():
-        remove_checkpoints(checkpoints_of(task))  # They were only for resuming, and are large.
+        remove_older_checkpoints(checkpoints_of(task))  # They were only for resuming, and are large.
     summary = Output.open(task.output).summary_as(TrainingSummary).as_json()
     embedded = summary.pop("embedded")
     return StageResult(task.output, summary, Work(embedded=embedded if is_new else 0))

@@ -23,6 +23,7 @@ from imagepipeline.training.freezing import count_weights
 from imagepipeline.training.plan import Phase
 from imagepipeline.training.scores import class_scores, compute_metrics
 from imagepipeline.training.step import StepResult
+from imagepipeline_data.errors import counted
 from imagepipeline_data.progress import Advance, progress
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Json
@@ -149,14 +150,19 @@ class Reporter:
         self.close()
         cells = {name.replace("validation_", "val_"): value for name, value in record.items()}
         del cells["phase"]
+        level = logging.INFO if self._every else logging.DEBUG  # An epoch on features is over in a blink.
         if not self._has_header:
-            log.info("%s", "  ".join(f"{name:>8}" for name in cells))
+            log.log(level, "%s", "  ".join(f"{name:>8}" for name in cells))
             self._has_header = True
         row = "  ".join(f"{_number(value):>{max(8, len(name))}}" for name, value in cells.items())
-        log.info("%s%s", row, "  best" if is_best else "")
+        log.log(level, "%s%s", row, "  best" if is_best else "")
         if self._board:
             self._board.epoch(record)
             self._board.class_table(record, labels, logits)
+
+    def end(self, summary: Json) -> None:
+        epochs = counted(summary["epochs"], "epoch")
+        log.info("Trained %s in %.1f s, and kept epoch %d", epochs, summary["seconds"], summary["kept_epoch"])
 
     def solved(self, records: Sequence[Json], labels: np.ndarray, logits: np.ndarray) -> None:
         last = records[-1]

@@ -74,10 +74,7 @@ def publish_classifier(
         write_table(folder / TRAINED_ON, _trained_on(context))
         write_json(folder / HISTORY, history)
         (folder / LAYERS).write_bytes(layers.encode())
-        if board:
-            settings = hparams_of(context, results, mixed_precision=group.mixed_precision)
-            board.conclude(trial_id(context), settings, scores)
-            board.folder.copy_to(folder / TENSORBOARD)
+        _keep_board(context, group, results, board, scores, folder)
         training = TrainingFacts(
             phases=[each.summary for each in results],
             validation=scores,
@@ -94,7 +91,9 @@ def publish_classifier(
     context.store.build(context.task.output, write)
 
 
-def publish_fold(context: Context, group: ProcessGroup, results: list[PhaseResult]) -> None:
+def publish_fold(
+    context: Context, group: ProcessGroup, results: list[PhaseResult], board: Board | None
+) -> None:
     """Publishes the calibrated predictions for the fold that was held out."""
     validation, held_out = context.splits.validation, context.splits.held_out
     if (inherited := _inherited(context)) is not None:  # A warm start has trained on these already.
@@ -123,10 +122,25 @@ def publish_fold(context: Context, group: ProcessGroup, results: list[PhaseResul
     def write(folder: Location) -> TrainingSummary:
         write_table(folder / HELD_OUT_PREDICTIONS, pa.table(predictions))
         write_json(folder / HISTORY, _history(results))
+        _keep_board(context, group, results, board, scores, folder)
         fold = FoldScores.model_validate({"index": context.fold, "pictures": len(held_out), **scores})
         return TrainingSummary(fold=fold, embedded=group.embedded)
 
     context.store.build(context.task.output, write)
+
+
+def _keep_board(
+    context: Context,
+    group: ProcessGroup,
+    results: list[PhaseResult],
+    board: Board | None,
+    scores: dict[str, float],
+    folder: Location,
+) -> None:
+    if board:
+        settings = hparams_of(context, results, mixed_precision=group.mixed_precision)
+        board.conclude(trial_id(context), settings, scores)
+        board.folder.copy_to(folder / TENSORBOARD)
 
 
 def _logits(context: Context, *splits: Examples) -> list[np.ndarray]:

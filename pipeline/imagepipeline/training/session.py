@@ -53,7 +53,7 @@ def _run_chief(context: Context, group: ProcessGroup) -> None:
     group.embed()
     with ExitStack() as stack:
         board = None
-        if context.job.train.tensorboard and context.fold is None:
+        if context.job.train.tensorboard:
             board = stack.enter_context(open_board(checkpoints_of(context.task), context.dataset.classes))
             _show_samples(context, board)
         reporter = Reporter(context.job, board)
@@ -66,7 +66,7 @@ def _run_chief(context: Context, group: ProcessGroup) -> None:
         if context.fold is None:
             publish_classifier(context, group, results, layers, board)
         else:
-            publish_fold(context, group, results)
+            publish_fold(context, group, results, board)
 
 
 def _run_worker(context: Context, group: ProcessGroup) -> None:

@@ -81,6 +81,7 @@ def solve_head(
         "stopped_early": False,
         "resumed_at_step": progress.step if checkpoint else None,
         "pictures_per_second": last["pictures_per_second"],
+        "seconds": sum(each["seconds"] for each in progress.epochs),
         "penalty": last["penalty"],
     }
     return PhaseResult(progress, summary)
@@ -111,7 +112,7 @@ def _solve(job: Job, head: keras.Model, readers: tuple[Reader, Reader], spool: _
             | {name: seen[name] for name in ("loss", "accuracy")}
             | {"validation_loss": None, "validation_accuracy": None}
             | {f"validation_{name}": value for name, value in unseen.items()}
-            | {"penalty": penalty, "pictures_per_second": len(train) / seconds}
+            | {"penalty": penalty, "pictures_per_second": len(train) / seconds, "seconds": seconds}
         )
         clock = time.monotonic()
 

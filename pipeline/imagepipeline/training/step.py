@@ -14,7 +14,7 @@ import tensorflow as tf
 from imagepipeline.hooks import load_hook
 from imagepipeline.launch import Topology
 from imagepipeline.spec import Job
-from imagepipeline.spec.train import CROSSENTROPIES
+from imagepipeline.spec.train import CROSSENTROPIES, OPTIMIZERS, OptimizerSettings
 from imagepipeline.training.batches import Batch, Decoder, Loader, ReplicaBatch, batch_spec, decoding
 from imagepipeline.training.readers import Reader
 from imagepipeline_data.errors import UserError
@@ -23,7 +23,6 @@ from imagepipeline_data.internals import require_internals
 Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 """A loss maps labels and logits to one number for each picture."""
 
-OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop"}
 _FIRST_LOSS_SCALE = 2.0**12
 _LOSS_SCALE_GROWTH = 2 ** (1 / 1000)
 # Packs can travel while earlier layers are still being worked on, and their buffers are reused.
@@ -50,6 +49,17 @@ def loss_of(job: Job) -> Loss:
     return lambda labels, logits: function(tf.one_hot(labels, logits.shape[-1]), tf.nn.softmax(logits))
 
 
+def optimizer_class(settings: OptimizerSettings) -> type[keras.Optimizer]:
+    return getattr(keras.optimizers, OPTIMIZERS[settings.name][0])
+
+
+def _new_optimizer(settings: OptimizerSettings) -> keras.Optimizer:
+    try:
+        return optimizer_class(settings)(**settings.arguments, **settings.other)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"train.optimizer: Keras's {settings.name} refuses its arguments. {error}") from None
+
+
 class Learner:
     """Computes and applies updates. It must be made in the scope of the strategy that holds the model."""
 
@@ -62,9 +72,7 @@ class Learner:
             raise UserError(
                 "Every layer of the model is frozen. Unfreeze one, or name it under train.layers."
             )
-        self._optimizer = getattr(keras.optimizers, OPTIMIZERS[train.optimizer.name])(
-            **train.optimizer.arguments
-        )
+        self._optimizer = _new_optimizer(train.optimizer)
         self._optimizer.build(self._trained)
         # Keras 3.15 would clip and then reduce. We reduce first, so it must not reduce again.
         require_internals("Keras", self._optimizer, "_all_reduce_sum_gradients")

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline_data.errors import UserError
+from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources import labels, selection
 from imagepipeline_data.sources.corrections.relabelling import with_corrections
@@ -114,6 +114,10 @@ def _list_stored(settings: SourceSettings, request: Request) -> Listing:
         from imagepipeline_data.sources.hdf5 import list_hdf5
 
         return list_hdf5(settings.hdf5, request)
+    if settings.hook and request.load_hook:
+        from imagepipeline_data.sources.supplied import list_supplied
+
+        return list_supplied(request.load_hook(settings.hook), settings.hook, request)
     assert settings.synthetic
     return list_synthetic(settings.synthetic, request)
 
@@ -134,6 +138,5 @@ def _check_not_empty(records: pa.Table, settings: SourceSettings, request: Reque
         key, reason = records["key"][0].as_py(), records["error"][0].as_py()
         if settings.manifest and reason.endswith("does not exist"):
             reason += ". Paths start at the manifest's folder, or at source.manifest.root"
-        raise UserError(
-            f'{source} has {len(records)} pictures and none can be used. The first is "{key}": {reason}.'
-        )
+        listed = counted(len(records), "picture")
+        raise UserError(f'{source} has {listed} and none can be used. The first is "{key}": {reason}.')

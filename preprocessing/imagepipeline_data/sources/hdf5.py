@@ -41,6 +41,7 @@ def list_hdf5(settings: Hdf5Settings, request: Request) -> Listing:
         if labels and labels != file.location and (entry := labels.stat()):
             notes.add(f"Read the labels of {file.name} from {labels.name}.")
             question += labels.uri, stamp_of(entry)
+        question += [settings.weights] if settings.weights else []
         records = _records(file, labels, settings, request.range)
         return remembered(request.store, file, (*question, *(request.range or ())), lambda: table_of(records))
 
@@ -105,17 +106,20 @@ def _records(
 ) -> Iterator[Record]:
     with _open(file.location) as content:
         images, labels = _array(content, settings.images, "images", file.location), None
+        weights: Sequence[Any] = [None] * len(images)
         bounds = _bounds(images, settings, deep, file.location)
         if file_of_labels:
             with _open(file_of_labels) as other:
                 labels = _labels(other, settings, len(images), file_of_labels)
+                if settings.weights:
+                    weights = _weights(other, settings.weights, len(images), file_of_labels)
         member = json.dumps([images.name, bounds])
         for row in range(len(images)):
             record = Record(
                 f"{file.name}#{row}", reader="hdf5", uri=file.location.uri, offset=row, member=member
             )
             if labels is not None:
-                record = labelled_record(record, {"label": labels[row]})
+                record = labelled_record(record, {"label": labels[row], "weight": weights[row]})
             yield identified(record, _picture(images[row], bounds))
 
 
@@ -151,6 +155,16 @@ def _labels(content: h5py.File, settings: Hdf5Settings, count: int, file: Locati
         f'source.hdf5.labels: "{array.name}" in {file} has shape {array.shape}. '
         f"Give one label, or one one-hot row, for each of the {count} pictures."
     )
+
+
+def _weights(content: h5py.File, name: str, count: int, file: Location) -> Sequence[float]:
+    weights = _array(content, name, "weights", file)[()]
+    if weights.size != count or weights.dtype.kind not in "buif" or ((weights < 0) | (weights >= 1e30)).any():
+        raise UserError(
+            f'source.hdf5.weights: "{name}" in {file} must have a number of 0 or more for each of the '
+            f"{count} pictures. NaN counts as 1."
+        )
+    return weights.astype(float).ravel().tolist()
 
 
 def _bounds(

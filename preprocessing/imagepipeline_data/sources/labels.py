@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline_data.errors import UserError
+from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.limits import MAX_CLASSES
 from imagepipeline_data.sources.listing import with_column
 from imagepipeline_data.sources.settings import FilesSettings
@@ -86,7 +86,7 @@ def without_unlabelled(records: pa.Table, where: str) -> tuple[pa.Table, list[st
     missing = pc.match_substring(pc.field("error"), "does not exist")
     kept = records.filter(pc.field("label").is_valid() | ~missing)
     dropped = len(records) - len(kept)
-    return kept, [f"{dropped:,} pictures in {where} have no label and were left out."] if dropped else []
+    return kept, [f"Left out {counted(dropped, 'picture')} without a label in {where}."] if dropped else []
 
 
 def with_blanks_rejected(records: pa.Table) -> pa.Table:

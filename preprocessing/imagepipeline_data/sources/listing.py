@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import islice
@@ -124,3 +124,5 @@ class Request:
     """The job's `image.range`, for sources that hold numbers instead of files."""
     grouped: bool = False
     """Whether the user's groups are wanted even without labels, as they are for picking."""
+    load_hook: Callable[[str], Callable[..., Any]] | None = None
+    """Finds a function of the user's."""

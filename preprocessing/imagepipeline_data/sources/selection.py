@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from imagepipeline_data.errors import counted
 from imagepipeline_data.sources.columns import choose_columns, text_of
 from imagepipeline_data.sources.files import files_at
 from imagepipeline_data.sources.listing import with_column
@@ -65,7 +66,8 @@ def without_excluded(
     # An apostrophe is how a spreadsheet, or our list of suspects, keeps a cell from being a formula.
     spellings = pa.array([*keys, *(key[1:] for key in keys if key.startswith("'"))], pa.string())
     kept = records.filter(pc.invert(pc.is_in(plain(records["key"]), value_set=plain(spellings))))
-    return kept, [f"source.exclude lists {len(keys)} keys, and left out {len(records) - len(kept)} pictures."]
+    left_out = counted(len(records) - len(kept), "picture")
+    return kept, [f"source.exclude lists {counted(len(keys), 'key')}, and left out {left_out}."]
 
 
 def _listed_keys(file: Location) -> list[str]:

@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from imagepipeline_data.limits import MAX_CLASSES
-from imagepipeline_data.settings import PathSetting, Range, Settings
+from imagepipeline_data.settings import HookSetting, PathSetting, Range, Settings
 from imagepipeline_data.sources.commons.settings import ClassName, CommonsSettings
 from imagepipeline_data.sources.web.settings import Patterns, WebSettings
 from imagepipeline_data.sources.words import label_from
 from imagepipeline_data.storage.location import ARCHIVE_SUFFIXES
 
-KINDS = ("folder", "manifest", "table", "tfrecords", "hdf5", "commons", "synthetic")
+KINDS = ("folder", "manifest", "table", "tfrecords", "hdf5", "commons", "hook", "synthetic")
 SPLIT_KEYS = ("train", "validation", "test")
 _KINDS_BY_SUFFIX = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".parquet"], "manifest"),
@@ -152,6 +152,8 @@ class Hdf5Settings(FilesSettings):
     """The array of pictures, with channels first, last or absent, or of files' bytes."""
     labels: str | None = None
     """The array of names, numbers or one-hot rows."""
+    weights: str | None = None
+    """An array beside the labels, with how much each picture counts in the loss."""
     range: Range | None = None
     """Black and white. The default is to tell them from the array's type and first pictures."""
 
@@ -173,6 +175,8 @@ class SourceSettings(Settings):
     tfrecords: TfrecordSettings | None = None
     hdf5: Hdf5Settings | None = None
     commons: CommonsSettings | None = None
+    hook: HookSetting | None = None
+    """A function that yields the pictures."""
     synthetic: SyntheticSettings | None = None
 
     pixels: TableSettings | None = None

@@ -12,7 +12,7 @@ from sklearn import metrics
 from imagepipeline.model.head import is_new, new_head, standardise
 from imagepipeline.model.network import join
 from imagepipeline.spec import parse_job
-from imagepipeline.spec.train import LOSSES, METRICS, AugmentSettings
+from imagepipeline.spec.train import LOSSES, METRICS, OPTIMIZERS, AugmentSettings
 from imagepipeline.training.batches import Decoder, ReplicaBatch, augmented
 from imagepipeline.training.freezing import choose_layers, use_mixed_precision
 from imagepipeline.training.scores import compute_metrics, fit_temperature
@@ -62,6 +62,7 @@ def frozen_network():
         ({"name": "adamw", "weight_decay": 0.5}, keras.optimizers.AdamW),
         ({"name": "rmsprop", "rho": 0.5, "momentum": 0.5, "centered": True}, keras.optimizers.RMSprop),
         ({"name": "sgd", "clip_norm": 0.01}, keras.optimizers.SGD),
+        *(({"name": name}, getattr(keras.optimizers, name)) for name, _ in OPTIMIZERS.values()),
     ],
 )
 def test_optimizers_and_regularisers_act_as_they_do_under_keras_own_training(settings, reference):

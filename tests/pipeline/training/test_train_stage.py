@@ -34,7 +34,7 @@ def test_the_head_trains_on_features_that_are_embedded_once(workshop, store):
     assert [guess(trained, colour) for colour in ("red", "green", "blue")] == ["red", "green", "blue"]
     assert trained.classifier.backbone_key and trained.classifier.temperature != 1
     assert trained.summary["devices"]["chief-0"]["device"] in ("cpu", "gpu")
-    assert not (store / "checkpoints").exists()
+    assert len(checkpoints_of(trained.run, "head").names()) == 1
 
     again = workshop.train(store=store, epochs=4)
     assert (again.outcome.output, again.outcome.work) == (trained.outcome.output, Work())
@@ -121,7 +121,7 @@ def test_steps_and_validation_steps_limit_the_work_and_coverage_tells(workshop, 
 def test_checkpoints_come_by_epoch_or_by_time_and_the_last_are_kept(workshop):
     by_epoch = workshop.train(epochs=7, checkpoints={"every_epochs": 2, "keep": 2})
     steps = by_epoch.curve("step")
-    assert [int(name[:9]) for name in checkpoints_of(by_epoch.run, "head").names()] == [steps[3], steps[5]]
+    assert [int(name[:9]) for name in checkpoints_of(by_epoch.run, "head").names()] == [steps[5], steps[6]]
     by_time = workshop.train(steps=4, checkpoints={"every_seconds": 1e-9, "keep": 4})
     assert [int(name[:9]) for name in checkpoints_of(by_time.run, "head").names()] == [2, 3, 4, 4]
 

@@ -5,6 +5,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG, parse_session_start_info_plugin_data
 from tensorboard.util.tensor_util import make_ndarray
 
+from imagepipeline.stages import run_stage
 from tests.support import tiny
 
 
@@ -59,3 +60,10 @@ def test_hparams_name_the_run_and_give_the_value_that_each_default_stood_for(wor
         "train.layers": "none",
     }
     assert {name: values.get(name) for name in expected} == expected
+
+
+def test_each_fold_has_a_tensorboard_of_its_own(workshop):
+    run = workshop.prepare(folds=2, tensorboard=True)
+    events = EventAccumulator((run_stage(run, "fold", 1).output / "tensorboard").path).Reload()
+    assert len(events.Tensors("head/validation_loss")) == 2 and events.Tensors("final/validation_accuracy")
+    assert session_start(events).group_name.endswith("/fold-1")

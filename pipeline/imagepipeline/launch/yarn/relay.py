@@ -59,4 +59,5 @@ class Sender:
 def log_output(master: Master) -> None:
     for key, batch in master.kv.pop_prefix(_PREFIX).items():
         for line in batch.decode(errors="replace").splitlines():
-            log.info("[%s] %s", key.split("/")[1], _TIME_OF_DAY.sub("", line))
+            name = f"[{key.split('/')[1]}] "
+            log.info("%s%s", name, _TIME_OF_DAY.sub("", line).removeprefix(name))

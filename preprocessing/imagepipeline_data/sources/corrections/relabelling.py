@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from imagepipeline_data.errors import UserError
+from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.sources.corrections.matching import Spelling, matched
 from imagepipeline_data.sources.corrections.rounds import SETTING, Round, read_round, round_files
 from imagepipeline_data.sources.labels import classes_of
@@ -50,7 +50,7 @@ def with_corrections(
     labelled = sum(bool(new and not old["label"]) for old, new in zip(touched, last.values(), strict=True))
     dropped = sum(change["label"] is None for change in changes)
     note = (
-        f"{SETTING} labelled {labelled:,} pictures, relabelled {len(changes) - dropped:,} "
+        f"{SETTING} labelled {counted(labelled, 'picture')}, relabelled {len(changes) - dropped:,} "
         f"and left out {dropped:,}."
     )
     return Listing(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from imagepipeline_data.errors import UserError, some_of
+from imagepipeline_data.errors import UserError, counted, some_of
 from imagepipeline_data.sources.layouts.tree import Folder
 from imagepipeline_data.sources.listing import Listing, Record, table_of
 from imagepipeline_data.sources.words import is_part, label_from
@@ -35,7 +35,7 @@ def classes_in(folder: Folder, split: str | None = None) -> Listing:
 
     listing = Listing(table_of(records()))
     if loose := folder.loose_pictures():
-        listing = listing.noting(f"{loose} files in {folder} have no class folder and were left out.")
+        listing = listing.noting(f"Left out {counted(loose, 'file')} with no class folder in {folder}.")
     if split not in (None, "train") or folder.tree.settings.layout == "classes":
         return listing
     names = some_of([f'"{each.name}"' for each in classes])

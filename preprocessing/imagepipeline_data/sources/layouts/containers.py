@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from imagepipeline_data.errors import counted
 from imagepipeline_data.sources.files import may_be_picture
 from imagepipeline_data.sources.layouts.tree import Folder, two_readings
 from imagepipeline_data.sources.listing import Listing
@@ -41,7 +42,9 @@ def read(folder: Folder) -> Listing | None:
         )
         raise two_readings(f"{folder} holds several collections.", *ways)
     [((kind, _), paths)] = collections.items()
-    return _listed(folder, kind, paths).noting(f"Read {folder.title} as {len(paths)} {_TITLES[kind]} files.")
+    return _listed(folder, kind, paths).noting(
+        f"Read {folder.title} as {counted(len(paths), f'{_TITLES[kind]} file')}."
+    )
 
 
 def _paths(folder: Folder, depth: int) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import re
 
-from imagepipeline_data.errors import UserError
+from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.sources.layouts.hugging_face import METADATA
 from imagepipeline_data.sources.layouts.sheets import labels_by_class_folder, listed_by, repeats_the_folders
 from imagepipeline_data.sources.layouts.tree import Folder, two_readings
@@ -49,8 +49,8 @@ def _beats_the_folders(folder: Folder, name: str, listing: Listing) -> bool:
     if {label for each in counts.values() for label in each} <= counts.keys():
         differing = sum(each.total() - each[label] for label, each in counts.items())
         folder.tree.warnings.append(
-            f"The labels are the folders' names, though {name} gives {differing:,} pictures another. "
-            "To use it, give it as the source. If all is well, name it in source.folder.ignore."
+            f"The labels are the folders' names, though {name} gives {counted(differing, 'picture')} "
+            "another. To use it, give it as the source. If all is well, name it in source.folder.ignore."
         )
         return False
     raise two_readings(
