@@ -13,7 +13,7 @@ ON_SEVERAL_HOSTS := test-hosts-dag
 OTHER_AIRFLOWS := test-airflow2 test-celery test-mishaps
 SUITES := $(ON_SEVERAL_HOSTS) $(SLOW_SUITES) test-cluster test-airflow test-pages test-launchers test-commons test-schedule test-damage test-serve test-install test-samples test-mlflow test-s3 test-web test-disk
 
-.PHONY: help setup lock lint format run test test-suites test-all fuzz bench $(SUITES) $(OTHER_AIRFLOWS)
+.PHONY: test-guides help setup lock lint format run test test-suites test-all fuzz bench $(SUITES) $(OTHER_AIRFLOWS)
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
@@ -60,7 +60,7 @@ test-suites: $(READY) hadoop-jars ## Run the suites that CI runs after `make tes
 	$(MAKE) --jobs=2 --keep-going --output-sync=target $(SUITES)
 
 test-all: test ## Run every test
-	$(MAKE) test-suites test-label-studio EVERY_WAY=1 ON_SEVERAL_HOSTS=test-hosts SLOW_SUITES="$(OTHER_AIRFLOWS)"
+	$(MAKE) test-suites test-label-studio test-guides EVERY_WAY=1 ON_SEVERAL_HOSTS=test-hosts SLOW_SUITES="$(OTHER_AIRFLOWS)"
 	$(MAKE) test-pages-hdfs
 
 test-damage: $(READY) ## Damage every kind of stored file in one way; EVERY_WAY=1 tries all four
@@ -120,6 +120,9 @@ test-launchers: $(READY) ## Test training in several processes: local, MPI, Slur
 
 test-serve: .cache/deployed/.ready ## Test the server and the model card's example, each in a bare environment
 	$(SUITE) tests/servers/serve
+
+test-guides: $(READY) ## Run the commands of the three guides; needs curl and jq
+	$(SUITE) tests/servers/guides
 
 test-mlflow: $(READY) ## Test logging to a real MLflow server
 	$(SUITE) tests/servers/mlflow

@@ -20,7 +20,7 @@ _SECTIONS = {
     "train": "epochs steps min_epochs min_steps patience batch_size batch_per_worker learning_rate schedule "
     "warmup_steps fine_tune freeze_layers layers optimizer loss metrics monitor keep balance_classes augment "
     "validation seed folds checkpoints fresh_start device mixed_precision threads "
-    "log_every_steps tensorboard",
+    "log_every_steps tensorboard deterministic max_pictures",
     "cluster": "strategy spares communication queue",
     **{
         f"cluster.{role}": "instances memory vcores gpus node_label"
@@ -28,7 +28,7 @@ _SECTIONS = {
     },
     "cluster.preprocess": "instances memory vcores node_label queue",
     "promote": "min_balanced_accuracy min_recall min_class_recall min_test_pictures margin test_sets "
-    "min_class_test_pictures max_changed retired detector override",
+    "min_class_test_pictures max_changed retired detector unknown override",
 }
 ALLOWED = tuple(f"{section}.{key}" for section, keys in _SECTIONS.items() for key in keys.split())
 
