@@ -17,6 +17,7 @@ ON_ONE_MACHINE = (
     "fine_tuning_gain",
     "novelty",
     "label_noise",
+    "picking",
     "gate",
 )
 
