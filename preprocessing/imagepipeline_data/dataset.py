@@ -21,7 +21,7 @@ MANIFEST_SCHEMA = pa.schema(
         ("key", pa.string()),
         ("label", pa.string()),
         ("split", pa.string()),
-        ("class_index", pa.int32()),
+        ("class_index", pa.int32()),  # Of several labels the rarest. Without any, one past the last class.
         ("sha1", pa.string()),
         ("fingerprint", pa.binary()),
         ("duplicate_group", pa.string()),  # Shared by copies, near-copies and members of a user's group.

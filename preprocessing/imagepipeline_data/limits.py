@@ -6,6 +6,8 @@ MAX_FILE_BYTES = 256 << 20
 """In one picture's file."""
 MAX_ARCHIVE_MEMBERS = 5_000_000
 MAX_CLASSES = 10_000
+MAX_LABELS = 1000
+"""In a job with several labels for a picture, where training holds a number for each picture and label."""
 MAX_JOB_BYTES = 1 << 20
 MAX_JOB_VALUES = 200_000
 """In a job once its YAML aliases are spelt out."""

@@ -43,11 +43,13 @@ def read_records(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
         offset += HEADER_BYTES + len(payload) + _CHECKSUM.size
 
 
-def encode_example(features: Mapping[str, bytes | int]) -> bytes:
+def encode_example(features: Mapping[str, bytes | int | Sequence[bytes] | Sequence[int]]) -> bytes:
     example = _example_class()()
     for name, value in features.items():
         feature = example.features.entries.add(name=name).feature
-        (feature.bytes_list if isinstance(value, bytes) else feature.int64_list).values.append(value)
+        feature.SetInParent()  # With neither list, TensorFlow reads it as an empty one of any type.
+        for each in [value] if isinstance(value, bytes | int) else value:
+            (feature.bytes_list if isinstance(each, bytes) else feature.int64_list).values.append(each)
     return example.SerializeToString()
 
 

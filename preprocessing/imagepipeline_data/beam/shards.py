@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,24 +16,49 @@ from imagepipeline_data.dataset import SPLITS
 from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.progress import Advance
 from imagepipeline_data.records import HEADER_BYTES, encode_example, frame
+from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.storage import Location
 
-_EXAMPLE_COLUMNS = ("key", "class_index", "label")
+_EXAMPLE_COLUMNS = ("key", "label")
 _CACHE_COLUMNS = ("segment", "offset", "length")
 _FRAME_BYTES = len(frame(b""))
 
 
+@dataclass(frozen=True)
+class Encoder:
+    """Makes each picture's `tf.train.Example`."""
+
+    classes: Sequence[str]
+    labelling: Labelling
+
+    def __call__(self, shard: pa.Table, jpegs: Iterable[bytes]) -> Iterator[bytes]:
+        index = {name: at for at, name in enumerate(self.classes)}
+        columns = (shard[name].to_pylist() for name in _EXAMPLE_COLUMNS)
+        for jpeg, key, label in zip(jpegs, *columns, strict=True):
+            present, unknown = self.labelling.choices(label)
+            unknown = [index[name] for name in unknown if name in index]
+            yield encode_example(
+                {
+                    "image/encoded": jpeg,
+                    "image/key": key.encode(),
+                    "image/class/label": [index[name] for name in present],
+                    "image/class/text": [name.encode() for name in present],
+                    **({"image/class/unknown": unknown} if unknown else {}),
+                }
+            )
+
+
 def write_shards(
-    cache: Cache, pictures: pa.Table, folder: Location, shard_size: int, start_runner: StartRunner
+    cache: Cache, pictures: pa.Table, encoder: Encoder, folder: Location, shard_size: int, start_runner: StartRunner
 ) -> pa.Table:
     """Takes rows that point into the cache. Returns them in their new order, pointing into the shards."""
     from imagepipeline_data.beam.pieces import for_each_piece
 
     shards = [shard for split in SPLITS for shard in _shards_of(pictures, split, shard_size)]
     plan = [shard.select(["shard", *_EXAMPLE_COLUMNS, *_CACHE_COLUMNS]) for shard in shards]
-    for_each_piece(cache.store, start_runner(), "Writing shards", plan, _WriteShard(cache, folder))
+    for_each_piece(cache.store, start_runner(), "Writing shards", plan, _WriteShard(cache, encoder, folder))
     sizes = {entry.name: entry.size for entry in folder.entries()}
-    return pa.concat_tables(_located(shard, sizes) for shard in shards)
+    return pa.concat_tables(_located(shard, encoder, sizes) for shard in shards)
 
 
 def _shards_of(pictures: pa.Table, split: str, shard_size: int) -> list[pa.Table]:
@@ -50,38 +75,26 @@ def _shards_of(pictures: pa.Table, split: str, shard_size: int) -> list[pa.Table
     ]
 
 
-def _examples(shard: pa.Table, jpegs: Iterable[bytes]) -> Iterator[bytes]:
-    columns = (shard[name].to_pylist() for name in _EXAMPLE_COLUMNS)
-    for jpeg, key, class_index, label in zip(jpegs, *columns, strict=True):
-        yield encode_example(
-            {
-                "image/encoded": jpeg,
-                "image/key": key.encode(),
-                "image/class/label": class_index,
-                "image/class/text": label.encode(),
-            }
-        )
-
-
 @dataclass(frozen=True)
 class _WriteShard:
     """Writes one shard. `WriteToTFRecord` shuffles pixels in memory, and fails on Beam 2.78's Dask runner."""
 
     cache: Cache
+    encoder: Encoder
     folder: Location
 
     def __call__(self, shard: pa.Table, advance: Advance) -> None:
         with self.cache.store.attempt() as draft:
             with draft.create() as stream:
-                stream.writelines(map(frame, _examples(shard, self.cache.read(shard))))
+                stream.writelines(map(frame, self.encoder(shard, self.cache.read(shard))))
             draft.publish(self.folder / shard["shard"][0].as_py())
         advance(len(shard))
 
 
-def _located(shard: pa.Table, sizes: dict[str, int]) -> pa.Table:
+def _located(shard: pa.Table, encoder: Encoder, sizes: dict[str, int]) -> pa.Table:
     """Works out where each record is, since workers report nothing back, and checks that against the file."""
     lengths = np.array(
-        [len(example) for example in _examples(shard, map(bytes, shard["length"].to_pylist()))]
+        [len(example) for example in encoder(shard, map(bytes, shard["length"].to_pylist()))]
     )
     ends = (lengths + _FRAME_BYTES).cumsum()
     if sizes.get(name := shard["shard"][0].as_py()) != ends[-1]:

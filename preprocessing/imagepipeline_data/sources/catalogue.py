@@ -22,6 +22,8 @@ from imagepipeline_data.storage.layout import HASHES
 
 
 def list_source(settings: SourceSettings, request: Request) -> Listing:
+    labelling = request.labelling
+    request = replace(request, blank=None if settings.unlabelled == "skip" else labelling.none)
     selections: list[Listing] = []
     select = before_downloading(settings, request, selections)
     if settings.commons:
@@ -35,15 +37,16 @@ def list_source(settings: SourceSettings, request: Request) -> Listing:
         from imagepipeline_data.sources.web.urls import with_downloads
 
         listing = with_downloads(listing, settings.web, request.store)
-    hashes = HASHES.at(request.store, key_of(settings.first_path))
-    records = with_hashes(listing.records, request.store, hashes)
+    records = labelling.merged(_hashed(listing.records, settings, request))
     if settings.pixels:
         records = records.sort_by([("uri", "ascending"), ("offset", "ascending")])  # Tables read forwards.
     if request.labelled:
         records = labels.with_test_split(labels.with_blanks_rejected(records))
         if not settings.commons:
-            classes = labels.classes_of(labels.renamed(records, settings.rename), f"source.{settings.kind}")
-            listing = listing.warning_of(*suspicions(records, classes, is_folder=bool(settings.folder)))
+            final = labels.renamed(records, settings.rename, labelling)
+            classes = labels.classes_of(final, f"source.{settings.kind}", labelling)
+            doubts = suspicions(records, classes, labelling, is_folder=bool(settings.folder))
+            listing = listing.warning_of(*doubts)
     _check_not_empty(records, settings, request)
     [selected] = selections
     listing = replace(listing, notes=(*listing.notes, *selected.notes), corrected=selected.corrected)
@@ -70,25 +73,34 @@ def before_downloading(
 def _selected(records: pa.Table, settings: SourceSettings, request: Request) -> Listing:
     setting, where = f"source.{settings.kind}", getattr(settings, settings.kind)
     spelling = selection.plain_titles if settings.commons else selection.plain_keys
-    numbered: dict[str, str] = {}
+    labelling, numbered = request.labelling, dict[str, str]()
+    if not labelling.is_exclusive:
+        # A picture's records are gathered first, or a correction would reach only one of its labels.
+        records = labels.separated(records, settings.separator) if settings.separator else records
+        records = labelling.merged(_hashed(records, settings, request))
     if request.labelled and isinstance(where, FilesSettings) and where.classes:
-        numbered = labels.class_names(records, where, setting)
-        records = labels.renamed(records, numbered)
-    lookalikes = labels.lookalike_notes(labels.classes_of(records, setting))
+        numbered = labels.class_names(records, where, setting, labelling)
+        records = labels.renamed(records, numbered, labelling)
+    lookalikes = labels.lookalike_notes(labels.classes_of(records, setting, labelling))
     records, repeats = selection.with_unique_keys(records)
-    listing = (
-        with_corrections(records, settings, spelling, numbered) if request.labelled else Listing(records)
-    )
+    listing = Listing(records)
+    if request.labelled:
+        listing = with_corrections(records, settings, spelling, numbered, labelling)
     records, excluded = selection.without_excluded(listing.records, settings.exclude, spelling)
     corrected = _with_excluded(listing, records) if settings.exclude else listing.corrected
     skipped: list[str] = []
     if request.labelled and settings.unlabelled == "skip":
         records, skipped = labels.without_unlabelled(records, "the source")
-    records, share = selection.percentage_of(records, settings.percent)
+    records = labels.with_blanks_as(records, request.blank)
+    records, share = selection.percentage_of(records, settings.percent, labelling)
     if settings.pixels:
         records = with_pixels(records, settings.pixels, request.store, spelling)
     notes = (*lookalikes, *repeats, *listing.notes, *excluded, *skipped, *share)
     return replace(listing, records=records, notes=notes, corrected=corrected)
+
+
+def _hashed(records: pa.Table, settings: SourceSettings, request: Request) -> pa.Table:
+    return with_hashes(records, request.store, HASHES.at(request.store, key_of(settings.first_path)))
 
 
 def _with_excluded(listing: Listing, kept: pa.Table) -> pa.Table:

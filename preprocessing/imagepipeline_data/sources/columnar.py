@@ -99,7 +99,10 @@ class _Avro:
         return row
 
     def rows(self, names: Sequence[str]) -> Iterator[tuple[Place, list[Any]]]:
-        for block in self._blocks:
+        import fastavro
+
+        self._stream.seek(0)
+        for block in fastavro.block_reader(self._stream):
             for index, row in enumerate(block):
                 yield Place(block.offset, index), [self._cell(row, name) for name in names]
 

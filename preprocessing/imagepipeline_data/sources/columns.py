@@ -10,9 +10,10 @@ from typing import Any
 import pyarrow as pa
 
 from imagepipeline_data.errors import UserError, did_you_mean
+from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.listing import Listing, Record, Request
 from imagepipeline_data.sources.settings import Columns
-from imagepipeline_data.sources.words import SPLIT_WORDS, label_from
+from imagepipeline_data.sources.words import SPLIT_WORDS, label_from, text_of
 from imagepipeline_data.storage import Location
 
 Names = Mapping[str, Sequence[str]]
@@ -26,7 +27,7 @@ PATH: Names = {
         *("url", "image_url", "img_url", *IDS),
     )
 }
-LABELLING: Names = {
+ROLES: Names = {
     "label": (
         "label",
         "labels",
@@ -84,35 +85,18 @@ def named_roles(usual: Names, chosen: Columns) -> set[str]:
     return {role for role in usual if getattr(chosen, role)}
 
 
-def text_of(cell: Any) -> str | None:
-    """A cell as a person would write it, or None for a blank one. Text such as `NA` or `007` stays text."""
-    if isinstance(cell, list | tuple | dict):
-        raise ValueError(f"{cell} is not a single value. A picture has one path and one label.")
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-        return None
-    if isinstance(cell, bytes):
-        cell = cell.decode(errors="replace")
-    elif isinstance(cell, bool):
-        cell = str(cell).lower()
-    elif isinstance(cell, float) and cell.is_integer():
-        cell = int(cell)
-    text = str(cell).encode(errors="replace").decode()  # JSON can spell half a character.
-    text = text.strip(" \t\r\n\0\xa0\u200b\ufeff\u3000")
-    return text if text.strip() else None
-
-
-def labelling_for(request: Request) -> Names:
-    """The columns of `LABELLING` that this request reads."""
+def roles_for(request: Request) -> Names:
+    """The columns of `ROLES` that this request reads."""
     if request.labelled:
-        return LABELLING
-    return {"group": LABELLING["group"]} if request.grouped else {}
+        return ROLES
+    return {"group": ROLES["group"]} if request.grouped else {}
 
 
-def labelled_record(record: Record, cells: Mapping[str, Any]) -> Record:
+def labelled_record(record: Record, cells: Mapping[str, Any], labelling: Labelling) -> Record:
     """Adds what a row's cells say, by role. Raises ValueError for a cell that makes no sense."""
-    label, group, split, weight = (text_of(cells.get(role)) for role in LABELLING)
+    group, split, weight = (text_of(cells.get(role)) for role in ("group", "split", "weight"))
     return record._replace(
-        label=label and label_from(label),
+        label=labelling.read(cells.get("label")),
         group=group and label_from(group),
         split=split and _split(split),
         weight=_weight(weight) if weight else None,

@@ -53,6 +53,7 @@ def identified(record: Record, picture: bytes | UnreadablePicture) -> Record:
 def with_hashes(records: pa.Table, store: Store, folder: Location) -> pa.Table:
     """Fills in `sha1`, or else `error`, for the files that have neither. `folder` remembers the answers."""
     wanted = pc.and_(pc.is_null(records["sha1"]), pc.is_null(records["error"]))
+    wanted = pc.and_(wanted, pc.and_(pc.equal(records["reader"], "file"), pc.is_valid(records["uri"])))
     if not pc.any(wanted).as_py():
         return records
     files = pa.array(map(_digest, records["uri"], records["member"]), pa.binary())

@@ -19,6 +19,7 @@ from imagepipeline_data.sources.arrays import CHANNELS, encode_array
 from imagepipeline_data.sources.columns import column_among, labelled_record
 from imagepipeline_data.sources.files import SourceFile, find_files, remembered, scan_files
 from imagepipeline_data.sources.hashes import identified, stamp_of
+from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.listing import Listing, Record, Request, table_of
 from imagepipeline_data.sources.settings import Hdf5Settings
 from imagepipeline_data.storage import Location
@@ -42,7 +43,8 @@ def list_hdf5(settings: Hdf5Settings, request: Request) -> Listing:
             notes.add(f"Read the labels of {file.name} from {labels.name}.")
             question += labels.uri, stamp_of(entry)
         question += [settings.weights] if settings.weights else []
-        records = _records(file, labels, settings, request.range)
+        question += request.labelling.key
+        records = _records(file, labels, settings, request)
         return remembered(request.store, file, (*question, *(request.range or ())), lambda: table_of(records))
 
     return Listing(scan_files(files, scan), tuple(sorted(notes)))
@@ -102,15 +104,15 @@ def _file_of_labels(
 
 
 def _records(
-    file: SourceFile, file_of_labels: Location | None, settings: Hdf5Settings, deep: Bounds | None
+    file: SourceFile, file_of_labels: Location | None, settings: Hdf5Settings, request: Request
 ) -> Iterator[Record]:
     with _open(file.location) as content:
         images, labels = _array(content, settings.images, "images", file.location), None
         weights: Sequence[Any] = [None] * len(images)
-        bounds = _bounds(images, settings, deep, file.location)
+        bounds = _bounds(images, settings, request.range, file.location)
         if file_of_labels:
             with _open(file_of_labels) as other:
-                labels = _labels(other, settings, len(images), file_of_labels)
+                labels = _labels(other, settings, len(images), file_of_labels, request.labelling)
                 if settings.weights:
                     weights = _weights(other, settings.weights, len(images), file_of_labels)
         member = json.dumps([images.name, bounds])
@@ -119,7 +121,7 @@ def _records(
                 f"{file.name}#{row}", reader="hdf5", uri=file.location.uri, offset=row, member=member
             )
             if labels is not None:
-                record = labelled_record(record, {"label": labels[row], "weight": weights[row]})
+                record = labelled_record(record, {"label": labels[row], "weight": weights[row]}, request.labelling)
             yield identified(record, _picture(images[row], bounds))
 
 
@@ -144,17 +146,20 @@ def _array(content: h5py.File, chosen: str | None, role: str, file: Location) ->
     )
 
 
-def _labels(content: h5py.File, settings: Hdf5Settings, count: int, file: Location) -> Sequence[Any]:
+def _labels(content: h5py.File, settings: Hdf5Settings, count: int, file: Location, labelling: Labelling) -> Sequence[Any]:
     array = _array(content, settings.labels, "labels", file)
     labels = array[()]
     if labels.size == count:
         return labels.ravel().tolist()
-    if labels.ndim == 2 and len(labels) == count and ((labels != 0).sum(axis=1) == 1).all():
-        return labels.argmax(axis=1).tolist()
-    raise UserError(
-        f'source.hdf5.labels: "{array.name}" in {file} has shape {array.shape}. '
-        f"Give one label, or one one-hot row, for each of the {count} pictures."
-    )
+    where = f'source.hdf5.labels: "{array.name}" in {file} has shape {array.shape}'
+    if labels.ndim != 2 or len(labels) != count:
+        raise UserError(f"{where}. Give one label, or one one-hot row, for each of the {count} pictures.")
+    if labels.dtype.kind in "uif" and len(marks := np.unique(labels[labels != 0])) == 1 and marks > 0:
+        labels = labels // marks  # As in a mask of 0 and 255.
+    try:
+        return labelling.read_vectors(labels.tolist())
+    except ValueError as error:
+        raise UserError(f"{where}, which is not one-hot: {error}") from None
 
 
 def _weights(content: h5py.File, name: str, count: int, file: Location) -> Sequence[float]:

@@ -8,34 +8,41 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline_data.errors import UserError, counted
-from imagepipeline_data.limits import MAX_CLASSES
+from imagepipeline_data.sources.labelling import SEPARATOR, Labelling
 from imagepipeline_data.sources.listing import with_column
 from imagepipeline_data.sources.settings import FilesSettings
 
 NO_LABEL = "it has no label"
 
 
-def classes_of(records: pa.Table, setting: str) -> list[str]:
-    classes = pc.unique(records["label"]).drop_null()
-    if len(classes) > MAX_CLASSES:
+def classes_of(records: pa.Table, setting: str, labelling: Labelling) -> list[str]:
+    classes = pc.unique(labelling.members(pc.unique(records["label"])).names).drop_null()
+    if len(classes) > labelling.most_classes:
         raise UserError(
-            f"{setting} has {len(classes):,} classes, over the limit of {MAX_CLASSES:,}. "
+            f"{setting} has {len(classes):,} classes, over the limit of {labelling.most_classes:,}. "
             f'Check that labels such as "{classes[0]}" are not file names or ids.'
         )
     return classes.to_pylist()
 
 
-def renamed(rows: pa.Table, names: Mapping[str, str]) -> pa.Table:
-    """Replaces each label that is in `names`, once: two labels may swap."""
+def renamed(rows: pa.Table, names: Mapping[str, str | None], labelling: Labelling) -> pa.Table:
     if not names:
         return rows
-    new = pa.array(names.values()).take(pc.index_in(rows["label"], pa.array(names.keys())))
-    return rows.set_column(rows.schema.get_field_index("label"), "label", pc.coalesce(new, rows["label"]))
+    return rows.set_column(rows.schema.get_field_index("label"), "label", labelling.renamed(rows["label"], names))
 
 
-def class_names(records: pa.Table, settings: FilesSettings, setting: str) -> dict[str, str]:
+def separated(records: pa.Table, separator: str) -> pa.Table:
+    """Rewrites labels that have the user's separator between them."""
+    return with_column(records, "label", pc.replace_substring(records["label"], separator, SEPARATOR))
+
+
+def with_blanks_as(records: pa.Table, label: str | None) -> pa.Table:
+    return with_column(records, "label", records["label"].fill_null(label)) if label else records
+
+
+def class_names(records: pa.Table, settings: FilesSettings, setting: str, labelling: Labelling) -> dict[str, str]:
     """Returns the name in `classes` for each numeric label."""
-    labels, names = classes_of(records, setting), settings.classes
+    labels, names = classes_of(records, setting, labelling), settings.classes
     numbers = [_number(label, setting) for label in labels]
     first = _first_id(numbers, len(names), setting) if settings.first_id is None else settings.first_id
     if strays := [number for number in numbers if not 0 <= number - first < len(names)]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling
 from imagepipeline_data.storage import Store
 
 
@@ -17,6 +18,7 @@ class Record(NamedTuple):
     key: str
     """What the user calls this picture. Unique within a source."""
     label: str | None = None
+    """Its class or its classes: see `sources.labelling`."""
     sha1: str | None = None
     """The picture's identity: the hex digest of its content. None only beside an `error`."""
     error: str | None = None
@@ -126,3 +128,6 @@ class Request:
     """Whether the user's groups are wanted even without labels, as they are for picking."""
     load_hook: Callable[[str], Callable[..., Any]] | None = None
     """Finds a function of the user's."""
+    labelling: Labelling = ONE_LABEL
+    blank: str | None = None
+    """The label of a row whose cell is blank."""

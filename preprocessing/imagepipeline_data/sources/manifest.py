@@ -8,21 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.sources.columns import (
-    LABELLING,
-    PATH,
-    Remarks,
-    candidates,
-    choose_columns,
-    labelled_record,
-    labelling_for,
-    named_roles,
-    text_of,
-)
+from imagepipeline_data.sources.columns import ROLES, PATH, Remarks, candidates, choose_columns, labelled_record, roles_for, named_roles
+from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.sources.dialects import translated
-from imagepipeline_data.sources.dialects.base import Several
+from imagepipeline_data.sources.labelling import Labelling, TooManyLabels
 from imagepipeline_data.sources.files import SourceFile, find_files, scan_files
-from imagepipeline_data.sources.labels import without_unlabelled
+from imagepipeline_data.sources.labels import with_blanks_as, without_unlabelled
 from imagepipeline_data.sources.listing import Listing, Record, Request, table_of
 from imagepipeline_data.sources.paths import Finder
 from imagepipeline_data.sources.settings import ManifestSettings
@@ -38,12 +29,13 @@ def list_manifest(settings: ManifestSettings, request: Request, section: str = "
     """Lists a manifest's files, which are not yet hashed. `section` is where the user can name columns."""
     if settings.root and not Location.parse(settings.root).exists():
         raise UserError(f"source.manifest.root: {settings.root} does not exist. Give the pictures' folder.")
-    usual = {**PATH, **labelling_for(request)}
+    usual = {**PATH, **roles_for(request)}
     wanted, named = candidates(usual, settings.columns), named_roles(usual, settings.columns)
     remarks = Remarks(f"{section}.columns", named)
 
     def scan(file: SourceFile) -> pa.Table:
-        sheet = translated(open_sheet(file.location, list(wanted.values()), settings.encoding), wanted)
+        sheet = open_sheet(file.location, list(wanted.values()), settings.encoding)
+        sheet = translated(sheet, wanted, request.labelling)
         _check_kind(sheet, file.location)
         columns = choose_columns(
             sheet.names, wanted, {"path", "label", *named}, file.location, remarks.setting
@@ -54,9 +46,11 @@ def list_manifest(settings: ManifestSettings, request: Request, section: str = "
                 f"{file.name} was read as {sheet.encoding}. If names look odd, set source.manifest.encoding."
             )
         root = Location.parse(settings.root) if settings.root else file.location.parent
-        records = table_of(_located(_records(sheet, columns, file), root, file, remarks))
+        records = table_of(_located(_records(sheet, columns, file, request.labelling), root, file, remarks))
         if sheet.dialect:
             remarks.notes.add(f"Read {file.name} as {sheet.dialect}.")
+        else:
+            records = with_blanks_as(records, request.blank)
         if sheet.dialect and request.labelled:  # These list what nobody has labelled yet too.
             records, notes = without_unlabelled(records, file.name)
             remarks.notes.update(notes)
@@ -72,7 +66,7 @@ def _check_kind(sheet: Sheet, file: Location) -> None:
         raise UserError(f"{file} holds the pictures themselves. Give it as `source: {{table: {file.name}}}`.")
 
 
-def _records(sheet: Sheet, columns: dict[str, str], file: SourceFile) -> Iterator[Record]:
+def _records(sheet: Sheet, columns: dict[str, str], file: SourceFile, labelling: Labelling) -> Iterator[Record]:
     """Each row, with its path in `uri` as it was written."""
     for place, row in sheet.rows(list(columns.values())):
         cells = dict(zip(columns, row, strict=True))
@@ -84,10 +78,9 @@ def _records(sheet: Sheet, columns: dict[str, str], file: SourceFile) -> Iterato
                 record = Record(key, uri=path)
             else:
                 record = Record(f"{file.name}, {place}", error="it has no path")
-            if isinstance(cells.get("label"), Several):
-                yield record._replace(error="it has several labels, and a picture may have only one")
-            else:
-                yield labelled_record(record, cells) if cells.keys() & LABELLING else record
+            yield labelled_record(record, cells, labelling) if cells.keys() & ROLES else record
+        except TooManyLabels:
+            yield record._replace(error="it has several labels, and may have only one unless task is multi_label")
         except ValueError as error:
             raise UserError(f"{file.location}, {place}: {error}") from None
 

@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline_data.errors import counted
-from imagepipeline_data.sources.columns import choose_columns, text_of
+from imagepipeline_data.sources.columns import choose_columns
+from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.sources.files import files_at
+from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.listing import with_column
 from imagepipeline_data.sources.sheets import open_sheet
 from imagepipeline_data.storage import Location
@@ -80,12 +82,13 @@ def _listed_keys(file: Location) -> list[str]:
     return list(filter(None, map(text_of, cells)))
 
 
-def percentage_of(records: pa.Table, percent: float) -> Selected:
+def percentage_of(records: pa.Table, percent: float, labelling: Labelling) -> Selected:
     """That share of each class in each split, rounded up. A larger share holds all of a smaller one."""
     if percent == 100:
         return records, []
     ranks = np.fromiter((_rank(key.as_py()) for key in records["key"]), np.uint64, len(records))
-    strata = records.select(["label", "split"]).append_column("row", pa.array(np.arange(len(records))))
+    columns = [labelling.rarest(records["label"]), records["split"], np.arange(len(records))]
+    strata = pa.table(columns, ["label", "split", "row"])
     kept = np.zeros(len(records), bool)
     for stratum in strata.group_by(["label", "split"]).aggregate([("row", "list")])["row_list"]:
         rows = stratum.values.to_numpy()

@@ -189,6 +189,8 @@ class SourceSettings(Settings):
     """Files of `key,label`, or folders of them. A blank label leaves the picture out, and later rows win."""
     unlabelled: Literal["reject", "skip"] = "reject"
     """`skip` trains on the labelled pictures, however few of the source's they are."""
+    separator: str | None = Field(None, min_length=1, exclude_if=lambda text: text is None)
+    """What stands between a picture's several labels, besides `;`."""
     percent: float = Field(100, gt=0, le=100)
     """How much of each class to use."""
     rename: dict[ClassName, ClassName] = Field(default_factory=dict)

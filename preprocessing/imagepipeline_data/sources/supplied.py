@@ -10,12 +10,12 @@ from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.images.in_memory import as_files
 from imagepipeline_data.keys import key_of
-from imagepipeline_data.sources.columns import LABELLING, labelled_record, labelling_for
+from imagepipeline_data.sources.columns import ROLES, labelled_record, roles_for
 from imagepipeline_data.sources.hashes import identified
 from imagepipeline_data.sources.listing import Listing, Record, Request, table_of, with_column
 from imagepipeline_data.storage.layout import DOWNLOADS
 
-_FIELDS = ("image", "key", *LABELLING)
+_FIELDS = ("image", "key", *ROLES)
 
 
 def list_supplied(hook: Callable[[], Iterable[Any]], reference: str, request: Request) -> Listing:
@@ -25,7 +25,8 @@ def list_supplied(hook: Callable[[], Iterable[Any]], reference: str, request: Re
     def kept(number: int, item: Any) -> Record:
         try:
             fields = _fields_of(item)
-            record = labelled_record(Record(""), {n: fields.get(n) for n in labelling_for(request)})
+            cells = {role: fields.get(role) for role in roles_for(request)}
+            record = labelled_record(Record(""), cells, request.labelling)
         except ValueError as error:
             raise UserError(f"source.hook ({reference}), at picture {number}: {error}") from None
         [file] = as_files([fields["image"]])

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline_data.errors import some_of
+from imagepipeline_data.sources.labelling import SET_THE_TASK, Labelling
 
 _MASK = (
     r"(?i)^(?P<picture>.*?)(?P<mark>[ _.-](?:masks?|seg|segmentation|gt|trimap|annotation))(?:_\d+)?\.\w+$"
@@ -16,14 +17,12 @@ _MASK_FOLDER = r"(?i)/(?P<folder>masks?|segmentations?|ground[ _-]?truth|gt)/"
 _MANY = 0.05
 
 
-def suspicions(records: pa.Table, classes: Sequence[str], *, is_folder: bool) -> Iterator[str]:
+def suspicions(records: pa.Table, classes: Sequence[str], labelling: Labelling, *, is_folder: bool) -> Iterator[str]:
     yield from _masks(records["key"].combine_chunks(), is_folder)
     if compounds := _compounds(classes):
         named = some_of([f'"{label}"' for label in compounds])
-        yield (
-            f"Some labels are made of other labels, and each counts as a class of its own: {named}. "
-            "A picture has one label. For concepts that overlap, train one detector each."
-        )
+        fix = SET_THE_TASK if labelling.is_exclusive else "To split them, set source.separator."
+        yield f"Some labels are made of other labels, and each counts as a class of its own: {named}. {fix}"
 
 
 def _masks(keys: pa.Array, is_folder: bool) -> Iterator[str]:

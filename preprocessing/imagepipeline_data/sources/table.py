@@ -3,7 +3,7 @@
 import base64
 import binascii
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -14,16 +14,8 @@ from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.keys import key_of_rows
 from imagepipeline_data.sources.class_labels import as_hugging_face_means, class_labels, with_label_among
 from imagepipeline_data.sources.columnar import Place, Table, open_table
-from imagepipeline_data.sources.columns import (
-    LABELLING,
-    Remarks,
-    candidates,
-    choose_columns,
-    labelled_record,
-    labelling_for,
-    named_roles,
-    text_of,
-)
+from imagepipeline_data.sources.columns import ROLES, Remarks, candidates, choose_columns, labelled_record, roles_for, named_roles
+from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.sources.files import SourceFile, find_files, remembered, scan_files
 from imagepipeline_data.sources.hashes import identified
 from imagepipeline_data.sources.listing import (
@@ -35,7 +27,11 @@ from imagepipeline_data.sources.listing import (
     table_of,
     with_column,
 )
+from imagepipeline_data.sources.columns import Names, column_among
+from imagepipeline_data.sources.dialects import one_hot
+from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling
 from imagepipeline_data.sources.settings import TableSettings
+from imagepipeline_data.sources.sheets import Rows, Sheet
 from imagepipeline_data.storage import Location, Store
 
 _PICTURE = {
@@ -49,24 +45,24 @@ _PICTURE = {
 
 
 def list_table(settings: TableSettings, request: Request, section: str = "source.table") -> Listing:
-    usual = {**_PICTURE, **labelling_for(request)}
+    usual = {**_PICTURE, **roles_for(request)}
     wanted, named = candidates(usual, settings.columns), named_roles(usual, settings.columns)
-    remarks = Remarks(f"{section}.columns", named)
+    remarks, labelling = Remarks(f"{section}.columns", named), request.labelling
 
     def scan(file: SourceFile) -> pa.Table:
         with open_table(file.location) as table:
             classes = class_labels(table)
             names = with_label_among(wanted, table, classes, remarks)
-            columns = choose_columns(
-                table.names, names, {"image", "label", *named}, file.location, remarks.setting
-            )
+            flags = _flag_columns(table, names, file, labelling)
+            required = {"image", *([] if flags else ["label"]), *named}
+            columns = choose_columns(table.names, names, required, file.location, remarks.setting)
             if file == files[0]:
                 remarks.on_columns(columns, file.location)
-            records = remembered(
-                request.store, file, ("table", columns), lambda: _hashed(file, _rows(table, columns, file))
-            )
+            rows = _rows(table, columns, file, labelling, flags)
+            question = ("table", columns, *labelling.key, *flags)
+            records = remembered(request.store, file, question, lambda: _hashed(file, rows))
         if (label := columns.get("label")) in classes:
-            return as_hugging_face_means(records, classes[label], file, settings, remarks)
+            return as_hugging_face_means(records, classes[label], file, settings, remarks, labelling)
         return records
 
     files = find_files(settings, "source.table")
@@ -109,11 +105,32 @@ def read_table_pictures(file: Location, records: Iterable[Record]) -> Iterator[b
             yield from (_bytes_of(cell, column) for cell in table.values(column, places))
 
 
-def _rows(table: Table, columns: dict[str, str], file: SourceFile) -> Iterator[Record]:
+def _flag_columns(table: Table, wanted: Names, file: SourceFile, labelling: Labelling) -> list[str]:
+    """Returns the columns of 0 and 1 that stand for a picture's several labels, if no column lists them."""
+    roles = {role: column_among(table.names, names) for role, names in wanted.items()}
+    if labelling.is_exclusive or roles.get("label") or "label" not in roles:
+        return []
+
+    def rows(names: Sequence[str]) -> Rows:
+        return ((f"row {number}", cells) for number, (_, cells) in enumerate(table.rows(names), 1))
+
+    others = [name for name in table.names if name not in roles.values()]
+    return one_hot.classes_among(Sheet(file.location, others, rows), others, labelling)
+
+
+def _rows(
+    table: Table,
+    columns: dict[str, str],
+    file: SourceFile,
+    labelling: Labelling = ONE_LABEL,
+    flags: Sequence[str] = (),
+) -> Iterator[Record]:
     """Every row's record, without touching the pictures."""
     roles = [role for role in columns if role != "image"]
-    for number, (place, row) in enumerate(table.rows([columns[role] for role in roles])):
-        cells = dict(zip(roles, row, strict=True))
+    for number, (place, row) in enumerate(table.rows([*(columns[role] for role in roles), *flags])):
+        cells = dict(zip(roles, row, strict=False))
+        if flags:
+            cells["label"] = one_hot.marked(dict(zip(flags, row[len(roles) :], strict=True)), flags)
         try:
             problem = text_of(cells.get("error") or None)
             record = Record(
@@ -124,7 +141,7 @@ def _rows(table: Table, columns: dict[str, str], file: SourceFile) -> Iterator[R
                 offset=place.offset,
                 member=f"{place.row} {columns['image']}",
             )
-            yield labelled_record(record, cells) if cells.keys() & LABELLING else record
+            yield labelled_record(record, cells, labelling) if cells.keys() & ROLES else record
         except ValueError as error:
             raise UserError(f"{file.location}, row {number + 1}: {error}") from None
 

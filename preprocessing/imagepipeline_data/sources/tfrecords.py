@@ -16,10 +16,12 @@ from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.records import DamagedRecord, decode_example, read_records
 from imagepipeline_data.sources.arrays import CHANNELS, encode_array
-from imagepipeline_data.sources.columns import labelled_record, text_of
+from imagepipeline_data.sources.columns import labelled_record
+from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.sources.files import SourceFile, find_files, remembered, scan_files
 from imagepipeline_data.sources.hashes import identified
-from imagepipeline_data.sources.listing import Listing, Record, Request, table_of
+from imagepipeline_data.sources.labelling import Labelling
+from imagepipeline_data.sources.listing import Listing, Record, Request, table_of, with_column
 from imagepipeline_data.sources.settings import TfrecordSettings
 from imagepipeline_data.storage import Location
 
@@ -44,7 +46,8 @@ def list_tfrecords(settings: TfrecordSettings, request: Request) -> Listing:
     question = ("tfrecords", settings.image, labels, settings.shape, settings.range, settings.dtype)
 
     def scan(file: SourceFile) -> pa.Table:
-        return remembered(request.store, file, question, lambda: table_of(_records(file, settings, labels)))
+        asked = (*question, *request.labelling.key)
+        return remembered(request.store, file, asked, lambda: _scan(file, settings, labels, request.labelling))
 
     return Listing(scan_files(find_files(settings, "source.tfrecords"), scan))
 
@@ -75,7 +78,20 @@ def _open(file: Location) -> Iterator[BinaryIO]:
         ) from None
 
 
-def _records(file: SourceFile, settings: TfrecordSettings, labels: Sequence[str]) -> Iterator[Record]:
+def _scan(file: SourceFile, settings: TfrecordSettings, labels: Sequence[str], labelling: Labelling) -> pa.Table:
+    vectors: list[Sequence[Any]] = []
+    records = table_of(_records(file, settings, labels, vectors))
+    try:
+        texts = pa.array(labelling.read_vectors(vectors), pa.string())
+    except ValueError as error:
+        raise UserError(f"{file.location}: {error}") from None
+    return with_column(records, "label", texts) if labels else records
+
+
+def _records(
+    file: SourceFile, settings: TfrecordSettings, labels: Sequence[str], vectors: list[Sequence[Any]]
+) -> Iterator[Record]:
+    """Appends each record's label values to `vectors`, since it takes all of them to tell what they mean."""
     with _open(file.location) as stream:
         for number, (offset, payload) in enumerate(read_records(stream)):
             example = decode_example(payload)
@@ -91,7 +107,7 @@ def _records(file: SourceFile, settings: TfrecordSettings, labels: Sequence[str]
                 member=json.dumps(layout),
             )
             if labels:
-                record = labelled_record(record, {"label": _label(example, labels, file)})
+                vectors.append(tuple(example[_feature(example, labels, "label", file)]))
             yield identified(record, _picture(example, *layout))
 
 
@@ -102,15 +118,6 @@ def _feature(example: Example, names: Sequence[str], role: str, file: SourceFile
         f'{file.location} has no feature "{names[0]}". {did_you_mean(names[0], example)} '
         f"Name yours in source.tfrecords.{role}."
     )
-
-
-def _label(example: Example, names: Sequence[str], file: SourceFile) -> Any:
-    values = list(example[_feature(example, names, "label", file)])
-    if len(values) <= 1:
-        return values[0] if values else None
-    if values.count(1) == 1 and values.count(0) == len(values) - 1:
-        return values.index(1)
-    raise UserError(f"{file.location} gives a picture the labels {values[:8]}. A picture has one label.")
 
 
 def _shape(

@@ -1,7 +1,9 @@
 """Labels, keys and split names as people write them."""
 
+import math
 import re
 import unicodedata
+from typing import Any
 
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -11,6 +13,23 @@ SPLIT_WORDS = {
 _FILLERS = "sets?|data(?:sets?)?|images?|imgs?|pics?|pictures?|photos?|files?|folders?|dir|splits?|samples?"
 _SPLIT_NAME = re.compile(rf"(?:^|(?<= ))({'|'.join(SPLIT_WORDS)})(?:{_FILLERS})?(?= |$)")
 _PARTS = f"batch|part|shard|chunk|volume|vol|disk|upload|export|{_FILLERS}"
+
+
+def text_of(cell: Any) -> str | None:
+    """A cell as a person would write it, or None for a blank one. Text such as `NA` or `007` stays text."""
+    if isinstance(cell, list | tuple | dict):
+        raise ValueError(f"{cell} is not a single value.")
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return None
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="replace")
+    elif isinstance(cell, bool):
+        cell = str(cell).lower()
+    elif isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)
+    text = str(cell).encode(errors="replace").decode()  # JSON can spell half a character.
+    text = text.strip(" \t\r\n\0\xa0\u200b\ufeff\u3000")
+    return text if text.strip() else None
 
 
 def label_from(text: str) -> str:

@@ -14,13 +14,15 @@ A picture takes its split from the first of these that has one for it:
 Steps 1 and 2 can still spread a group over splits, as when a new picture links two old ones. Nothing moves
 then: the group's validation and test pictures stay, unscored.
 
-The code works on arrays with an element for each picture, in which splits and labels are small integers.
+The code works on arrays with an element for each picture, in which splits are small integers. A picture
+counts for each class that it has.
 """
 
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +30,8 @@ import pyarrow.compute as pc
 
 from imagepipeline_data.dataset import SPLITS
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling
+from imagepipeline_data.sources.labels import renamed
 from imagepipeline_data.splits.groups import Groups, find_groups
 from imagepipeline_data.splits.ledger import Ledger
 from imagepipeline_data.storage import Store
@@ -41,7 +45,7 @@ CONFLICT = "a copy has another label"
 @dataclass(frozen=True)
 class Assignment:
     pictures: pa.Table
-    """The given pictures of the classes that stay, with `split`, `duplicate_group` and `unscored` set."""
+    """The given pictures without the classes that go, and with `split`, `duplicate_group` and `unscored`."""
     classes: tuple[str, ...]
     too_small: tuple[str, ...]
     """The classes that cannot fill their splits yet."""
@@ -53,8 +57,24 @@ class Assignment:
     """The keys of pictures that have a copy with another label."""
 
 
+class _Membership(NamedTuple):
+    """Has an element for each class of each picture."""
+
+    picture: np.ndarray
+    label: np.ndarray
+    classes: int
+
+    def count(self, chosen: np.ndarray) -> np.ndarray:
+        """Returns how many of the chosen pictures each class has."""
+        return np.bincount(self.label[chosen[self.picture]], minlength=self.classes)
+
+    def sizes(self, split: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Returns how many pictures that count each class has in each split."""
+        return np.column_stack([self.count(counts & (split == each)) for each in (TRAIN, VALIDATION, TEST)])
+
+
 def assign_splits(
-    store: Store, name: str, pictures: pa.Table, first_classes: Sequence[str] = ()
+    store: Store, name: str, pictures: pa.Table, first_classes: Sequence[str] = (), labelling: Labelling = ONE_LABEL
 ) -> Assignment:
     """Takes `key`, `label`, `sha1`, `fingerprint`, `group` and the user's `split`, and extends the ledger.
 
@@ -62,7 +82,7 @@ def assign_splits(
     """
     while True:
         ledger = Ledger.read(store, name)
-        assignment, arrivals = _decide(pictures, ledger, first_classes)
+        assignment, arrivals = _decide(pictures, ledger, first_classes, labelling)
         if len(assignment.classes) < 2:
             raise UserError(_too_few_classes(name, assignment))
         _check_filled(assignment.pictures)  # First, or the ledger would hold the user to these splits.
@@ -90,44 +110,43 @@ def reserve(store: Store, name: str, fingerprints: Mapping[str, bytes], split: s
             return
 
 
-def _decide(pictures: pa.Table, ledger: Ledger, first_classes: Sequence[str]) -> tuple[Assignment, pa.Table]:
+def _decide(pictures: pa.Table, ledger: Ledger, first_classes: Sequence[str], labelling: Labelling) -> tuple[Assignment, pa.Table]:
     """Returns the assignment, and the rows that the ledger gains by it."""
     groups = find_groups(pictures, ledger.pictures)
-    labels = pc.unique(pictures["label"]).sort()
-    label = pc.index_in(pictures["label"], value_set=labels).to_numpy()
-    given = _codes(pictures["split"])
-    conflicted = _differs_within(groups.copy_of[groups.node], label)
-    split, counts = _choose_splits(groups, _codes(ledger.pictures["split"]), given, label, conflicted)
+    rows, names = labelling.members(pictures["label"])
+    labels = pc.unique(names).sort()
+    members = _Membership(rows, pc.index_in(names, labels).to_numpy(), len(labels))
+    given, texts = _codes(pictures["split"]), pc.index_in(pictures["label"], pc.unique(pictures["label"]))
+    conflicted = _differs_within(groups.copy_of[groups.node], texts.to_numpy())
+    split, counts = _choose_splits(groups, _codes(ledger.pictures["split"]), given, members, conflicted)
 
-    stays = _classes_that_stay(len(labels), label, split, counts, given)
+    stays = _classes_that_stay(members, split, counts, given)
+    too_small = tuple(labels.filter(~stays).to_pylist())
     present = set(labels.filter(stays).to_pylist())
     in_order = dict.fromkeys([*first_classes, *ledger.classes, *_in_order(present)])
     decided = (
-        pictures.drop_columns("split")
+        renamed(pictures, dict.fromkeys(too_small), labelling).drop_columns("split")
         .append_column("split", pa.array(SPLITS).take(split))
         .append_column("duplicate_group", groups.sha1s.take(groups.group_of[groups.node]))
         .append_column(
             "unscored", pa.array([LEAK, CONFLICT]).take(pa.array(conflicted.astype(int), mask=counts))
         )
     )
-    kept, group = stays[label], groups.group_of[groups.node]
+    kept, group = np.asarray(decided["label"].is_valid()), groups.group_of[groups.node]
+    may_train = members.count(np.isin(given, (TRAIN, UNDECIDED))) > 0
     assignment = Assignment(
         pictures=decided if kept.all() else decided.filter(kept),
         classes=tuple(each for each in in_order if each in present),
-        too_small=tuple(labels.filter(~stays).to_pylist()),
-        untrained=tuple(
-            labels.take(np.setdiff1d(label[~kept], label[np.isin(given, (TRAIN, UNDECIDED))])).to_pylist()
-        ),
-        untested=tuple(
-            labels.filter(~stays & _lacks_only_test(len(labels), label, group, split)).to_pylist()
-        ),
+        too_small=too_small,
+        untrained=tuple(labels.filter(~stays & ~may_train).to_pylist()),
+        untested=tuple(labels.filter(~stays & _lacks_only_test(members, group, split)).to_pylist()),
         conflicts=pictures["key"].filter(conflicted & kept).combine_chunks(),
     )
     return assignment, _arrivals(decided, groups, kept, len(ledger.pictures))
 
 
 def _choose_splits(
-    groups: Groups, past: np.ndarray, given: np.ndarray, label: np.ndarray, conflicted: np.ndarray
+    groups: Groups, past: np.ndarray, given: np.ndarray, members: _Membership, conflicted: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns each picture's split, and whether it counts there. `past` has the split of each ledger row."""
     group = groups.group_of[groups.node]
@@ -155,24 +174,23 @@ def _choose_splits(
     split[free] = _by_hash(groups.sha1s.take(group[free]), no_test[free])
     leaked = _differs_within(with_gone, np.r_[split, past[is_gone]])[: len(group)]
     counts = (split == TRAIN) | ~(leaked | conflicted)
-    _fill_empty_splits(split, label, group, free, counts, no_test)
+    _fill_empty_splits(split, members, group, free, counts, no_test)
     return split, counts
 
 
 def _classes_that_stay(
-    classes: int, label: np.ndarray, split: np.ndarray, counts: np.ndarray, given: np.ndarray
+    members: _Membership, split: np.ndarray, counts: np.ndarray, given: np.ndarray
 ) -> np.ndarray:
     """A class needs a picture in every split. If the user chose its splits, one in train is enough."""
-    filled = np.zeros((classes, len(SPLITS)), bool)
-    filled[label[counts], split[counts]] = True
-    placed_by_user = np.isin(np.arange(classes), label[given != UNDECIDED])
+    filled, placed_by_user = members.sizes(split, counts) > 0, members.count(given != UNDECIDED) > 0
     return np.where(placed_by_user, filled[:, TRAIN], filled.all(axis=1))
 
 
-def _lacks_only_test(classes: int, label: np.ndarray, group: np.ndarray, split: np.ndarray) -> np.ndarray:
+def _lacks_only_test(members: _Membership, group: np.ndarray, split: np.ndarray) -> np.ndarray:
     """For each class, whether it has enough groups for every split, and yet none in test."""
-    groups = np.bincount(np.unique(np.c_[label, group], axis=0)[:, 0], minlength=classes)
-    return (groups >= len(SPLITS)) & (np.bincount(label[split == TEST], minlength=classes) == 0)
+    distinct = np.unique(np.c_[members.label, group[members.picture]], axis=0)
+    groups = np.bincount(distinct[:, 0], minlength=members.classes)
+    return (groups >= len(SPLITS)) & (members.count(split == TEST) == 0)
 
 
 def _in_order(labels: set[str]) -> list[str]:
@@ -208,23 +226,21 @@ def _by_hash(sha1s: pa.Array, no_test: np.ndarray) -> np.ndarray:
 
 def _fill_empty_splits(
     split: np.ndarray,
-    label: np.ndarray,
+    members: _Membership,
     group: np.ndarray,
     free: np.ndarray,
     counts: np.ndarray,
     no_test: np.ndarray,
 ) -> None:
     """Moves new groups into the splits that their class lacks, unless that would empty another."""
-    sizes = np.zeros((label.max(initial=0) + 1, len(SPLITS)), int)
-    np.add.at(sizes, (label[counts], split[counts]), 1)
+    sizes = members.sizes(split, counts)
     for needy, empty in np.argwhere(sizes == 0):
-        movable = free & (label == needy) & ~(no_test & (empty == TEST))
-        for candidate in np.unique(group[movable]):
-            members = np.flatnonzero(group == candidate)
-            source = split[members[0]]
-            moving = np.bincount(label[members], minlength=len(sizes))
+        own = members.picture[members.label == needy]
+        for candidate in np.unique(group[own[free[own] & ~(no_test[own] & (empty == TEST))]]):
+            inside = group == candidate
+            source, moving = split[inside][0], members.count(inside)
             if sizes[needy, empty] == 0 and (sizes[:, source] > moving)[moving > 0].all():
-                split[members] = empty
+                split[inside] = empty
                 sizes[:, source] -= moving
                 sizes[:, empty] += moving
                 break

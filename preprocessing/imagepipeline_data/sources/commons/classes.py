@@ -48,7 +48,8 @@ class ClassFinder:
     def find(self) -> list[Candidates]:
         """Every graph is walked and checked before any file is listed, so that a mistake shows early."""
         settings = self._settings
-        listed = read_files(settings.manifest, self._request.labelled) if settings.manifest else {}
+        labelled, labelling = self._request.labelled, self._request.labelling
+        listed = read_files(settings.manifest, labelled, labelling) if settings.manifest else {}
         named = settings.classes | settings.standing_additions
         self._wiki.categories([category for one in named.values() for category in one.categories])
         classes: dict[str | None, Candidates] = {name: self._named(name, one) for name, one in named.items()}

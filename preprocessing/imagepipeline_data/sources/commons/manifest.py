@@ -3,8 +3,10 @@
 from collections import defaultdict
 
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.sources.columns import choose_columns, text_of
+from imagepipeline_data.sources.columns import choose_columns
+from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.sources.commons.titles import file_reference
+from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.sheets import open_sheet
 from imagepipeline_data.sources.words import label_from
 from imagepipeline_data.storage import Location
@@ -13,11 +15,11 @@ _SETTING = "source.commons.manifest"
 _COLUMNS = {
     "page_id": ("page_id",),
     "title": ("title", "page_title", "file", "file_name", "image_file_name", "img_name", "url"),
-    "label": ("label", "class"),
+    "label": ("label", "class", "labels"),
 }
 
 
-def read_files(path: str, labelled: bool) -> dict[str | None, list[int | str]]:
+def read_files(path: str, labelled: bool, labelling: Labelling) -> dict[str | None, list[int | str]]:
     """The files of each label. Where a row has both, its page id beats its title."""
     file = Location.parse(path)
     if (entry := file.stat()) is None or entry.is_folder:
@@ -29,13 +31,13 @@ def read_files(path: str, labelled: bool) -> dict[str | None, list[int | str]]:
     files: dict[str | None, list[int | str]] = defaultdict(list)
     for place, row in sheet.rows(list(columns.values())):
         try:
-            cells = dict(zip(columns, map(text_of, row), strict=True))
-            label = cells.get("label")
+            cells = dict(zip(columns, row, strict=True))
+            label = labelling.read(cells.get("label"))
             if labelled and not label:
                 raise ValueError("the label is blank. Fill it in, or remove the row.")
-            files[label and label_from(label)].append(
-                file_reference(cells.get("page_id") or cells.get("title") or "")
-            )
+            named = file_reference(text_of(cells.get("page_id")) or text_of(cells.get("title")) or "")
+            for name in (label and labelling.choices(label).present) or [label]:
+                files[name].append(named)
         except ValueError as error:
             raise UserError(f"{_SETTING}: {file}, {place}: {error}") from None
     if not files:

@@ -23,7 +23,8 @@ def preview_commons(
 ) -> dict[str, Any]:
     """Downloads no picture, and leaves no choice behind that a later run would follow."""
     found = survey(settings, request, remember=False)
-    records, misses = records_and_misses([chosen for chosen in found.classes if not chosen.waits], select)
+    ready = [chosen for chosen in found.classes if not chosen.waits]
+    records, misses = records_and_misses(ready, request.labelling, select)
     missing = Downloads(request.store, settings, misses, request.shorter_side).missing()
     size = sum(_thumbnail_bytes(file, request.shorter_side) for file in missing)
     kept = set(records["key"].to_pylist())

@@ -27,6 +27,8 @@ class Chosen:
     left_out: Counter[str] = field(default_factory=Counter)
     rejected: dict[str, str] = field(default_factory=dict)
     """Files that were named one by one and cannot be had, with the reason."""
+    shared: list[File] = field(default_factory=list)
+    """Its members beyond its cap that another class has chosen. They have this label too."""
 
     @property
     def waits(self) -> bool:
@@ -52,12 +54,19 @@ def survey(settings: CommonsSettings, request: Request, *, remember: bool = True
         listed = [Chosen(one) for one in found if not one.random]
         # Taken before the overlaps and the cap: whatever those leave out is still no negative example.
         taken = {page_id for one in found for page_id in chain(one.members, one.later)}
-        overlaps = _settle_overlaps(listed, settings.overlap if request.labelled else "first")
+        overlaps = _settle_overlaps(listed, overlap_rule(settings, request))
         _choose(wiki, settings, listed)
+        _share(listed)
         drawn = [Chosen(one) for one in (*found, *_random_negatives(settings, request, listed)) if one.random]
         for chosen in drawn:
             _draw(wiki, settings, chosen, memory, taken)
     return Survey(listed + drawn, overlaps, finder.notes)
+
+
+def overlap_rule(settings: CommonsSettings, request: Request) -> str:
+    if not request.labelled:
+        return "first"
+    return settings.overlap if request.labelling.is_exclusive else "keep"
 
 
 def _settle_overlaps(classes: list[Chosen], rule: str) -> Counter[tuple[str, ...]]:
@@ -67,7 +76,7 @@ def _settle_overlaps(classes: list[Chosen], rule: str) -> Counter[tuple[str, ...
         for page_id in chosen.candidates.members:
             if counts[page_id] > 1:
                 claims[page_id].append(chosen)
-    for page_id, rivals in claims.items():
+    for page_id, rivals in claims.items() if rule != "keep" else ():
         steps = [len(rival.candidates.members[page_id]) for rival in rivals]
         nearest = rivals[steps.index(min(steps))] if steps.count(min(steps)) == 1 else None
         winner = {"drop": None, "nearest": nearest, "first": rivals[0]}[rule]
@@ -96,10 +105,21 @@ def _choose(wiki: Wiki, settings: CommonsSettings, classes: list[Chosen]) -> Non
             chosen.rejected |= dict.fromkeys(one.unknown, _NO_FILE)
 
 
+def _share(classes: list[Chosen]) -> None:
+    """Otherwise a file that only one of its classes had room for would teach that it lacks the others."""
+    files = {file.page_id: file for chosen in classes if not chosen.waits for file in chosen.files}
+    for chosen in classes:
+        own, patterns = {file.page_id for file in chosen.files}, _excluded_files(chosen)
+        others = (files[each] for each in chosen.candidates.members if each in files and each not in own)
+        chosen.shared = [file for file in others if not matches(file.title, patterns)]
+
+
+def _excluded_files(chosen: Chosen) -> list[str]:
+    return [each for each in chosen.candidates.exclude if each.casefold().startswith(FILE.casefold())]
+
+
 def _usable(wiki: Wiki, settings: CommonsSettings, chosen: Chosen, page_ids: Iterable[int]) -> Iterator[File]:
-    patterns = [
-        pattern for pattern in chosen.candidates.exclude if pattern.casefold().startswith(FILE.casefold())
-    ]
+    patterns = _excluded_files(chosen)
     for page_id, file in wiki.files(page_ids):
         if file is None or not file.is_picture:
             reason = _NOT_A_PICTURE if file else _NO_FILE

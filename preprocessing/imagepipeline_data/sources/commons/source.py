@@ -9,7 +9,9 @@ import pyarrow as pa
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.commons.downloads import Downloads
 from imagepipeline_data.sources.commons.files import File
-from imagepipeline_data.sources.commons.selection import Chosen, Survey, survey
+from imagepipeline_data.sources.commons.selection import Chosen, Survey, overlap_rule, survey
+from imagepipeline_data.sources.commons.classes import Candidates
+from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.commons.settings import CommonsSettings
 from imagepipeline_data.sources.listing import Listing, Record, Request, records_of, table_of
 
@@ -22,7 +24,7 @@ def list_commons(settings: CommonsSettings, request: Request, select: Select | N
     if request.labelled:
         _refuse_empty_classes(found, request)
     classes = [chosen for chosen in found.classes if not (chosen.waits and request.labelled)]
-    records, misses = records_and_misses(classes, select)
+    records, misses = records_and_misses(classes, request.labelling, select)
     downloads = Downloads(request.store, settings, misses, request.shorter_side)
     downloads.complete()
     return Listing(
@@ -33,9 +35,9 @@ def list_commons(settings: CommonsSettings, request: Request, select: Select | N
     )
 
 
-def records_and_misses(classes: list[Chosen], select: Select | None) -> tuple[pa.Table, list[File]]:
+def records_and_misses(classes: list[Chosen], labelling: Labelling, select: Select | None) -> tuple[pa.Table, list[File]]:
     """A record for each picture, and the files that must come from the wiki or from the download cache."""
-    records = table_of(_records(classes))
+    records = table_of(_records(classes, labelling))
     if select:
         records = select(records)
     files = {file.title: file for chosen in classes for file in chosen.files}
@@ -67,7 +69,9 @@ def notes_of(found: Survey, settings: CommonsSettings, request: Request) -> Iter
     if waiting := _waiting(found):
         yield f"Waiting for more pictures: {waiting}."
     if shared := found.overlaps.total():
-        yield f"Files in more than one class: {shared}, settled by `overlap: {settings.overlap}`."
+        rule = overlap_rule(settings, request)
+        fate = "which get each label" if rule == "keep" else f"settled by `overlap: {rule}`"
+        yield f"Files in more than one class: {shared}, {fate}."
     for chosen in found.classes:
         name, wanted = chosen.candidates.name, chosen.candidates.random
         if wanted and name not in settings.classes | settings.added_classes:
@@ -101,11 +105,21 @@ def _by_reason(counts: Counter[str]) -> str:
     return ", ".join(f"{count} {reason}" for reason, count in counts.most_common())
 
 
-def _records(classes: list[Chosen]) -> Iterator[Record]:
+def _label_of(one: Candidates, labelling: Labelling) -> str | None:
+    """Where a picture may have no label, random files are such pictures."""
+    if one.name not in (None, labelling.none) and list(labelling.choices(str(one.name)).present) != [one.name]:
+        raise UserError(
+            f'source.commons: "{one.name}" cannot be one of several labels, since it holds a ; or starts '
+            "with a ?. Give its categories another name under `classes`."
+        )
+    return (one.random and labelling.none) or one.name
+
+
+def _records(classes: list[Chosen], labelling: Labelling) -> Iterator[Record]:
     rejected: dict[str, Record] = {}
     for chosen in classes:
-        label = chosen.candidates.name
-        for file in sorted(chosen.files):
+        label = _label_of(chosen.candidates, labelling)
+        for file in sorted([*chosen.files, *chosen.shared]):
             path = chosen.candidates.members.get(file.page_id)
             yield Record(
                 key=file.title,

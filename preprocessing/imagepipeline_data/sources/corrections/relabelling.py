@@ -12,6 +12,7 @@ import pyarrow as pa
 from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.sources.corrections.matching import Spelling, matched
 from imagepipeline_data.sources.corrections.rounds import SETTING, Round, read_round, round_files
+from imagepipeline_data.sources.labelling import Choices, Labelling
 from imagepipeline_data.sources.labels import classes_of
 from imagepipeline_data.sources.listing import CORRECTED_SCHEMA, Listing, with_column
 from imagepipeline_data.sources.settings import SourceSettings
@@ -22,21 +23,23 @@ _FEW = 5
 
 
 def with_corrections(
-    records: pa.Table, settings: SourceSettings, spelling: Spelling, numbered: Mapping[str, str]
+    records: pa.Table, settings: SourceSettings, spelling: Spelling, numbered: Mapping[str, str], labelling: Labelling
 ) -> Listing:
     """`numbered` has the name for each numeric label, if the source names its classes."""
-    if not (rounds := [read_round(file) for file in round_files(settings.corrections)]):
+    if not (rounds := [read_round(file, labelling) for file in round_files(settings.corrections)]):
         return Listing(records)
-    names = _ClassNames(classes_of(records, f"source.{settings.kind}"), settings.rename, numbered)
+    names = _ClassNames(classes_of(records, f"source.{settings.kind}", labelling), settings.rename, numbered)
     records, places = matched(records, rounds, spelling)
-    first: dict[int, str] = {}  # For a picture that only the rounds have labelled.
+    first: dict[int, str | None] = {}  # For a picture that only the rounds have labelled.
     last: dict[int, str | None] = {}
     warnings: list[str] = []
     for one, found in zip(rounds, places, strict=True):
         warnings += _doubts_about(one, found, records)
         for row, at in zip(one.rows, found, strict=True):
             if at is not None and row.label:
-                last[at] = label = names.of(row.label, f"{one.file.name}, {row.place}")
+                place = f"{one.file.name}, {row.place}"
+                meant = ([names.of(name, place) for name in each] for each in labelling.choices(row.label))
+                last[at] = label = labelling.read(Choices(*meant))
                 first.setdefault(at, label)
             elif at is not None and not one.is_tasks and not (one.is_picked and at in last):
                 last[at] = None

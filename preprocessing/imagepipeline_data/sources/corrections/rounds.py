@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from imagepipeline_data.errors import UserError, some_of
-from imagepipeline_data.sources.columns import LABELLING, PATH, choose_columns, text_of
+from imagepipeline_data.sources.columns import ROLES, PATH, choose_columns
+from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.sources.dialects import label_studio, picked, translated
-from imagepipeline_data.sources.dialects.base import Several
+from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.files import files_at, is_clutter
 from imagepipeline_data.sources.settings import kind_of_file
 from imagepipeline_data.sources.sheets import Sheet, open_sheet
@@ -17,7 +18,7 @@ from imagepipeline_data.sources.words import label_from
 from imagepipeline_data.storage import Location
 
 SETTING = "source.corrections"
-_USUAL = {**PATH, "label": LABELLING["label"]}
+_USUAL = {**PATH, "label": ROLES["label"]}
 _COLUMNS = {**_USUAL, "key": ("key",), "sha1": ("sha1",)}
 
 
@@ -62,9 +63,9 @@ def _by_name(file: Location) -> list[int | str]:
     return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
 
-def read_round(file: Location) -> Round:
+def read_round(file: Location, labelling: Labelling) -> Round:
     try:
-        sheet = translated(open_sheet(file, list(_USUAL.values())), _USUAL)
+        sheet = translated(open_sheet(file, list(_USUAL.values())), _USUAL, labelling)
     except PermissionError:
         raise UserError(f"{SETTING}: there is no permission to read {file}.") from None
     columns = choose_columns(sheet.names, _COLUMNS, (), file, SETTING)
@@ -75,19 +76,18 @@ def read_round(file: Location) -> Round:
             f"{SETTING}: {file} needs the header `key,label`, and has {some_of(sheet.names)}. "
             "A list of keys alone belongs in source.exclude."
         )
-    rows = list(_rows(sheet, columns))
+    rows = list(_rows(sheet, columns, labelling))
     return Round(file, rows, sheet.dialect == picked.DIALECT, sheet.dialect == label_studio.DIALECT)
 
 
-def _rows(sheet: Sheet, columns: dict[str, str]) -> Iterator[Row]:
+def _rows(sheet: Sheet, columns: dict[str, str], labelling: Labelling) -> Iterator[Row]:
     for place, cells in sheet.rows(list(columns.values())):
         try:
-            if any(isinstance(cell, Several) for cell in cells):
-                raise ValueError("the picture has several labels, and may have only one. Choose one.")
-            row = dict(zip(columns, map(text_of, cells), strict=True))
-            key, label, path = (row.get(role) for role in ("key", "label", "path"))
+            row = dict(zip(columns, cells, strict=True))
+            key, path, sha1 = (text_of(row.get(role)) for role in ("key", "path", "sha1"))
+            label = labelling.read(row["label"])
             if name := key or path:
-                yield Row(place, tidied(name), label and label_from(label), path, row.get("sha1"), bool(key))
+                yield Row(place, tidied(name), label, path, sha1, bool(key))
             elif label:
                 raise ValueError("the label has no key. Give the picture's key, or delete the row.")
         except ValueError as error:

@@ -11,14 +11,6 @@ Dialect = Callable[[Sheet, Names], Sheet | None]
 """Takes the names that each role's column may have, and returns None for a sheet that is not its kind."""
 
 
-class Several:
-    """Stands in a cell for more than one label."""
-
-
-def one_of(labels: Sequence[Any]) -> Any:
-    return Several() if len(labels) > 1 else next(iter(labels), None)
-
-
 def with_derived(
     sheet: Sheet, dialect: str, inputs: Sequence[str], **columns: Callable[[dict[str, Any]], Any]
 ) -> Sheet:

@@ -8,7 +8,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from imagepipeline_data.sources.columns import PATH, Names, column_among
-from imagepipeline_data.sources.dialects.base import one_of, with_derived
+from imagepipeline_data.sources.dialects.base import with_derived
+from imagepipeline_data.sources.labelling import Choices
 from imagepipeline_data.sources.sheets import Sheet
 
 DIALECT = "an export from Label Studio"
@@ -48,7 +49,7 @@ def _label(cell: Any) -> Any:
             cell = json.loads(cell)
     match cell:
         case {"choices": list(choices)}:
-            return one_of(choices)
+            return Choices(choices)
     return cell
 
 
@@ -63,7 +64,11 @@ def _field(name: str, task: dict[str, Any]) -> Any:
 
 def _label_of_task(task: dict[str, Any]) -> Any:
     """People who disagree about a picture have given it several labels."""
-    return one_of(list(dict.fromkeys(map(str, _choices(task.get("annotations"))))))
+    annotations = task.get("annotations")
+    is_done = isinstance(annotations, list) and any(
+        isinstance(each, dict) and not each.get("was_cancelled") for each in annotations
+    )
+    return Choices(list(dict.fromkeys(map(str, _choices(annotations))))) if is_done else None
 
 
 def _choices(value: Any) -> Iterator[Any]:

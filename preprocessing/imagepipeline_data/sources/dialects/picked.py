@@ -1,6 +1,7 @@
 """The sheet that `imagepipeline pick` writes, with some or all of its labels filled in."""
 
-from imagepipeline_data.sources.columns import Names, column_among, text_of
+from imagepipeline_data.sources.columns import Names, column_among
+from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.sources.dialects.base import with_derived
 from imagepipeline_data.sources.sheets import Sheet
 from imagepipeline_data.sources.words import without_apostrophe

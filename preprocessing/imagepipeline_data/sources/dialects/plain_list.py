@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.columns import Names, column_among
+from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.sheets import Rows, Sheet
 
 _SUFFIX = re.compile(
@@ -14,7 +15,7 @@ _SUFFIX = re.compile(
 _SEPARATORS = " \t,;|"
 
 
-def translate(sheet: Sheet, wanted: Names) -> Sheet | None:
+def translate(sheet: Sheet, wanted: Names, labelling: Labelling) -> Sheet | None:
     numbered = enumerate(map(str.strip, sheet.text.split("\n")), 1)
     lines = ((number, line) for number, line in numbered if line and not line.startswith("#"))
     skipped, first = next(lines, (0, ""))
@@ -29,7 +30,8 @@ def translate(sheet: Sheet, wanted: Names) -> Sheet | None:
     def rows(names: Sequence[str]) -> Rows:
         for number, line in entries:
             path, label = _parts(line)
-            if re.search(r"[\t,;|]|^\d+ +\d+", label) and not label.startswith('"'):
+            is_more = any(re.search(r"[\t,;|]|^\d+ +\d+", each) for each in labelling.choices(label).present)
+            if is_more and not label.startswith('"'):
                 raise UserError(
                     f"{sheet.file}, line {number}: there is more than a path and a label. "
                     "Add a first line that names the columns, with commas or tabs between the cells."

@@ -1,7 +1,7 @@
 """Hugging Face's image folder, whose labels are in `metadata.csv`, at the top or in each split's folder."""
 
 from imagepipeline_data.errors import some_of
-from imagepipeline_data.sources.columns import LABELLING, PATH, column_among
+from imagepipeline_data.sources.columns import ROLES, PATH, column_among
 from imagepipeline_data.sources.layouts.sheets import (
     folders_with,
     labels_by_class_folder,
@@ -23,7 +23,7 @@ def read(folder: Folder) -> Listing | None:
     if not sheets:
         return None
     first = sheets[max(sheets, key=lambda each: splits[each] == "train")]
-    named = settings.columns.label or column_among(first.names, LABELLING["label"])
+    named = settings.columns.label or column_among(first.names, ROLES["label"])
     if not (columns := [named] if named else _like_labels(first)):
         return None
     labelled = {
@@ -52,12 +52,12 @@ def read(folder: Folder) -> Listing | None:
 
 def _sheet(folder: Folder) -> Sheet:
     name = next(name for name in METADATA if name in folder.files())
-    return open_sheet(folder.location / name, [PATH["path"], LABELLING["label"]])
+    return open_sheet(folder.location / name, [PATH["path"], ROLES["label"]])
 
 
 def _like_labels(sheet: Sheet) -> list[str]:
     """The columns with a few values that repeat, unlike captions."""
-    roles = [column_among(sheet.names, names) for names in (["file_name"], *LABELLING.values())]
+    roles = [column_among(sheet.names, names) for names in (["file_name"], *ROLES.values())]
     names = [name for name in sheet.names if name and name not in roles]
     columns = zip(*(cells for _, cells in sheet.rows(names)), strict=True)
     return [
