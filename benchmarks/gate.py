@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from imagepipeline.artifacts.metrics import Comparison
-from imagepipeline.evaluation.comparison import paired_difference
 from imagepipeline.evaluation.gate import check_versions, next_baselines
 from imagepipeline.spec.promote import PromoteSettings
+from imagepipeline.tasks.single_label.comparison import paired_difference
 
 CLASSES = 5
 ACCURACY = 0.85

@@ -22,12 +22,13 @@ from benchmarks.timing import header, row
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.artifacts.conversions import backbone_key_of
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.inference.picking.choice import SHORTLIST, doubt, most_doubtful_first, varied
+from imagepipeline.inference.picking.choice import SHORTLIST, most_doubtful_first, varied
 from imagepipeline.model.head import new_head, standardise, standardiser
 from imagepipeline.spec.train import TrainSettings
+from imagepipeline.tasks.single_label.learning import Softmax, fit_temperature
+from imagepipeline.tasks.single_label.opinions import doubt
 from imagepipeline.training.examples import Examples, assign_folds
 from imagepipeline.training.regression import FOLDS, Block, Linear, choose_penalty, fit
-from imagepipeline.training.scores import fit_temperature
 from imagepipeline_data.dataset import Dataset
 
 TEST, START, ROUND, ROUNDS, SEEDS = 100, 5, 50, 3, 10
@@ -49,8 +50,8 @@ def logits_after(train: np.ndarray, rows: pa.Table, features: np.ndarray) -> np.
     standardise(head := new_head(width, classes, None), [features[train]])
     inputs = standardiser(head)(features)
     block = Block(inputs[train], examples.labels, examples.weights)
-    penalty = choose_penalty(block, assign_folds(examples.rows, FOLDS, 0), classes)
-    return fit([block], Linear.zeros(width, classes), penalty).logits(inputs)
+    penalty = choose_penalty(Softmax(), block, assign_folds(examples.rows, FOLDS, 0), classes)
+    return fit(Softmax(), [block], Linear.zeros(width, classes), penalty).logits(inputs)
 
 
 def curves(rows: pa.Table, features: np.ndarray, seed: int) -> Iterator[tuple[str, int, float]]:

@@ -11,7 +11,7 @@ from imagepipeline.artifacts.registry import Registry
 from imagepipeline.spec import parse_job
 from imagepipeline.spec.load import JOB_SUFFIXES
 from imagepipeline_airflow.compat import Param
-from imagepipeline_airflow.params import number, number_in, optional, overrides_from, required
+from imagepipeline_airflow.params import number, number_in, optional, overrides_from, required, task_param
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.commons.settings import CommonsSettings, classes_from_text
 from imagepipeline_data.sources.settings import kind_of_file
@@ -66,6 +66,7 @@ class SourceForm:
             "name": optional(
                 "Model name", "Its name in the registry. The default is the job's, or the folder's."
             ),
+            **task_param(),
         }
 
     def read(self, params: Params) -> Request:
@@ -86,6 +87,7 @@ class CommonsForm:
             ),
             **number("depth", "How many levels of subcategories count. The default is none.", minimum=0),
             **number("cap", "The most pictures in a class. The default is all.", minimum=1),
+            **task_param(),
         }
 
     def read(self, params: Params) -> Request:

@@ -12,7 +12,7 @@ from imagepipeline.spec.layers import dotted_keys
 from imagepipeline_data.errors import UserError
 
 _SECTIONS = {
-    "source": "percent rename",
+    "source": "percent rename separator",
     "source.commons": "depth exclude hidden cap licences overlap",
     "image": "size resize grayscale range",
     "preprocess": "max_rejected duplicates shard_size workers",
@@ -28,9 +28,9 @@ _SECTIONS = {
     },
     "cluster.preprocess": "instances memory vcores node_label queue",
     "promote": "min_balanced_accuracy min_recall min_class_recall min_test_pictures margin test_sets "
-    "min_class_test_pictures max_changed retired detector unknown override",
+    "min_class_test_pictures max_changed retired detector detectors unknown override",
 }
-ALLOWED = tuple(f"{section}.{key}" for section, keys in _SECTIONS.items() for key in keys.split())
+ALLOWED = ("task", *(f"{section}.{key}" for section, keys in _SECTIONS.items() for key in keys.split()))
 
 _NAME_OR_HOOK = ("train.loss", "train.metrics")
 _NAMES = re.compile(

@@ -14,6 +14,7 @@ from imagepipeline_data.errors import UserError
 
 _SETTINGS = {
     "name": "name",
+    "task": "task",
     "folds": "train.folds",
     "backbone": "model.backbone",
     "size": "image.size",
@@ -71,6 +72,15 @@ def number_in(params: Mapping[str, Any], field: str) -> Any:
     raise UserError(
         f'{_title(field)}: "{text}" is not {kind}. Write it as in {" or ".join(_EXAMPLES[field])}.'
     )
+
+
+def task_param() -> dict[str, Param]:
+    description = "With multi_label, a picture may have several labels, or none. The default is one class."
+    return {
+        "task": optional(
+            "Task", description, **optional_choice(["single_label", "multi_label"], "As the job says")
+        )
+    }
 
 
 def training_params() -> dict[str, Param]:

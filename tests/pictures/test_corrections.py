@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.labelling import ONE_LABEL
 from imagepipeline_data.sources.labels import renamed
 from tests.support.sources import column, contents, listed, photo, write_files
 
@@ -136,7 +137,7 @@ def test_what_a_spreadsheet_does_to_a_cell_is_undone(store, tmp_path):
 def test_a_label_is_the_models_name_for_the_class(store, photos, tmp_path, rename, label, final):
     corrections = written(tmp_path / "1.csv", f"key,label\ncat/1.jpg,{label}")
     listing = listed(store, folder=photos, corrections=corrections, rename=rename)
-    assert renamed(listing.records, rename)["label"][0].as_py() == final and not listing.warnings
+    assert renamed(listing.records, rename, ONE_LABEL)["label"][0].as_py() == final and not listing.warnings
 
 
 @pytest.mark.parametrize(

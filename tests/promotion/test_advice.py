@@ -5,8 +5,8 @@ import numpy as np
 import pyarrow as pa
 
 from imagepipeline.evaluation.advice import what_to_try
-from imagepipeline.evaluation.probe import FOLDS, out_of_fold_odds
-from imagepipeline.evaluation.suspects import Opinions
+from imagepipeline.tasks.probe import FOLDS
+from imagepipeline.tasks.single_label.opinions import ClassOpinions, out_of_fold_odds
 from tests.support import tiny
 
 
@@ -15,7 +15,7 @@ def advice(centres, sizes):
     features = (centres[truth] + random.normal(size=(len(truth), centres.shape[1]))).astype("float32")
     rows = np.arange(len(truth))
     opinions = out_of_fold_odds(lambda: [(rows, features)], truth, rows % FOLDS, len(sizes))
-    return what_to_try(Opinions(pa.table({}), "abcd"[: len(sizes)], truth, *opinions))
+    return what_to_try(ClassOpinions(pa.table({}), "abcd"[: len(sizes)], truth, *opinions))
 
 
 def test_the_curve_rises_while_labels_are_few_and_is_flat_once_they_are_enough():

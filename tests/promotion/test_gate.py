@@ -6,11 +6,10 @@ from scipy.optimize import brentq
 
 from imagepipeline.artifacts.decisions import Decision
 from imagepipeline.artifacts.metrics import Comparison, Difference, Scores
-from imagepipeline.evaluation.answers import Answers
 from imagepipeline.evaluation.floors import check_chance, check_floors
 from imagepipeline.evaluation.gate import check_versions, next_baselines
-from imagepipeline.evaluation.metrics import measure
 from imagepipeline.spec.promote import Floors, PromoteSettings
+from imagepipeline.tasks.single_label.answers import ClassAnswers
 from imagepipeline_data.errors import UserError
 
 
@@ -111,7 +110,9 @@ def scores(not_finite=0, **classes):
     missed = np.concatenate([np.arange(size) >= hits for hits, size in classes.values()])
     predicted = (truth + missed) % len(classes)
     confidence = 1.0 * (np.arange(len(truth)) >= not_finite)
-    return measure(Answers(Decision(tuple(classes)), truth, predicted[:, None], confidence[:, None]))
+    return ClassAnswers.measure(
+        ClassAnswers(Decision(tuple(classes)), truth, predicted[:, None], confidence[:, None])
+    )
 
 
 @pytest.mark.parametrize(
@@ -148,8 +149,8 @@ def test_guessing_passes_for_knowledge_about_once_in_a_hundred(sizes, favours_th
 
     def is_promoted():
         guesses = random.choice(len(sizes), (len(truth), 1), p=shares)
-        answers = Answers(Decision(tuple("abcde")[: len(sizes)]), truth, guesses, np.ones(guesses.shape))
-        return not list(check_chance(measure(answers)))
+        answers = ClassAnswers(Decision(tuple("abcde")[: len(sizes)]), truth, guesses, np.ones(guesses.shape))
+        return not list(check_chance(ClassAnswers.measure(answers)))
 
     assert sum(is_promoted() for _ in range(100)) <= 3
 

@@ -6,18 +6,17 @@ from scipy.stats import binomtest
 from sklearn import metrics as reference
 
 from imagepipeline.artifacts.decisions import Decision, Threshold
-from imagepipeline.evaluation.answers import Answers
-from imagepipeline.evaluation.comparison import paired_difference
 from imagepipeline.evaluation.detector import check_detector, tune
-from imagepipeline.evaluation.intervals import proportion
-from imagepipeline.evaluation.metrics import measure
 from imagepipeline.spec.promote import DetectorSettings
+from imagepipeline.tasks.intervals import proportion
+from imagepipeline.tasks.single_label.answers import ClassAnswers
+from imagepipeline.tasks.single_label.comparison import paired_difference
 
 
 def answers_from(truth, probabilities):
     ranked = np.argsort(-probabilities, axis=1)
     scores = np.take_along_axis(probabilities, ranked, axis=1)
-    return Answers(Decision(tuple("abcd")[: probabilities.shape[1]]), np.asarray(truth), ranked, scores)
+    return ClassAnswers(Decision(tuple("abcd")[: probabilities.shape[1]]), np.asarray(truth), ranked, scores)
 
 
 def simulated(pictures, shares, skill, seed=0):
@@ -31,7 +30,7 @@ def simulated(pictures, shares, skill, seed=0):
 
 def test_scores_equal_those_of_scikit_learn():
     answers, probabilities = simulated(500, [0.6, 0.25, 0.1, 0.05], 1.5)
-    truth, predicted, scores = answers.truth, answers.predicted, measure(answers)
+    truth, predicted, scores = answers.truth, answers.predicted, ClassAnswers.measure(answers)
     assert scores.accuracy.value == pytest.approx(reference.accuracy_score(truth, predicted))
     assert scores.balanced_accuracy.value == pytest.approx(
         reference.balanced_accuracy_score(truth, predicted)
@@ -65,14 +64,14 @@ def test_intervals_hold_the_true_score_about_nineteen_times_in_twenty():
         ]
 
     shares = [0.7, 0.2, 0.1]
-    truths = [each.value for each in estimates(measure(simulated(200_000, shares, 1.5)[0]))]
-    samples = [estimates(measure(simulated(200, shares, 1.5, seed)[0])) for seed in range(1, 61)]
+    truths = [each.value for each in estimates(ClassAnswers.measure(simulated(200_000, shares, 1.5)[0]))]
+    samples = [estimates(ClassAnswers.measure(simulated(200, shares, 1.5, seed)[0])) for seed in range(1, 61)]
     held = [[e.low <= true <= e.high for e, true in zip(each, truths, strict=True)] for each in samples]
     assert 0.92 < np.mean(held) < 0.99
 
 
 def test_a_perfect_score_on_few_pictures_still_has_doubt():
-    scores = measure(answers_from([0, 1] * 5, np.eye(2)[[0, 1] * 5]))
+    scores = ClassAnswers.measure(answers_from([0, 1] * 5, np.eye(2)[[0, 1] * 5]))
     for name in ("accuracy", "balanced_accuracy", "auc"):
         assert getattr(scores, name).value == 1
         assert getattr(scores, name).low < 0.8
@@ -81,14 +80,19 @@ def test_a_perfect_score_on_few_pictures_still_has_doubt():
 def test_calibration_tells_an_honest_model_from_one_that_is_too_sure():
     answers, probabilities = simulated(5000, [0.5, 0.5], 1)
     too_sure = answers_from(answers.truth, softmax(4 * np.log(probabilities), axis=1))
-    assert measure(answers).calibration.error < 0.02 < 0.1 < measure(too_sure).calibration.error
+    assert (
+        ClassAnswers.measure(answers).calibration.error
+        < 0.02
+        < 0.1
+        < ClassAnswers.measure(too_sure).calibration.error
+    )
 
 
 def test_nan_predictions_are_counted_and_never_reach_a_score():
     rows = pa.table(
         {"label": ["a", "b"], "classes": [[0, 1], [0, 1]], "scores": [[0.9, 0.1], [np.nan, np.nan]]}
     )
-    scores = measure(Answers.of(["a", "b"], rows))
+    scores = ClassAnswers.measure(Answers.of(["a", "b"], rows))
     assert scores.not_finite == 1
     assert np.isfinite([scores.auc.value, scores.calibration.error]).all()
 
@@ -121,7 +125,7 @@ def test_a_threshold_chosen_on_balanced_validation_keeps_its_precision_in_rare_t
     assert (traffic.truth[traffic.predicted == 0] == 0).mean() < 0.3
     assert 0.8 < (traffic.truth[np.array(said) == "a"] == 0).mean() < 0.92
     assert set(said) == {"a", "b", "unsure"}
-    assert check_detector(tuned, detector(0.8, 0.01, required=True), 2).result == "passed"
+    assert check_detector(tuned, detector(0.8, 0.01, required=True), 0.5).result == "passed"
     expected = reference.average_precision_score(traffic.truth == 0, traffic.score_of(0))
     assert tuned.curve.area == pytest.approx(expected, abs=0.03)
 
@@ -129,11 +133,11 @@ def test_a_threshold_chosen_on_balanced_validation_keeps_its_precision_in_rare_t
 def test_a_target_that_few_pictures_cannot_show_is_said_so():
     answers, _ = simulated(100, [0.5, 0.5], 5)
     tuned = tune(answers, answers, detector(0.9, 0.01))
-    check = check_detector(tuned, detector(0.9, 0.01), 2)
+    check = check_detector(tuned, detector(0.9, 0.01), 0.5)
     assert check.result == "noted"
     assert "cannot be shown with so few pictures" in check.reason
     assert "at least 2,670" in check.reason
-    assert check_detector(tuned, detector(0.9, 0.01, required=True), 2).stops
+    assert check_detector(tuned, detector(0.9, 0.01, required=True), 0.5).stops
 
 
 def test_a_target_that_no_threshold_reaches_is_said_so():
@@ -141,5 +145,5 @@ def test_a_target_that_no_threshold_reaches_is_said_so():
     tuned = tune(surest_is_wrong, surest_is_wrong, detector(0.9, 0.5))
     assert (
         "cannot be reached. The best on validation is 66.7%"
-        in check_detector(tuned, detector(0.9, 0.5), 2).reason
+        in check_detector(tuned, detector(0.9, 0.5), 0.5).reason
     )

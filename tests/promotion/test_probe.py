@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from imagepipeline.evaluation.probe import FOLDS, out_of_fold_odds
+from imagepipeline.tasks.probe import FOLDS
+from imagepipeline.tasks.single_label.opinions import out_of_fold_odds
 
 
 def opinions(features, labels, classes, batch=64):

@@ -264,8 +264,8 @@ def test_a_detectors_threshold_ships_with_a_new_version_of_the_same_weights(proj
     decision = project.registry.current().decision
     blue, _, red = np.eye(3)
     below, at = decision.threshold.score - 0.01, decision.threshold.score
-    said = [decision.label(scores, None) for scores in (red * below, blue * below, red * at)]
-    assert said == ["unsure", "blue", "red"]
+    said = decision.decide(np.array([red * below, blue * below, red * at]), None)["label"]
+    assert [decision.words[each] for each in said] == ["unsure", "blue", "red"]
     assert "The area under the curve" in Path(result["report"]).read_text()
     assert '"label": "red"' in (project.registry.current().folder / "MODEL_CARD.md").read_bytes().decode()
 

@@ -9,11 +9,12 @@ from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline_data.cache import SEGMENT, Cache, Sha1s
 from imagepipeline_data.keys import key_of
+from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.damage import Missing
 
 _LOST_SEGMENT = "0" * 32 + SEGMENT
-MOST_CLASSES = 20
+_MOST_CLASSES = 20
 RANKED = np.dtype([("class", "<i4"), ("score", "<f4")])
 
 
@@ -36,14 +37,19 @@ def stored_rows(cache: Cache, sha1s: Sha1s, facts: Sequence[str] = ()) -> pa.Tab
     return rows
 
 
+def scores_kept(task: str, classes: int) -> int:
+    """Of classes that exclude each other, only the likeliest matter."""
+    return min(classes, _MOST_CLASSES) if labelling_of(task).is_exclusive else classes
+
+
 def prediction_type(classifier: Classifier) -> np.dtype:
     """A picture's likeliest classes with their probabilities, best first, and then its novelty if any."""
-    ranked = ("ranked", RANKED, (min(len(classifier.classes), MOST_CLASSES),))
+    ranked = ("ranked", RANKED, (scores_kept(classifier.task, len(classifier.classes)),))
     return np.dtype([ranked, ("novelty", "<f4")] if classifier.has_novelty else [ranked])
 
 
-def encode_prediction(probabilities: np.ndarray, novelty: float | None) -> bytes:
-    best = np.argsort(-probabilities, kind="stable")[:MOST_CLASSES]
+def encode_prediction(probabilities: np.ndarray, novelty: float | None, task: str = "single_label") -> bytes:
+    best = np.argsort(-probabilities, kind="stable")[: scores_kept(task, len(probabilities))]
     ranked = np.empty(len(best), RANKED)
     ranked["class"], ranked["score"] = best, probabilities[best]
     return ranked.tobytes() + (b"" if novelty is None else np.array(novelty, "<f4").tobytes())

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from pydantic import Field
+
 from imagepipeline.artifacts.novelty import NOVELTY, Novelty
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.keys import key_of
@@ -42,6 +44,8 @@ class Description(Document):
     weights: str | None = None
     quantized_from: Annotated[str | None, IF_ANY] = None
     has_novelty: bool = False
+    task: str = Field("single_label", exclude_if=lambda task: task == "single_label")
+    corrections: Annotated[tuple[tuple[float, float], ...] | None, IF_ANY] = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,9 @@ class Classifier:
     """If it runs in int8, the key of the float32 backbone that `MODEL` and `ONNX` hold."""
     has_novelty: bool = False
     """Those of format 1 have none."""
+    task: str = "single_label"
+    corrections: tuple[tuple[float, float], ...] | None = None
+    """For each of several labels, a factor and an offset for its logit, which follow the temperature."""
 
     @classmethod
     def open(cls, folder: Location) -> Classifier:

@@ -1,10 +1,11 @@
-"""How a model's probabilities and novelty become the label that a user gets."""
+"""How a model's probabilities and novelty become the labels that a user gets."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
@@ -12,7 +13,7 @@ from pydantic import Field
 from imagepipeline.artifacts.novelty import LANDMARKS
 from imagepipeline_data.storage.documents import Document
 
-UNSURE, UNKNOWN = "unsure", "unknown"
+UNSURE, UNKNOWN, NONE = "unsure", "unknown", "none"
 
 
 class Threshold(Document):
@@ -50,9 +51,14 @@ class Unknown(Document):
 
 @dataclass(frozen=True)
 class Decision:
+    """Names the likeliest class. The rules take TensorFlow's NumPy as `ops`, for the SavedModel."""
+
     classes: tuple[str, ...]
     threshold: Threshold | None = None
     unknown: Unknown | None = None
+
+    lists: ClassVar[tuple[str, ...]] = ()
+    """What `tell` gives besides a label and its score."""
 
     @property
     def key(self) -> object:
@@ -65,26 +71,117 @@ class Decision:
         unsure = [self.threshold.below] if self.threshold else []
         return (*self.classes, *unsure, *([self.unknown.label] if self.unknown else []))
 
-    def answers(self, chosen: np.ndarray, scores: np.ndarray, novelty: np.ndarray | None) -> np.ndarray:
+    @property
+    def thresholds(self) -> dict[str, float] | None:
+        """Each label's own, if the model has those."""
+        return None
+
+    @property
+    def least_score(self) -> float:
+        """No threshold up to this one changes an answer."""
+        return 1 / len(self.classes)
+
+    def with_threshold(self, label: str, score: float) -> Self:
+        return replace(self, threshold=Threshold.among(self.classes, label, score))
+
+    def threshold_of(self, label: str) -> float:
+        return self.threshold.score if self.threshold and self.threshold.label == label else self.least_score
+
+    def is_unknown(self, novelty: Any) -> Any:
+        return novelty > self.unknown.cut if self.unknown and novelty is not None else np.False_
+
+    def answers(self, chosen: Any, scores: Any, novelty: Any, ops: Any = np) -> Any:
         """Takes each picture's likeliest class and its probability, and gives a position in `words`."""
         if self.threshold:
-            is_below = scores.astype(float) < self.threshold.score
+            is_below = ops.asarray(scores, "float64") < self.threshold.score
             is_unsure = is_below & (chosen == self.classes.index(self.threshold.label))
-            chosen = np.where(is_unsure, len(self.classes), chosen)
-        if self.unknown and novelty is not None:
-            chosen = np.where(novelty > self.unknown.cut, len(self.words) - 1, chosen)
-        return chosen
+            chosen = ops.where(is_unsure, len(self.classes), chosen)
+        return ops.where(self.is_unknown(novelty), len(self.words) - 1, chosen)
 
-    def label(self, probabilities: np.ndarray, novelty: float | None) -> str:
-        novelties = None if novelty is None else np.array([novelty])
-        best = probabilities.argmax(axis=0, keepdims=True)
-        return self.words[self.answers(best, probabilities[best], novelties)[0]]
+    def decide(self, probabilities: Any, novelty: Any, ops: Any = np) -> dict[str, Any]:
+        """Returns each picture's `label`, as a position in `words`, and its `score`."""
+        score = ops.max(probabilities, axis=1)
+        return {"label": self.answers(ops.argmax(probabilities, axis=1), score, novelty, ops), "score": score}
 
-    @classmethod
-    def stored(cls, classes: Sequence[str], threshold: Threshold | None, unknown: Unknown | None) -> Decision:
+    def tell(
+        self, ranked: np.ndarray, scores: np.ndarray, novelty: np.ndarray | None
+    ) -> dict[str, list[Any]]:
+        """Takes each picture's classes and probabilities, best first, and gives columns of plain values."""
+        answers = self.answers(ranked[:, 0], scores[:, 0], novelty)
+        return {"label": np.array(self.words, object)[answers].tolist(), "score": scores[:, 0].tolist()}
+
+    @staticmethod
+    def stored(
+        classes: Sequence[str],
+        threshold: Threshold | None,
+        unknown: Unknown | None,
+        thresholds: Mapping[str, float] | None,
+    ) -> Decision:
         """Format 1 stored thresholds that never apply, and called a class's answer unsure."""
+        if thresholds:
+            return LabelDecision(tuple(classes), None, unknown, tuple(thresholds[label] for label in classes))
         cut = threshold and Threshold.among(classes, threshold.label, threshold.score)
-        return cls(tuple(classes), cut, unknown)
+        return Decision(tuple(classes), cut, unknown)
+
+
+@dataclass(frozen=True)
+class LabelDecision(Decision):
+    """Gives every label that reaches its own threshold. `label` is the likeliest of them, or `none`."""
+
+    cuts: tuple[float, ...] = ()
+    """The thresholds, in the order of the classes."""
+
+    lists: ClassVar[tuple[str, ...]] = ("labels", "scores")
+
+    @property
+    def key(self) -> object:
+        return self.cuts, self.unknown
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return (*self.classes, _no_class(NONE, self.classes), *([self.unknown.label] if self.unknown else []))
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        return dict(zip(self.classes, self.cuts, strict=True))
+
+    @property
+    def least_score(self) -> float:
+        return 0.0
+
+    def with_threshold(self, label: str, score: float) -> Self:
+        """A score of 0 means that none could be chosen, and leaves the label's threshold as it is."""
+        return replace(self, cuts=tuple((self.thresholds | {label: score}).values())) if score else self
+
+    def threshold_of(self, label: str) -> float:
+        return self.thresholds[label]
+
+    def decide(self, probabilities: Any, novelty: Any, ops: Any = np) -> dict[str, Any]:
+        """Also returns which labels are `present`. Without any, the score is the highest probability."""
+        is_unknown = self.is_unknown(novelty)
+        present = (ops.asarray(probabilities, "float64") >= self.cuts) & ~ops.reshape(is_unknown, (-1, 1))
+        has_any = ops.any(present, axis=1)
+        eligible = probabilities * ops.asarray(present | ~ops.reshape(has_any, (-1, 1)), "float32")
+        label = ops.where(has_any, ops.argmax(eligible, axis=1), len(self.classes))
+        label = ops.where(is_unknown, len(self.words) - 1, label)
+        return {"label": label, "score": ops.max(eligible, axis=1), "present": present}
+
+    def tell(
+        self, ranked: np.ndarray, scores: np.ndarray, novelty: np.ndarray | None
+    ) -> dict[str, list[Any]]:
+        decided, words = self.decide(in_class_order(ranked, scores), novelty), np.array(self.words, object)
+        kept = np.take_along_axis(decided["present"], ranked, axis=1)
+        return {
+            "label": words[decided["label"]].tolist(),
+            "score": decided["score"].tolist(),
+            "labels": [words[row[keep]].tolist() for row, keep in zip(ranked, kept, strict=True)],
+            "scores": [row[keep].tolist() for row, keep in zip(scores, kept, strict=True)],
+        }
+
+
+def in_class_order(ranked: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Undoes the ranking of all of a model's classes."""
+    return np.take_along_axis(scores, ranked.argsort(axis=1), axis=1)
 
 
 def _no_class(word: str, classes: Collection[str]) -> str:

@@ -51,6 +51,7 @@ def evaluation_folder(
         detector and detector.model_dump(exclude={"required"}),
         *run.corrected(),
         unknown,
+        *(each.model_dump(exclude={"required"}) for each in run.job.promote.detectors),
     )
     return run.pin(layout.EVALUATIONS.at(run.store, key))
 

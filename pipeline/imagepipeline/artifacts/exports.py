@@ -8,6 +8,7 @@ from imagepipeline.hooks import code_key
 from imagepipeline.spec import Job
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.keys import key_of
+from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import IF_ANY, Document
 from imagepipeline_data.storage.outputs import Output
@@ -51,6 +52,7 @@ def export_key(job: Job, recipe: Recipe, classes: int, warm_start: object) -> st
         recipe.key,
         classes,
         job.train.seed,
+        *labelling_of(job.task).key,
     )
 
 

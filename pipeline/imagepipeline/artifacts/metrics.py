@@ -32,6 +32,7 @@ class ClassScores(Document):
     recall: Estimate
     f1: Estimate
     auc: Estimate | None
+    average_precision: Annotated[Estimate | None, IF_ANY] = None
 
 
 class Cell(Document):
@@ -68,6 +69,9 @@ class Headline(Document):
     balanced_accuracy: float | None
     auc: float | None
     pictures: int
+    f1: Annotated[float | None, IF_ANY] = None
+    average_precision: Annotated[float | None, IF_ANY] = None
+    """With `f1`, a mean over the labels. Only a model of several labels has them."""
 
 
 class Scores(Document):
@@ -78,6 +82,7 @@ class Scores(Document):
     accuracy: Estimate | None = None
     balanced_accuracy: Estimate | None = None
     auc: Estimate | None = None
+    average_precision: Annotated[Estimate | None, IF_ANY] = None
     macro: Averages | None = None
     weighted: Averages | None = None
     classes: dict[str, ClassScores] = Field(default_factory=dict)
@@ -91,7 +96,11 @@ class Scores(Document):
         accuracy, balanced, auc = (
             each.value if each else None for each in (self.accuracy, self.balanced_accuracy, self.auc)
         )
-        return Headline(accuracy=accuracy, balanced_accuracy=balanced, auc=auc, pictures=self.pictures)
+        headline = Headline(accuracy=accuracy, balanced_accuracy=balanced, auc=auc, pictures=self.pictures)
+        if not (self.macro and self.average_precision):
+            return headline
+        means = {"f1": self.macro.f1.value, "average_precision": self.average_precision.value}
+        return headline.model_copy(update=means)
 
 
 class ExtraScores(Scores):
@@ -167,9 +176,17 @@ class Metrics(Document):
     threshold: Threshold | None
     unknown: Annotated[Unknown | None, IF_ANY] = None
     cross_validation: CrossValidation | None
+    detectors: Annotated[list[Detector] | None, IF_ANY] = None
+    """One for each of `promote.detectors`."""
+    thresholds: Annotated[dict[str, float] | None, IF_ANY] = None
 
     def decision(self, classes: Sequence[str]) -> Decision:
-        return Decision(tuple(classes), self.threshold, self.unknown)
+        return Decision.stored(classes, self.threshold, self.unknown, self.thresholds)
+
+    @property
+    def targets(self) -> list[Detector]:
+        """One for each of `PromoteSettings.targets`."""
+        return [*([self.detector] if self.detector else []), *(self.detectors or ())]
 
     @property
     def headlines(self) -> Headlines:
@@ -180,7 +197,7 @@ class Metrics(Document):
 
 
 class Difference(Document):
-    """Two models' balanced accuracies on the same pictures."""
+    """Two models' scores on the same pictures: balanced accuracy, or with several labels the mean F1."""
 
     candidate: float
     version: float
@@ -205,7 +222,7 @@ class Comparison(Document):
     renamed: dict[str, str] = Field(default_factory=dict)
     """The candidate's name for each class that the version calls something else."""
     threshold_cost: float = 0.0
-    """How much more balanced accuracy the candidate gives up to unsure and unknown than the version does."""
+    """How much more of its score the candidate gives up to unsure and unknown than the version does."""
     damage: Annotated[str | None, IF_ANY] = None
     """Why the version could not be scored at all."""
 
@@ -222,12 +239,14 @@ class ClassChange(Document):
     """Its pictures then."""
     removed: int
     relabelled: int
-    """Known pictures that have another label now, in place of this one or beside it."""
+    """Known pictures that have another class now, or of several labels no longer this one."""
     moved_to: dict[str, int]
     """How many of those have each other label, commonest first."""
     added: int
     """Its pictures that the model had under no label."""
+    gained: int = Field(0, exclude_if=lambda count: not count)
+    """With several labels, the pictures that have it now and were known not to."""
 
     @property
     def changed(self) -> int:
-        return self.removed + self.relabelled
+        return self.removed + self.relabelled + self.gained

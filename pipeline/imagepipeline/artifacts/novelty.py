@@ -35,6 +35,12 @@ class Novelty:
     """Evenly spaced quantiles of the validation pictures' distances."""
     counts: np.ndarray
     """The pictures of each class that the landmarks stand for."""
+    total: int | None = None
+    """How many pictures those are, unless the counts add up to it."""
+
+    @property
+    def pictures(self) -> int:
+        return int(self.counts.sum() if self.total is None else self.total)
 
     @classmethod
     def read(cls, files: Output) -> Novelty:
@@ -44,7 +50,8 @@ class Novelty:
             raise Damaged.of(files.folder / NOVELTY) from None
 
     def encode(self) -> bytes:
-        np.savez(file := io.BytesIO(), allow_pickle=False, **vars(self))
+        arrays = {name: value for name, value in vars(self).items() if value is not None}
+        np.savez(file := io.BytesIO(), allow_pickle=False, **arrays)
         return file.getvalue()
 
     def distances(self, features: Any, ops: Any = np) -> Any:

@@ -18,6 +18,7 @@ from imagepipeline.hooks import code_key
 from imagepipeline.spec.train import TrainSettings
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.keys import key_of, key_of_rows
+from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import IF_ANY, Document, Json, read_json
 
@@ -115,10 +116,11 @@ class TrainingKeys:
         )
 
     @cached_property
-    def _features(self) -> tuple[str, str | None]:
-        """The order of the pictures, and what they pass through."""
+    def _features(self) -> tuple[str | None, ...]:
+        """The order of the pictures and of the classes, and what the pictures pass through."""
         order = _learnt_from(self._dataset.manifest(), ["sha1", "class_index", "duplicate_group"])
-        return key_of_rows(in_blocks(order)), backbone_key_of(self.run)
+        classes = [] if labelling_of(self.run.job.task).is_exclusive else self._dataset.classes
+        return key_of_rows(in_blocks(order)), backbone_key_of(self.run), *classes
 
     def format_1(self, fold: int | None = None) -> str:
         train = self.run.job.train

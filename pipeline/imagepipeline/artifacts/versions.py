@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
@@ -21,7 +21,7 @@ from imagepipeline_data.dataset import MANIFEST
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.damage import Damaged
-from imagepipeline_data.storage.documents import Document, Json, read_table
+from imagepipeline_data.storage.documents import IF_ANY, Document, Json, read_table
 from imagepipeline_data.storage.outputs import SUMMARY, Output
 
 if TYPE_CHECKING:
@@ -76,6 +76,7 @@ class VersionFacts(Document):
     metrics: Headlines
     threshold: Threshold | None
     unknown: Unknown | None = None
+    thresholds: Annotated[dict[str, float] | None, IF_ANY] = None
     details: Json
     """What the source wanted kept."""
     agreement: dict[str, Agreement] = Field(default_factory=dict)
@@ -118,7 +119,8 @@ class Version:
 
     @property
     def decision(self) -> Decision:
-        return Decision.stored(self.classifier.classes, self.facts.threshold, self.facts.unknown)
+        facts = self.facts
+        return Decision.stored(self.classifier.classes, facts.threshold, facts.unknown, facts.thresholds)
 
     @property
     def is_pruned(self) -> bool:
@@ -174,7 +176,7 @@ class Version:
     def describe(self) -> Json:
         """Plain values that are fit to publish. The job is left out: it names a site's hosts and paths."""
         facts = self.facts.model_copy(update={"threshold": self.decision.threshold}).as_json()
-        published = ("threshold", "unknown", "metrics", "agreement", "dataset", "run", "code")
+        published = ("threshold", "thresholds", "unknown", "metrics", "agreement", "dataset", "run", "code")
         return {
             "name": self.name,
             "version": self.number,
@@ -183,5 +185,6 @@ class Version:
             "classes": list(self.classifier.classes),
             "image": self.classifier.recipe.model_dump(mode="json"),
             "precision": self.classifier.precision,
-            **{key: facts[key] for key in published},
+            **{key: facts["job"][key] for key in ("task",) if key in facts["job"]},
+            **{key: facts[key] for key in published if key in facts},
         }

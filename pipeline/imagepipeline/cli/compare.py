@@ -58,7 +58,17 @@ def _show(outcome: Outcome) -> None:
     """Keys that every candidate has become columns. Any others follow at the end of a line."""
     choices = [dict(row.candidate.choices) for row in outcome.rows]
     keys = [key for key in choices[0] if all(key in each for each in choices)]
-    table = [["", "Balanced", "Against the best", "s/1,000", "Trained on", *keys, ""]]
+    table = [
+        [
+            "",
+            outcome.score_name[0].upper() + outcome.score_name[1:].removesuffix(" accuracy"),
+            "Against the best",
+            "s/1,000",
+            "Trained on",
+            *keys,
+            "",
+        ]
+    ]
     for number, (row, own) in enumerate(zip(outcome.rows, choices, strict=True), 1):
         rest = " ".join(f"{key}={text}" for key, text in own.items() if key not in keys)
         table.append(
@@ -83,7 +93,7 @@ def _cells(row: Row) -> list[str]:
     standing, gap = row.standing, row.standing.difference
     value, low, high = (f"{100 * each:+z.1f}" for each in (gap.value, gap.low, gap.high))
     return [
-        f"{standing.balanced_accuracy:.3f}",
+        f"{standing.score:.3f}",
         f"{value} ({low} to {high})" if gap.low or gap.high else "",
         f"{row.seconds:g}",
         f"{standing.trial.pictures:,}" + ("" if row.status == "finished" else f", {row.status}"),

@@ -26,7 +26,8 @@ from imagepipeline_data.storage.documents import Json
 
 _RECENT_ENTRIES = 10
 _SHOWN = (
-    *("backbone", "size", "precision", "classes", "accuracy", "balanced_accuracy", "threshold", "unknown"),
+    *("task", "backbone", "size", "precision", "classes", "accuracy", "balanced_accuracy", "f1"),
+    *("average_precision", "threshold", "thresholds", "unknown"),
     *("as_of", "unchanged_as_of", "promoted_at", "override", "dataset", "code", "run", "folder", "report"),
 )
 _ONLY_IF_ANY = ("unchanged_as_of", "rolled_back_from", "override", "pruned")
@@ -79,8 +80,9 @@ def show(
         print_json({**facts, "job": chosen.public_job(), "history": entries})
         return
     print(f"{chosen.name}, version {chosen.number} ({facts['status']})")
+    facts = facts["metrics"] | facts
     for key in _SHOWN:
-        if facts[key] is not None:
+        if facts.get(key) is not None:
             print_titled(f"  {_title(key)}", _cell(key, facts[key]), indent=21)
     print()
     _print_table(("at", "outcome", "version", "reasons"), _recent(history))

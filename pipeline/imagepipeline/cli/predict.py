@@ -50,7 +50,9 @@ def _print_lines(results: Iterable[dict[str, Any]]) -> None:
         if "error" in result:
             cells = [result["image"], "error", result["error"]]
         else:
-            cells = [result["image"], result["label"], f"{max(result['scores'].values()):.3f}"]
+            words, scores = result.get("labels") or [result["label"]], result["scores"]
+            told = (f"{scores.get(word, max(scores.values())):.3f}" for word in words)
+            cells = [result["image"], ";".join(words), ";".join(told)]
         # A tab, a line end or a terminal's escape code in a name stays text.
         print(*(cell if cell.isprintable() else json.dumps(cell) for cell in cells), sep="\t", flush=True)
     if novel:

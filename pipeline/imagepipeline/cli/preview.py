@@ -32,6 +32,7 @@ def _preview(reference: str, overrides: Sequence[str], store: Store) -> dict[str
     from imagepipeline.spec.load import load_job
     from imagepipeline_data.sources.catalogue import before_downloading
     from imagepipeline_data.sources.commons.preview import preview_commons
+    from imagepipeline_data.sources.labelling import labelling_of
     from imagepipeline_data.sources.listing import Request
 
     job = load_job(reference, overrides)
@@ -42,7 +43,7 @@ def _preview(reference: str, overrides: Sequence[str], store: Store) -> dict[str
             f"{reference} has no source.commons, and so nothing to download. "
             "To see what another source holds, use `run --until preprocess`."
         )
-    request = Request(store, job.name, max(job.image.shape[:2]))
+    request = Request(store, job.name, max(job.image.shape[:2]), labelling=labelling_of(job.task))
     return preview_commons(job.source.commons, request, before_downloading(job.source, request))
 
 

@@ -110,9 +110,14 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
         if scores := training["validation"]:
             lines.append(("Validation", ", ".join(f"{name} {value:.3f}" for name, value in scores.items())))
     if metrics := result.get("metrics"):
-        lines.append(
-            ("Test accuracy", f"{metrics['accuracy']:.3f} (balanced {metrics['balanced_accuracy']:.3f})")
-        )
+        if "f1" in metrics:
+            lines.append(
+                ("Test", f"mean F1 {metrics['f1']:.3f}, average precision {metrics['average_precision']:.3f}")
+            )
+        elif metrics["balanced_accuracy"] is not None:
+            lines.append(
+                ("Test accuracy", f"{metrics['accuracy']:.3f} (balanced {metrics['balanced_accuracy']:.3f})")
+            )
     if verdict := result.get("verdict"):
         summary, *reasons = verdict["reasons"]
         lines += [("Verdict", summary), *(("", reason) for reason in reasons), ("Report", result["report"])]

@@ -14,6 +14,7 @@ from imagepipeline.comparing.ranking import ranked
 from imagepipeline.comparing.rounds import Rounds, round_sizes
 from imagepipeline.comparing.trials import Runs, Trial
 from imagepipeline.scoring.timing import scoring_seconds
+from imagepipeline.tasks import task_of
 from imagepipeline.training.examples import training_splits
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.keys import key_of
@@ -32,12 +33,15 @@ def compare_candidates(
     minutes = minutes or (None if varied else LADDER_MINUTES)
     deadline = time.monotonic() + 60 * minutes if minutes else None
     candidates, refused = candidates_of(job, overrides, varied, store)
+    if len({each.job.task for each in candidates}) > 1:
+        raise UserError("Candidates of different tasks have no score in common. Give them all one task.")
+    task = task_of(candidates[0].job.task)
     for title, reason in refused.items():
         log.warning("Skipping %s. %s", title, reason)
     # A host that cannot download a backbone of the ladder can still compare the others.
     excuses = (UserError,) if varied else (UserError, RetriableError)
     return despite_damage(
-        store, lambda: _compare(Rounds(Runs(store, candidates), deadline, excuses), candidates, refused)
+        store, lambda: _compare(Rounds(Runs(store, candidates), task, deadline, excuses), candidates, refused)
     )
 
 
@@ -45,14 +49,14 @@ def _compare(
     rounds: Rounds, candidates: Sequence[Candidate], refused: dict[str, str]
 ) -> tuple[Outcome, Location]:
     job, dataset = candidates[0].job, rounds.runs.dataset(candidates[0])
-    pictures = len(training_splits(dataset, job.train, None).train)
+    pictures = len(training_splits(dataset, job.train, None, rounds.task.learning).train)
     rounds.play(candidates, round_sizes(pictures, len(dataset.classes)) if rounds.deadline else [None])
 
     rows = _rows(rounds)
     tried = {row.candidate for row in rows}
     untried = refused | {each.title: str(error) for each, error in rounds.failures.items()}
     untried |= {each.title: "There was no time for it." for each in rounds.unfinished if each not in tried}
-    outcome = Outcome(job.name, rows, untried, bool(rounds.unfinished))
+    outcome = Outcome(job.name, rounds.task.score_name, rows, untried, bool(rounds.unfinished))
 
     def write(draft: Location) -> dict[str, object]:
         (draft / PAGE).write_bytes(page.render(outcome).encode())
@@ -81,7 +85,7 @@ def _rows(rounds: Rounds) -> list[Row]:
     return [
         Row(standing, status(standing.trial), seconds[standing.trial.candidate])
         for trials in reversed(rounds.results)
-        for standing in ranked(sorted(trials, key=lambda trial: seconds[trial.candidate]))
+        for standing in ranked(sorted(trials, key=lambda trial: seconds[trial.candidate]), rounds.task)
         if latest[standing.trial.candidate] is standing.trial
     ]
 

@@ -53,7 +53,7 @@ class Row:
         standing, gap = self.standing, self.standing.difference
         return {
             "settings": self.candidate.settings,
-            "balanced_accuracy": standing.balanced_accuracy,
+            **standing.scores,
             "seconds": self.seconds,
             "difference": {"value": gap.value, "low": gap.low, "high": gap.high},
             "status": self.status,
@@ -66,6 +66,7 @@ class Row:
 @dataclass(frozen=True)
 class Outcome:
     name: str
+    score_name: str
     rows: list[Row]
     """The best first."""
     untried: Mapping[str, str]

@@ -12,13 +12,13 @@ _SAME_SPOT = 14
 
 def render(outcome: Outcome) -> str:
     rows = outcome.rows
-    scores = [row.standing.balanced_accuracy for row in rows]
+    scores = [row.standing.score for row in rows]
     chart = Chart(
         Axis.around([0, max(row.seconds for row in rows)]),
         Axis.around([max(min(scores) - 0.01, 0), min(max(scores) + 0.01, 1)]),
         {},
     )
-    points = [(chart.across(row.seconds), chart.down(row.standing.balanced_accuracy)) for row in rows]
+    points = [(chart.across(row.seconds), chart.down(row.standing.score)) for row in rows]
     captions: dict[tuple[float, float], list[int]] = defaultdict(list)
     for number, (x, y) in enumerate(points, 1):
         near = (spot for spot in captions if max(abs(spot[0] - x), abs(spot[1] - y)) < _SAME_SPOT)

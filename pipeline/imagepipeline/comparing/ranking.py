@@ -4,12 +4,12 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.artifacts.metrics import Difference
 from imagepipeline.comparing.trials import Trial
-from imagepipeline.evaluation.comparison import paired_difference
+from imagepipeline.tasks import SINGLE_LABEL, LearningTask
 from imagepipeline_data.errors import UserError
 
 _DIGITS = 9
@@ -25,9 +25,11 @@ class Standing:
     """How many pictures the round was ranked on."""
     difference: Difference
     """Against the best of its round."""
+    scores: dict[str, float]
 
     @property
-    def balanced_accuracy(self) -> float:
+    def score(self) -> float:
+        """The one that ranks."""
         return self.difference.candidate
 
     @property
@@ -36,7 +38,7 @@ class Standing:
         return self.difference.high < 0
 
 
-def ranked(trials: Sequence[Trial]) -> list[Standing]:
+def ranked(trials: Sequence[Trial], task: LearningTask = SINGLE_LABEL) -> list[Standing]:
     """Returns the best first. Equals keep their order."""
     if not trials:
         return []
@@ -44,7 +46,7 @@ def ranked(trials: Sequence[Trial]) -> list[Standing]:
     for trial in trials[1:]:
         shared = shared.join(trial.answers, ["sha1", "label"], join_type="left semi")
     shared = shared.sort_by("sha1")
-    if len(pc.unique(shared["label"])) < 2:
+    if len(pc.unique(task.labelling.members(shared["label"]).names)) < 2:
         raise UserError(
             "The candidates cannot be ranked: they do not share two classes of validation pictures that they "
             "label alike and that no warm start has seen. Compare candidates that have the same pictures."
@@ -53,20 +55,18 @@ def ranked(trials: Sequence[Trial]) -> list[Standing]:
         log.warning(
             "%d pictures do not count, since a candidate lacks them or labels them otherwise", left_out
         )
-    truth = pc.index_in(shared["label"], pc.unique(shared["label"])).to_numpy()
-    rights = [
-        trial.answers["right"].take(pc.index_in(shared["sha1"], trial.answers["sha1"])).to_numpy()
-        for trial in trials
+    marks = [
+        trial.answers["mark"].take(pc.index_in(shared["sha1"], trial.answers["sha1"])) for trial in trials
     ]
 
-    def difference(right: np.ndarray, other: np.ndarray) -> Difference:
-        found = paired_difference(truth, right, other)
+    def difference(ours: pa.ChunkedArray, theirs: pa.ChunkedArray) -> Difference:
+        found = task.answers.compare_marks(shared["label"], ours, theirs)
         assert found
         return found
 
-    best = max(rights, key=lambda right: round(difference(right, right).candidate, _DIGITS))
+    best = max(marks, key=lambda own: round(difference(own, own).candidate, _DIGITS))
     standings = [
-        Standing(trial, len(shared), difference(right, best))
-        for trial, right in zip(trials, rights, strict=True)
+        Standing(trial, len(shared), difference(own, best), task.answers.score_marks(shared["label"], own))
+        for trial, own in zip(trials, marks, strict=True)
     ]
-    return sorted(standings, key=lambda each: -round(each.balanced_accuracy, _DIGITS))
+    return sorted(standings, key=lambda each: -round(each.score, _DIGITS))

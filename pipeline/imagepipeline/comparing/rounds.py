@@ -12,6 +12,7 @@ from imagepipeline.comparing.candidates import Candidate
 from imagepipeline.comparing.ranking import ranked
 from imagepipeline.comparing.trials import Runs, Trial
 from imagepipeline.scoring.timing import seconds_needed
+from imagepipeline.tasks import LearningTask
 from imagepipeline_data.storage.damage import Damaged
 
 GROWTH = 4
@@ -36,6 +37,7 @@ def round_sizes(pictures: int, classes: int) -> list[int | None]:
 @dataclass
 class Rounds:
     runs: Runs
+    task: LearningTask
     deadline: float | None
     """On the monotonic clock."""
     excuses: tuple[type[Exception], ...]
@@ -54,7 +56,7 @@ class Rounds:
             trials, waiting = self._round(candidates, size)
             if trials:
                 self.results.append(trials)
-            candidates = [each.trial.candidate for each in ranked(trials) if not each.is_worse]
+            candidates = [each.trial.candidate for each in ranked(trials, self.task) if not each.is_worse]
             if waiting:
                 self.unfinished = [*(candidates if size else ()), *waiting]
                 return

@@ -11,13 +11,14 @@ from imagepipeline.artifacts.classifier import TRAINED_ON, Classifier
 from imagepipeline.artifacts.runs import Run, StageResult
 from imagepipeline.artifacts.trainings import HELD_OUT_PREDICTIONS
 from imagepipeline.comparing.candidates import Candidate
-from imagepipeline.evaluation.answers import Answers, joined
 from imagepipeline.hooks import forget_code
 from imagepipeline.launch.hostmap import with_host_map
 from imagepipeline.scoring.predictions import predict_pictures
 from imagepipeline.spec import Job
 from imagepipeline.stages import run_stage, steps_before
 from imagepipeline.stages.ingest import ingest
+from imagepipeline.tasks import task_of
+from imagepipeline.tasks.answers import joined
 from imagepipeline.training.examples import training_splits
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.keys import key_of
@@ -34,7 +35,7 @@ class Trial:
     pictures: int
     """How many it trained on."""
     answers: pa.Table
-    """`sha1`, `label` and `right` for each picture that it was scored on."""
+    """`sha1`, `label` and the task's `mark` for each picture that it was scored on."""
 
 
 class Runs:
@@ -76,14 +77,15 @@ class Runs:
 
 
 def _key_of_listing(job: Job) -> str:
-    return key_of(job.source, job.test_sets, job.image.range)
+    return key_of(job.task, job.source, job.test_sets, job.image.range)
 
 
 def _try(candidate: Candidate, run: Run) -> Trial:
     for stage, fold in steps_before(run.job, "evaluate"):
         run_stage(run, stage, fold)
     dataset, classifier = Dataset.open(run.output("preprocess")), Classifier.open(run.output("train"))
-    splits = training_splits(dataset, run.job.train, None)
+    task = task_of(run.job.task)
+    splits = training_splits(dataset, run.job.train, None, task.learning)
     if folds := run.job.train.folds:
         rows = pa.concat_tables(
             read_table(run.output(f"fold-{index}") / HELD_OUT_PREDICTIONS) for index in range(folds)
@@ -95,8 +97,8 @@ def _try(candidate: Candidate, run: Run) -> Trial:
     rows = rows.take(pc.index_in(pc.unique(rows["sha1"]), rows["sha1"]))
     labelled = dataset.manifest(["sha1", "label"])
     rows = rows.append_column("label", labelled["label"].take(pc.index_in(rows["sha1"], labelled["sha1"])))
-    right = pa.array(Answers.of(classifier.classes, rows).right, pa.bool_())
-    answers = rows.select(["sha1", "label"]).append_column("right", right)
+    marks = task.answers.tuned(classifier.classes, rows).marks()
+    answers = rows.select(["sha1", "label"]).append_column("mark", marks)
     return Trial(candidate, run, len(splits.train), answers)
 
 

@@ -16,6 +16,7 @@ from imagepipeline.artifacts.metrics import ClassChange
 from imagepipeline.evaluation.checks import Check, pictures, the_classes
 from imagepipeline.spec.promote import PromoteSettings
 from imagepipeline_data.errors import some_of
+from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling, Members
 from imagepipeline_data.sources.labels import renamed
 from imagepipeline_data.splits.duplicates import as_matrix, near_pairs
 
@@ -26,19 +27,30 @@ _FEW = 5
 _PLAINLY_MOVED = 0.8
 
 
-def changes_between(before: pa.Table, after: pa.Table, names: Mapping[str, str]) -> list[ClassChange]:
+def changes_between(
+    before: pa.Table, after: pa.Table, names: Mapping[str, str], labelling: Labelling = ONE_LABEL
+) -> list[ClassChange]:
     """Compares two manifests, class by class. `names` has today's name for each class of `before`."""
-    then, now = _distinct(renamed(before, names)), _distinct(_with_old_identities(after, before))
-    is_known = pc.is_in(now["sha1"], then["sha1"])
-    new_labels = now.filter(is_known).join(then, ["sha1", "label"], join_type="left anti")
-    moves = then.join(new_labels.rename_columns(["sha1", "to"]), "sha1", join_type="inner")
+    before, after = renamed(before, names, labelling), _with_old_identities(after, before)
+    then, now = (_pairs(each, labelling.members(each["label"])) for each in (before, after))
+    is_known, stayed = (
+        pc.is_in(now["sha1"], before["sha1"]),
+        then.filter(pc.is_in(then["sha1"], after["sha1"])),
+    )
+    new_labels = _without(now.filter(is_known), then)
+    if labelling.is_exclusive:
+        upset, gains = then.filter(pc.is_in(then["sha1"], new_labels["sha1"])), new_labels[:0]
+    else:  # A label that is new, or that was unknown, contradicts nothing.
+        upset = _without(stayed, now)
+        gains = new_labels.filter(pc.is_in(new_labels["label"], then["label"]))
+        gains = _without(gains, _pairs(before, labelling.unknowns(before["label"])))
+    moves = upset.join(new_labels.rename_columns(["sha1", "to"]), "sha1", join_type="inner")
     moved_to: dict[str, Counter[str]] = defaultdict(Counter)
     for row in moves.group_by(["label", "to"]).aggregate([([], "count_all")]).sort_by("to").to_pylist():
         moved_to[row["label"]][row["to"]] = row["count_all"]
 
-    stayed = then.filter(pc.is_in(then["sha1"], now["sha1"]))
-    known, present, added = (_counts(each) for each in (then, stayed, now.filter(pc.invert(is_known))))
-    relabelled = _counts(_distinct(moves))
+    arrived = now.filter(pc.invert(is_known))
+    known, present, added, relabelled, gained = map(_counts, (then, stayed, arrived, upset, gains))
     return [
         ClassChange(
             label=label,
@@ -47,6 +59,7 @@ def changes_between(before: pa.Table, after: pa.Table, names: Mapping[str, str])
             relabelled=relabelled[label],
             moved_to=dict(moved_to[label].most_common(3)),
             added=added[label],
+            gained=gained[label],
         )
         for label in sorted(known.keys() | _counts(now).keys())
     ]
@@ -87,8 +100,13 @@ def is_upset(change: ClassChange, max_changed: float) -> bool:
     return change.changed > max_changed * change.known and change.changed >= min(_FEW, change.known)
 
 
-def _distinct(rows: pa.Table) -> pa.Table:
+def _pairs(pictures: pa.Table, members: Members) -> pa.Table:
+    rows = pa.table({"sha1": pictures["sha1"].take(members.rows), "label": members.names})
     return rows.group_by(["sha1", "label"]).aggregate([])
+
+
+def _without(pairs: pa.Table, others: pa.Table) -> pa.Table:
+    return pairs.join(others, ["sha1", "label"], join_type="left anti")
 
 
 def _counts(rows: pa.Table) -> Counter[str]:
@@ -114,7 +132,9 @@ def _fate(change: ClassChange) -> str:
     fates = [f"{change.removed:,} vanished"] if change.removed else []
     if change.relabelled:
         others = " or ".join(f'"{label}"' for label in change.moved_to)
-        fates.append(f"{change.relabelled:,} became {others}")
+        fates.append(f"{change.relabelled:,} became {others}" if others else f"{change.relabelled:,} lost it")
+    if change.gained:
+        fates.append(f"{'' if fates else 'none changed, but '}{change.gained:,} others gained it")
     return f'of the {pictures(change.known)} of "{change.label}", {" and ".join(fates)}'
 
 
@@ -139,9 +159,12 @@ def _yaml(value: object) -> str:
 
 
 def _summary(changes: Sequence[ClassChange], version: int) -> str:
-    added, removed, relabelled = (
-        sum(getattr(each, kind) for each in changes) for kind in ("added", "removed", "relabelled")
+    added, removed, lost, gained = (
+        sum(getattr(each, kind) for each in changes) for kind in ("added", "removed", "relabelled", "gained")
     )
+    relabelled = lost + gained
+    if new := [each.label for each in changes if not (each.known or added or removed or relabelled)]:
+        return f"The pictures are those of version {version}, which lacks {the_classes(new)}."
     if not (added or removed or relabelled):
         return f"The pictures and their labels are those of version {version}."
     return (

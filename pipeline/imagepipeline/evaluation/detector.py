@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 
-from imagepipeline.artifacts.decisions import Threshold
 from imagepipeline.artifacts.metrics import Detector, DetectorStatus, OperatingPoint, PrecisionCurve
-from imagepipeline.evaluation.answers import Answers
 from imagepipeline.evaluation.checks import Check
 from imagepipeline.spec.promote import DetectorSettings
+from imagepipeline.tasks.answers import Answers, Detection
 
 _DOUBT = 0.05
 _CURVE_POINTS = 200
@@ -16,27 +15,27 @@ _CURVE_POINTS = 200
 
 def tune(validation: Answers, test: Answers, settings: DetectorSettings) -> Detector:
     """Chooses the threshold on validation, and says how it then does on test."""
-    status, chosen = _choose(validation, settings)
-    threshold = Threshold.among(validation.classes, settings.label, chosen).score
+    tuning, testing = validation.detection(settings.label), test.detection(settings.label)
+    status, chosen = _choose(tuning, settings)
+    threshold = validation.decision.with_threshold(settings.label, chosen).threshold_of(settings.label)
     return Detector(
         status=status,
         threshold=threshold,
-        validation=_at(validation, settings, threshold),
-        test=_at(test, settings, threshold),
-        curve=_curve(test, settings),
+        validation=_at(tuning, settings, threshold),
+        test=_at(testing, settings, threshold),
+        curve=_curve(testing, settings),
     )
 
 
-def _choose(answers: Answers, settings: DetectorSettings) -> tuple[DetectorStatus, float]:
+def _choose(detection: Detection, settings: DetectorSettings) -> tuple[DetectorStatus, float]:
     """The lowest threshold that is shown to reach the target, or else seems to, or else comes nearest."""
-    at = answers.classes.index(settings.label)
-    inside, flagged = answers.truth == at, answers.predicted == at
+    inside, scores, flagged = detection
     if not (inside & flagged).any() or inside.all():
         return "unreachable", 0.0
-    levels = np.unique(answers.confidence[flagged]).astype(float)
+    levels = np.unique(scores[flagged]).astype(float)
     hits, alarms = (
-        len(scores) - np.sort(scores).searchsorted(levels)
-        for scores in (answers.confidence[flagged & inside], answers.confidence[flagged & ~inside])
+        len(some) - np.sort(some).searchsorted(levels)
+        for some in (scores[flagged & inside], scores[flagged & ~inside])
     )
     precision, at_least = _precision(hits, inside.sum(), alarms, (~inside).sum(), settings.prevalence)
     status: DetectorStatus
@@ -64,10 +63,8 @@ def _precision(
     return from_rates(hits / positives, alarms / negatives), from_rates(least_recall, most_alarms)
 
 
-def _at(answers: Answers, settings: DetectorSettings, threshold: float) -> OperatingPoint | None:
-    at = answers.classes.index(settings.label)
-    shipped = answers.deciding(threshold=Threshold(label=settings.label, score=threshold))
-    inside, flagged = answers.truth == at, shipped.predicted == at
+def _at(detection: Detection, settings: DetectorSettings, threshold: float) -> OperatingPoint | None:
+    inside, flagged = detection.inside, detection.eligible & (detection.scores.astype(float) >= threshold)
     positives, negatives = int(inside.sum()), int((~inside).sum())
     if not (positives and negatives):
         return None
@@ -83,12 +80,11 @@ def _at(answers: Answers, settings: DetectorSettings, threshold: float) -> Opera
     )
 
 
-def _curve(answers: Answers, settings: DetectorSettings) -> PrecisionCurve | None:
+def _curve(detection: Detection, settings: DetectorSettings) -> PrecisionCurve | None:
     """Precision against recall, with the pictures weighted to the prevalence."""
     from sklearn.metrics import average_precision_score, precision_recall_curve
 
-    at = answers.classes.index(settings.label)
-    inside, scores = answers.truth == at, answers.score_of(at)
+    inside, scores, _ = detection
     if inside.all() or not inside.any():
         return None
     weights = np.where(
@@ -105,10 +101,10 @@ def _curve(answers: Answers, settings: DetectorSettings) -> PrecisionCurve | Non
     )
 
 
-def check_detector(tuned: Detector, settings: DetectorSettings, classes: int) -> Check:
+def check_detector(tuned: Detector, settings: DetectorSettings, least_score: float) -> Check:
     target = f'{settings.precision * 100:g}% precision for "{settings.label}"'
     target += f" at a prevalence of {settings.prevalence * 100:g}%"
-    seen, applies = tuned.validation, tuned.threshold > 1 / classes
+    seen, applies = tuned.validation, tuned.threshold > least_score
     threshold = f"a threshold of {tuned.threshold:.3f}" if applies else "the model, with no threshold,"
     if seen and tuned.status == "shown":
         return Check(

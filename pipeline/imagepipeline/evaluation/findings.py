@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 from PIL import Image
 
 from imagepipeline.artifacts.caches import stored_rows
-from imagepipeline.evaluation.answers import Answers
-from imagepipeline.evaluation.intervals import wilson
+from imagepipeline.tasks.answers import Answers
+from imagepipeline.tasks.intervals import wilson
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.storage.documents import Json
 
 _MISTAKES = 24
@@ -26,9 +27,16 @@ THUMBNAIL = 160
 _SAMPLE_THUMBNAIL = 56
 
 
-def gather(dataset: Dataset, test: pa.Table, answers: Answers, suspects: pa.Table, pictures: Cache) -> Json:
+def gather(
+    dataset: Dataset,
+    labelling: Labelling,
+    test: pa.Table,
+    answers: Answers,
+    suspects: pa.Table,
+    pictures: Cache,
+) -> Json:
     mistakes, doubted = _mistakes(test, answers), suspects.slice(0, _SUSPECTS).to_pylist()
-    samples = _samples(dataset)
+    samples = _samples(dataset, labelling)
     add_thumbnails(pictures, [*mistakes, *doubted], THUMBNAIL)
     add_thumbnails(pictures, samples, _SAMPLE_THUMBNAIL)
     unscored = dataset.manifest(["key", "unscored"]).drop_null().rename_columns(["key", "reason"])
@@ -45,24 +53,22 @@ def gather(dataset: Dataset, test: pa.Table, answers: Answers, suspects: pa.Tabl
 
 
 def _mistakes(test: pa.Table, answers: Answers) -> list[Json]:
-    """The surest mistakes come first, and the pictures that a detector was unsure of last."""
-    wrong, predicted = np.flatnonzero(~answers.right), answers.predicted
-    sureness = answers.confidence - (predicted != answers.likeliest)
-    worst = wrong[np.argsort(-sureness[wrong], kind="stable")[:_MISTAKES]]
-    rows = test.select(["key", "label", "page", "sha1"]).take(worst).to_pylist()
+    pictures = test.select(["key", "label", "page", "sha1"])
     return [
-        {**row, "predicted": answers.words[predicted[at]], "score": float(answers.confidence[at])}
-        for row, at in zip(rows, worst, strict=True)
+        {**pictures.slice(at, 1).to_pylist()[0], "predicted": predicted, "score": score}
+        for at, predicted, score in answers.mistakes(_MISTAKES)
     ]
 
 
-def _samples(dataset: Dataset) -> list[Json]:
+def _samples(dataset: Dataset, labelling: Labelling) -> list[Json]:
     """The manifest is shuffled, so a class's first pictures are a fair sample."""
     train = dataset.split("train", ["key", "label", "class_index", "page", "sha1"])
-    indexes = train["class_index"].to_numpy()
+    rows, labels = labelling.members(train["label"])
+    indexes = pc.index_in(labels, pa.array(dataset.classes)).to_numpy()
     each = min(max(_SAMPLES // len(dataset.classes), 1), _SAMPLES_OF_A_CLASS)
     chosen = [np.flatnonzero(indexes == at)[:each] for at in range(min(len(dataset.classes), _SAMPLES))]
-    return train.take(np.concatenate(chosen)).to_pylist()
+    members = np.concatenate(chosen)
+    return train.take(rows[members]).set_column(1, "label", labels.take(members)).to_pylist()
 
 
 def add_thumbnails(cache: Cache, rows: list[Json], side: int) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from imagepipeline.artifacts.metrics import ClassScores, Scores
 from imagepipeline.evaluation.checks import ROUNDING, Check, pictures, the_classes
-from imagepipeline.evaluation.intervals import wilson
 from imagepipeline.spec.promote import Floors
+from imagepipeline.tasks.intervals import wilson
 from imagepipeline_data.errors import some_of
 
 ENOUGH_TO_TELL_FROM_CHANCE = 30

@@ -1,6 +1,6 @@
 """Holds a candidate against earlier versions.
 
-There are two rules, on the paired difference in balanced accuracy:
+There are two rules, on the paired difference in the task's score:
 
 - Against a baseline the candidate bears the burden of proof: the difference's interval must lie above
   minus the margin. So small losses cannot add up.

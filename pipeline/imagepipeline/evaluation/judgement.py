@@ -153,8 +153,8 @@ def _own_checks(evidence: Evidence, settings: PromoteSettings) -> Iterator[Check
     yield from check_floors(unseen or test, settings, classes)
     for name, floors in settings.test_sets.items():
         yield from check_floors(metrics.test_sets[name], floors, classes, name)
-    if settings.detector and metrics.detector:
-        yield check_detector(metrics.detector, settings.detector, len(classes))
+    for tuned, target in zip(metrics.targets, settings.targets, strict=False):
+        yield check_detector(tuned, target, metrics.decision(classes).least_score)
     yield from (Check("noted", note) for note in evidence.notes)
     if evidence.undid_fine_tuning:
         yield Check("noted", _FINE_TUNING_UNDONE)

@@ -19,6 +19,7 @@ from imagepipeline.evaluation.changes import is_upset
 from imagepipeline.evaluation.charts import UNIT, Axis, Chart, label_curve, learning_curve
 from imagepipeline.evaluation.judgement import Evidence, Judgement
 from imagepipeline.evaluation.markup import short_names, with_code, without_middle
+from imagepipeline.tasks import task_of
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import counted
 from imagepipeline_data.storage.documents import Json, read_json
@@ -43,31 +44,30 @@ def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
         mode="json", include={"image", "model", "train", "promote"}, exclude_none=True
     )
     settings["promote"].pop("mlflow", None)
-    return (
-        templates()
-        .get_template("report.html")
-        .render(
-            run=run,
-            judgement=judgement,
-            differences=_differences(evidence.comparisons, run.job.promote.margin),
-            changes=_changes(evidence.changes, run.job.promote.max_changed),
-            cut=cut,
-            metrics=metrics,
-            test=metrics.test,
-            findings=findings,
-            dataset=dataset,
-            classifier=Classifier.open(run.output("train")),
-            classes=_classes(dataset, metrics.test, findings),
-            curves={metric: learning_curve(epochs, metric, kept) for metric in ("loss", "accuracy")},
-            kept_epoch=kept,
-            confusion=_confusion(
-                [*Decision(tuple(dataset.classes), cut, metrics.unknown).words], metrics.test
-            ),
-            label_curve=label_curve(findings["advice"]["curve"]),
-            phase_ends=[at for at in range(1, len(epochs)) if epochs[at]["phase"] != epochs[at - 1]["phase"]],
-            square=Chart(UNIT, UNIT, {}),
-            settings=json.dumps(settings, indent=2, ensure_ascii=False),
-        )
+    task, environment = task_of(run.job.task), templates()
+    environment.filters["shown"] = task.labelling.shown
+    return environment.get_template("report.html").render(
+        run=run,
+        score_name=task.score_name,
+        least_score=metrics.decision(dataset.classes).least_score,
+        detectors=list(zip(metrics.targets, run.job.promote.targets, strict=False)),
+        judgement=judgement,
+        differences=_differences(evidence.comparisons, run.job.promote.margin),
+        changes=_changes(evidence.changes, run.job.promote.max_changed),
+        cut=cut,
+        metrics=metrics,
+        test=metrics.test,
+        findings=findings,
+        dataset=dataset,
+        classifier=Classifier.open(run.output("train")),
+        classes=_classes(dataset, metrics.test, findings),
+        curves={metric: learning_curve(epochs, metric, kept) for metric in ("loss", "accuracy")},
+        kept_epoch=kept,
+        confusion=_confusion([*Decision(tuple(dataset.classes), cut, metrics.unknown).words], metrics.test),
+        label_curve=label_curve(findings["advice"]["curve"]),
+        phase_ends=[at for at in range(1, len(epochs)) if epochs[at]["phase"] != epochs[at - 1]["phase"]],
+        square=Chart(UNIT, UNIT, {}),
+        settings=json.dumps(settings, indent=2, ensure_ascii=False),
     )
 
 
@@ -86,6 +86,8 @@ def templates() -> Environment:
         with_code=with_code,
         without_middle=without_middle,
         counted=counted,
+        shown=str,
+        heading=lambda words: words[0].upper() + words[1:],
     )
     return environment
 
@@ -126,7 +128,7 @@ def _classes(dataset: Dataset, test: Scores, findings: Json) -> list[Json]:
 def _changes(changes: Sequence[ClassChange], max_changed: float) -> list[Json]:
     """The classes that have changed most come first."""
     ordered = sorted(changes, key=lambda each: (-each.changed / max(each.known, 1), -each.added))
-    return [each.as_json() | {"is_upset": is_upset(each, max_changed)} for each in ordered]
+    return [dict(each) | {"is_upset": is_upset(each, max_changed)} for each in ordered]
 
 
 def _confusion(columns: list[str], test: Scores) -> Json:

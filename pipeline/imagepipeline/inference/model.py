@@ -1,10 +1,10 @@
 """A version, loaded for classifying pictures on the spot. Python, `predict` and `serve` all use this."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
-from typing import TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class Prediction(TypedDict, total=False):
     """Has `label`, `scores` and `novelty`, or else `error`."""
 
     label: str
+    labels: list[str]
+    """Only from a model of several labels: all that apply, the likeliest first. `label` is that, or `none`."""
     scores: dict[str, float]
     """The probability of each class, the likeliest first."""
     novelty: float | None
@@ -56,6 +58,7 @@ class Model:
         novelty = self._passes.novelty
         self.validation_counts: list[int] | None = novelty.counts.tolist() if novelty else None
         """The pictures of each class that a novelty is ranked among."""
+        self.validation_pictures: int = novelty.pictures if novelty else 0
 
     def __repr__(self) -> str:
         return f"<Model {self.name}, version {self.version}: {len(self.classes)} classes, {self.runtime}>"
@@ -100,6 +103,18 @@ class Model:
         yield from filter(None, waiting)
 
     def _prediction(self, reading: Reading) -> Prediction:
-        classes, probabilities = self.release.classifier.classes, reading.probabilities
-        scores = {classes[at]: float(probabilities[at]) for at in np.argsort(-probabilities, kind="stable")}
-        return {"label": self.release.decision.label(*reading), "scores": scores, "novelty": reading.novelty}
+        decision, (probabilities, novelty) = self.release.decision, reading
+        ranked = np.argsort(-probabilities, kind="stable")
+        told = decision.tell(
+            ranked[None], probabilities[None, ranked], None if novelty is None else np.array([novelty])
+        )
+        prediction: Prediction = {"label": told["label"][0]}
+        if "labels" in told:
+            prediction["labels"] = told["labels"][0]
+        scores = {decision.classes[at]: float(probabilities[at]) for at in ranked}
+        return prediction | {"scores": scores, "novelty": novelty}
+
+
+def words_in(answer: Mapping[str, Any]) -> list[str]:
+    """Returns all that a prediction, or a row of `score`, calls its picture."""
+    return answer.get("labels") or [answer["label"]]

@@ -9,11 +9,14 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.decisions import Decision
 from imagepipeline.spreadsheets import as_text
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.labelling import SEPARATOR
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import exported
 
@@ -27,6 +30,13 @@ SCHEMA = pa.schema(
         ("novelty", pa.float32()),
     ]
 )
+
+
+_LISTS = {"labels": pa.list_(pa.string()), "scores": pa.list_(pa.float32())}
+
+
+def schema_for(decision: Decision) -> pa.Schema:
+    return pa.schema([*SCHEMA, *((name, _LISTS[name]) for name in decision.lists)])
 
 
 def check_writable(file: Location, store: Store, suffixes: Sequence[str] = (".parquet", ".csv")) -> None:
@@ -45,10 +55,10 @@ def check_writable(file: Location, store: Store, suffixes: Sequence[str] = (".pa
     probe.remove()
 
 
-def write_rows(file: Location, batches: Iterable[pa.RecordBatch]) -> None:
+def write_rows(file: Location, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
     """Writes the rows, in place of any earlier file of that name."""
     with drafted(file) as draft, draft.create() as stream:
-        (_write_csv if file.name.lower().endswith(".csv") else _write_parquet)(stream, batches)
+        (_write_csv if file.name.lower().endswith(".csv") else _write_parquet)(stream, schema, batches)
 
 
 @contextmanager
@@ -89,17 +99,23 @@ def _draft_of(file: Location) -> Location:
     return file.parent / f".{file.name}.{uuid.uuid4().hex[:8]}"  # Spark and Hive pass over such names.
 
 
-def _write_parquet(stream: BinaryIO, batches: Iterable[pa.RecordBatch]) -> None:
-    with pq.ParquetWriter(stream, exported(SCHEMA)) as writer:
+def _write_parquet(stream: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+    with pq.ParquetWriter(stream, exported(schema)) as writer:
         for batch in batches:
             writer.write_batch(batch)
 
 
-def _write_csv(stream: BinaryIO, batches: Iterable[pa.RecordBatch]) -> None:
+def _write_csv(stream: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
     text = io.TextIOWrapper(stream, encoding="utf-8", newline="")
     writer = csv.writer(text)
-    writer.writerow(SCHEMA.names)
+    writer.writerow(schema.names)
     for batch in batches:
-        columns = (column.cast(pa.string()).to_pylist() for column in batch.columns)
+        columns = (_texts(column).to_pylist() for column in batch.columns)
         writer.writerows([as_text(cell or "") for cell in row] for row in zip(*columns, strict=True))
     text.detach()
+
+
+def _texts(column: pa.Array) -> pa.Array:
+    if pa.types.is_list(column.type):
+        return pc.binary_join(column.cast(pa.list_(pa.string())), SEPARATOR)
+    return column.cast(pa.string())

@@ -24,6 +24,7 @@ class _Exported(Document):
     image: Recipe
     threshold: Threshold | None
     unknown: Unknown | None = None
+    thresholds: dict[str, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -64,5 +65,5 @@ class Release:
             classifier = Classifier.open(folder)
         else:  # As format 1 exported it. Its model.keras applies the temperature itself.
             classifier = Classifier(folder, key_of(described), facts.classes, facts.image, 1.0, None)
-        decision = Decision.stored(facts.classes, facts.threshold, facts.unknown)
+        decision = Decision.stored(facts.classes, facts.threshold, facts.unknown, facts.thresholds)
         return cls(facts.name, facts.version, classifier, decision, described)

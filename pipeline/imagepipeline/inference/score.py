@@ -5,17 +5,19 @@ from dataclasses import asdict
 from fnmatch import fnmatchcase
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.artifacts.healing import despite_damage
 from imagepipeline.artifacts.runs import StageResult
 from imagepipeline.artifacts.versions import Version
-from imagepipeline.inference.output import SCHEMA, check_writable, real_place, write_rows
+from imagepipeline.inference.output import check_writable, real_place, schema_for, write_rows
 from imagepipeline.inference.survey import Survey
 from imagepipeline.scoring.predictions import ensure_predicted, read_predictions
 from imagepipeline.spec import Job
 from imagepipeline.stages.ingest import ingest
+from imagepipeline.tasks.answers import read_ranked
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location, Store
 
@@ -46,7 +48,7 @@ def _score(version: Version, job: Job, store: Store, out: Location) -> dict[str,
             survey.add(batch.append_column("sha1", predictions["sha1"]))
             yield batch
 
-    write_rows(out, rows())
+    write_rows(out, schema_for(version.decision), rows())
     summary = {**counts, "name": version.name, "version": version.number, "out": out.uri}
     summary |= {**survey.summary(), "page": survey.write_page(run).uri}
     run.record("score", StageResult(run.folder, summary, work))
@@ -73,13 +75,16 @@ def _refuse_to_replace(out: Location, texts: Iterable[str], whose: str) -> None:
 
 
 def _rows_of(records: pa.Table, predictions: pa.RecordBatch, version: Version) -> pa.RecordBatch:
-    best, score = (pc.list_element(predictions[column], 0) for column in ("classes", "scores"))
-    decision, novelty = version.decision, predictions["novelty"]
-    answers = decision.answers(*(each.fill_null(0).to_numpy() for each in (best, score, novelty)))
-    label = pc.if_else(score.is_null(), None, pa.array(decision.words, pa.string()).take(answers))
+    schema, is_scored = schema_for(version.decision), np.asarray(predictions["scores"].is_valid())
+    told = version.decision.tell(*read_ranked(predictions.filter(is_scored)))
+    places = pa.array(is_scored.cumsum() - 1, mask=~is_scored)
     # A picture that the source could not give has a better reason than that it is missing from the cache.
     reason = pc.coalesce(records["error"].combine_chunks(), predictions["error"])
-    error = pc.if_else(score.is_null(), reason, None)
-    number = pa.repeat(pa.scalar(version.number, pa.int32()), len(records))
-    columns = [records["key"].combine_chunks(), label, score, number, error, novelty]
-    return pa.record_batch(columns, schema=SCHEMA)
+    columns = {
+        "key": records["key"].combine_chunks(),
+        "version": pa.repeat(pa.scalar(version.number, pa.int32()), len(records)),
+        "error": pc.if_else(is_scored, None, reason),
+        "novelty": predictions["novelty"],
+        **{name: pa.array(values, schema.field(name).type).take(places) for name, values in told.items()},
+    }
+    return pa.record_batch(columns, schema=schema)

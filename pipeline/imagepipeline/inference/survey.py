@@ -13,6 +13,7 @@ from imagepipeline.evaluation.charts import UNIT, Axis, Chart
 from imagepipeline.evaluation.findings import THUMBNAIL, add_thumbnails
 from imagepipeline.evaluation.report import add_links, templates
 from imagepipeline.inference.drift import Tally
+from imagepipeline.inference.model import words_in
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Json
@@ -28,13 +29,16 @@ class Survey:
         self._version, self._labels = version, Counter[str]()
         novelty, classes = version.classifier.novelty(), version.classifier.classes
         self._validated = dict(zip(classes, novelty.counts.tolist(), strict=True)) if novelty else {}
-        self._tally = Tally(sum(self._validated.values())) if novelty else None
+        self._scored, self._validation = 0, novelty.pictures if novelty else 0
+        self._tally = Tally(self._validation) if novelty else None
         self._strangest: list[Json] = []
 
     def add(self, rows: pa.RecordBatch) -> None:
         """Takes rows of the output, with a `sha1`."""
         scored = rows.filter(rows["error"].is_null())
-        self._labels.update(scored["label"].to_pylist())
+        answers = scored.select(["label", *self._version.decision.lists]).to_pylist()
+        self._labels.update(word for answer in answers for word in words_in(answer))
+        self._scored += len(scored)
         if self._tally and len(scored):
             self._tally.add(scored["novelty"].to_numpy())
             order = [("novelty", "descending"), ("score", "descending")]
@@ -62,8 +66,8 @@ class Survey:
         text = page.render(
             version=self._version,
             run=run,
-            scored=self._labels.total(),
-            validated=sum(self._validated.values()),
+            scored=self._scored,
+            validated=self._validation,
             chart=chart,
             width=1 / _BARS,
             pictures=self._pictures(run),
@@ -74,7 +78,7 @@ class Survey:
 
     def _classes(self) -> list[Json]:
         """The commonest answers first. `validation` is the share of validation that had the label."""
-        total, validated = max(self._labels.total(), 1), sum(self._validated.values())
+        total, validated = max(self._scored, 1), self._validation
         labels = sorted({*self._labels, *self._validated}, key=lambda label: (-self._labels[label], label))
         return [
             {
@@ -94,7 +98,11 @@ class Survey:
         pages = run.pictures(["sha1", "page"])
         pages = pages["page"].take(pc.index_in(sha1s, pages["sha1"])).to_pylist()
         stored = cache.find(sha1s)["sha1"].is_valid().to_pylist()
-        rows = [row | {"page": page} for row, page, has in zip(rows, pages, stored, strict=True) if has]
+        rows = [
+            row | {"page": page, "words": words_in(row)}
+            for row, page, has in zip(rows, pages, stored, strict=True)
+            if has
+        ]
         add_thumbnails(cache, rows, THUMBNAIL)
         add_links(run, rows)
         return rows

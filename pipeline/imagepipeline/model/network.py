@@ -15,6 +15,7 @@ import keras
 from imagepipeline.artifacts.classifier import HEAD, MODEL, Classifier, key_of_weights
 from imagepipeline.artifacts.exports import ARCHITECTURE, INITIAL_WEIGHTS
 from imagepipeline.model import dinov2
+from imagepipeline.tasks import task_of
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location
@@ -54,8 +55,13 @@ def save_classifier(network: keras.Model, classifier: Classifier) -> None:
     backbone, head = network.get_layer("backbone"), network.get_layer("head")
 
     def calibrated(logits: keras.KerasTensor) -> keras.KerasTensor:
-        tempered = keras.layers.Rescaling(1 / classifier.temperature, name="temperature", dtype="float32")
-        return keras.layers.Softmax(name="probabilities", dtype="float32")(tempered(logits))
+        logits = keras.layers.Rescaling(1 / classifier.temperature, name="temperature", dtype="float32")(
+            logits
+        )
+        if classifier.corrections:
+            factors, offsets = map(list, zip(*classifier.corrections, strict=True))
+            logits = keras.layers.Rescaling(factors, offsets, name="corrections", dtype="float32")(logits)
+        return task_of(classifier.task).learning.activation("probabilities")(logits)
 
     dinov2.keep_trained_positions(network)
     with classifier.folder.local_draft() as draft:

@@ -9,7 +9,8 @@ from imagepipeline.model.architecture import read_architecture
 from imagepipeline.model.scaling import Scaling
 from imagepipeline.model.splitting import split
 from imagepipeline.spec import Job
-from imagepipeline_data.errors import UserError
+from imagepipeline.tasks import task_of
+from imagepipeline_data.errors import UserError, counted
 
 Shape = tuple[int, int, int]
 
@@ -26,7 +27,7 @@ def own_model(job: Job, shape: Shape, classes: int) -> tuple[keras.Model, keras.
     if isinstance(model, keras.Sequential) and not model.built:
         model.build((None, *shape))
     _check_input(origin, model, shape)
-    _check_output(origin, model, job.name, classes)
+    _check_output(origin, model, job, classes)
     is_scaled = settings.mean is not None or settings.scale is not None
     if not is_scaled and not _scales_pixels(model):
         log.warning(
@@ -34,7 +35,9 @@ def own_model(job: Job, shape: Shape, classes: int) -> tuple[keras.Model, keras.
             "If it expects 0 to 1, set model.scale to 0.00392157.",
             origin,
         )
-    return split(model, shape, Scaling().overridden_by(settings) if is_scaled else None)
+    return split(
+        model, shape, Scaling().overridden_by(settings) if is_scaled else None, task_of(job.task).learning
+    )
 
 
 def _scales_pixels(layer: keras.Layer) -> bool:
@@ -83,16 +86,17 @@ def _check_input(origin: str, model: keras.Model, shape: Shape) -> None:
         )
 
 
-def _check_output(origin: str, model: keras.Model, name: str, classes: int) -> None:
+def _check_output(origin: str, model: keras.Model, job: Job, classes: int) -> None:
     if len(model.outputs) != 1 or len(model.outputs[0].shape) != 2:
         raise UserError(
             f"{origin} gives {model.output_shape}. End it in one row of scores, as Dense({classes}) "
             "does after pooling."
         )
     width = model.outputs[0].shape[1]
-    if width != classes and (width, classes) != (1, 2):
-        outputs = "1 output, which stands for two classes," if width == 1 else f"{width} outputs"
+    is_binary = width == 1 and task_of(job.task).labelling.is_exclusive
+    if width + is_binary != classes:
+        outputs = "1 output, which stands for two classes," if is_binary else counted(width, "output")
         raise UserError(
-            f'{origin} has {outputs} but "{name}" has {classes} classes. '
+            f'{origin} has {outputs} but "{job.name}" has {classes} classes. '
             f"Give its last layer {classes} units, or use model.backbone."
         )

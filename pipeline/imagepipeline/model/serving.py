@@ -15,7 +15,7 @@ from imagepipeline_data.storage import Location
 
 def write_saved_model(classifier: Classifier, target: Location, decision: Decision) -> None:
     model, recipe, novelty = shared_model(classifier), classifier.recipe, classifier.novelty()
-    head, threshold, unknown = above_backbone(model), decision.threshold, decision.unknown
+    head = above_backbone(model)
 
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         pixels = tf.map_fn(
@@ -26,16 +26,11 @@ def write_saved_model(classifier: Classifier, target: Location, decision: Decisi
         features = model.get_layer("backbone")(tf.cast(pixels, tf.float32), training=False)
         probabilities = head(features, training=False)
         outputs = {"novelty": novelty(features, keras.ops)} if novelty else {}
-        classes = tf.constant(classifier.classes)
-        label, score = tf.gather(classes, tf.argmax(probabilities, 1)), tf.reduce_max(probabilities, 1)
-        if threshold:
-            is_below = tf.cast(score, tf.float64) < threshold.score
-            label = tf.where((label == threshold.label) & is_below, threshold.below, label)
-        if unknown:
-            label = tf.where(outputs["novelty"] > unknown.cut, unknown.label, label)
+        outputs |= decision.decide(probabilities, outputs.get("novelty"), tf.experimental.numpy)
+        label = tf.gather(tf.constant(decision.words), outputs["label"])
         # TensorFlow Serving wants every output to have a row for each picture.
-        names = tf.broadcast_to(classes, tf.shape(probabilities))
-        return {"label": label, "score": score, "classes": names, "probabilities": probabilities} | outputs
+        names = tf.broadcast_to(tf.constant(classifier.classes), tf.shape(probabilities))
+        return outputs | {"label": label, "classes": names, "probabilities": probabilities}
 
     # Holding the variables alone, and not the Keras model, spares a walk through every layer's attributes.
     module = tf.Module()

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 
 from imagepipeline.model.scaling import Scaling
+from imagepipeline.tasks.learning import Learning
 
 _SQUASHING = ("softmax", "sigmoid")
 _RESHAPING = (
@@ -20,7 +21,7 @@ _RESHAPING = (
 
 
 def split(
-    model: keras.Model, shape: tuple[int, int, int], scaling: Scaling | None
+    model: keras.Model, shape: tuple[int, int, int], scaling: Scaling | None, learning: Learning
 ) -> tuple[keras.Model, keras.Model]:
     """The backbone and the head. They share the model's layers."""
     bodies, layers = _cut(model)
@@ -40,7 +41,7 @@ def split(
             layers.pop()
     for layer in layers or [keras.layers.Identity(name="scores")]:
         tensor = layer(tensor)
-    return backbone, keras.Model(features, _logits(tensor, squashed), name="head")
+    return backbone, keras.Model(features, learning.as_logits(tensor, squashed), name="head")
 
 
 def _cut(model: keras.Model) -> tuple[list[keras.Model], list[keras.Layer]]:
@@ -92,14 +93,3 @@ def _ends_in_probabilities(model: keras.Model) -> bool:
     if _has_graph(operation):
         return _ends_in_probabilities(operation)
     return _activation_of(operation) in _SQUASHING
-
-
-def _logits(scores: keras.KerasTensor, are_probabilities: bool) -> keras.KerasTensor:
-    """One column for each class. A single output speaks for the second of two."""
-    is_single = scores.shape[-1] == 1
-    if is_single:
-        # The first class gets 1 - p, or a logit of 0.
-        scale, offset = (-1.0, 1.0) if are_probabilities else (0.0, 0.0)
-        first = keras.layers.Rescaling(scale, offset, name="first_class")(scores)
-        scores = keras.layers.Concatenate(name="both_classes")([first, scores])
-    return keras.ops.log(scores + 1e-12) if are_probabilities else scores

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from imagepipeline.artifacts.classifier import MODEL, ONNX, Classifier
+from imagepipeline.artifacts.decisions import Decision
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import SAVED_MODEL, Agreement
 from imagepipeline.model.libraries import onnxruntime
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def measure_agreement(
-    run: Run, classifier: Classifier, onnx: Output | None, saved_model: Location
+    run: Run, classifier: Classifier, decision: Decision, onnx: Output | None, saved_model: Location
 ) -> dict[str, Agreement]:
     files, recipe = _originals(run), classifier.recipe
     prepared = dict(enumerate(prepare_all(files, recipe)))
@@ -52,7 +53,11 @@ def measure_agreement(
     if onnx:
         session = onnxruntime().InferenceSession(onnx.read_bytes(ONNX), providers=["CPUExecutionProvider"])
         forms[ONNX] = _in_batches(lambda batch: session.run(None, {"pixels": batch})[0], by_the_card)
-    return {name: _compare(name, found, expected) for name, found in forms.items() if found.keys() & expected}
+    return {
+        name: _compare(name, found, expected, decision)
+        for name, found in forms.items()
+        if found.keys() & expected
+    }
 
 
 def _originals(run: Run) -> list[bytes]:
@@ -79,9 +84,12 @@ def _in_batches(model: Callable[[np.ndarray], np.ndarray], pictures: Answers) ->
     return dict(zip(pictures, outputs, strict=True))
 
 
-def _compare(name: str, found: Answers, expected: Answers) -> Agreement:
+def _compare(name: str, found: Answers, expected: Answers, decision: Decision) -> Agreement:
+    def answer(probabilities: np.ndarray) -> np.ndarray:
+        return decision.decide(probabilities[None], None).get("present", probabilities.argmax())
+
     pairs = [(found[at], expected[at]) for at in found.keys() & expected.keys()]
-    same = sum(int(theirs.argmax() == ours.argmax()) for theirs, ours in pairs)
+    same = sum(np.array_equal(answer(theirs), answer(ours)) for theirs, ours in pairs)
     if same < _WORRYING_SHARE * len(pairs):
         log.warning("%s gives predict's label for only %d of %d test pictures", name, same, len(pairs))
     gap = max(float(np.abs(theirs - ours).max()) for theirs, ours in pairs)

@@ -53,6 +53,9 @@ if __name__ == "__main__":
     label, score = version["classes"][probabilities.argmax()], float(probabilities.max())
     if (cut := version["threshold"]) and label == cut["label"] and score < cut["score"]:
         label = cut.get("below", "unsure")
+    if cuts := version.get("thresholds"):  # A model of several labels.
+        scores = dict(zip(version["classes"], probabilities.tolist(), strict=True))
+        label = ";".join(name for name in scores if scores[name] >= cuts[name]) or "none"
     if (unknown := version.get("unknown")) and round(novelty[0].item(), 3) > unknown["above"]:
         label = unknown["label"]
     print(label, score)

@@ -45,11 +45,12 @@ def package(run: Run) -> Location:
         from imagepipeline.registry.card import model_card
 
         metrics = metrics_of(run)
+        decision = metrics.decision(trained.classes)
         for name in (MODEL, DESCRIPTION, TRAINED_ON, *filter(trained.files.has, (HEAD, INT8, NOVELTY))):
             trained.files.copy_to(name, draft / name)
         if onnx := ensure_onnx(run, trained):
             onnx.copy_to(ONNX, draft / ONNX)
-        write_saved_model(trained, draft / SAVED_MODEL, metrics.decision(trained.classes))
+        write_saved_model(trained, draft / SAVED_MODEL, decision)
         Output.open(dataset.folder).copy_to(MANIFEST, draft / MANIFEST)
         credits = dataset.manifest(["key", "page", "author", "licence", "label", "split", "sha1"])
         write_csv(draft / ATTRIBUTION, credits.sort_by("key"))
@@ -65,9 +66,10 @@ def package(run: Run) -> Location:
             code=code_version(),
             metrics=metrics.headlines,
             threshold=metrics.threshold,
+            thresholds=metrics.thresholds,
             unknown=metrics.unknown,
             details=run.details,
-            agreement=measure_agreement(run, trained, onnx, draft / SAVED_MODEL),
+            agreement=measure_agreement(run, trained, decision, onnx, draft / SAVED_MODEL),
         )
         (draft / CARD).write_bytes(model_card(run, trained, facts, metrics, has_onnx=bool(onnx)).encode())
         return facts

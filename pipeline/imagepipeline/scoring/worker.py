@@ -62,5 +62,11 @@ def _predict_share(store: Store, passes: ClassifierPasses, sha1s: Sha1s, topolog
         embedded = len(wanted)
         rows, vectors = features.pass_pictures(store, passes.backbone, recipe, wanted)
     readings = features.named(rows, passes.read_features(vectors))
-    features.fill(predictions, "Predicting", len(wanted), readings, lambda each: encode_prediction(*each))
+    features.fill(
+        predictions,
+        "Predicting",
+        len(wanted),
+        readings,
+        lambda each: encode_prediction(*each, classifier.task),
+    )
     return embedded

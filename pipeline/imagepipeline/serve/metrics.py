@@ -8,7 +8,7 @@ import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 from imagepipeline.inference.drift import Tally
-from imagepipeline.inference.model import Model, Prediction
+from imagepipeline.inference.model import Model, Prediction, words_in
 from imagepipeline.serve.following import Follower
 
 WINDOW = 1000
@@ -43,18 +43,18 @@ class Metrics:
             if "error" in each:
                 self.unreadable.inc()
                 continue
-            self.predictions.labels(model.version, each["label"]).inc()
+            for word in words_in(each):
+                self.predictions.labels(model.version, word).inc()
             if each["novelty"] is not None:
                 self._recent.append((model.version, each["novelty"]))
 
     def as_text(self) -> bytes:
         model = self._follower.model
-        counts = model.validation_counts or []
-        tally = Tally(sum(counts))
+        tally = Tally(model.validation_pictures)
         tally.add(np.array([novelty for version, novelty in self._recent if version == model.version]))
         self._novel.set(tally.novel if tally.pictures else math.nan)
         self._drift.set(tally.has_drifted)
         self._shares.clear()
-        for label, count in zip(model.classes, counts, strict=False):
-            self._shares.labels(label).set(count / sum(counts))
+        for label, count in zip(model.classes, model.validation_counts or (), strict=False):
+            self._shares.labels(label).set(count / model.validation_pictures)
         return generate_latest(self.registry)

@@ -1,6 +1,6 @@
 """The top level of a job."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 from pydantic_core import to_jsonable_python
@@ -21,6 +21,10 @@ Name = Annotated[str, AfterValidator(checked_name)]
 class Job(Settings):
     name: Name
     """The model's name in the registry."""
+    task: Literal["single_label", "multi_label"] = Field(
+        "single_label", exclude_if=lambda task: task == "single_label"
+    )
+    """Whether a picture belongs to one class, or has any number of labels."""
     source: SourceSettings
     test_sets: dict[Name, SourceSettings] = Field(default_factory=dict)
     """Labelled pictures that are never trained on, and get scores of their own."""
@@ -46,4 +50,26 @@ class Job(Settings):
     @model_validator(mode="after")
     def _training_fits_the_cluster(self) -> Self:
         check_training(self.train, self.cluster)
+        return self
+
+    @model_validator(mode="after")
+    def _settings_fit_the_task(self) -> Self:
+        train, commons = self.train, self.source.commons
+        if self.task == "single_label":
+            for key, value in (
+                ("source.separator", self.source.separator),
+                ("promote.detectors", self.promote.detectors),
+            ):
+                if value:
+                    raise ValueError(f"{key} is for several labels. Set task: multi_label, or leave it out.")
+            return self
+        for key, name in (("train.loss", train.loss), *(("train.metrics", each) for each in train.metrics)):
+            if ":" not in name and ("categorical" in name or name.startswith("top_")):
+                raise ValueError(
+                    f"{key}: {name} takes one class for a picture, but task is multi_label. Leave it out."
+                )
+        if commons and commons.model_dump(include={"overlap"}, exclude_defaults=True):
+            raise ValueError(
+                "source.commons.overlap gives a file one class, but task is multi_label. Leave it out."
+            )
         return self

@@ -3,9 +3,9 @@
 import importlib.util
 import unicodedata
 from collections.abc import Collection
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.settings import Settings
@@ -54,7 +54,7 @@ class PromoteSettings(Floors):
     min_test_pictures: PositiveInt = 30
     """With fewer pictures than this, no score is believed."""
     margin: Share = 0.02
-    """How much balanced accuracy a candidate may lose against the baseline."""
+    """How much balanced accuracy, or mean F1 of several labels, a candidate may lose against the baseline."""
     max_changed: Share = 0.3
     """The share of a class's pictures that may vanish or change label from one version to the next."""
     retired: tuple[Label, ...] = ()
@@ -62,6 +62,8 @@ class PromoteSettings(Floors):
     test_sets: dict[Label, Floors] = Field(default_factory=dict)
     """Floors for the job's extra test sets, by name."""
     detector: DetectorSettings | None = None
+    detectors: tuple[DetectorSettings, ...] = Field((), exclude_if=lambda detectors: not detectors)
+    """With several labels, a target for each label that needs one."""
     unknown: float | None = Field(None, ge=0.5, lt=1)
     """Label a picture `unknown` if its novelty is above this. The gate counts that as a miss."""
     override: str | None = Field(None, pattern=r"\S")
@@ -71,11 +73,30 @@ class PromoteSettings(Floors):
     mlflow: MlflowSettings | None = None
     """Also log runs and versions to this MLflow server."""
 
+    @property
+    def targets(self) -> list[DetectorSettings]:
+        return [*([self.detector] if self.detector else []), *self.detectors]
+
+    @property
+    def targeted(self) -> list[tuple[str, str]]:
+        """The setting that names each target's class, and that class."""
+        return [
+            ("promote.detector.class" if each is self.detector else "promote.detectors", each.label)
+            for each in self.targets
+        ]
+
+    @model_validator(mode="after")
+    def _one_target_for_a_label(self) -> Self:
+        labels = [each.label for each in self.targets]
+        if twice := [label for label in labels if labels.count(label) > 1]:
+            raise ValueError(
+                f'"{twice[0]}" has two detector targets, and can have only one threshold. Keep one.'
+            )
+        return self
+
     def check_against(self, classes: Collection[str], test_sets: Collection[str]) -> None:
         """Refuses names that the data does not have, since a misspelt floor would hold nothing."""
-        named = [("promote.min_class_recall", label) for label in self.min_class_recall]
-        if self.detector:
-            named.append(("promote.detector.class", self.detector.label))
+        named = [("promote.min_class_recall", label) for label in self.min_class_recall] + self.targeted
         for name, floors in self.test_sets.items():
             if name not in test_sets:
                 fix = did_you_mean(name, test_sets) or "Describe it under test_sets."

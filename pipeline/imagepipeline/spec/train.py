@@ -27,7 +27,16 @@ CROSSENTROPIES = (
 """Keras's names for what is one loss here, since every model has one logit for each class."""
 LOSSES = (*CROSSENTROPIES, "categorical_focal_crossentropy", "categorical_hinge", "mean_squared_error")
 ACCURACIES = ("accuracy", "binary_accuracy", "categorical_accuracy", "sparse_categorical_accuracy")
-METRICS = (*ACCURACIES, "balanced_accuracy", "precision", "recall", "f1", "auc", "top_5_accuracy")
+METRICS = (
+    *ACCURACIES,
+    "balanced_accuracy",
+    "precision",
+    "recall",
+    "f1",
+    "auc",
+    "average_precision",
+    "top_5_accuracy",
+)
 
 _BETAS = {"beta_1", "beta_2", "epsilon"}
 OPTIMIZERS: dict[str, tuple[str, set[str]]] = {

@@ -1,14 +1,14 @@
 """Evaluate: scores the candidate, and the versions that it will be held against. It judges nothing."""
 
 import statistics
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.artifacts.caches import feature_cache, stored_rows
 from imagepipeline.artifacts.classifier import Classifier
-from imagepipeline.artifacts.decisions import Decision, Threshold, Unknown
+from imagepipeline.artifacts.decisions import Decision, Unknown
 from imagepipeline.artifacts.evaluations import (
     FINDINGS,
     METRICS,
@@ -25,13 +25,15 @@ from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import HELD_OUT_PREDICTIONS
 from imagepipeline.evaluation import findings, rivals, suspects
 from imagepipeline.evaluation.advice import what_to_try
-from imagepipeline.evaluation.answers import Answers, joined
 from imagepipeline.evaluation.detector import tune
-from imagepipeline.evaluation.metrics import measure
 from imagepipeline.spreadsheets import write_csv
+from imagepipeline.tasks import LearningTask, task_of
+from imagepipeline.tasks.answers import Answers, joined
+from imagepipeline.tasks.opinions import Opinions
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.pictures import picture_cache
+from imagepipeline_data.sources.labels import classes_of
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import read_table, write_json, write_table
 from imagepipeline_data.storage.outputs import Output
@@ -45,6 +47,10 @@ class _Candidate:
     classifier: Classifier
     dataset: Dataset
     folds: list[Location]
+
+    @property
+    def task(self) -> LearningTask:
+        return task_of(self.classifier.task)
 
 
 def run(run: Run) -> StageResult:
@@ -70,10 +76,11 @@ def _evaluate(candidate: _Candidate, extra: pa.Table, output: Location) -> Work:
     run, classifier, dataset = candidate.run, candidate.classifier, candidate.dataset
     registry = Registry(run.store, run.job.name)
     others = rivals.unscored(run, output, rivals.rivals_of(run, registry, registry.history())[0])
+    readable = extra.filter(pc.field("sha1").is_valid())
     own = {
         "test": dataset.split("test", [*_COLUMNS, "fingerprint", "category_path", "depth"]),
         "validation": dataset.split("validation", _COLUMNS),
-        "extra": extra.filter(pc.field("sha1").is_valid() & pc.field("label").isin(classifier.classes)),
+        "extra": readable.filter(candidate.task.labelling.speak_of(readable["label"], classifier.classes)),
     }
     requests = [(classifier, pictures) for pictures in own.values()]
     requests += [(rival.version.classifier, rival.shared_pictures(own["test"])) for rival in others]
@@ -90,23 +97,27 @@ def _write(
 ) -> EvaluationSummary:
     run, classifier, test = candidate.run, candidate.classifier, rows["test"]
     classes, settings, seen = classifier.classes, run.job.promote, rivals.seen_by(classifier, test)
-    decision = Decision(
-        classes, unknown=Unknown.among(classes, settings.unknown) if settings.unknown else None
+    read, unknown = (
+        candidate.task.answers.of,
+        Unknown.among(classes, settings.unknown) if settings.unknown else None,
     )
-    tuned = None
-    if detector := settings.detector:
-        tuned = tune(Answers.of(decision, rows["validation"]), Answers.of(decision, test)[~seen], detector)
-        decision = replace(decision, threshold=Threshold.among(classes, detector.label, tuned.threshold))
-    answers = Answers.of(decision, test)
+    validation = candidate.task.answers.tuned(classes, rows["validation"], unknown)
+    decision, tuned = validation.decision, []
+    for target in settings.targets:
+        tuned.append(tune(validation, read(decision, test)[~seen], target))
+        decision = decision.with_threshold(target.label, tuned[-1].threshold)
+    answers = read(decision, test)
     opinions = _opinions(candidate, rows["validation"])
     method, fullest = next(iter(opinions)), max(opinions.values(), key=lambda each: len(each.odds))
     doubted = opinions[method].suspects()
     metrics = Metrics(
-        test=measure(answers),
-        unseen=measure(answers[~seen]) if seen.any() else None,
+        test=answers.measure(),
+        unseen=answers[~seen].measure() if seen.any() else None,
         test_sets=_test_sets(candidate, rows["extra"], extra, decision),
-        detector=tuned,
+        detector=tuned[0] if settings.detector else None,
+        detectors=tuned[bool(settings.detector) :] or None,
         threshold=decision.threshold,
+        thresholds=decision.thresholds,
         unknown=decision.unknown,
         cross_validation=_cross_validation(candidate, decision),
     )
@@ -114,10 +125,9 @@ def _write(
     write_table(draft / TEST_PREDICTIONS, test.append_column("seen", pa.array(seen, pa.bool_())))
     named = [test.append_column("test_set", pa.nulls(len(test), pa.string())), rows["extra"]]
     write_csv(draft / SUSPECTS, suspects.with_earlier_rounds(doubted, run))
-    write_csv(draft / PREDICTIONS, pa.concat_tables(_sheet(each, decision) for each in named))
-    found = findings.gather(
-        candidate.dataset, test, answers, doubted, picture_cache(run.store, classifier.recipe)
-    )
+    write_csv(draft / PREDICTIONS, pa.concat_tables(_sheet(each, read(decision, each)) for each in named))
+    pictures = picture_cache(run.store, classifier.recipe)
+    found = findings.gather(candidate.dataset, candidate.task.labelling, test, answers, doubted, pictures)
     found |= {"suspect_count": len(doubted), "suspect_method": method, "advice": what_to_try(fullest)}
     write_json(draft / FINDINGS, found)
     return EvaluationSummary(metrics=metrics.headlines)
@@ -132,13 +142,15 @@ def _test_sets(
         return {}
     cached = stored_rows(picture_cache(candidate.run.store, classifier.recipe), rows["sha1"], ["fingerprint"])
     unseen = ~rivals.seen_by(classifier, cached)
-    answers, scores = Answers.of(decision, rows), {}
+    answers, scores = candidate.task.answers.of(decision, rows), {}
     for name in names:
         counted = answers[unseen & pc.equal(rows["test_set"], name).to_numpy(zero_copy_only=False)]
         members = listed.filter(pc.field("test_set") == name)
-        unknown = set(pc.unique(members["label"]).drop_null().to_pylist()) - set(classifier.classes)
+        unknown = set(classes_of(members, f"test_sets.{name}", candidate.task.labelling)) - set(
+            classifier.classes
+        )
         scores[name] = ExtraScores(
-            **dict(measure(counted)), listed=len(members), unknown_classes=sorted(unknown)
+            **dict(counted.measure()), listed=len(members), unknown_classes=sorted(unknown)
         )
     return scores
 
@@ -152,7 +164,7 @@ def _cross_validation(candidate: _Candidate, decision: Decision) -> CrossValidat
         rows = rows.append_column(
             "label", pictures["label"].take(pc.index_in(rows["sha1"], pictures["sha1"]))
         )
-        scores = measure(Answers.of(decision, rows)).headline
+        scores = candidate.task.answers.of(decision, rows).measure().headline
         folds.append(FoldScores.model_validate({"index": index, **dict(scores)}))
 
     def spread(values: list[float]) -> Spread:
@@ -165,11 +177,11 @@ def _cross_validation(candidate: _Candidate, decision: Decision) -> CrossValidat
     )
 
 
-def _opinions(candidate: _Candidate, validation: pa.Table) -> dict[str, suspects.Opinions]:
+def _opinions(candidate: _Candidate, validation: pa.Table) -> dict[str, Opinions]:
     """The out-of-fold opinions that cost no pass through a backbone, by their method, and the best first."""
     run, classifier = candidate.run, candidate.classifier
     pictures = candidate.dataset.manifest([*_COLUMNS, "duplicate_group"]).filter(pc.field("split") != "test")
-    opinions = {}
+    kind, opinions = candidate.task.opinions, {}
     if candidate.folds:
         columns = ["sha1", "classes", "scores"]
         held_out = pa.concat_tables(
@@ -179,7 +191,7 @@ def _opinions(candidate: _Candidate, validation: pa.Table) -> dict[str, suspects
         held_out = held_out.take(pc.index_in(rows["sha1"], held_out["sha1"]))
         for name in columns[1:]:
             rows = rows.append_column(name, held_out[name])
-        opinions["folds"] = suspects.from_predictions(rows, classifier.classes)
+        opinions["folds"] = kind.from_predictions(rows, classifier.classes)
     # A fine-tuned model has no features of its own, but may have started from a backbone that has.
     if backbone_key := classifier.backbone_key or export_summary(run.output("export")).backbone_key:
         cache = feature_cache(run.store, backbone_key)
@@ -188,18 +200,15 @@ def _opinions(candidate: _Candidate, validation: pa.Table) -> dict[str, suspects
         cached = pc.is_valid(found["sha1"])
         if found["sha1"].null_count < len(pictures) / 2:
             pictures, found = pictures.filter(cached), found.filter(cached)
-            opinions["features"] = suspects.from_features(pictures, classifier.classes, cache, found)
-    return opinions or {"validation": suspects.from_predictions(validation, classifier.classes)}
+            opinions["features"] = suspects.from_features(kind, pictures, classifier.classes, cache, found)
+    return opinions or {"validation": kind.from_predictions(validation, classifier.classes)}
 
 
-def _sheet(rows: pa.Table, decision: Decision) -> pa.Table:
-    answers = Answers.of(decision, rows)
+def _sheet(rows: pa.Table, answers: Answers) -> pa.Table:
     return pa.table(
         {
             **{name: rows[name] for name in ("key", "label")},
-            "predicted": pa.array(answers.words).take(answers.predicted),
-            "score": answers.confidence.astype(float).round(6),
-            "label_score": answers.score_of(answers.truth).astype(float).round(6),
+            **answers.sheet(),
             "test_set": rows["test_set"],
             "novelty": pc.round(rows["novelty"].cast(pa.float64()), 3),
         }

@@ -21,6 +21,7 @@ from imagepipeline.stages import timed_stage
 from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.misread import survey_old_tiffs
 from imagepipeline_data.sources.catalogue import list_source
+from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling, labelling_of
 from imagepipeline_data.sources.labels import classes_of, renamed
 from imagepipeline_data.sources.listing import SCHEMA, Listing, Request
 from imagepipeline_data.storage import Location, Store
@@ -62,16 +63,19 @@ def _ingest(
     recipes = [job.image, *(version.classifier.recipe for version in versions)]
     side = max(recipe.longer_side for recipe in recipes)
     hooks = partial(load_hook, job, "source.hook")
-    request = Request(store, job.name, side, as_of, labelled, job.image.range, grouped, hooks)
+    labelling = labelling_of(job.task) if labelled else ONE_LABEL
+    request = Request(store, job.name, side, as_of, labelled, job.image.range, grouped, hooks, labelling)
     listing = list_source(job.source, request)
     if labelled:
-        refuse_misspelt_classes(job, classes_of(listing.records, "source"), Registry(store, job.name))
-        listing = replace(listing, records=renamed(listing.records, job.source.rename))
-        job.promote.check_against(classes := _two_or_more_classes(listing.records), job.test_sets)
+        refuse_misspelt_classes(
+            job, classes_of(listing.records, "source", labelling), Registry(store, job.name)
+        )
+        listing = replace(listing, records=renamed(listing.records, job.source.rename, labelling))
+        job.promote.check_against(classes := _two_or_more_classes(listing.records, labelling), job.test_sets)
         former = {old: new for old, new in job.source.rename.items() if old not in classes}
         for name, source in job.test_sets.items():
             extra = list_source(source, replace(request, name=f"{job.name}/{name}"))
-            records = renamed(renamed(extra.records, source.rename), former)
+            records = renamed(renamed(extra.records, source.rename, labelling), former, labelling)
             listing = _with_test_set(listing, name, replace(extra, records=records))
     if asked and not as_of:
         note = f"This source cannot look back to {asked:%Y-%m-%d}, so the run takes it as it is today."
@@ -96,8 +100,8 @@ def _can_look_back(job: Job) -> bool:
     return job.source.commons is not None
 
 
-def _two_or_more_classes(records: pa.Table) -> list[str]:
-    labels = classes_of(records, "source")
+def _two_or_more_classes(records: pa.Table, labelling: Labelling) -> list[str]:
+    labels = classes_of(records, "source", labelling)
     if len(labels) < 2:
         found = f'only one class, "{labels[0]}"' if labels else "no labelled pictures"
         raise UserError(

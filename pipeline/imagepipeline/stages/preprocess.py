@@ -14,12 +14,13 @@ from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.decoding import lazy_runner
 from imagepipeline.evaluation.renames import names_in
 from imagepipeline_data.beam.decoding import decode_missing
-from imagepipeline_data.beam.shards import write_shards
+from imagepipeline_data.beam.shards import Encoder, write_shards
 from imagepipeline_data.cache import misread
 from imagepipeline_data.dataset import CONFLICTS, MANIFEST, MANIFEST_SCHEMA, REJECTED, SPLITS, DatasetSummary
 from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.selection import Selection, blank_pictures, select_pictures
+from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.sources.labels import classes_of
 from imagepipeline_data.splits.assign import LEAK, Assignment, assign_splits
 from imagepipeline_data.splits.ledger import ledger_journal
@@ -42,9 +43,11 @@ def run(run: Run) -> StageResult:
         summary = _summary(run, assignment, rejected)
 
         def write(folder: Location) -> DatasetSummary:
-            index = pc.index_in(assignment.pictures["label"], value_set=pa.array(assignment.classes))
-            pictures = assignment.pictures.append_column("class_index", index)
-            manifest = write_shards(cache, pictures, folder, job.preprocess.shard_size, start_runner)
+            classes, labelling = assignment.classes, labelling_of(job.task)
+            index = pc.index_in(labelling.rarest(assignment.pictures["label"]), value_set=pa.array(classes))
+            pictures = assignment.pictures.append_column("class_index", index.fill_null(len(classes)))
+            encoder = Encoder(classes, labelling)
+            manifest = write_shards(cache, pictures, encoder, folder, job.preprocess.shard_size, start_runner)
             write_table(folder / MANIFEST, manifest.select(MANIFEST_SCHEMA.names).cast(MANIFEST_SCHEMA))
             write_table(folder / REJECTED, rejected)
             write_table(folder / CONFLICTS, pa.table({"key": assignment.conflicts}))
@@ -67,32 +70,33 @@ def run(run: Run) -> StageResult:
 def _split(run: Run, selection: Selection) -> tuple[Assignment, pa.Table]:
     """Returns the splits, and the rejects together with the pictures of classes that are too small."""
     job, versions = run.job, rivals_at_hand(run.job, run.store)
-    ledger = ledger_journal(run.store, job.name)
+    ledger, labelling = ledger_journal(run.store, job.name), labelling_of(job.task)
     if versions and not ledger.length() and not job.promote.override:
         raise Missing.of(ledger.entry(1))
-    labels = classes_of(selection.kept, "source")
+    labels = classes_of(selection.kept, "source", labelling)
     known = (
         names_in(job, labels, versions[-1]).values() if versions else ()
     )  # A renamed class keeps its number.
     first_classes = (*known, *(job.source.rename.get(label, label) for label in job.source.classes))
-    assignment = assign_splits(run.store, job.name, selection.kept, first_classes)
-    if (detector := job.promote.detector) and detector.label not in assignment.classes:
-        raise UserError(
-            f'promote.detector.class: "{detector.label}" is too small to train on. Add pictures of it.'
-        )
+    assignment = assign_splits(run.store, job.name, selection.kept, first_classes, labelling)
+    for setting, label in job.promote.targeted:
+        if label not in assignment.classes:
+            raise UserError(f'{setting}: "{label}" is too small to train on. Add pictures of it.')
     for left_out, reason in (
         (assignment.untrained, "its class has no training picture"),
         (assignment.too_small, "its class is too small to fill three splits"),
     ):
-        is_member = pc.is_in(selection.kept["label"], value_set=pa.array(left_out, pa.string()))
-        selection = selection.without_those(is_member, reason)
+        remaining = labelling.renamed(selection.kept["label"], dict.fromkeys(left_out))
+        selection = selection.without_those(remaining.is_null(), reason)
     return assignment, selection.rejected
 
 
 def _summary(run: Run, assignment: Assignment, rejected: pa.Table) -> DatasetSummary:
     pictures = assignment.pictures
     counts = {label: dict.fromkeys(SPLITS, 0) for label in assignment.classes}
-    for row in pictures.group_by(["label", "split"]).aggregate([([], "count_all")]).to_pylist():
+    rows, labels = labelling_of(run.job.task).members(pictures["label"])
+    members = pa.table({"label": labels, "split": pictures["split"].take(rows)})
+    for row in members.group_by(["label", "split"]).aggregate([([], "count_all")]).to_pylist():
         counts[row["label"]][row["split"]] = row["count_all"]
     leaks = pc.sum(pc.equal(pictures["unscored"], LEAK), min_count=0).as_py()
     notes = [_why_left_out(label, assignment) for label in assignment.too_small]

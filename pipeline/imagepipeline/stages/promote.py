@@ -28,6 +28,7 @@ from imagepipeline.stages import evaluate
 from imagepipeline.training.plan import training_keys
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.keys import key_of
+from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import write_json
 from imagepipeline_data.storage.outputs import Output
@@ -139,6 +140,7 @@ def _changes(
         registry.version_in(history).manifest(changes.COLUMNS),
         Dataset.open(run.output("preprocess")).manifest(changes.COLUMNS),
         comparisons[history.current].renamed,
+        labelling_of(run.job.task),
     )
 
 

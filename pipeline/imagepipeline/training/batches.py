@@ -132,7 +132,8 @@ class Loader:
         examples, filled = self.reader.examples, _filled(share, sample)
         weights = examples.weights[filled] * np.float32(bool(len(share)) / len(sample.rows))
         seeds = np.column_stack([np.full(len(filled), self.seed << 32 | sample.step), filled])
-        return ReplicaBatch(inputs[np.searchsorted(rows, filled)], examples.labels[filled], weights, seeds)
+        labels = examples.labels[filled].astype(np.int32)
+        return ReplicaBatch(inputs[np.searchsorted(rows, filled)], labels, weights, seeds)
 
 
 def _filled(share: np.ndarray, sample: BatchRows) -> np.ndarray:
@@ -153,10 +154,11 @@ def prefetch(function: Callable[[Item], Result], items: Iterable[Item], *, depth
 
 
 def batch_spec(inputs: tf.TensorSpec) -> ReplicaBatch:
+    """The shape of the labels and of their weights is left to the task."""
     return ReplicaBatch(
         inputs,
-        tf.TensorSpec([None], tf.int32),
-        tf.TensorSpec([None], tf.float32),
+        tf.TensorSpec(None, tf.int32),
+        tf.TensorSpec(None, tf.float32),
         tf.TensorSpec([None, 2], tf.int64),
     )
 

@@ -16,6 +16,7 @@ from imagepipeline.launch.peers import connecting
 from imagepipeline.model.features import embed_share
 from imagepipeline.model.network import load_network
 from imagepipeline.model.passes import Hardware, Pass, backbone_pass
+from imagepipeline.tasks import task_of
 from imagepipeline.training.batches import Decoder
 from imagepipeline.training.checkpoints import Checkpoints
 from imagepipeline.training.examples import Examples, Splits, training_splits
@@ -44,6 +45,7 @@ class Context:
     def __init__(self, task: Task, topology: Topology) -> None:
         self.task, self.topology = task, topology
         self.job, self.store = task.run.job, task.run.store
+        self.learning = task_of(self.job.task).learning
         self.fold: int | None = task.arguments["fold"]
         self.export = task.run.output("export")
         self.dataset = Dataset.open(task.run.output("preprocess"))
@@ -60,7 +62,7 @@ class Context:
 
     @cached_property
     def splits(self) -> Splits:
-        return training_splits(self.dataset, self.job.train, self.fold)
+        return training_splits(self.dataset, self.job.train, self.fold, self.learning)
 
     @cached_property
     def decoder(self) -> Decoder:

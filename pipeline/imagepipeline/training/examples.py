@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.spec.train import TrainSettings
+from imagepipeline.tasks import SINGLE_LABEL
+from imagepipeline.tasks.learning import Learning
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 
-_COLUMNS = ("sha1", "split", "class_index", "weight", "duplicate_group", "shard", "offset", "length")
+_COLUMNS = ("sha1", "split", "label", "class_index", "weight", "duplicate_group", "shard", "offset", "length")
 _LEAST_OF_A_CLASS = 10
 
 
@@ -21,17 +24,25 @@ class Examples:
     rows: pa.Table
     """The rows are the manifest's, in the order of the shards."""
     labels: np.ndarray
+    """The task's targets."""
     weights: np.ndarray
-    """The sample weights average 1."""
 
     @classmethod
-    def of(cls, rows: pa.Table, balance_classes: float) -> Examples:
-        labels = rows["class_index"].to_numpy()
-        weights = rows["weight"].fill_null(1).to_numpy().astype(np.float64)
-        weights /= np.bincount(labels)[labels] ** balance_classes
-        if weights.any():
-            weights /= weights.mean()
-        return cls(rows.combine_chunks(), labels, weights.astype(np.float32))
+    def of(
+        cls,
+        rows: pa.Table,
+        balance_classes: float,
+        learning: Learning = SINGLE_LABEL.learning,
+        classes: Sequence[str] = (),
+    ) -> Examples:
+        targets = learning.targets(rows, classes)
+        of_pictures = rows["weight"].fill_null(1).to_numpy().astype(np.float64)
+        return cls(rows.combine_chunks(), targets, learning.weights(targets, of_pictures, balance_classes))
+
+    @property
+    def strata(self) -> np.ndarray:
+        """One class for each picture, by which to draw a sample that has some of every class."""
+        return self.rows["class_index"].to_numpy()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -55,7 +66,9 @@ class Splits:
     """Lists the pictures of all three, in an order that is the same for every fold."""
 
 
-def training_splits(dataset: Dataset, train: TrainSettings, fold: int | None) -> Splits:
+def training_splits(
+    dataset: Dataset, train: TrainSettings, fold: int | None, learning: Learning = SINGLE_LABEL.learning
+) -> Splits:
     """Divides the dataset's train and validation pictures. Training never reads the test split."""
     rows = pa.concat_tables(
         _sample(dataset.split(name, _COLUMNS), train.max_pictures) for name in ("train", "validation")
@@ -72,7 +85,7 @@ def training_splits(dataset: Dataset, train: TrainSettings, fold: int | None) ->
         held_out = folds == fold
     rows = rows.drop_columns("split")
     sets = [
-        Examples.of(rows.filter(chosen), train.balance_classes)
+        Examples.of(rows.filter(chosen), train.balance_classes, learning, dataset.classes)
         for chosen in (trains & ~held_out, ~trains & ~held_out, held_out)
     ]
     if not sets[0].weights.any():

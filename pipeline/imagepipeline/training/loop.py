@@ -15,14 +15,14 @@ import numpy as np
 import tensorflow as tf
 
 from imagepipeline.spec import Job
+from imagepipeline.tasks import task_of
 from imagepipeline.training.batches import Batch, Loader
 from imagepipeline.training.checkpoints import Checkpoint, Checkpoints, Progress
 from imagepipeline.training.examples import Examples
 from imagepipeline.training.plan import Phase
 from imagepipeline.training.readers import Reader
 from imagepipeline.training.reporting import Reporter
-from imagepipeline.training.scores import compute_metrics
-from imagepipeline.training.step import Engine, StepResult, loss_of
+from imagepipeline.training.step import Engine, StepResult
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.documents import Json
 
@@ -45,11 +45,10 @@ class PhaseResult:
 
 
 def validation_scores(job: Job, examples: Examples, logits: np.ndarray) -> dict[str, float]:
-    losses = loss_of(job)(tf.constant(examples.labels), tf.constant(logits))
-    return {
-        "loss": float(np.mean(losses * examples.weights)),
-        **compute_metrics(job, examples.labels, logits),
-    }
+    learning = task_of(job.task).learning
+    losses = learning.loss(job)(tf.constant(examples.labels, tf.int32), tf.constant(logits))
+    of_pictures = np.reshape(losses * examples.weights, (len(examples), -1)).sum(axis=1)
+    return {"loss": float(of_pictures.mean()), **learning.measure(job, examples.labels, logits)}
 
 
 class Loop:
@@ -67,6 +66,7 @@ class Loop:
         self._job, self._phase, self._engine = job, phase, engine
         self._checkpoints, self._reporter, self._model = checkpoints, reporter, engine.learner.model
         self._train, self._validation = readers
+        self._learning = task_of(job.task).learning
         self._loader = Loader(
             self._train, phase.batch_size, job.train.seed, engine.replicas, engine.local_replicas
         )
@@ -157,9 +157,8 @@ class Loop:
                 f"{self._phase.peak_rate:g}, or set train.optimizer.clip_norm."
             )
         progress.step += 1
-        for label in labels.tolist():
-            progress.seen[label] += 1
-        right = int(np.count_nonzero(result.logits.argmax(axis=1) == labels))
+        progress.seen = (progress.seen + self._learning.counts(labels, len(progress.seen))).tolist()
+        right = int(self._learning.right(labels, result.logits).sum())
         sums = {
             "pictures": len(labels),
             "loss": result.loss * len(labels),

@@ -25,7 +25,8 @@ def fit_novelty(
     points -= means[positions]
     axes = _axes(points)
     pulls = means.T - axes @ (axes.T @ means.T)
-    unranked = Novelty(centre, axes, 2 * pulls, (means.T * pulls).sum(axis=0), np.empty(0), counts)
+    total = None if counts.sum() == len(validation) else len(validation)
+    unranked = Novelty(centre, axes, 2 * pulls, (means.T * pulls).sum(axis=0), np.empty(0), counts, total)
     distances = unranked.distances(validation)
     quantiles = np.quantile(distances, (np.arange(LANDMARKS) + 0.5) / LANDMARKS, method="inverted_cdf")
     return replace(unranked, landmarks=(quantiles + _ROUNDING * np.abs(quantiles)).astype(np.float32))

@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
 from threadpoolctl import threadpool_limits
 
-from imagepipeline.training.scores import fit_temperature
+from imagepipeline.tasks.learning import Learning
 
 FOLDS = 5
 DEFAULT_PENALTY = 10.0
@@ -48,6 +47,7 @@ class Linear(NamedTuple):
 
 
 def fit(
+    learning: Learning,
     blocks: Iterable[Block],
     start: Linear,
     penalty: float,
@@ -70,11 +70,8 @@ def fit(
         gradient = np.vstack([penalty * model.kernel, np.zeros_like(model.bias)]).astype(float)
         loss = penalty * float(np.square(model.kernel, dtype=float).sum()) / 2
         for features, labels, weights in blocks:
-            logs, own = log_softmax(model.logits(features), axis=1), (np.arange(len(labels)), labels)
-            loss -= float(logs[own].astype(float) @ weights)
-            errors = np.exp(logs)
-            errors[own] -= 1
-            errors *= weights[:, None]
+            own, errors = learning.crossentropy(labels, model.logits(features), weights)
+            loss += own
             gradient[:-1] += (errors.T @ features).T
             gradient[-1] += errors.sum(axis=0) * _BIAS_PACE
         return loss, gradient.ravel()
@@ -92,7 +89,7 @@ def fit(
     return unpacked(solution.x)
 
 
-def choose_penalty(sample: Block, folds: np.ndarray, classes: int) -> float:
+def choose_penalty(learning: Learning, sample: Block, folds: np.ndarray, classes: int) -> float:
     """Lowers the penalty for as long as held-out pictures gain, by their loss once calibrated."""
     used = np.unique(folds)
     if len(used) < 2:
@@ -104,13 +101,14 @@ def choose_penalty(sample: Block, folds: np.ndarray, classes: int) -> float:
     losses: dict[float, float] = {}
     for penalty in _PENALTIES:
         models = [
-            fit([train], model, penalty, _ROUGH) for (train, _), model in zip(parts, models, strict=True)
+            fit(learning, [train], model, penalty, _ROUGH)
+            for (train, _), model in zip(parts, models, strict=True)
         ]
         logits = np.vstack(
             [model.logits(test.features) for (_, test), model in zip(parts, models, strict=True)]
         )
-        logs = log_softmax(logits / fit_temperature(held_out.labels, logits), axis=1)
-        losses[penalty] = -float(logs[np.arange(len(logs)), held_out.labels] @ held_out.weights)
+        calibrated = learning.calibrate(held_out.labels, logits)(logits)
+        losses[penalty], _ = learning.crossentropy(held_out.labels, calibrated, held_out.weights)
         if losses[penalty] > min(losses.values()):
             break
     return min(losses, key=losses.__getitem__)

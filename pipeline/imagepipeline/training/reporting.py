@@ -17,11 +17,12 @@ import tensorflow as tf
 from tensorboard.plugins.hparams import summary_v2 as hparams
 
 from imagepipeline.spec import Job
+from imagepipeline.tasks import task_of
+from imagepipeline.tasks.learning import Learning
 from imagepipeline.training.checkpoints import Progress
 from imagepipeline.training.examples import Splits
 from imagepipeline.training.freezing import count_weights
 from imagepipeline.training.plan import Phase
-from imagepipeline.training.scores import class_scores, compute_metrics
 from imagepipeline.training.step import StepResult
 from imagepipeline_data.errors import counted
 from imagepipeline_data.progress import Advance, progress
@@ -52,9 +53,8 @@ class Board:
     def epoch(self, record: Json) -> None:
         self.scalars(record["phase"], record, record["epoch"])
 
-    def class_table(self, record: Json, labels: np.ndarray, logits: np.ndarray) -> None:
+    def class_table(self, record: Json, scores: Mapping[str, np.ndarray]) -> None:
         """Writes each class's validation scores, with the weakest first."""
-        scores = class_scores(labels, logits)
         lines = ["class | pictures | precision | recall | F1", "--- | --: | --: | --: | --:"]
         for at in np.argsort(scores["f1"], kind="stable")[:_MOST_TABLE_ROWS]:
             shares = " | ".join(f"{scores[name][at]:.3f}" for name in ("precision", "recall", "f1"))
@@ -63,12 +63,12 @@ class Board:
             tf.summary.text(f"{record['phase']}/validation_f1_by_class", "\n".join(lines))
         self._writer.flush()
 
-    def samples(self, pixels: np.ndarray, labels: np.ndarray) -> None:
+    def samples(self, pixels: np.ndarray, labels: Sequence[str]) -> None:
         """Shows pictures as the model gets them, with their classes in reading order."""
         side = math.ceil(math.sqrt(len(pixels)))
         tiles = np.pad(pixels, [(0, -len(pixels) % side), (1, 1), (1, 1), (0, 0)], constant_values=255)
         grid = np.vstack([np.hstack(list(row)) for row in tiles.reshape(-1, side, *tiles.shape[1:])])
-        names = ", ".join(_as_text(self._classes[label]) for label in labels)
+        names = ", ".join(map(_as_text, labels))
         with self._writer.as_default(0):
             tf.summary.image("samples", grid.clip(0, 255).astype(np.uint8)[None], description=names)
 
@@ -101,7 +101,7 @@ def _as_text(name: str) -> str:
 
 class Reporter:
     def __init__(self, job: Job, board: Board | None) -> None:
-        self._job, self._board = job, board
+        self._job, self._board, self._learning = job, board, task_of(job.task).learning
         self._recent: deque[tuple[np.ndarray, StepResult, float]] = deque(maxlen=_MOST_STEPS_IN_A_LINE)
         self._bar = ExitStack()
         self._advance: Advance | None = None
@@ -135,7 +135,7 @@ class Reporter:
         logits = np.concatenate([each.logits for _, each, _ in self._recent])
         numbers = {
             "loss": float(np.mean([each.loss for _, each, _ in self._recent])),
-            **(compute_metrics(self._job, labels, logits) if len(labels) else {}),
+            **(self._learning.measure(self._job, labels, logits) if len(labels) else {}),
             "learning_rate": rate,
             "pictures_per_second": len(labels) / sum(each for _, _, each in self._recent),
         }
@@ -158,7 +158,7 @@ class Reporter:
         log.log(level, "%s%s", row, "  best" if is_best else "")
         if self._board:
             self._board.epoch(record)
-            self._board.class_table(record, labels, logits)
+            self._board.class_table(record, self._class_scores(labels, logits))
 
     def end(self, summary: Json) -> None:
         epochs = counted(summary["epochs"], "epoch")
@@ -170,12 +170,15 @@ class Reporter:
         if self._board:
             for record in records:
                 self._board.epoch(record)
-            self._board.class_table(last, labels, logits)
+            self._board.class_table(last, self._class_scores(labels, logits))
 
     def close(self) -> None:
         """Takes the bar down, so that a line can be written where it stood."""
         self._bar.close()
         self._advance = None
+
+    def _class_scores(self, labels: np.ndarray, logits: np.ndarray) -> dict[str, np.ndarray]:
+        return self._learning.class_scores(labels, self._learning.probabilities(logits))
 
     def _show_bar(self, step: int) -> None:
         if self._advance:
@@ -195,10 +198,12 @@ def _number(value: float | None) -> str:
     return f"{value:.0f}" if value >= 1000 or isinstance(value, int) else f"{value:.4g}"
 
 
-def class_coverage(classes: Sequence[str], splits: Splits, seen: np.ndarray) -> list[Json]:
+def class_coverage(
+    classes: Sequence[str], learning: Learning, splits: Splits, seen: np.ndarray
+) -> list[Json]:
     """Counts each class's pictures and how many were trained on, and warns of a class with none."""
     train, validation = (
-        np.bincount(split.labels, minlength=len(classes)) for split in (splits.train, splits.validation)
+        learning.counts(split.labels, len(classes)) for split in (splits.train, splits.validation)
     )
     log.info(
         "Trained on %d of %d classes, which have %d to %d training pictures each",

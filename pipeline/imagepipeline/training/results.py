@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.special import softmax
 
-from imagepipeline.artifacts.caches import MOST_CLASSES
+from imagepipeline.artifacts.caches import scores_kept
 from imagepipeline.artifacts.classifier import INT8, TRAINED_ON, Classifier
 from imagepipeline.artifacts.exports import export_summary
 from imagepipeline.artifacts.metrics import FoldScores
@@ -30,7 +29,6 @@ from imagepipeline.training.loop import PhaseResult, validation_scores
 from imagepipeline.training.novelty import fit_novelty
 from imagepipeline.training.readers import windows_of
 from imagepipeline.training.reporting import TENSORBOARD, Board, class_coverage, format_metrics
-from imagepipeline.training.scores import METRICS, fit_temperature
 from imagepipeline.training.step import Forward
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
@@ -49,22 +47,30 @@ def publish_classifier(
     """Calibrates the trained network on the validation split, and publishes it with its history."""
     job, dataset, validation = context.job, context.dataset, context.splits.validation
     (logits,) = _logits(context, validation)
-    temperature = fit_temperature(validation.labels, logits)
-    scores = validation_scores(job, validation, logits / temperature) if len(validation) else {}
+    temperature, corrections = calibrated = context.learning.calibrate(validation.labels, logits)
+    scores = validation_scores(job, validation, calibrated(logits)) if len(validation) else {}
     if scores:
         log.info("On validation, at temperature %.3g: %s", temperature, format_metrics(scores))
     backbone_key = None if any(each.changed_backbone for each in results) else context.backbone_key
     seen = np.sum([each.progress.seen for each in results], axis=0)
     novelty = _novelty(context)
     history = _history(results) | {
-        "coverage": class_coverage(dataset.classes, context.splits, seen),
+        "coverage": class_coverage(dataset.classes, context.learning, context.splits, seen),
         "evaluator": evaluations(context.task),
     }
 
     def write(folder: Location) -> TrainingSummary:
         key, classes = context.task.output.name, tuple(dataset.classes)
         classifier = Classifier(
-            folder, key, classes, dataset.recipe, temperature, backbone_key, has_novelty=True
+            folder,
+            key,
+            classes,
+            dataset.recipe,
+            temperature,
+            backbone_key,
+            has_novelty=True,
+            task=job.task,
+            corrections=corrections,
         )
         if context.converted and job.model.precision == "int8":
             context.converted.copy_to(INT8, folder / INT8)
@@ -98,15 +104,16 @@ def publish_fold(
     validation, held_out = context.splits.validation, context.splits.held_out
     if (inherited := _inherited(context)) is not None:  # A warm start has trained on these already.
         is_known = pc.is_in(held_out.rows["sha1"], value_set=inherited["sha1"].combine_chunks())
-        held_out = Examples.of(held_out.rows.filter(pc.invert(is_known)), balance_classes=0)
+        held_out = held_out.take(np.flatnonzero(pc.invert(is_known)))
         if not len(held_out):
             raise UserError(
                 f"model.warm_start was trained on every picture of fold {context.fold}, so none can "
                 "validate it. Remove train.folds or the warm start."
             )
     tuning, logits = _logits(context, validation, held_out)
-    probabilities = softmax(logits / fit_temperature(validation.labels, tuning), axis=1)
-    ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, :MOST_CLASSES]
+    learning, kept = context.learning, scores_kept(context.job.task, logits.shape[1])
+    probabilities = learning.probabilities(learning.calibrate(validation.labels, tuning)(logits))
+    ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, :kept]
     predictions = {
         "sha1": held_out.rows["sha1"],
         "classes": pa.array(list(ranked), pa.list_(pa.int32())),
@@ -114,7 +121,7 @@ def publish_fold(
     }
     predictions["novelty"] = np.concatenate(list(map(_novelty(context), _features(context, held_out))))
     scores = {
-        name: float(METRICS[name](held_out.labels, probabilities))
+        name: float(learning.metrics[name](held_out.labels, probabilities))
         for name in ("accuracy", "balanced_accuracy")
     }
     log.info("Fold %s: %s", context.fold, format_metrics(scores))
@@ -154,11 +161,11 @@ def _logits(context: Context, *splits: Examples) -> list[np.ndarray]:
 def _novelty(context: Context) -> Novelty:
     train, validation = context.splits.train, context.splits.validation
     count = min(_NOVELTY_SAMPLE, _rows_in_memory(context))
-    sample = train.take(sample_of(train.labels, count, evenly=True))
+    sample = train.take(sample_of(train.strata, count, evenly=True))
     ranked_among = (validation if len(validation) else train).first(count)
     own, others = (np.concatenate(list(_features(context, each))) for each in (sample, ranked_among))
-    counts = np.bincount(ranked_among.labels, minlength=len(context.dataset.classes))
-    return fit_novelty(own, sample.labels, others, counts)
+    counts = context.learning.counts(ranked_among.labels, len(context.dataset.classes))
+    return fit_novelty(own, sample.strata, others, counts)
 
 
 def _features(context: Context, examples: Examples) -> Iterator[np.ndarray]:

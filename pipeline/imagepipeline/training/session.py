@@ -138,4 +138,5 @@ def _standardise_head(context: Context, phase: Phase, reader: Reader) -> None:
 def _show_samples(context: Context, board: Board) -> None:
     records = RecordReader(context.splits.train.first(SAMPLES), context.staging)
     (batch,) = decoding(context.decoder)(Loader(records, SAMPLES, context.job.train.seed).one_pass())
-    board.samples(batch.per_replica[0].inputs.numpy(), batch.per_replica[0].labels.numpy())
+    labels = records.examples.rows["label"].take(batch.rows[0]).to_pylist()
+    board.samples(batch.per_replica[0].inputs.numpy(), labels)

@@ -10,6 +10,7 @@ import numpy as np
 
 from imagepipeline.model.head import linear_weights, standardise, standardiser
 from imagepipeline.spec import Job
+from imagepipeline.tasks import task_of
 from imagepipeline.training.checkpoints import Checkpoint, Checkpoints, Progress
 from imagepipeline.training.examples import assign_folds, sample_of
 from imagepipeline.training.loop import PhaseResult, validation_scores
@@ -89,14 +90,15 @@ def solve_head(
 
 def _solve(job: Job, head: keras.Model, readers: tuple[Reader, Reader], spool: _Spool) -> Progress:
     train, validation = readers[0].examples, readers[1].examples.first(_SAMPLE)
+    learning = task_of(job.task).learning
     standardise(head, spool.features())
     spool.transform(standardised := standardiser(head))
     width, classes = head.inputs[0].shape[-1], head.outputs[0].shape[-1]
 
-    rows = sample_of(train.labels, _SAMPLE, evenly=False)
+    rows = sample_of(train.strata, _SAMPLE, evenly=False)
     sample = Block(standardised(readers[0].read(rows)), train.labels[rows], train.weights[rows])
     folds = assign_folds(train.rows.take(rows), FOLDS, job.train.seed)
-    penalty = choose_penalty(sample, folds, classes)
+    penalty = choose_penalty(learning, sample, folds, classes)
 
     validating = standardised(readers[1].read(np.arange(len(validation))))
     epochs: list[Json] = []
@@ -116,9 +118,9 @@ def _solve(job: Job, head: keras.Model, readers: tuple[Reader, Reader], spool: _
         )
         clock = time.monotonic()
 
-    solution = fit(spool, Linear.zeros(width, classes), penalty, after_step=record)
+    solution = fit(learning, spool, Linear.zeros(width, classes), penalty, after_step=record)
     if not epochs:  # The features say nothing, so the start is the solution.
         record(solution)
     head.get_layer("logits").set_weights(linear_weights(*solution))
-    seen = np.bincount(train.labels, minlength=classes) * len(epochs)
+    seen = learning.counts(train.labels, classes) * len(epochs)
     return Progress(seen.tolist(), len(epochs), epochs, best_epoch=len(epochs))

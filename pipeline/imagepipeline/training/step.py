@@ -14,14 +14,13 @@ import tensorflow as tf
 from imagepipeline.hooks import load_hook
 from imagepipeline.launch import Topology
 from imagepipeline.spec import Job
-from imagepipeline.spec.train import CROSSENTROPIES, OPTIMIZERS, OptimizerSettings
+from imagepipeline.spec.train import OPTIMIZERS, OptimizerSettings
+from imagepipeline.tasks import task_of
+from imagepipeline.tasks.learning import Loss
 from imagepipeline.training.batches import Batch, Decoder, Loader, ReplicaBatch, batch_spec, decoding
 from imagepipeline.training.readers import Reader
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.internals import require_internals
-
-Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
-"""A loss maps labels and logits to one number for each picture."""
 
 _FIRST_LOSS_SCALE = 2.0**12
 _LOSS_SCALE_GROWTH = 2 ** (1 / 1000)
@@ -39,16 +38,6 @@ class Update(NamedTuple):
     loss: Any
 
 
-def loss_of(job: Job) -> Loss:
-    name = job.train.loss
-    if name in CROSSENTROPIES:
-        return tf.nn.sparse_softmax_cross_entropy_with_logits
-    if ":" in name:
-        return load_hook(job, "train.loss", name)
-    function = keras.losses.get(name)
-    return lambda labels, logits: function(tf.one_hot(labels, logits.shape[-1]), tf.nn.softmax(logits))
-
-
 def optimizer_class(settings: OptimizerSettings) -> type[keras.Optimizer]:
     return getattr(keras.optimizers, OPTIMIZERS[settings.name][0])
 
@@ -64,8 +53,9 @@ class Learner:
     """Computes and applies updates. It must be made in the scope of the strategy that holds the model."""
 
     def __init__(self, model: keras.Model, job: Job, *, hooked: bool, scale_loss: bool) -> None:
-        train = job.train
-        self.model, self._loss, self._clip_norm = model, loss_of(job), train.optimizer.clip_norm
+        train, learning = job.train, task_of(job.task).learning
+        self.model, self._loss, self._clip_norm = model, learning.loss(job), train.optimizer.clip_norm
+        self._target_shape = learning.target_shape(model.outputs[0].shape[-1])
         self._step = load_hook(job, "train.step", train.step) if hooked and train.step else plain_step
         self._trained = model.trainable_variables
         if not self._trained:
@@ -82,6 +72,7 @@ class Learner:
     def compute_update(self, replica_batch: ReplicaBatch, replicas: int) -> tuple[Update, tf.Tensor]:
         """Returns the update and the logits, and changes no variable."""
         scale = 1.0 if self._loss_scale is None else tf.convert_to_tensor(self._loss_scale)
+        targets = tf.ensure_shape(replica_batch.labels, self._target_shape)
 
         def objective(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
             # In a stateless scope, Keras 3.15's `model.losses` fails on weights that the scope does not hold.
@@ -91,14 +82,14 @@ class Learner:
 
         # The scope catches BatchNorm's updates, which would drift apart if each replica kept its own.
         with keras.StatelessScope(self._seed_states(replica_batch), collect_losses=True) as scope:
-            logits, gradients = self._step(self.model, replica_batch.inputs, replica_batch.labels, objective)
+            logits, gradients = self._step(self.model, replica_batch.inputs, targets, objective)
         gradients = [
             tf.zeros(variable.shape) if gradient is None else tf.convert_to_tensor(gradient) / scale
             for variable, gradient in zip(self._trained, gradients, strict=True)
         ]
         values = enumerate(scope.get_current_value(weight) for weight in self.model.weights)
         statistics = {at: value / replicas for at, value in values if value is not None}
-        loss = self._weighted_loss(replica_batch.labels, logits, replica_batch)
+        loss = self._weighted_loss(targets, logits, replica_batch)
         return Update(gradients, statistics, loss), logits
 
     def begin(self, step: tf.Tensor, rate: tf.Tensor) -> None:
@@ -153,9 +144,10 @@ class Learner:
 
     def _weighted_loss(self, labels: tf.Tensor, logits: tf.Tensor, replica_batch: ReplicaBatch) -> tf.Tensor:
         losses = self._loss(labels, logits)
-        if losses.shape.rank != 1:
-            raise UserError(f"train.loss gave shape {losses.shape}. It must give one loss for each picture.")
-        return tf.reduce_sum(losses * replica_batch.weights)
+        if losses.shape.rank != len(self._target_shape):
+            each = " and ".join(["each picture", "each label"][: len(self._target_shape)])
+            raise UserError(f"train.loss gave shape {losses.shape}. It must give one loss for {each}.")
+        return tf.reduce_sum(losses * tf.ensure_shape(replica_batch.weights, self._target_shape))
 
     def _seed_states(self, replica_batch: ReplicaBatch) -> list[tuple[keras.Variable, tf.Tensor]]:
         """Seeds random layers from the batch, so masks differ between replicas and repeat after a resume."""

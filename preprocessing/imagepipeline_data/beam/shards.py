@@ -49,7 +49,12 @@ class Encoder:
 
 
 def write_shards(
-    cache: Cache, pictures: pa.Table, encoder: Encoder, folder: Location, shard_size: int, start_runner: StartRunner
+    cache: Cache,
+    pictures: pa.Table,
+    encoder: Encoder,
+    folder: Location,
+    shard_size: int,
+    start_runner: StartRunner,
 ) -> pa.Table:
     """Takes rows that point into the cache. Returns them in their new order, pointing into the shards."""
     from imagepipeline_data.beam.pieces import for_each_piece
@@ -93,9 +98,7 @@ class _WriteShard:
 
 def _located(shard: pa.Table, encoder: Encoder, sizes: dict[str, int]) -> pa.Table:
     """Works out where each record is, since workers report nothing back, and checks that against the file."""
-    lengths = np.array(
-        [len(example) for example in encoder(shard, map(bytes, shard["length"].to_pylist()))]
-    )
+    lengths = np.array([len(example) for example in encoder(shard, map(bytes, shard["length"].to_pylist()))])
     ends = (lengths + _FRAME_BYTES).cumsum()
     if sizes.get(name := shard["shard"][0].as_py()) != ends[-1]:
         raise RetriableError(

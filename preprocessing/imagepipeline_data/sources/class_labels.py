@@ -46,7 +46,12 @@ def with_label_among(
 
 
 def as_hugging_face_means(
-    records: pa.Table, names: list[str], file: SourceFile, settings: TableSettings, remarks: Remarks, labelling: Labelling
+    records: pa.Table,
+    names: list[str],
+    file: SourceFile,
+    settings: TableSettings,
+    remarks: Remarks,
+    labelling: Labelling,
 ) -> pa.Table:
     labels = pc.if_else(pc.equal(records["label"], "-1"), None, records["label"])
     records, notes = without_unlabelled(with_column(records, "label", labels), file.name)

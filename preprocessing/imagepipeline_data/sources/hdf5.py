@@ -121,7 +121,9 @@ def _records(
                 f"{file.name}#{row}", reader="hdf5", uri=file.location.uri, offset=row, member=member
             )
             if labels is not None:
-                record = labelled_record(record, {"label": labels[row], "weight": weights[row]}, request.labelling)
+                record = labelled_record(
+                    record, {"label": labels[row], "weight": weights[row]}, request.labelling
+                )
             yield identified(record, _picture(images[row], bounds))
 
 
@@ -146,7 +148,9 @@ def _array(content: h5py.File, chosen: str | None, role: str, file: Location) ->
     )
 
 
-def _labels(content: h5py.File, settings: Hdf5Settings, count: int, file: Location, labelling: Labelling) -> Sequence[Any]:
+def _labels(
+    content: h5py.File, settings: Hdf5Settings, count: int, file: Location, labelling: Labelling
+) -> Sequence[Any]:
     array = _array(content, settings.labels, "labels", file)
     labels = array[()]
     if labels.size == count:

@@ -79,6 +79,14 @@ class Labelling:
     def members(self, labels: Labels) -> Members:
         return Members(np.arange(len(labels)), labels)
 
+    def unknowns(self, labels: Labels) -> Members:
+        """Returns the labels of which a picture's text says that they are unknown."""
+        return _flattened(labels, lambda text: self.choices(text).unknown)
+
+    def shown(self, text: str) -> str:
+        """Returns the text as a page shows it."""
+        return text
+
     def renamed(self, labels: Labels, names: Mapping[str, str | None]) -> Labels:
         """Replaces each label that is in `names`, once: two labels may swap. None takes a label away."""
         at = pc.index_in(labels, pa.array(names.keys(), pa.string()))
@@ -124,7 +132,7 @@ class SeveralLabels(Labelling):
     def read_vectors(self, vectors: Sequence[Sequence[Any]]) -> list[str | None]:
         """`[0, 1]` may be two labels or two flags, so it is flags only if every row can be."""
         widths, values = {len(each) for each in vectors}, {value for each in vectors for value in each}
-        known = {value for value in values if value == value and value != -1}  # noqa: PLR0124  (not NaN)
+        known = {value for value in values if value == value and value != -1}
         if len(widths) > 1 or widths <= {0, 1} or not known <= {0, 1}:
             return [self.read([value for value in each if value in known]) for each in vectors]
         return [
@@ -139,18 +147,28 @@ class SeveralLabels(Labelling):
         return Choices(sorted(present), sorted(unknown))
 
     def members(self, labels: Labels) -> Members:
-        lists = _mapped(labels, lambda text: self.choices(text).present, pa.list_(pa.string()))
-        return Members(np.asarray(pc.list_parent_indices(lists), np.int64), pc.list_flatten(lists))
+        return _flattened(labels, lambda text: self.choices(text).present)
+
+    def shown(self, text: str) -> str:
+        return ", ".join(self.choices(text).present) or "nothing"
 
     def renamed(self, labels: Labels, names: Mapping[str, str | None]) -> Labels:
         def rename(text: str) -> str | None:
-            return self.read(Choices(*([names.get(name, name) for name in each] for each in self.choices(text))))
+            return self.read(
+                Choices(*([names.get(name, name) for name in each] for each in self.choices(text)))
+            )
 
         return _mapped(labels, rename, pa.string())
 
     def rarest(self, labels: Labels) -> Labels:
-        counts = {each["values"]: each["counts"] for each in pc.value_counts(self.members(labels).names).tolist()}
-        return _mapped(labels, lambda text: min(self.choices(text).present, key=counts.__getitem__, default=None), pa.string())
+        counts = {
+            each["values"]: each["counts"] for each in pc.value_counts(self.members(labels).names).tolist()
+        }
+        return _mapped(
+            labels,
+            lambda text: min(self.choices(text).present, key=counts.__getitem__, default=None),
+            pa.string(),
+        )
 
     def speak_of(self, labels: Labels, classes: Iterable[str]) -> np.ndarray:
         return np.asarray(pc.is_valid(labels))
@@ -163,11 +181,15 @@ class SeveralLabels(Labelling):
         first = pc.index_in(identity, identity).to_numpy()
         repeated = np.flatnonzero(np.bincount(first)[first] > 1)
         texts = defaultdict(list)
-        for at, text in zip(first[repeated].tolist(), records["label"].take(repeated).to_pylist(), strict=True):
+        for at, text in zip(
+            first[repeated].tolist(), records["label"].take(repeated).to_pylist(), strict=True
+        ):
             texts[at] += [text] if text else []
         choices = pa.array([SEPARATOR.join(each) or None for each in texts.values()], pa.string())
         at = pc.index_in(pa.array(first), pa.array(texts.keys(), pa.int32()))
-        labels = _mapped(pc.coalesce(choices.take(at), records["label"]), lambda text: self._joined([text]), pa.string())
+        labels = _mapped(
+            pc.coalesce(choices.take(at), records["label"]), lambda text: self._joined([text]), pa.string()
+        )
         records = records.set_column(records.schema.get_field_index("label"), "label", labels)
         return records.filter(first == np.arange(len(first)))
 
@@ -181,6 +203,11 @@ ONE_LABEL, SEVERAL_LABELS = Labelling(), SeveralLabels()
 
 def labelling_of(task: str) -> Labelling:
     return {"single_label": ONE_LABEL, "multi_label": SEVERAL_LABELS}[task]
+
+
+def _flattened(labels: Labels, names_in: Callable[[str], Sequence[str]]) -> Members:
+    lists = _mapped(labels, names_in, pa.list_(pa.string()))
+    return Members(np.asarray(pc.list_parent_indices(lists), np.int64), pc.list_flatten(lists))
 
 
 def _mapped(labels: Labels, function: Callable[[str], Any], kind: pa.DataType) -> Labels:

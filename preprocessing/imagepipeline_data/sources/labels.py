@@ -28,7 +28,9 @@ def classes_of(records: pa.Table, setting: str, labelling: Labelling) -> list[st
 def renamed(rows: pa.Table, names: Mapping[str, str | None], labelling: Labelling) -> pa.Table:
     if not names:
         return rows
-    return rows.set_column(rows.schema.get_field_index("label"), "label", labelling.renamed(rows["label"], names))
+    return rows.set_column(
+        rows.schema.get_field_index("label"), "label", labelling.renamed(rows["label"], names)
+    )
 
 
 def separated(records: pa.Table, separator: str) -> pa.Table:
@@ -40,7 +42,9 @@ def with_blanks_as(records: pa.Table, label: str | None) -> pa.Table:
     return with_column(records, "label", records["label"].fill_null(label)) if label else records
 
 
-def class_names(records: pa.Table, settings: FilesSettings, setting: str, labelling: Labelling) -> dict[str, str]:
+def class_names(
+    records: pa.Table, settings: FilesSettings, setting: str, labelling: Labelling
+) -> dict[str, str]:
     """Returns the name in `classes` for each numeric label."""
     labels, names = classes_of(records, setting, labelling), settings.classes
     numbers = [_number(label, setting) for label in labels]

@@ -8,17 +8,25 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.sources.columns import ROLES, PATH, Remarks, candidates, choose_columns, labelled_record, roles_for, named_roles
-from imagepipeline_data.sources.words import text_of
+from imagepipeline_data.sources.columns import (
+    PATH,
+    ROLES,
+    Remarks,
+    candidates,
+    choose_columns,
+    labelled_record,
+    named_roles,
+    roles_for,
+)
 from imagepipeline_data.sources.dialects import translated
-from imagepipeline_data.sources.labelling import Labelling, TooManyLabels
 from imagepipeline_data.sources.files import SourceFile, find_files, scan_files
+from imagepipeline_data.sources.labelling import Labelling, TooManyLabels
 from imagepipeline_data.sources.labels import with_blanks_as, without_unlabelled
 from imagepipeline_data.sources.listing import Listing, Record, Request, table_of
 from imagepipeline_data.sources.paths import Finder
 from imagepipeline_data.sources.settings import ManifestSettings
 from imagepipeline_data.sources.sheets import Sheet, open_sheet
-from imagepipeline_data.sources.words import split_of_path
+from imagepipeline_data.sources.words import split_of_path, text_of
 from imagepipeline_data.storage import Location
 
 _REMOTE_THREADS = 16
@@ -66,7 +74,9 @@ def _check_kind(sheet: Sheet, file: Location) -> None:
         raise UserError(f"{file} holds the pictures themselves. Give it as `source: {{table: {file.name}}}`.")
 
 
-def _records(sheet: Sheet, columns: dict[str, str], file: SourceFile, labelling: Labelling) -> Iterator[Record]:
+def _records(
+    sheet: Sheet, columns: dict[str, str], file: SourceFile, labelling: Labelling
+) -> Iterator[Record]:
     """Each row, with its path in `uri` as it was written."""
     for place, row in sheet.rows(list(columns.values())):
         cells = dict(zip(columns, row, strict=True))
@@ -80,7 +90,9 @@ def _records(sheet: Sheet, columns: dict[str, str], file: SourceFile, labelling:
                 record = Record(f"{file.name}, {place}", error="it has no path")
             yield labelled_record(record, cells, labelling) if cells.keys() & ROLES else record
         except TooManyLabels:
-            yield record._replace(error="it has several labels, and may have only one unless task is multi_label")
+            yield record._replace(
+                error="it has several labels, and may have only one unless task is multi_label"
+            )
         except ValueError as error:
             raise UserError(f"{file.location}, {place}: {error}") from None
 

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from imagepipeline_data.errors import counted
 from imagepipeline_data.sources.columns import choose_columns
-from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.sources.files import files_at
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.listing import with_column
 from imagepipeline_data.sources.sheets import open_sheet
+from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.storage import Location
 from imagepipeline_data.text import text_from
 

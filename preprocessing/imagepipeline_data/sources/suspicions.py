@@ -17,7 +17,9 @@ _MASK_FOLDER = r"(?i)/(?P<folder>masks?|segmentations?|ground[ _-]?truth|gt)/"
 _MANY = 0.05
 
 
-def suspicions(records: pa.Table, classes: Sequence[str], labelling: Labelling, *, is_folder: bool) -> Iterator[str]:
+def suspicions(
+    records: pa.Table, classes: Sequence[str], labelling: Labelling, *, is_folder: bool
+) -> Iterator[str]:
     yield from _masks(records["key"].combine_chunks(), is_folder)
     if compounds := _compounds(classes):
         named = some_of([f'"{label}"' for label in compounds])

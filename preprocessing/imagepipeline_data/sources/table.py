@@ -14,10 +14,21 @@ from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.keys import key_of_rows
 from imagepipeline_data.sources.class_labels import as_hugging_face_means, class_labels, with_label_among
 from imagepipeline_data.sources.columnar import Place, Table, open_table
-from imagepipeline_data.sources.columns import ROLES, Remarks, candidates, choose_columns, labelled_record, roles_for, named_roles
-from imagepipeline_data.sources.words import text_of
+from imagepipeline_data.sources.columns import (
+    ROLES,
+    Names,
+    Remarks,
+    candidates,
+    choose_columns,
+    column_among,
+    labelled_record,
+    named_roles,
+    roles_for,
+)
+from imagepipeline_data.sources.dialects import one_hot
 from imagepipeline_data.sources.files import SourceFile, find_files, remembered, scan_files
 from imagepipeline_data.sources.hashes import identified
+from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling
 from imagepipeline_data.sources.listing import (
     ADDRESS_COLUMNS,
     Listing,
@@ -27,11 +38,9 @@ from imagepipeline_data.sources.listing import (
     table_of,
     with_column,
 )
-from imagepipeline_data.sources.columns import Names, column_among
-from imagepipeline_data.sources.dialects import one_hot
-from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling
 from imagepipeline_data.sources.settings import TableSettings
 from imagepipeline_data.sources.sheets import Rows, Sheet
+from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.storage import Location, Store
 
 _PICTURE = {

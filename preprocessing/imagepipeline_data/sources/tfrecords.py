@@ -16,13 +16,12 @@ from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.records import DamagedRecord, decode_example, read_records
 from imagepipeline_data.sources.arrays import CHANNELS, encode_array
-from imagepipeline_data.sources.columns import labelled_record
-from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.sources.files import SourceFile, find_files, remembered, scan_files
 from imagepipeline_data.sources.hashes import identified
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.listing import Listing, Record, Request, table_of, with_column
 from imagepipeline_data.sources.settings import TfrecordSettings
+from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.storage import Location
 
 _IMAGES = ("image/encoded", "image", "image_raw")
@@ -47,7 +46,9 @@ def list_tfrecords(settings: TfrecordSettings, request: Request) -> Listing:
 
     def scan(file: SourceFile) -> pa.Table:
         asked = (*question, *request.labelling.key)
-        return remembered(request.store, file, asked, lambda: _scan(file, settings, labels, request.labelling))
+        return remembered(
+            request.store, file, asked, lambda: _scan(file, settings, labels, request.labelling)
+        )
 
     return Listing(scan_files(find_files(settings, "source.tfrecords"), scan))
 
@@ -78,7 +79,9 @@ def _open(file: Location) -> Iterator[BinaryIO]:
         ) from None
 
 
-def _scan(file: SourceFile, settings: TfrecordSettings, labels: Sequence[str], labelling: Labelling) -> pa.Table:
+def _scan(
+    file: SourceFile, settings: TfrecordSettings, labels: Sequence[str], labelling: Labelling
+) -> pa.Table:
     vectors: list[Sequence[Any]] = []
     records = table_of(_records(file, settings, labels, vectors))
     try:

@@ -74,7 +74,11 @@ class _Membership(NamedTuple):
 
 
 def assign_splits(
-    store: Store, name: str, pictures: pa.Table, first_classes: Sequence[str] = (), labelling: Labelling = ONE_LABEL
+    store: Store,
+    name: str,
+    pictures: pa.Table,
+    first_classes: Sequence[str] = (),
+    labelling: Labelling = ONE_LABEL,
 ) -> Assignment:
     """Takes `key`, `label`, `sha1`, `fingerprint`, `group` and the user's `split`, and extends the ledger.
 
@@ -110,7 +114,9 @@ def reserve(store: Store, name: str, fingerprints: Mapping[str, bytes], split: s
             return
 
 
-def _decide(pictures: pa.Table, ledger: Ledger, first_classes: Sequence[str], labelling: Labelling) -> tuple[Assignment, pa.Table]:
+def _decide(
+    pictures: pa.Table, ledger: Ledger, first_classes: Sequence[str], labelling: Labelling
+) -> tuple[Assignment, pa.Table]:
     """Returns the assignment, and the rows that the ledger gains by it."""
     groups = find_groups(pictures, ledger.pictures)
     rows, names = labelling.members(pictures["label"])
@@ -125,7 +131,8 @@ def _decide(pictures: pa.Table, ledger: Ledger, first_classes: Sequence[str], la
     present = set(labels.filter(stays).to_pylist())
     in_order = dict.fromkeys([*first_classes, *ledger.classes, *_in_order(present)])
     decided = (
-        renamed(pictures, dict.fromkeys(too_small), labelling).drop_columns("split")
+        renamed(pictures, dict.fromkeys(too_small), labelling)
+        .drop_columns("split")
         .append_column("split", pa.array(SPLITS).take(split))
         .append_column("duplicate_group", groups.sha1s.take(groups.group_of[groups.node]))
         .append_column(

@@ -177,7 +177,7 @@ def test_a_sample_keeps_the_classes_in_proportion_and_holds_every_smaller_one(jo
 
 
 def trial(right, labels="ab" * 50):
-    answers = {"sha1": list(map(str, range(len(right)))), "label": list(labels[: len(right)]), "right": right}
+    answers = {"sha1": list(map(str, range(len(right)))), "label": list(labels[: len(right)]), "mark": right}
     return Trial(None, None, 0, pa.table(answers))
 
 
@@ -186,7 +186,7 @@ def test_only_pictures_that_all_candidates_label_alike_count():
         trial([True] * 80 + [False] * 20),
         trial([False] * 10 + [True] * 70, "c" * 10 + "ab" * 35),
     )
-    assert [(each.scored, each.balanced_accuracy) for each in ranked([more, relabelled])] == [
+    assert [(each.scored, each.score) for each in ranked([more, relabelled])] == [
         (70, 1),
         (70, 1),
     ]
@@ -197,4 +197,7 @@ def test_only_pictures_that_all_candidates_label_alike_count():
 def test_the_cheaper_choice_is_one_that_is_not_significantly_worse():
     standings = ranked([trial([at >= wrong for at in range(100)]) for wrong in (0, 2, 30)])
     rows = [Row(each, "finished", seconds) for each, seconds in zip(standings, (40, 20, 5), strict=True)]
-    assert [row.seconds for row in Outcome("tiny", rows, {}, False).advice.values()] == [40, 20]
+    assert [row.seconds for row in Outcome("tiny", "balanced accuracy", rows, {}, False).advice.values()] == [
+        40,
+        20,
+    ]

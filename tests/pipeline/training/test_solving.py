@@ -3,6 +3,7 @@ import pytest
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 
+from imagepipeline.tasks.single_label.learning import Softmax
 from imagepipeline.training import readers
 from imagepipeline.training.regression import Block, Linear, choose_penalty, fit
 
@@ -16,14 +17,22 @@ def problem(**options):
 
 def test_the_fit_in_blocks_is_scikit_learns():
     whole = problem()
-    ours = fit([whole.take(rows) for rows in np.array_split(np.arange(600), 7)], Linear.zeros(60, 3), 4, 1e-9)
+    ours = fit(
+        Softmax(),
+        [whole.take(rows) for rows in np.array_split(np.arange(600), 7)],
+        Linear.zeros(60, 3),
+        4,
+        1e-9,
+    )
     theirs = LogisticRegression(C=1 / 4, tol=1e-8, max_iter=1000).fit(*whole)
     assert ours.logits(whole.features) == pytest.approx(theirs.decision_function(whole.features), abs=0.02)
 
 
 def test_noisy_labels_get_a_stronger_penalty():
     folds = np.arange(600) % 5
-    clean, noisy = (choose_penalty(problem(flip_y=share, class_sep=3), folds, 3) for share in (0, 0.6))
+    clean, noisy = (
+        choose_penalty(Softmax(), problem(flip_y=share, class_sep=3), folds, 3) for share in (0, 0.6)
+    )
     assert noisy >= 10 * clean
 
 

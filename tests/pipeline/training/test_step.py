@@ -13,10 +13,10 @@ from imagepipeline.model.head import is_new, new_head, standardise
 from imagepipeline.model.network import join
 from imagepipeline.spec import parse_job
 from imagepipeline.spec.train import LOSSES, METRICS, OPTIMIZERS, AugmentSettings
+from imagepipeline.tasks.single_label.learning import Softmax, fit_temperature
 from imagepipeline.training.batches import Decoder, ReplicaBatch, augmented
 from imagepipeline.training.freezing import choose_layers, use_mixed_precision
-from imagepipeline.training.scores import compute_metrics, fit_temperature
-from imagepipeline.training.step import Learner, loss_of
+from imagepipeline.training.step import Learner
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.decode import pixels
 from imagepipeline_data.records import encode_example
@@ -82,9 +82,10 @@ def test_optimizers_and_regularisers_act_as_they_do_under_keras_own_training(set
 
 def test_each_named_loss_prefers_the_right_answer_and_is_its_own():
     right = tf.constant(2 * np.eye(3, dtype="float32")[LABELS])
-    values = {name: float(tf.reduce_mean(loss_of(job(loss=name))(LABELS, right))) for name in LOSSES}
+    values = {name: float(tf.reduce_mean(Softmax().loss(job(loss=name))(LABELS, right))) for name in LOSSES}
     assert all(
-        value < tf.reduce_mean(loss_of(job(loss=name))(LABELS, -right)) for name, value in values.items()
+        value < tf.reduce_mean(Softmax().loss(job(loss=name))(LABELS, -right))
+        for name, value in values.items()
     )
     assert len(set(values.values())) == 4
 
@@ -200,7 +201,7 @@ def test_named_metrics_agree_with_scikit_learn():
         "auc": metrics.roc_auc_score(labels, probabilities, multi_class="ovr"),
         "top_5_accuracy": metrics.top_k_accuracy_score(labels, probabilities, k=5),
     }
-    assert compute_metrics(job(metrics=METRICS), labels, logits) == pytest.approx(expected)
+    assert Softmax().measure(job(metrics=METRICS), labels, logits) == pytest.approx(expected)
 
 
 def test_calibration_undoes_overconfidence_and_keeps_some_doubt_when_nothing_is_wrong():

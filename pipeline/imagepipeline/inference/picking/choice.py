@@ -10,12 +10,6 @@ SHORTLIST = 4
 _MOST_CLUSTERS = 500
 
 
-def doubt(scores: np.ndarray) -> np.ndarray:
-    """Returns how unsure the model is of each row of probabilities: 1 if its best two classes tie."""
-    second, best = np.sort(scores, axis=1)[:, -2:].T
-    return 1 - (best.astype(np.float64) - second)
-
-
 def most_doubtful_first(doubts: np.ndarray) -> np.ndarray:
     return np.argsort(-doubts, kind="stable")
 

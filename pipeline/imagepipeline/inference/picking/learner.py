@@ -17,6 +17,7 @@ from imagepipeline.spec import Job
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.corrections.rounds import Row, read_round, round_files
+from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.sources.selection import plain_keys, without_excluded
 from imagepipeline_data.sources.words import without_apostrophe
 from imagepipeline_data.splits.ledger import Ledger
@@ -101,7 +102,7 @@ class Learner:
         for path in self.job.source.corrections:
             try:
                 for file in round_files([path]):
-                    yield from read_round(file).rows if file != out else ()
+                    yield from read_round(file, labelling_of(self.job.task)).rows if file != out else ()
             except UserError as error:
                 log.warning("Pictures of earlier rounds may be picked again. %s", error)
 

@@ -15,6 +15,7 @@ from imagepipeline.inference.picking.learner import Learner
 from imagepipeline.spec import Job
 from imagepipeline.stages.ingest import ingest
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.splits.assign import reserve
 from imagepipeline_data.storage import Location, Store
 
@@ -80,7 +81,7 @@ def _pick(order: Order, job: Job, store: Store) -> dict[str, Any]:
     work += ingested.work
     run.record("score", StageResult(run.folder, summary, work))
     if order.out.name.lower().endswith(".json"):
-        summary["label_config"] = sheets.label_config(classifier.classes)
+        summary["label_config"] = sheets.label_config(classifier.classes, labelling_of(classifier.task))
     return {"run": run.folder.uri, **summary, "work": asdict(work)}
 
 
@@ -108,4 +109,9 @@ def _hand_out(run: Run, learner: Learner, chosen: pa.Table, order: Order) -> Non
         sha1: row["fingerprint"] for row in rows for sha1 in (row["sha1"], places[row["sha1"]].sha1)
     }
     reserve(run.store, learner.name, fingerprints, order.split)
-    sheets.write(picks, order.out, f"{learner.name} {learner.version or 'candidate'}")
+    sheets.write(
+        picks,
+        order.out,
+        f"{learner.name} {learner.version or 'candidate'}",
+        labelling_of(learner.classifier.task),
+    )

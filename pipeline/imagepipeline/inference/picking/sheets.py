@@ -17,6 +17,7 @@ from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.corrections.rounds import read_round
 from imagepipeline_data.sources.dialects.label_studio import LOCAL_FILES
 from imagepipeline_data.sources.hashes import sha1_of
+from imagepipeline_data.sources.labelling import SEVERAL_LABELS, Labelling
 from imagepipeline_data.sources.listing import Record, records_of
 from imagepipeline_data.sources.readers import read_pictures
 from imagepipeline_data.storage import Location, Store
@@ -73,22 +74,23 @@ def places_of(records: pa.Table, out: Location) -> dict[str, Place]:
     return places
 
 
-def write(picks: Sequence[Pick], out: Location, model: str) -> None:
+def write(picks: Sequence[Pick], out: Location, model: str, labelling: Labelling) -> None:
     _refuse_to_lose_labels(out)  # Again, since scoring a pool can take hours.
     with drafted(out) as draft:
         if out.name.lower().endswith(".json"):
-            tasks = [_task(pick, model) for pick in picks]
+            tasks = [_task(pick, model, labelling) for pick in picks]
             draft.write_bytes(json.dumps(tasks, indent=1, ensure_ascii=False).encode())
         else:
             write_csv(draft, pa.Table.from_pylist(list(map(_row, picks))).select(_HEADER))
 
 
-def label_config(classes: Sequence[str]) -> str:
+def label_config(classes: Sequence[str], labelling: Labelling) -> str:
     """Returns the labelling interface that a Label Studio project needs for these tasks."""
     choices = "".join(f"<Choice value={quoteattr(label)}/>" for label in classes)
+    several = "" if labelling.is_exclusive else ' choice="multiple"'
     return (
         f'<View><Image name="{_IMAGE}" value="${_IMAGE}"/>'
-        f'<Choices name="{_CONTROL}" toName="{_IMAGE}">{choices}</Choices></View>'
+        f'<Choices name="{_CONTROL}" toName="{_IMAGE}"{several}>{choices}</Choices></View>'
     )
 
 
@@ -99,7 +101,7 @@ def _refuse_to_lose_labels(out: Location) -> None:
     if not entry.is_special:
         with out.open() as stream:
             is_ours = stream.read(64).startswith(_STARTS)
-        if is_ours and not any(row.label for row in read_round(out).rows):
+        if is_ours and not any(row.label for row in read_round(out, SEVERAL_LABELS).rows):
             return
     raise UserError(f"--out {out} exists, and may hold labels. Name a new file for each round.")
 
@@ -109,13 +111,13 @@ def _row(pick: Pick) -> dict[str, object]:
     return {**pick._asdict(), "label": None, "score": None if pick.score is None else round(pick.score, 3)}
 
 
-def _task(pick: Pick, model: str) -> dict[str, object]:
+def _task(pick: Pick, model: str, labelling: Labelling) -> dict[str, object]:
     address = LOCAL_FILES + quote(pick.path[1:]) if pick.path.startswith("/") else pick.path
     result = {
         "from_name": _CONTROL,
         "to_name": _IMAGE,
         "type": "choices",
-        "value": {"choices": [pick.suggested]},
+        "value": {"choices": labelling.choices(pick.suggested or "").present},
     }
     return {
         "data": {_IMAGE: address, "key": pick.key, "sha1": pick.sha1},

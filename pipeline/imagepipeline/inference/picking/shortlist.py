@@ -9,10 +9,12 @@ from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.conversions import onnx_of
 from imagepipeline.artifacts.runs import Run, Work
 from imagepipeline.decoding import ensure_decoded
-from imagepipeline.inference.picking.choice import doubt, most_doubtful_first
+from imagepipeline.inference.picking.choice import most_doubtful_first
 from imagepipeline.model.features import named, pass_pictures
 from imagepipeline.model.passes import ClassifierPasses, Hardware
 from imagepipeline.scoring.predictions import ensure_predicted, read_predictions
+from imagepipeline.tasks import task_of
+from imagepipeline.tasks.answers import read_ranked
 from imagepipeline_data.cache import Sha1s
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.pictures import picture_cache
@@ -24,19 +26,22 @@ _OPINIONS = pa.schema([("suggested", pa.string()), ("score", pa.float64()), ("do
 def by_doubt(run: Run, classifier: Classifier, pool: pa.Table) -> tuple[pa.Table, Work]:
     """Returns the readable pictures with `suggested` and its `score`, the most doubtful first."""
     work, batches = ensure_predicted(run, "score", [(classifier, pool)]), []
+    is_scored = []
     for batch in read_predictions(run.store, classifier, pool["sha1"]):
-        scored = batch["scores"].is_valid().to_numpy(zero_copy_only=False)
-        doubts = np.zeros(len(batch))
-        if scored.any():
-            doubts[scored] = doubt(batch["scores"].flatten().to_numpy().reshape(scored.sum(), -1))
-        if np.isnan(doubts).any():
-            raise UserError("The model gives NaN, so its training diverged. Lower train.learning_rate.")
-        best, score = (pc.list_element(batch[column], 0) for column in ("classes", "scores"))
-        batches.append(pa.record_batch([pa.array(classifier.classes).take(best), score, doubts], _OPINIONS))
-    opinions = pa.Table.from_batches(batches, _OPINIONS)
+        is_scored.append(batch["scores"].is_valid())
+        if len(scored := batch.filter(is_scored[-1])):
+            ranked, scores, _ = read_ranked(scored)
+            if not scores.any(axis=1).all():
+                raise UserError("The model gives NaN, so its training diverged. Lower train.learning_rate.")
+            suggestions = task_of(classifier.task).opinions.suggest(classifier.classes, ranked, scores)
+            batches.append(pa.record_batch(list(suggestions), _OPINIONS))
+    pool, opinions = (
+        pool.filter(pa.chunked_array(is_scored, pa.bool_())),
+        pa.Table.from_batches(batches, _OPINIONS),
+    )
     for name in ("suggested", "score"):
         pool = pool.append_column(name, opinions[name])
-    return pool.take(most_doubtful_first(opinions["doubt"].to_numpy())).drop_null(), work
+    return pool.take(most_doubtful_first(opinions["doubt"].to_numpy())), work
 
 
 def first_distinct(run: Run, ranked: pa.Table, known: pa.Table, count: int) -> tuple[pa.Table, Work]:

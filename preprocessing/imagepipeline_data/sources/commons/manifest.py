@@ -4,11 +4,10 @@ from collections import defaultdict
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.columns import choose_columns
-from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.sources.commons.titles import file_reference
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.sheets import open_sheet
-from imagepipeline_data.sources.words import label_from
+from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.storage import Location
 
 _SETTING = "source.commons.manifest"

@@ -7,12 +7,12 @@ from typing import Any
 import pyarrow as pa
 
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.commons.classes import Candidates
 from imagepipeline_data.sources.commons.downloads import Downloads
 from imagepipeline_data.sources.commons.files import File
 from imagepipeline_data.sources.commons.selection import Chosen, Survey, overlap_rule, survey
-from imagepipeline_data.sources.commons.classes import Candidates
-from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.commons.settings import CommonsSettings
+from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.listing import Listing, Record, Request, records_of, table_of
 
 Select = Callable[[pa.Table], pa.Table]
@@ -35,7 +35,9 @@ def list_commons(settings: CommonsSettings, request: Request, select: Select | N
     )
 
 
-def records_and_misses(classes: list[Chosen], labelling: Labelling, select: Select | None) -> tuple[pa.Table, list[File]]:
+def records_and_misses(
+    classes: list[Chosen], labelling: Labelling, select: Select | None
+) -> tuple[pa.Table, list[File]]:
     """A record for each picture, and the files that must come from the wiki or from the download cache."""
     records = table_of(_records(classes, labelling))
     if select:
@@ -107,7 +109,9 @@ def _by_reason(counts: Counter[str]) -> str:
 
 def _label_of(one: Candidates, labelling: Labelling) -> str | None:
     """Where a picture may have no label, random files are such pictures."""
-    if one.name not in (None, labelling.none) and list(labelling.choices(str(one.name)).present) != [one.name]:
+    if one.name not in (None, labelling.none) and list(labelling.choices(str(one.name)).present) != [
+        one.name
+    ]:
         raise UserError(
             f'source.commons: "{one.name}" cannot be one of several labels, since it holds a ; or starts '
             "with a ?. Give its categories another name under `classes`."

@@ -23,7 +23,11 @@ _FEW = 5
 
 
 def with_corrections(
-    records: pa.Table, settings: SourceSettings, spelling: Spelling, numbered: Mapping[str, str], labelling: Labelling
+    records: pa.Table,
+    settings: SourceSettings,
+    spelling: Spelling,
+    numbered: Mapping[str, str],
+    labelling: Labelling,
 ) -> Listing:
     """`numbered` has the name for each numeric label, if the source names its classes."""
     if not (rounds := [read_round(file, labelling) for file in round_files(settings.corrections)]):

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from imagepipeline_data.errors import UserError, some_of
-from imagepipeline_data.sources.columns import ROLES, PATH, choose_columns
-from imagepipeline_data.sources.words import text_of
+from imagepipeline_data.sources.columns import PATH, ROLES, choose_columns
 from imagepipeline_data.sources.dialects import label_studio, picked, translated
-from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.files import files_at, is_clutter
+from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.settings import kind_of_file
 from imagepipeline_data.sources.sheets import Sheet, open_sheet
-from imagepipeline_data.sources.words import label_from
+from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.storage import Location
 
 SETTING = "source.corrections"

@@ -3,9 +3,9 @@
 from functools import partial
 
 from imagepipeline_data.sources.columns import Names
-from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.dialects import kaggle, label_studio, one_hot, picked, plain_list
 from imagepipeline_data.sources.dialects.base import Dialect
+from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.sheets import Sheet
 
 

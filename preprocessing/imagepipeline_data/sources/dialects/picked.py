@@ -1,10 +1,9 @@
 """The sheet that `imagepipeline pick` writes, with some or all of its labels filled in."""
 
 from imagepipeline_data.sources.columns import Names, column_among
-from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.sources.dialects.base import with_derived
 from imagepipeline_data.sources.sheets import Sheet
-from imagepipeline_data.sources.words import without_apostrophe
+from imagepipeline_data.sources.words import text_of, without_apostrophe
 
 DIALECT = "a sheet of picked pictures"
 

@@ -1,7 +1,7 @@
 """Hugging Face's image folder, whose labels are in `metadata.csv`, at the top or in each split's folder."""
 
 from imagepipeline_data.errors import some_of
-from imagepipeline_data.sources.columns import ROLES, PATH, column_among
+from imagepipeline_data.sources.columns import PATH, ROLES, column_among
 from imagepipeline_data.sources.layouts.sheets import (
     folders_with,
     labels_by_class_folder,

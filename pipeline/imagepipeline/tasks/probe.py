@@ -5,7 +5,8 @@ the pictures. It also shrugs off wrong labels, which a head trained to convergen
 scikit-learn's wants all the features at once, for each fold.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -19,48 +20,49 @@ _WIDEST = 1024
 
 Batches = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]
 """Starts a pass: positions of pictures, and their features."""
+Fit = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From the features' products, and each group's sum and size, to weights and a bias."""
 
 
-def out_of_fold_odds(
-    batches: Batches, truth: np.ndarray, folds: np.ndarray, classes: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each picture, the likeliest other class, and its log odds against the picture's label.
+def out_of_fold_logits(
+    batches: Batches, groups: Any, folds: np.ndarray, fit: Fit
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Yields a position in `FOLDS_LEARNT_FROM`, some pictures, and the logits of a model without them.
 
-    The odds have a row for each of `FOLDS_LEARNT_FROM`, and the class goes with the last. They are NaN
-    where the model had no picture with that label.
+    `groups` is a sparse matrix with a row for each picture, and a 1 for each group that it is in.
     """
-    prepare = _preparation(next(iter(batches()))[1])
-    products = sums = None
+    first = next(iter(batches()))[1]
+    prepare = _preparation(first)
+    width = prepare(first[:1]).shape[1]
+    products, sums = np.zeros((FOLDS, width, width)), np.zeros((FOLDS, groups.shape[1], width))
     for positions, raw in batches():
         features = prepare(raw)
-        if products is None or sums is None:
-            width = features.shape[1]
-            products, sums = np.zeros((FOLDS, width, width)), np.zeros((FOLDS, classes, width))
         for fold in range(FOLDS):
             inside = folds[positions] == fold
             part = features[inside]
             products[fold] += part.T @ part
-            np.add.at(sums[fold], truth[positions][inside], part.astype(float))
-    assert products is not None and sums is not None
-    counts = np.bincount(folds * classes + truth, minlength=FOLDS * classes).reshape(FOLDS, classes)
+            sums[fold] += groups[positions[inside]].T @ part.astype(float)
+    counts = np.array([groups[folds == fold].sum(axis=0) for fold in range(FOLDS)])
     with threadpool_limits(1, "blas"):  # LAPACK's threads spin on a busy host.
         models = {
-            (row, fold): _fit(*(_next_folds(totals, fold, count) for totals in (products, sums, counts)))
+            (row, fold): fit(*(_next_folds(totals, fold, count) for totals in (products, sums, counts)))
             for row, count in enumerate(FOLDS_LEARNT_FROM)
             for fold in range(FOLDS)
         }
-
-    others, odds = np.zeros(len(truth), int), np.full((len(FOLDS_LEARNT_FROM), len(truth)), np.nan)
     for positions, raw in batches():
         features = prepare(raw)
         for (row, fold), (weights, bias) in models.items():
-            inside = (folds[positions] == fold) & np.isfinite(bias[truth[positions]])
-            rows, logits = positions[inside], features[inside] @ weights + bias
-            own = np.arange(len(rows)), truth[rows]
-            logits -= logits[own][:, None]
-            logits[own] = -np.inf
-            others[rows], odds[row, rows] = logits.argmax(axis=1), logits.max(axis=1)
-    return others, odds
+            inside = folds[positions] == fold
+            yield row, positions[inside], features[inside] @ weights + bias
+
+
+def whitened(scatter: np.ndarray, pictures: int, vectors: np.ndarray) -> np.ndarray:
+    """Divides each row of `vectors` by the covariance, shrunk towards a sphere, and returns columns."""
+    covariance = scatter.astype(np.float32) / np.float32(max(pictures, 1))
+    sphere = max(np.trace(covariance) / len(covariance), 1e-12)
+    covariance *= 1 - _SHRINKAGE
+    covariance[np.diag_indices_from(covariance)] += _SHRINKAGE * sphere
+    return np.linalg.solve(covariance, vectors.T)
 
 
 def _next_folds(totals: np.ndarray, fold: int, count: int) -> np.ndarray:
@@ -83,14 +85,3 @@ def _preparation(sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
 def _rooted(features: np.ndarray) -> np.ndarray:
     """Activations have long tails, and their roots are nearer to the Gaussians that the fit assumes."""
     return np.nan_to_num(np.copysign(np.sqrt(np.abs(features)), features), posinf=0, neginf=0)
-
-
-def _fit(products: np.ndarray, sums: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    means = sums / np.maximum(counts, 1)[:, None]
-    covariance = (products - means.T @ sums).astype(np.float32) / np.float32(max(counts.sum(), 1))
-    sphere = max(np.trace(covariance) / len(covariance), 1e-12)
-    covariance *= 1 - _SHRINKAGE
-    covariance[np.diag_indices_from(covariance)] += _SHRINKAGE * sphere
-    weights = np.linalg.solve(covariance, means.T)
-    priors = np.where(counts > 0, np.log(np.maximum(counts, 1)), -np.inf)
-    return weights.astype(np.float32), priors - (means.T * weights).sum(axis=0) / 2

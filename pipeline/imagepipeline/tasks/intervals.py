@@ -28,3 +28,9 @@ def from_variance(share: float, variance: float, trials_if_none: float) -> Estim
     """
     spread = share * (1 - share)
     return wilson(share, spread / variance if min(spread, variance) > 1e-12 else trials_if_none)
+
+
+def f1_of(hits: float, union: float) -> Estimate:
+    """F1 rises with the share of hits among the pictures that either side puts in the class."""
+    overlap = wilson(hits / union, union)
+    return Estimate(**{end: 2 * share / (1 + share) for end, share in overlap})

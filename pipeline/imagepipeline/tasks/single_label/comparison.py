@@ -3,7 +3,7 @@
 import numpy as np
 
 from imagepipeline.artifacts.metrics import Difference
-from imagepipeline.evaluation.intervals import Z
+from imagepipeline.tasks.intervals import Z
 
 _BORROWED_PICTURES = 2
 

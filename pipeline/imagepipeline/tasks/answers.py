@@ -1,0 +1,105 @@
+"""What a model said about labelled pictures, as evaluation asks for it under any task."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline.artifacts.decisions import Decision, Unknown
+from imagepipeline.artifacts.metrics import Difference, Scores
+from imagepipeline_data.sources.labelling import Labels
+
+
+class Detection(NamedTuple):
+    """One class against the rest, with an element for each picture of which that is known."""
+
+    inside: np.ndarray
+    scores: np.ndarray
+    eligible: np.ndarray
+    """Whether the picture is given the class if no threshold applies."""
+
+
+class Mistake(NamedTuple):
+    position: int
+    predicted: str
+    score: float
+
+
+class Answers(ABC):
+    decision: Decision
+    """The one that ships with the model. An answer that is no class is never right."""
+
+    @classmethod
+    @abstractmethod
+    def of(cls, decision: Decision, rows: pa.Table) -> Self:
+        """Reads rows with a `label` and predictions."""
+
+    @classmethod
+    @abstractmethod
+    def tuned(cls, classes: Sequence[str], validation: pa.Table, unknown: Unknown | None = None) -> Self:
+        """Reads such rows under the decision that suits them, before any detector has its say."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, chosen: np.ndarray) -> Self: ...
+
+    @property
+    @abstractmethod
+    def right(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def measure(self) -> Scores: ...
+
+    @abstractmethod
+    def detection(self, label: str) -> Detection: ...
+
+    @abstractmethod
+    def unhedged(self) -> Self:
+        """Returns the answers of the same model if it never said unsure or unknown."""
+
+    @abstractmethod
+    def against(self, theirs: Self, names: Mapping[str, str]) -> Difference | None:
+        """Compares on the shared classes. `names` has our name for each of their classes."""
+
+    @abstractmethod
+    def marks(self) -> pa.Array:
+        """Returns what `compare_marks` needs to know of each picture's answer."""
+
+    @staticmethod
+    @abstractmethod
+    def compare_marks(labels: Labels, ours: Labels, theirs: Labels) -> Difference | None: ...
+
+    @staticmethod
+    @abstractmethod
+    def score_marks(labels: Labels, marks: Labels) -> dict[str, float]:
+        """Returns the scores that `compare` prints."""
+
+    @abstractmethod
+    def mistakes(self, count: int) -> list[Mistake]:
+        """Returns the surest first."""
+
+    @abstractmethod
+    def sheet(self) -> dict[str, Labels | np.ndarray]:
+        """Returns the answers as columns of `predictions.csv`."""
+
+
+def joined(pictures: pa.Table, predictions: pa.Table) -> pa.Table:
+    """The pictures beside their predictions, which come in the same order. Unreadable ones drop out."""
+    for name in ("classes", "scores", "novelty"):
+        pictures = pictures.append_column(name, predictions[name])
+    return pictures.filter(pc.is_null(predictions["error"]))
+
+
+def read_ranked(rows: pa.Table | pa.RecordBatch) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Returns the classes, the scores and the novelty. Scores are zero where the model gave no number."""
+    shape = (len(rows), -1) if len(rows) else (0, 1)
+    ranked, scores = (pc.list_flatten(rows[name]).to_numpy().reshape(shape) for name in ("classes", "scores"))
+    novelty = np.asarray(rows["novelty"]) if "novelty" in rows.column_names else None
+    return ranked, np.where(np.isfinite(scores).all(axis=1, keepdims=True), scores, 0), novelty

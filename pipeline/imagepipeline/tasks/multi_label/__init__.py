@@ -1,0 +1,1 @@
+"""A picture has any number of labels, and some may be unknown."""

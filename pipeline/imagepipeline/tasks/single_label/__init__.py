@@ -1,0 +1,1 @@
+"""A picture belongs to exactly one class."""

@@ -1,0 +1,133 @@
+"""Each picture's likeliest classes, beside its label."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline.artifacts.decisions import Decision, Unknown
+from imagepipeline.artifacts.metrics import Difference, Scores
+from imagepipeline.tasks.answers import Answers, Detection, Mistake, read_ranked
+from imagepipeline.tasks.curves import calibration_of
+from imagepipeline.tasks.single_label.comparison import paired_difference
+from imagepipeline.tasks.single_label.metrics import measure
+from imagepipeline_data.sources.labelling import Labels
+
+
+@dataclass(frozen=True)
+class ClassAnswers(Answers):
+    decision: Decision
+    truth: np.ndarray
+    """Each picture's label, as a position in `classes`."""
+    ranked: np.ndarray
+    """A row for each picture: the model's likeliest classes, best first."""
+    scores: np.ndarray
+    """Their probabilities."""
+    novelty: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, decision: Decision, rows: pa.Table) -> Self:
+        truth = pc.index_in(rows["label"], pa.array(decision.classes, pa.string())).to_numpy()
+        return cls(decision, truth, *read_ranked(rows))
+
+    @classmethod
+    def tuned(cls, classes: Sequence[str], validation: pa.Table, unknown: Unknown | None = None) -> Self:
+        return cls.of(Decision(tuple(classes), unknown=unknown), validation)
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    def __getitem__(self, chosen: np.ndarray) -> Self:
+        novelty = None if self.novelty is None else self.novelty[chosen]
+        return type(self)(
+            self.decision, self.truth[chosen], self.ranked[chosen], self.scores[chosen], novelty
+        )
+
+    @property
+    def likeliest(self) -> np.ndarray:
+        return self.ranked[:, 0]
+
+    @property
+    def predicted(self) -> np.ndarray:
+        """The answer that a user gets for each picture, as a position in the decision's words."""
+        return self.decision.answers(self.likeliest, self.confidence, self.novelty)
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.scores[:, 0]
+
+    @property
+    def right(self) -> np.ndarray:
+        return self.predicted == self.truth
+
+    def score_of(self, index: int | np.ndarray) -> np.ndarray:
+        """The probability of one class, or of one for each picture. Zero if not among the likeliest."""
+        return (self.scores * (self.ranked == np.reshape(index, (-1, 1)))).sum(axis=1)
+
+    def measure(self) -> Scores:
+        if not len(self):
+            return Scores(pictures=0, not_finite=0)
+        rest = {
+            "not_finite": int((self.confidence == 0).sum()),
+            "calibration": calibration_of(self.confidence, self.likeliest == self.truth),
+        }
+        return measure(self.decision.words, self.truth, self.predicted, self.score_of).model_copy(update=rest)
+
+    def detection(self, label: str) -> Detection:
+        at = self.decision.classes.index(label)
+        unlimited = replace(self, decision=replace(self.decision, threshold=None))
+        return Detection(self.truth == at, self.score_of(at), unlimited.predicted == at)
+
+    def unhedged(self) -> Self:
+        return replace(self, decision=Decision(self.decision.classes))
+
+    def against(self, theirs: Self, names: Mapping[str, str]) -> Difference | None:
+        shared = set(self.decision.classes) & set(names.values())
+        return paired_difference(
+            self.truth,
+            self.right_among({label: label for label in shared}),
+            theirs.right_among({old: new for old, new in names.items() if new in shared}),
+        )
+
+    def right_among(self, names: Mapping[str, str]) -> np.ndarray:
+        """Whether each picture would be right if the model could choose only from the classes in `names`.
+
+        Classes that have one name there count as one.
+        """
+        allowed = np.array([label in names for label in self.decision.classes])[self.ranked]
+        chosen = np.arange(len(self)), allowed.argmax(axis=1)
+        name_of = np.array([names.get(word) for word in self.decision.words], object)
+        answers = self.decision.answers(self.ranked[chosen], self.scores[chosen], self.novelty)
+        return name_of[answers] == name_of[self.truth]
+
+    def marks(self) -> pa.Array:
+        return pa.array(self.right, pa.bool_())
+
+    @staticmethod
+    def compare_marks(labels: Labels, ours: Labels, theirs: Labels) -> Difference | None:
+        truth = pc.index_in(labels, pc.unique(labels)).to_numpy()
+        return paired_difference(truth, np.asarray(ours), np.asarray(theirs))
+
+    @staticmethod
+    def score_marks(labels: Labels, marks: Labels) -> dict[str, float]:
+        found = ClassAnswers.compare_marks(labels, marks, marks)
+        return {"balanced_accuracy": found.candidate} if found else {}
+
+    def mistakes(self, count: int) -> list[Mistake]:
+        """The pictures that a detector was unsure of come last."""
+        wrong, predicted, words = np.flatnonzero(~self.right), self.predicted, self.decision.words
+        sureness = self.confidence - (predicted != self.likeliest)
+        worst = wrong[np.argsort(-sureness[wrong], kind="stable")[:count]]
+        return [Mistake(at, words[predicted[at]], float(self.confidence[at])) for at in worst.tolist()]
+
+    def sheet(self) -> dict[str, Labels | np.ndarray]:
+        return {
+            "predicted": pa.array(self.decision.words).take(self.predicted),
+            "score": self.confidence.astype(float).round(6),
+            "label_score": self.score_of(self.truth).astype(float).round(6),
+        }
