@@ -18,7 +18,9 @@ ON_ONE_MACHINE = (
     "novelty",
     "label_noise",
     "picking",
+    "multi_label",
     "gate",
+    "gate_labels",
 )
 
 for name in sys.argv[1:] or ON_ONE_MACHINE:

@@ -92,7 +92,7 @@ def test_nan_predictions_are_counted_and_never_reach_a_score():
     rows = pa.table(
         {"label": ["a", "b"], "classes": [[0, 1], [0, 1]], "scores": [[0.9, 0.1], [np.nan, np.nan]]}
     )
-    scores = ClassAnswers.measure(Answers.of(["a", "b"], rows))
+    scores = ClassAnswers.measure(ClassAnswers.of(["a", "b"], rows))
     assert scores.not_finite == 1
     assert np.isfinite([scores.auc.value, scores.calibration.error]).all()
 

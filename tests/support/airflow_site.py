@@ -4,8 +4,8 @@ import json
 import sys
 from contextlib import contextmanager
 
-from tests.support import tiny
-from tests.support.wiki import pictures, running_wiki
+from tests.support import collages, tiny
+from tests.support.wiki import jpeg, pictures, running_wiki
 
 FACTORY = """
 def build(input_shape, classes):
@@ -47,6 +47,14 @@ def wiki_of_colours(folder):
             wiki.add_pictures(f"{colour.title()} things", pictures(colour, range(40, 50)), added="2024-06-15")
         wiki.add_pictures("Blue things", pictures("blue", range(40)), added="2024-01-01")
         wiki.add_pictures("""Yellow "things" $(touch it's)""", pictures("yellow", range(40)))
+        for colour in collages.LABELS:
+            shown = {number: collages.SETS[1 + number % 7] for number in range(210)}
+            files = {
+                f"Collage {at}.jpg": jpeg(collages.collage(shown[at], at))
+                for at in shown
+                if colour in shown[at]
+            }
+            wiki.add_pictures(f"Partly {colour}", files)
         yield wiki
 
 

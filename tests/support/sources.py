@@ -3,15 +3,16 @@
 import io
 
 from imagepipeline_data.sources.catalogue import list_source
+from imagepipeline_data.sources.labelling import ONE_LABEL
 from imagepipeline_data.sources.listing import Request
 from imagepipeline_data.sources.readers import read_pictures
 from imagepipeline_data.sources.settings import SourceSettings
 from tests.support.tiny import picture
 
 
-def listed(store, *, labelled=True, **source):
+def listed(store, *, labelled=True, labelling=ONE_LABEL, **source):
     settings = SourceSettings.model_validate(_plain(source))
-    return list_source(settings, Request(store, "test", 32, labelled=labelled))
+    return list_source(settings, Request(store, "test", 32, labelled=labelled, labelling=labelling))
 
 
 def _plain(value):

@@ -101,3 +101,11 @@ def is_deterministic(labels, probabilities):
     from tensorflow.python.framework import config
 
     return config.is_op_determinism_enabled()
+
+
+def with_sigmoids(shape, classes):
+    return keras.Sequential([*plain(shape, classes).layers, keras.layers.Activation("sigmoid")])
+
+
+def the_opposite_labels(flags, logits):
+    return tf.nn.sigmoid_cross_entropy_with_logits(1 - flags, logits)

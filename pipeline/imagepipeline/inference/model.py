@@ -25,7 +25,7 @@ class Prediction(TypedDict, total=False):
 
     label: str
     labels: list[str]
-    """Only from a model of several labels: all that apply, the likeliest first. `label` is that, or `none`."""
+    """Only from a model of several labels: all that apply, best first. `label` is the first, or `none`."""
     scores: dict[str, float]
     """The probability of each class, the likeliest first."""
     novelty: float | None

@@ -12,10 +12,11 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
+import imagepipeline
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.stages import STAGES
-from tests.support import tiny
+from tests.support import collages, tiny
 from tests.support.airflow_server import until
 
 COLOURS = "imagepipeline_retrain_colours"
@@ -216,6 +217,19 @@ def test_a_model_from_the_form_takes_no_class_twice(airflow, from_the_form):
     assert f'"{TYPED}" already has a class with the name or a category of "navy"' in run.ended("failed").log(
         "ingest"
     )
+
+
+def test_overlapping_categories_become_several_labels_and_take_one_more(airflow, from_the_form, site_store):
+    form = {"name": "collages", "task": "multi_label", "categories": "red: Partly red\nblue: Partly blue"}
+    airflow.trigger("imagepipeline_commons", **form, epochs=20, learning_rate=0.1).ended()
+    added = airflow.trigger(
+        "imagepipeline_add_classes", model="collages", categories="green: Partly green"
+    ).ended()
+    assert airflow.promotions("collages") == [1, 2]
+    assert (added.result("preprocess")["dataset"]["images"], added.work()["downloaded"]) == (210, 30)
+    model = imagepipeline.load("collages", store=site_store.root.uri)
+    answers = model.predict([collages.collage(colours, 999) for colours in collages.SETS[1:]])
+    assert [tuple(sorted(each["labels"])) for each in answers] == collages.SETS[1:]
 
 
 def test_a_later_run_without_a_logical_date_keeps_them_and_repeats_nothing(airflow, repeated):

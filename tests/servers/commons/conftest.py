@@ -8,6 +8,7 @@ import pytest
 
 from imagepipeline_data.sources.commons.settings import CommonsSettings
 from imagepipeline_data.sources.commons.source import list_commons
+from imagepipeline_data.sources.labelling import ONE_LABEL
 from imagepipeline_data.sources.listing import Request
 from tests.support import tiny
 from tests.support.wiki import jpeg, pictures, running_wiki
@@ -70,9 +71,11 @@ def proxy(wiki, monkeypatch):
 def listing(proxy, store):
     """Lists a source through the proxy. Keyword arguments are settings, but for those of the request."""
 
-    def listing(*, name="model", side=64, as_of=None, labelled=True, select=None, **settings):
+    def listing(
+        *, name="model", side=64, as_of=None, labelled=True, select=None, labelling=ONE_LABEL, **settings
+    ):
         source = CommonsSettings.model_validate(proxy.settings(**settings))
-        return list_commons(source, Request(store, name, side, as_of, labelled), select)
+        return list_commons(source, Request(store, name, side, as_of, labelled, labelling=labelling), select)
 
     return listing
 

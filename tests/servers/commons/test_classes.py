@@ -6,6 +6,7 @@ import pytest
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.commons import wiki as wiki_module
+from imagepipeline_data.sources.labelling import SEVERAL_LABELS
 from tests.support.wiki import by_class, errors, pictures, sizes
 
 
@@ -18,6 +19,13 @@ def test_one_category_alone_gets_random_files_from_outside_it(listing):
 
 def test_an_extra_test_set_of_one_category_gets_no_random_class(listing):
     assert sizes(listing(name="model/uploads", classes=["Reds"])) == {"Reds": 12}
+
+
+def test_of_several_labels_a_file_has_each_category_even_beyond_a_cap_and_a_random_one_has_none(listing):
+    classes = {"red": {"categories": "Reds", "cap": 1}, "purple": "Purples", "other": {"random": 3}}
+    found = by_class(listing(classes=classes, labelling=SEVERAL_LABELS))
+    assert set(found["red"]) & set(found["purple"]) == set(pictures("red", range(2)))
+    assert len(found[";"]) == 3 and "other" not in found
 
 
 def test_a_random_class_is_drawn_once_and_topped_up(listing, wiki, proxy):

@@ -19,7 +19,7 @@ from imagepipeline.comparing.compare import compare_candidates
 from imagepipeline.launch import Task, launch
 from imagepipeline.spec.cluster import ROLES
 from imagepipeline_data.storage.outputs import Output
-from tests.support import tiny
+from tests.support import collages, tiny
 
 STARTERS = ["local", "mpi", "slurm", "ray"]
 HOST_MAP = """\
@@ -205,8 +205,13 @@ def test_tf_config_gives_the_role(task_of):
 
 
 @pytest.mark.parametrize("launcher", STARTERS[1:], indirect=True)
-def test_two_ranks_train_a_whole_model(launcher, tmp_path, store):
-    job = tiny.write_job(tmp_path, frozen=False, cluster={"launcher": launcher, "worker": {"instances": 1}})
+@pytest.mark.parametrize(
+    "pictures", [tiny, *[collages] * bool(os.environ.get("EVERY_WAY"))], ids=lambda each: each.__name__
+)
+def test_two_ranks_train_a_whole_model(launcher, pictures, tmp_path, store):
+    job = pictures.write_job(
+        tmp_path, frozen=False, cluster={"launcher": launcher, "worker": {"instances": 1}}
+    )
     result = imagepipeline.run(job, ["train.epochs=2"], store=store.root.uri, until="train")
     history = json.loads((Run.open(result["run"]).output("train") / "history.json").read_bytes())
     assert history["epochs"][-1]["validation_accuracy"] >= 0.9
@@ -220,4 +225,4 @@ def test_compare_trains_scores_and_times_through_the_launcher(launcher, tmp_path
     monkeypatch.setattr(module, "launch", lambda task: launched.append(len(task.members)) or real(task))
     job = tiny.write_job(tmp_path, cluster={"launcher": launcher, "worker": {"instances": 1}})
     outcome, _ = compare_candidates(str(job), [], ["train.seed=1"], None, store)
-    assert launched == [2, 2, 1] and outcome.rows[0].standing.balanced_accuracy > 0.9
+    assert launched == [2, 2, 1] and outcome.rows[0].standing.score > 0.9

@@ -39,7 +39,7 @@ def marked(row: Mapping[str, Any], classes: Sequence[str]) -> Choices:
 
 
 def classes_among(sheet: Sheet, names: list[str], labelling: Labelling) -> list[str]:
-    """The columns of 0 and 1. Beside others, which may hold a picture's one label, they must mark one a row."""
+    """The columns of 0 and 1. Beside others, which may hold the one label, they must mark one a row."""
     balance: Counter[str] = Counter()
     for _, cells in sheet.rows(names):
         for name, cell in zip(names, cells, strict=True):
