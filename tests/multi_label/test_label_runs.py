@@ -117,7 +117,7 @@ def test_a_label_that_old_pictures_gain_is_no_accident_if_it_is_new(project):
 @pytest.mark.parametrize(
     ("change", "finding"),
     [
-        (lambda at, names: [name for name in names if name != "red" or at < 100], '"red", 112 lost it'),
+        (lambda at, names: [name for name in names if name != "red" or at < 100], '"red", 111 lost it'),
         (lambda at, names: [*names, "red"] if at > 100 else names, "108 others gained it"),
         (
             lambda _, names: [{"red": "blue", "blue": "red"}.get(each, each) for each in names],

@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -42,7 +43,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"max_content_width": 110},
 )
-for command, arguments in {
+_EXAMPLES: dict[Callable[..., None], list[str]] = {
     run.run: ["photos/", "job.yaml --set model.backbone=resnet18 --until train"],
     compare.compare: ["photos/ --minutes 10", "photos/ --vary image.size=112,154,224"],
     predict.predict: ["flowers rose.jpg uploads/"],
@@ -55,7 +56,8 @@ for command, arguments in {
     verify.verify: ["flowers --repair"],
     run.stage: ["ingest job.yaml", "preprocess RUN"],
     worker.worker: ["TASK --host node2"],
-}.items():
+}
+for command, arguments in _EXAMPLES.items():
     app.command(epilog=examples(*(f"{command.__name__} {each}" for each in arguments)))(command)
 app.command(
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False

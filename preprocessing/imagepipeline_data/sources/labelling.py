@@ -7,7 +7,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from imagepipeline_data.limits import MAX_CLASSES, MAX_LABELS
 from imagepipeline_data.sources.words import label_from, text_of
 
-Labels = pa.Array | pa.ChunkedArray
+Labels: TypeAlias = pa.Array | pa.ChunkedArray
 SEPARATOR, UNKNOWN = ";", "?"
 SET_THE_TASK = "For labels that overlap, set task: multi_label."
 
@@ -180,7 +180,7 @@ class SeveralLabels(Labelling):
         identity = pc.binary_join_element_wise(pc.coalesce(sha1, place), split, "\0", null_handling="replace")
         first = pc.index_in(identity, identity).to_numpy()
         repeated = np.flatnonzero(np.bincount(first)[first] > 1)
-        texts = defaultdict(list)
+        texts: dict[int, list[str]] = defaultdict(list)
         for at, text in zip(
             first[repeated].tolist(), records["label"].take(repeated).to_pylist(), strict=True
         ):

@@ -64,13 +64,13 @@ class _Membership(NamedTuple):
     label: np.ndarray
     classes: int
 
-    def count(self, chosen: np.ndarray) -> np.ndarray:
+    def among(self, chosen: np.ndarray) -> np.ndarray:
         """Returns how many of the chosen pictures each class has."""
         return np.bincount(self.label[chosen[self.picture]], minlength=self.classes)
 
     def sizes(self, split: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Returns how many pictures that count each class has in each split."""
-        return np.column_stack([self.count(counts & (split == each)) for each in (TRAIN, VALIDATION, TEST)])
+        return np.column_stack([self.among(counts & (split == each)) for each in (TRAIN, VALIDATION, TEST)])
 
 
 def assign_splits(
@@ -140,7 +140,7 @@ def _decide(
         )
     )
     kept, group = np.asarray(decided["label"].is_valid()), groups.group_of[groups.node]
-    may_train = members.count(np.isin(given, (TRAIN, UNDECIDED))) > 0
+    may_train = members.among(np.isin(given, (TRAIN, UNDECIDED))) > 0
     assignment = Assignment(
         pictures=decided if kept.all() else decided.filter(kept),
         classes=tuple(each for each in in_order if each in present),
@@ -189,7 +189,7 @@ def _classes_that_stay(
     members: _Membership, split: np.ndarray, counts: np.ndarray, given: np.ndarray
 ) -> np.ndarray:
     """A class needs a picture in every split. If the user chose its splits, one in train is enough."""
-    filled, placed_by_user = members.sizes(split, counts) > 0, members.count(given != UNDECIDED) > 0
+    filled, placed_by_user = members.sizes(split, counts) > 0, members.among(given != UNDECIDED) > 0
     return np.where(placed_by_user, filled[:, TRAIN], filled.all(axis=1))
 
 
@@ -197,7 +197,7 @@ def _lacks_only_test(members: _Membership, group: np.ndarray, split: np.ndarray)
     """For each class, whether it has enough groups for every split, and yet none in test."""
     distinct = np.unique(np.c_[members.label, group[members.picture]], axis=0)
     groups = np.bincount(distinct[:, 0], minlength=members.classes)
-    return (groups >= len(SPLITS)) & (members.count(split == TEST) == 0)
+    return (groups >= len(SPLITS)) & (members.among(split == TEST) == 0)
 
 
 def _in_order(labels: set[str]) -> list[str]:
@@ -245,7 +245,7 @@ def _fill_empty_splits(
         own = members.picture[members.label == needy]
         for candidate in np.unique(group[own[free[own] & ~(no_test[own] & (empty == TEST))]]):
             inside = group == candidate
-            source, moving = split[inside][0], members.count(inside)
+            source, moving = split[inside][0], members.among(inside)
             if sizes[needy, empty] == 0 and (sizes[:, source] > moving)[moving > 0].all():
                 split[inside] = empty
                 sizes[:, source] -= moving
