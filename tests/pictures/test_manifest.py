@@ -170,7 +170,7 @@ def test_scoring_needs_no_label_column(manifest):
         ("path,label,weight\na/1.jpg,a,-1\n", {}, '"-1" is not a weight'),
         ("path,label\na/1.jpg,5\n", {"classes": ["a", "b"]}, "also a label 5"),
         ("path,label\na/1.jpg,cat\n", {"classes": ["a", "b"]}, '"cat" is no number'),
-        ('{"path": "a/1.jpg", "label": ["a", "b"]}', {}, "one label"),
+        ('{"path": "a/1.jpg", "label": ["a", "b"]}', {}, "set task: multi_label"),
         ('{"path": "a/1.jpg", "label": "a"}\n{"path"\n', {}, "line 2: this is not JSON"),
         (b"PK\x03\x04", {}, "Save the sheet as CSV"),
     ],
@@ -183,8 +183,8 @@ def test_mistakes_are_named(manifest, content, options, message):
 def test_one_hot_columns_beside_remarks_but_never_flags_beside_the_labels(manifest):
     rows = "path,cat,dog,remarks\na/1.jpg,1.0E+00,0,sharp\nb/niño.jpg,,TRUE,\n"
     assert list(column(manifest(rows), "label").values()) == ["cat", "dog"]
-    with pytest.raises(UserError, match='line 4: "NaN" under "dog" is neither 0 nor 1'):
-        manifest(rows + "c.jpg,1,NaN,\n")
+    with pytest.raises(UserError, match='line 4: "maybe" under "dog" is neither 0 nor 1'):
+        manifest(rows + "c.jpg,1,maybe,\n")
     with pytest.raises(UserError, match='no column "label"'):
         manifest("path,breed,dark,blurred\na/1.jpg,pug,0,0\nb/niño.jpg,husky,1,0\n")
 

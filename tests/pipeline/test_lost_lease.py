@@ -18,7 +18,7 @@ main()
 def test_a_launcher_that_stalled_gives_way_to_the_one_that_took_its_lease(tmp_path, store):
     job = tiny.write_job(tmp_path, cluster={"env": {"IN_A_CHILD": "yes"}}, train={"epochs": 100_000})
     run = imagepipeline.run(job, store=store.root.uri, until="export")["run"]
-    command = [sys.executable, "-c", SHORT_LEASE, "stage", "train", run]
+    command = [sys.executable, "-c", SHORT_LEASE, "stage", "train", run, "--verbose"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as launcher:
         try:
             next(line for line in launcher.stderr if "epoch" in line.lower())

@@ -93,7 +93,7 @@ def test_floors_and_comparisons_feel_the_threshold(project):
     )
 
     assert project.run(*detecting("logo"), *extra, "promote.override=precision matters more")["version"] == 2
-    [compared] = details(project.run(*detecting("logo"), *extra, "train.epochs=7"))["comparisons"]
+    [compared] = details(project.run(*detecting("logo"), *extra, "train.seed=1"))["comparisons"]
     assert compared["difference"]["version"] == pytest.approx(strict["metrics"]["balanced_accuracy"])
 
 

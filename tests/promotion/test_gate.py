@@ -150,7 +150,7 @@ def test_guessing_passes_for_knowledge_about_once_in_a_hundred(sizes, favours_th
     def is_promoted():
         guesses = random.choice(len(sizes), (len(truth), 1), p=shares)
         answers = ClassAnswers(Decision(tuple("abcde")[: len(sizes)]), truth, guesses, np.ones(guesses.shape))
-        return not list(check_chance(ClassAnswers.measure(answers)))
+        return not list(check_chance(answers.measure()))
 
     assert sum(is_promoted() for _ in range(100)) <= 3
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -30,7 +32,7 @@ def simulated(pictures, shares, skill, seed=0):
 
 def test_scores_equal_those_of_scikit_learn():
     answers, probabilities = simulated(500, [0.6, 0.25, 0.1, 0.05], 1.5)
-    truth, predicted, scores = answers.truth, answers.predicted, ClassAnswers.measure(answers)
+    truth, predicted, scores = answers.truth, answers.predicted, answers.measure()
     assert scores.accuracy.value == pytest.approx(reference.accuracy_score(truth, predicted))
     assert scores.balanced_accuracy.value == pytest.approx(
         reference.balanced_accuracy_score(truth, predicted)
@@ -80,19 +82,14 @@ def test_a_perfect_score_on_few_pictures_still_has_doubt():
 def test_calibration_tells_an_honest_model_from_one_that_is_too_sure():
     answers, probabilities = simulated(5000, [0.5, 0.5], 1)
     too_sure = answers_from(answers.truth, softmax(4 * np.log(probabilities), axis=1))
-    assert (
-        ClassAnswers.measure(answers).calibration.error
-        < 0.02
-        < 0.1
-        < ClassAnswers.measure(too_sure).calibration.error
-    )
+    assert answers.measure().calibration.error < 0.02 < 0.1 < too_sure.measure().calibration.error
 
 
 def test_nan_predictions_are_counted_and_never_reach_a_score():
     rows = pa.table(
         {"label": ["a", "b"], "classes": [[0, 1], [0, 1]], "scores": [[0.9, 0.1], [np.nan, np.nan]]}
     )
-    scores = ClassAnswers.measure(ClassAnswers.of(["a", "b"], rows))
+    scores = ClassAnswers.tuned(["a", "b"], rows).measure()
     assert scores.not_finite == 1
     assert np.isfinite([scores.auc.value, scores.calibration.error]).all()
 
@@ -119,8 +116,8 @@ def test_a_threshold_chosen_on_balanced_validation_keeps_its_precision_in_rare_t
     threshold = Threshold(label="a", score=tuned.threshold)
     balanced, _ = simulated(400_000, [0.5, 0.5], 2.7, seed=3)
     traffic = balanced[(balanced.truth == 1) | (np.arange(len(balanced)) % 99 == 0)]
-    shipped = traffic.deciding(threshold=threshold)
-    said = np.array(shipped.words)[shipped.predicted]
+    shipped = replace(traffic, decision=replace(traffic.decision, threshold=threshold))
+    said = np.array(shipped.decision.words)[shipped.predicted]
 
     assert (traffic.truth[traffic.predicted == 0] == 0).mean() < 0.3
     assert 0.8 < (traffic.truth[np.array(said) == "a"] == 0).mean() < 0.92

@@ -234,7 +234,7 @@ def test_a_verdict_starts_with_one_sentence_and_an_override_is_not_asked_for_aga
     project.give_the_model_outputs(2)
     printed = project.command("run", project.job).splitlines()
     summary = 'The model was not promoted: it has lost the class "blue", so version 1 stays current.'
-    assert f"Verdict        {summary}" in printed
+    assert f"Verdict {summary}" in " ".join(" ".join(printed).split())
     assert Path(printed[-1].removeprefix("Report").strip()).is_file()
 
     forced = project.run("promote.override=a drill", *USELESS)

@@ -35,6 +35,13 @@ def test_old_models_go_but_never_the_current_one_a_baseline_or_the_history(proje
     assert project.run("train.epochs=10")["version"] == 5
 
 
-def test_a_finished_fine_tuning_keeps_no_checkpoint(project):
-    project.run("train.fine_tune={epochs: 1}")
-    assert not [path for path, _ in (project.store / "checkpoints").walk() if path.endswith(".npz")]
+def test_a_finished_fine_tuning_keeps_one_checkpoint_of_each_phase_until_gc(project):
+    def phases():
+        paths = (path for path, _ in (project.store / "checkpoints").walk() if path.endswith(".npz"))
+        return sorted(path.split("/")[1] for path in paths)
+
+    before = phases()
+    project.run("train.fine_tune={epochs: 2}")
+    assert phases() == sorted([*before, "fine_tune", "head"])
+    project.command("gc", "--older-than", "0")
+    assert phases() == []

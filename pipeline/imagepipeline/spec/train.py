@@ -84,7 +84,9 @@ def _unless_false(value: Any) -> Any:
 class OptimizerSettings(Settings):
     """An argument that is left out has its default in Keras."""
 
-    name: Annotated[str, AfterValidator(_optimizer_named)] = "adamw"
+    name: Annotated[str, AfterValidator(_optimizer_named)] = Field(
+        "adamw", json_schema_extra={"enum": [*OPTIMIZERS]}
+    )
     weight_decay: NonNegativeFloat | None = None
     clip_norm: PositiveFloat | None = None
     """The largest norm of the whole batch's gradient."""

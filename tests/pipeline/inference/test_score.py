@@ -49,6 +49,7 @@ def test_each_picture_gets_one_row_that_agrees_with_predict(score, cli, uploads,
             "score": pytest.approx(max(each["scores"].values()), abs=1e-5) if "label" in each else None,
             "version": 1,
             "error": each.get("error"),
+            "novelty": pytest.approx(each.get("novelty"), abs=0.002),
         }
         assert row["error"] or row["label"] in row["key"]
     assert Run.open(result["run"]).result("score").summary["scored"] == 41

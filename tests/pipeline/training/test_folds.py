@@ -45,6 +45,6 @@ def test_a_fold_that_the_job_lacks_is_refused(workshop):
     with pytest.raises(UserError, match="from 0 to 1"):
         run_stage(workshop.prepare(folds=2), "fold", 2)
     with pytest.raises(UserError, match=r"hold only \d+ distinct"):
-        run_stage(workshop.prepare(folds=200), "fold", 0)
+        run_stage(workshop.prepare(folds=100, max_pictures=30), "fold", 0)
     with pytest.raises(UserError, match="has no folds"):
         run_stage(workshop.prepare(), "fold", 0)

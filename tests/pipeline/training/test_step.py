@@ -199,6 +199,7 @@ def test_named_metrics_agree_with_scikit_learn():
         "recall": recall,
         "f1": f1,
         "auc": metrics.roc_auc_score(labels, probabilities, multi_class="ovr"),
+        "average_precision": metrics.average_precision_score(np.eye(7)[labels], probabilities),
         "top_5_accuracy": metrics.top_k_accuracy_score(labels, probabilities, k=5),
     }
     assert Softmax().measure(job(metrics=METRICS), labels, logits) == pytest.approx(expected)

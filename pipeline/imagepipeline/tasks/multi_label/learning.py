@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.special import expit
 
 from imagepipeline.hooks import load_hook
 from imagepipeline.spec import Job
@@ -81,9 +80,11 @@ class Sigmoids(Learning):
     ) -> tuple[float, np.ndarray]:
         flags = targets == 1
         losses = _softplus(logits) - flags * logits
-        return float(np.sum(losses * weights, dtype=float)), (expit(logits) - flags) * weights
+        return float(np.sum(losses * weights, dtype=float)), (self.probabilities(logits) - flags) * weights
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        from scipy.special import expit
+
         return expit(logits)
 
     def activation(self, name: str) -> Any:
@@ -114,7 +115,7 @@ class Sigmoids(Learning):
             shared, factors, offsets = np.split(vector, [1, 1 + labels])
             scaled = logits * np.exp(shared + factors)
             shifted = scaled + offsets
-            errors = (expit(shifted) - aims) * is_known
+            errors = (self.probabilities(shifted) - aims) * is_known
             by_factor = (errors * scaled).sum(axis=0)
             loss = np.sum(_softplus(shifted) - aims * shifted, where=is_known)
             gradient = np.r_[by_factor.sum(), by_factor, errors.sum(axis=0)]

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import expit, logit
 
 from imagepipeline.artifacts.decisions import in_class_order
 from imagepipeline.artifacts.metrics import Difference
@@ -51,6 +50,8 @@ class LabelOpinions(Opinions):
 
     @classmethod
     def from_predictions(cls, rows: pa.Table, classes: Sequence[str]) -> Self:
+        from scipy.special import logit
+
         answers = LabelAnswers.tuned(classes, rows)
         logits = logit(answers.probabilities.clip(1e-7, 1 - 1e-7))
         return cls(rows, classes, answers.targets, _against(answers.targets, logits[None]))
@@ -106,7 +107,7 @@ class LabelOpinions(Opinions):
         return {(one, other): float(shares[one, other]) for one, other in pairs}
 
     def _present(self, row: int) -> np.ndarray:
-        probabilities = np.nan_to_num(expit(_against(self.targets, self.odds[row])))
+        probabilities = np.nan_to_num(Sigmoids().probabilities(_against(self.targets, self.odds[row])))
         return probabilities >= best_thresholds(self.targets, probabilities)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import log_softmax, softmax
 
 from imagepipeline.hooks import load_hook
 from imagepipeline.spec import Job
@@ -53,6 +52,8 @@ class Softmax(Learning):
     def crossentropy(
         self, targets: np.ndarray, logits: np.ndarray, weights: np.ndarray
     ) -> tuple[float, np.ndarray]:
+        from scipy.special import log_softmax
+
         logs, own = log_softmax(logits, axis=1), (np.arange(len(targets)), targets)
         errors = np.exp(logs)
         errors[own] -= 1
@@ -60,6 +61,8 @@ class Softmax(Learning):
         return -float(logs[own].astype(float) @ weights), errors
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        from scipy.special import softmax
+
         return softmax(logits, axis=1)
 
     def activation(self, name: str) -> Any:
@@ -112,6 +115,7 @@ def fit_temperature(labels: np.ndarray, logits: np.ndarray) -> float:
     split without mistakes would drive every score to 1.
     """
     from scipy.optimize import minimize_scalar  # Slow to import, and only the chief gets here.
+    from scipy.special import log_softmax
 
     if not len(labels):
         return 1.0
