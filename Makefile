@@ -9,11 +9,12 @@ INSTALL := $(LOCKED) --python $(BIN)/python
 GPU ?= $(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo 1)
 CUDA := $(if $(filter 1,$(GPU)),.venv/.cuda)
 
-ON_SEVERAL_HOSTS := test-hosts-dag
-OTHER_AIRFLOWS := test-airflow2 test-celery test-mishaps
-SUITES := $(ON_SEVERAL_HOSTS) $(SLOW_SUITES) test-cluster test-airflow test-pages test-launchers test-commons test-schedule test-damage test-serve test-install test-samples test-mlflow test-s3 test-web test-disk
+SUITES := test-cluster-parts test-airflow test-launchers test-damage test-commons test-serve test-pages \
+	test-s3 test-samples test-install test-mlflow test-web test-disk
+SLOW_SUITES := test-hosts test-cluster-jobs test-airflow2 test-celery test-mishaps test-schedule test-guides \
+	test-label-studio test-pages-hdfs
 
-.PHONY: test-guides help setup lock lint format run test test-suites test-all fuzz bench $(SUITES) $(OTHER_AIRFLOWS)
+.PHONY: help setup lock lint format run test test-suites test-all fuzz bench $(SUITES) $(SLOW_SUITES)
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
@@ -59,9 +60,8 @@ test: $(READY) ## Run the tests that need no server
 test-suites: $(READY) hadoop-jars ## Run the suites that CI runs after `make test`
 	$(MAKE) --jobs=2 --keep-going --output-sync=target $(SUITES)
 
-test-all: test ## Run every test
-	$(MAKE) test-suites test-label-studio test-guides EVERY_WAY=1 ON_SEVERAL_HOSTS=test-hosts SLOW_SUITES="$(OTHER_AIRFLOWS)"
-	$(MAKE) test-pages-hdfs
+test-all: test hadoop-jars ## Run every test
+	$(MAKE) --jobs=2 --keep-going --output-sync=target $(SLOW_SUITES) $(SUITES) EVERY_WAY=1
 
 test-damage: $(READY) ## Damage every kind of stored file in one way; EVERY_WAY=1 tries all four
 	$(BIN)/pytest --no-skips tests/damage
@@ -137,7 +137,6 @@ test-s3: $(READY) .cache/s3/bin/weed ## Test sources, scores and exports on a re
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .cache/label-studio
 	$(BIN)/uv pip install --quiet --python .cache/label-studio label-studio==1.23.2
 
-.PHONY: test-label-studio
 test-label-studio: .cache/label-studio/bin/label-studio ## Test `pick` and corrections with a real Label Studio
 	$(SUITE) tests/servers/label_studio
 

@@ -50,5 +50,5 @@ ON_HOSTS := tests/servers/hosts/isolated $(BIN)/pytest --no-skips
 test-hosts: $(READY) $(HOSTS)/.ready $(HOSTS)/old-glibc ## Test on four hosts with Hadoop 2.10; needs root and micromamba
 	$(ON_HOSTS) tests/servers/hosts
 
-test-hosts-dag: $(READY) $(HOSTS)/.ready
+test-hosts-dag: $(READY) $(HOSTS)/.ready ## Run only the DAG on those hosts
 	$(ON_HOSTS) tests/servers/hosts/test_dag.py

@@ -30,7 +30,7 @@ ELSEWHERE = {
     *(data.DOWNLOADS, data.COMMONS_CHOICES, data.COMMONS_LISTINGS, data.COMMONS_PAUSES),  # The Commons suite
     *(layout.WEIGHTS, layout.ENVIRONMENTS, layout.EXAMPLES, data.SCANS, data.FORMAT_1_SCANS, data.SURVEYS),
 }
-NEVER_READ_AGAIN = {*layout.SCRATCH, layout.RANKINGS, layout.TRASH, data.DAMAGED}
+NEVER_READ_AGAIN = {*layout.SCRATCH, layout.RANKINGS, layout.SCORING_PAGES, layout.TRASH, data.DAMAGED}
 STOPS_WORK = {layout.RUNS, layout.HISTORIES, layout.VERSIONS, layout.VERDICTS, layout.SECRETS, data.LEDGERS}
 """Damage to any other kind must cost only time."""
 LISTED = {layout.RUNS, *layout.OUTPUTS, layout.HISTORIES, layout.VERSIONS, layout.SECRETS, data.LEDGERS} - {

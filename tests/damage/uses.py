@@ -96,7 +96,10 @@ USES = (
 
 def build_store(inputs):
     """`tiny` has two versions. `waiting` lacks only its promotion, and `whole` was stopped in training."""
-    job = tiny.write_job(inputs, promote={"mlflow": None}, cluster={"worker": {"env": {"TOKEN": "secret"}}})
+    # At a constant rate, going on from a shorter training gives the weights that starting again gives.
+    train = {"epochs": 6, "batch_size": 16, "learning_rate": 0.05, "schedule": "constant"}
+    cluster = {"worker": {"env": {"TOKEN": "secret"}}}
+    job = tiny.write_job(inputs, train=train, promote={"mlflow": None}, cluster=cluster)
     user, store = User(inputs, inputs / "store"), Store.at(inputs / "store")
     tiny.write_photos(inputs / "uploads", numbers=range(200, 203))
     assert user.ask("run", job)["version"] == 1

@@ -14,6 +14,7 @@ RUNS = Kind("runs/{name}/{run}", "This run cannot go on. Start a new one, which 
 STAGE_RESULTS = Kind("runs/{name}/{run}/{stage}.json")
 PINS = Kind("runs/{name}/{run}/pins/{key}.json")
 REQUESTS = Kind("runs/{name}/{run}/requests/{name}")
+SCORING_PAGES = Kind("runs/{name}/{run}/report.html")
 DATASETS = Kind("datasets/{key}")
 EXPORTS = Kind("exports/{key}")
 CONVERSIONS = Kind("conversions/{key}")
@@ -67,7 +68,7 @@ CACHES = (data.DOWNLOADS, data.PICTURES, FEATURES)
 NOTES_ON_SOURCES = (data.HASHES, data.SCANS, data.FORMAT_1_SCANS, data.SURVEYS)
 """Small tables that save reading a source again."""
 
-_INSIDE_OTHERS = (STAGE_RESULTS, PINS, REQUESTS, PREDICTION_SEGMENTS)
+_INSIDE_OTHERS = (STAGE_RESULTS, PINS, REQUESTS, SCORING_PAGES, PREDICTION_SEGMENTS)
 
 ALL = (
     *_INSIDE_OTHERS,  # First, so that a file is known by its innermost kind.

@@ -157,6 +157,10 @@ class Run:
                 pass
         return location
 
+    @property
+    def scoring_page(self) -> Location:
+        return self._place(layout.SCORING_PAGES)
+
     def request_file(self, name: str) -> Location:
         """A place for what is too large to hand to a task as an argument."""
         return self._place(layout.REQUESTS, name)
@@ -179,8 +183,8 @@ class Run:
         missing = self._place(layout.STAGE_RESULTS, stage)
         raise UserError(f"The {stage} stage has not ended: there is no {missing}. Run it first.")
 
-    def _place(self, kind: Kind, name: str) -> Location:
-        return kind.at(self.store, self.folder.parent.name, self.folder.name, name)
+    def _place(self, kind: Kind, *names: str) -> Location:
+        return kind.at(self.store, self.folder.parent.name, self.folder.name, *names)
 
 
 def is_run(folder: Location) -> bool:

@@ -5,7 +5,6 @@ from collections import Counter
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline.artifacts.evaluations import REPORT
 from imagepipeline.artifacts.novelty import LANDMARKS
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import Version
@@ -73,8 +72,8 @@ class Survey:
             pictures=self._pictures(run),
             **self.summary() | {"classes": self._classes()},
         )
-        run.store.replace(run.folder / REPORT, text.encode())
-        return run.folder / REPORT
+        run.store.replace(run.scoring_page, text.encode())
+        return run.scoring_page
 
     def _classes(self) -> list[Json]:
         """The commonest answers first. `validation` is the share of validation that had the label."""

@@ -47,7 +47,7 @@ def run(run: Run) -> StageResult:
         # Whether this wins or loses, the next turn finds out from the history.
         registry.append(proposed, after=history)
     report = run.pin((run.store / verdict.report).parent) / REPORT
-    log.info("Verdict: %s The report is %s", " ".join(verdict.reasons), report)
+    log.info("%s", verdict.reasons[0] if verdict.promoted else " ".join(verdict.reasons))
     if run.job.promote.mlflow:
         from imagepipeline.registry.tracking import log_run
 

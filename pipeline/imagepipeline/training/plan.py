@@ -17,7 +17,7 @@ from imagepipeline.model.converting import ensure_backbone
 from imagepipeline.spec import Job
 from imagepipeline.spec.cluster import ROLES
 from imagepipeline.spec.train import PhaseSettings, trainers
-from imagepipeline.training.checkpoints import newest_checkpoints, remove_older_checkpoints
+from imagepipeline.training.checkpoints import newest_checkpoints, read_checkpoint, remove_older_checkpoints
 from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.storage import Location
@@ -134,7 +134,8 @@ def _take_over_shorter_training(task: Task, last: Phase, fold: int | None) -> No
             if (key := keys.with_settings(train.model_copy(update=update), fold)) not in stored:
                 continue
             folder = run.pin(layout.CHECKPOINTS.at(run.store, key))
-            if paths := newest_checkpoints(folder):
+            paths = newest_checkpoints(folder)
+            if paths and all(run.store.read_or_set_aside(folder / path, read_checkpoint) for path in paths):
                 log.info("Going on from the training of %s", counted(fewer, "epoch"))
                 for path in paths:
                     run.store.write_once(checkpoints_of(task) / path, (folder / path).read_bytes())

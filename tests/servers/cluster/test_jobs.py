@@ -15,7 +15,7 @@ from imagepipeline.stages.ingest import ingest
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.hdfs_calls import TIMEOUT_VARIABLE
 from imagepipeline_data.storage.outputs import Output
-from tests.support import hadoop, predecessor, tiny
+from tests.support import collages, hadoop, predecessor, tiny
 from tests.support.datasets import dataset_of, local_dataset
 from tests.support.promoters import PromoterTests
 from tests.support.training import Trained, Workshop
@@ -118,6 +118,18 @@ def test_the_predecessors_model_trains_on_its_own_records_from_its_checkpoint(st
     assert result["dataset"]["images"] == 96
     assert Output.open(run.output("export")).summary["warm_start"]["loaded"]
     assert result["training"]["validation"]["accuracy"] > 0.9
+
+
+if os.environ.get("EVERY_WAY"):
+
+    def test_two_workers_train_several_labels_to_a_promoted_model(store, tmp_path):
+        cluster = ON_YARN | {"worker": {"instances": 1}}
+        job = collages.write_job(
+            tmp_path, frozen=False, cluster=cluster, preprocess={"runner": BEAM_ON_THIS_HOST}
+        )
+        result = imagepipeline.run(job, ["train.epochs=2"], store=store.root.uri)
+        assert len(result["training"]["devices"]) == 2
+        assert result["version"] == 1 and result["metrics"]["f1"] > 0.9
 
 
 def test_an_outage_in_a_stage_is_retriable_and_the_retry_gives_the_right_dataset(store, start, tmp_path):

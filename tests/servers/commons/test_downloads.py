@@ -139,7 +139,8 @@ def test_rationed_originals_cost_only_themselves_and_pause_nobody(listing, wiki,
     wiki.add_pictures("Middling", {"Middling.jpg": jpeg(tiny.picture("red", 800, (280, 280)))})
     proxy.rations_originals = True
 
-    found = listing(classes=["Shapes", "Middling", "Reds"], labelled=False, side=270)
+    in_order = {"connections": 1}
+    found = listing(classes=["Shapes", "Middling", "Reds"], labelled=False, side=270, limits=in_order)
 
     assert {*contents(found).keys() - errors(found).keys()} == {
         "File:Middling.jpg",

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 
 import pytest
@@ -36,7 +37,7 @@ def test_two_workers_end_with_the_weights_of_one_process_while_an_evaluator_scor
     assert list(together.summary["devices"]) == ["chief-0", "worker-0"]
 
     pictures = sum(each["train"] + each["validation"] for each in together.history["coverage"])
-    shares = [int(line.split()[2]) for line in launch.log.splitlines() if "Embedding:" in line]
+    shares = [int(count) for count in re.findall(r"\[\w+-0\] Embedding: (\d+)", launch.log)]
     assert (
         max(shares)
         < pictures

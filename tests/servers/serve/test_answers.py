@@ -28,7 +28,7 @@ asyncio.run(ask(sys.argv[1], json.load(sys.stdin)))
 @pytest.fixture(scope="module")
 def predicted(trained, files):
     done = tiny.imagepipeline("predict", "tiny", *files, "--store", trained / "store", "--json", check=True)
-    return [{key: each[key] for key in ("label", "scores")} for each in json.loads(done.stdout)]
+    return [{key: each[key] for key in ("label", "scores", "novelty")} for each in json.loads(done.stdout)]
 
 
 def test_the_serve_extra_brings_no_tensorflow_beam_or_airflow():
