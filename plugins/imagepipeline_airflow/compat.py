@@ -97,6 +97,16 @@ def link_of(operator: Any, key: str, ti_key: Any) -> str:
     return XCom.get_value(key=key, ti_key=ti_key) or ""
 
 
+def in_session(dag_run: Any) -> Any:
+    """Returns the run as the database's session has it. Airflow 2's backfill gives listeners a detached one."""
+    if AIRFLOW_3:
+        return dag_run
+    from airflow.settings import Session
+    from sqlalchemy.orm import object_session
+
+    return dag_run if object_session(dag_run) else Session().get(type(dag_run), dag_run.id)
+
+
 def xcom_table() -> Any:
     from airflow.models import xcom
 

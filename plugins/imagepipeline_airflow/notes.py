@@ -13,7 +13,7 @@ from airflow.listeners import hookimpl
 from sqlalchemy import select
 from sqlalchemy.orm import object_session
 
-from imagepipeline_airflow.compat import xcom_table
+from imagepipeline_airflow.compat import in_session, xcom_table
 from imagepipeline_airflow.outcomes import XCOM_KEY, Outcome
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,7 @@ class NoteWriter:
     def on_dag_run_running(self, dag_run: Any) -> None:
         """A run that was cleared has no outcome yet."""
         with _sparing_the_scheduler():
+            dag_run = in_session(dag_run)
             if _MARK in (dag_run.note or ""):
                 for noted in (dag_run, *dag_run.get_task_instances(session=object_session(dag_run))):
                     if _MARK in (noted.note or ""):
@@ -60,6 +61,7 @@ def with_outcome(note: str | None, outcome: Outcome) -> str:
 def _write_outcome(dag_run: Any, state: str) -> None:
     """The outcome is that of the last task which ended as the run did, and left one."""
     with _sparing_the_scheduler():
+        dag_run = in_session(dag_run)
         session: Any = object_session(dag_run)
         xcom = xcom_table()
         tellers = session.execute(
