@@ -81,17 +81,21 @@ def flowers(scratch: Path, old: Release) -> None:
 
 
 def training(scratch: Path, old: Release) -> None:
-    photos, three = shutil.copytree(small_photos(TRAINED), scratch / "photos"), sides(scratch, old)
-    first = promoted(in_turns(*(side.run(photos) for side in three)))
-    compare(f"{TRAINED:,} photos to a promoted model", *first)
+    runs = in_turns(*(side.run(small_photos(TRAINED)) for side in sides(scratch, old)))
+    compare(f"{TRAINED:,} photos to a promoted model", *promoted(runs))
+
+
+def retraining(scratch: Path, old: Release) -> None:
+    """This one stands beside its own first run."""
+    photos, side = shutil.copytree(small_photos(TRAINED), scratch / "photos"), sides(scratch, old)[1]
+    first = timed(*side.run(photos))
     shutil.copytree(small_photos(TRAINED // 10, start=TRAINED), photos, dirs_exist_ok=True)
-    again = promoted(in_turns(*(side.run(photos) for side in three)))
-    shares = (f"{now:.1f} s, {now / then:.1%} of the first" for now, then in zip(again, first, strict=True))
-    row("Again, with 10% more", *shares)
+    then, now = promoted([first, timed(*side.run(photos))])
+    row("Again, with 10% more", "", f"{now:.1f} s, {now / then:.1%} of the first run's {then:.1f} s", "")
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (scoring, flowers, training)}
+    parts = {part.__name__: part for part in (scoring, flowers, training, retraining)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     chosen = parser.parse_args().only
