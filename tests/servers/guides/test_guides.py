@@ -46,5 +46,6 @@ def test_the_guides_work_from_the_first_model_to_a_rollback(tmp_path):
     better = follow("better-model.md")
     assert "promoted as version 2" in better and "promoted as version 3" in better
     deployed = follow("deploying.md")
-    assert '"label":"seabird"' in deployed and "Nothing is new" in deployed and '"drift": true' in deployed
+    assert '"label":"seabird"' in deployed and "Nothing is new" in deployed
+    assert '"drift": false' in deployed  # The uploads are like the training pictures.
     assert "The current version of birds is 2" in deployed and (tmp_path / "served/model.onnx").exists()
