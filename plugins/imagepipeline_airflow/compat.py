@@ -98,13 +98,17 @@ def link_of(operator: Any, key: str, ti_key: Any) -> str:
 
 
 def in_session(dag_run: Any) -> Any:
-    """Returns the run as the database's session has it. Airflow 2's backfill gives listeners a detached one."""
+    """Returns the run as the database's session has it. Airflow 2's backfill hands over a detached one."""
     if AIRFLOW_3:
         return dag_run
     from airflow.settings import Session
     from sqlalchemy.orm import object_session
 
-    return dag_run if object_session(dag_run) else Session().get(type(dag_run), dag_run.id)
+    if object_session(dag_run):
+        return dag_run
+    # The backfill merges its copy back afterwards, and the note that it knew would replace ours.
+    vars(dag_run).pop("dag_run_note", None)
+    return Session().get(type(dag_run), dag_run.id)
 
 
 def xcom_table() -> Any:
