@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import airflow
 
@@ -108,7 +108,7 @@ def in_session(dag_run: Any) -> Any:
         return dag_run
     # The backfill merges its copy back afterwards, and the note that it knew would replace ours.
     vars(dag_run).pop("dag_run_note", None)
-    return Session().get(type(dag_run), dag_run.id)
+    return cast(Any, Session)().get(type(dag_run), dag_run.id)
 
 
 def xcom_table() -> Any:
