@@ -74,7 +74,10 @@ def regression(run: Run) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", default=CACHE / "head-store", help="keeps the features for the next time")
-    store = parser.parse_args().store
+    parser.add_argument("--splits", type=int, default=SPLITS)
+    parser.add_argument("--only", default="", help="the start of a job's name")
+    given = parser.parse_args()
+    store = given.store
     jobs = {
         "Flowers, `resnet18` at 160 px": (DATA / "flowers", RESNET),
         "Flowers, `dinov2-small` at 154 px": (DATA / "flowers", []),
@@ -83,9 +86,11 @@ def main() -> None:
     }
     header("Job", "Solved", "scikit-learn", "In steps", "Solved, time of the stage")
     for name, (folder, settings) in jobs.items():
+        if not name.startswith(given.only):
+            continue
         imagepipeline.run(resplit(folder, 0), settings, store=store, until="evaluate")  # Embeds them all.
         results = []
-        for seed in range(SPLITS):
+        for seed in range(given.splits):
             run, solved, seconds = ours(resplit(folder, seed), settings, store)
             _, stepped, before = ours(resplit(folder, seed), [*settings, "train.epochs=30"], store)
             results.append((solved, regression(run), stepped, seconds, before))
