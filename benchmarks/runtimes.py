@@ -87,11 +87,13 @@ def training(scratch: Path, old: Release) -> None:
 
 def retraining(scratch: Path, old: Release) -> None:
     """This one stands beside its own first run."""
-    photos, side = shutil.copytree(small_photos(TRAINED), scratch / "photos"), sides(scratch, old)[1]
-    first = timed(*side.run(photos))
-    shutil.copytree(small_photos(TRAINED // 10, start=TRAINED), photos, dirs_exist_ok=True)
-    then, now = promoted([first, timed(*side.run(photos))])
-    row("Again, with 10% more", "", f"{now:.1f} s, {now / then:.1%} of the first run's {then:.1f} s", "")
+    for name, settings in BACKBONES.items():
+        side = sides(scratch, old, settings)[1]
+        photos = shutil.copytree(small_photos(TRAINED), scratch / name)
+        first = timed(*side.run(photos))
+        shutil.copytree(small_photos(TRAINED // 10, start=TRAINED), photos, dirs_exist_ok=True)
+        then, now = promoted([first, timed(*side.run(photos))])
+        row(f"Again with 10% more, {name}", "", f"{now:.1f} s, {now / then:.1%} of {then:.1f} s", "")
 
 
 def main() -> None:
