@@ -1,6 +1,5 @@
-"""Photos to a promoted model on a frozen ResNet-18: the first time, with more photos, and unchanged."""
+"""Photos to a promoted model on a frozen ResNet-18: the first time, and unchanged."""
 
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -26,8 +25,7 @@ def flowers(scratch: Path) -> None:
 
 
 def ten_thousand(scratch: Path) -> None:
-    photos, store = scratch / "photos", new_store(scratch / "store")
-    shutil.copytree(small_photos(10_000), photos)
+    photos, store = small_photos(10_000), new_store(scratch / "store")
     first, speed = beside_the_bare_pass("run", photos, "--store", store, *SETTINGS)
     bare = 10_000 / speed
     row(
@@ -37,16 +35,9 @@ def ten_thousand(scratch: Path) -> None:
         f"{bare:.1f} s",
         f"{first.seconds / bare:.2f}x its time",
     )
-    again = ours(photos, store)
-    shutil.copytree(small_photos(1000, start=10_000), photos, dirs_exist_ok=True)
-    for work, run in (("Again, unchanged", again), ("Again, with 10% more", ours(photos, store))):
-        row(
-            work,
-            f"{run.seconds:.1f} s",
-            "the first run",
-            f"{first.seconds:.1f} s",
-            f"{run.seconds / first.seconds:.1%} of its time",
-        )
+    again = ours(photos, store).seconds
+    share = f"{again / first.seconds:.1%} of its time"
+    row("Again, unchanged", f"{again:.1f} s", "the first run", f"{first.seconds:.1f} s", share)
 
 
 def main() -> None:
