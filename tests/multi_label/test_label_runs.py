@@ -143,15 +143,17 @@ def test_a_worse_model_is_rejected_by_its_mean_f1(project):
 def test_each_detector_target_sets_its_own_threshold_and_folds_find_suspects(project):
     relabel(project, lambda at, names: {7: ["red"], 15: ["red"], 8: ["green"], 16: ["green"]}.get(at, names))
     targets = [{"class": name, "precision": 0.5, "prevalence": 0.5} for name in ("red", "blue")]
-    result = project.run(
-        f"promote.detectors={json.dumps(targets)}", "promote.override=why not", "train.folds=2"
-    )
+    folds = ("train.folds=2", "train.epochs=40", "train.patience=null")  # Half the pictures need more epochs.
+    result = project.run(f"promote.detectors={json.dumps(targets)}", "promote.override=why not", *folds)
     thresholds = project.registry.current().decision.thresholds
     assert max(thresholds["red"], thresholds["blue"]) < 0.3 < thresholds["green"]
     page = Path(result["report"]).read_text()
     assert page.count("<h2>Detecting") == 2 and "may lack" in page and "may not be" in page
-    first = rows_of(Path(result["report"]).with_name("suspects.csv"))[:2]
-    assert {(row["missing"], row["wrong"]) for row in first} == {("blue;green", ""), ("", "green")}
+    first = {
+        Path(row["key"]).stem: row for row in rows_of(Path(result["report"]).with_name("suspects.csv"))[:3]
+    }
+    assert (first["7"]["missing"], first["15"]["missing"]) == ("blue;green", "blue;green")
+    assert first["8"]["wrong"] == "green"
 
 
 def test_a_version_of_the_other_task_needs_an_override(project):
