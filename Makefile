@@ -9,10 +9,15 @@ INSTALL := $(LOCKED) --python $(BIN)/python
 GPU ?= $(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo 1)
 CUDA := $(if $(filter 1,$(GPU)),.venv/.cuda)
 
-SUITES := test-cluster-parts test-airflow test-launchers test-damage test-commons test-serve test-pages \
-	test-s3 test-samples test-install test-mlflow test-web test-disk
+SUITES := test-cluster-parts test-airflow test-launchers test-damage test-release test-commons test-serve \
+	test-pages test-s3 test-samples test-install test-mlflow test-web test-disk
 SLOW_SUITES := test-hosts test-cluster-jobs test-airflow2 test-celery test-mishaps test-schedule test-guides \
-	test-label-studio test-pages-hdfs
+	test-processes test-label-studio test-pages-hdfs
+
+# These need no server, but start too many processes for `make test`.
+RELEASE_TESTS := tests/release/test_upgrade.py tests/pipeline/model/test_default_backbone.py
+PROCESS_TESTS := tests/gpus $(addprefix tests/pipeline/test_,lost_lease.py roles.py surroundings.py) \
+	$(addprefix tests/promotion/test_,damage.py fast_clock.py promoters.py)
 
 .PHONY: help setup lock lint format run test test-suites test-all fuzz bench $(SUITES) $(SLOW_SUITES)
 
@@ -52,8 +57,9 @@ format: $(READY) ## Format the code
 run: $(READY) $(CUDA) ## Run the training DAG once on an embedded Airflow; JOB=path takes your folder or job file
 	$(BIN)/python -m imagepipeline_airflow.once $(if $(JOB),"$$JOB")
 
-test: $(READY) ## Run the tests that need no server
+test: $(READY) ## Run the quick tests, which need no server
 	$(BIN)/pytest --no-skips $(addprefix --ignore=tests/,damage fuzz samples schedule servers) \
+		$(addprefix --ignore=,$(RELEASE_TESTS) $(PROCESS_TESTS)) \
 		--numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 # Two at a time and the longest first, since each spends part of its time waiting for a server.
@@ -62,6 +68,12 @@ test-suites: $(READY) hadoop-jars ## Run the suites that CI runs after `make tes
 
 test-all: test hadoop-jars ## Run every test
 	$(MAKE) --jobs=2 --keep-going --output-sync=target $(SLOW_SUITES) $(SUITES) EVERY_WAY=1
+
+test-release: $(READY) ## Open the first release's store, and train the default backbone
+	$(BIN)/pytest --no-skips $(RELEASE_TESTS)
+
+test-processes: $(READY) ## Test races, lost leases, repairs, roles and the handling of GPUs
+	$(BIN)/pytest --no-skips $(PROCESS_TESTS)
 
 test-damage: $(READY) ## Damage every kind of stored file in one way; EVERY_WAY=1 tries all four
 	$(BIN)/pytest --no-skips tests/damage
