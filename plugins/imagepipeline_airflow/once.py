@@ -34,7 +34,7 @@ class _Watcher:
         self.terminal = terminal
         self.console = Console(file=terminal, markup=False, highlight=False, soft_wrap=True)
         self.result: dict[str, Any] = {}
-        self.work: Counter[str] = Counter()
+        self.sums: dict[str, Counter[str]] = {"work": Counter(), "seconds": Counter()}
         self.failure: BaseException | None = None
         self._started = time.monotonic()
 
@@ -59,7 +59,8 @@ class _Watcher:
         result = ti.xcom_pull(task_ids=ti.task_id, map_indexes=ti.map_index if ti.is_mapped else None)
         if isinstance(result, dict):
             self.result |= result
-            self.work.update(result["work"])
+            for name, total in self.sums.items():
+                total.update(result[name])
             self.console.print(
                 f"Task {ti.task_id} succeeded in {time.monotonic() - self._started:.0f} s.\n", style="green"
             )
@@ -90,7 +91,7 @@ def once(
         conf = _conf_for(job)
     with tempfile.TemporaryDirectory(prefix="imagepipeline-airflow-") as home:
         _run_dag(Path(home), conf, watcher)
-    show(watcher.result | {"work": dict(watcher.work)}, as_json=False)
+    show(watcher.result | watcher.sums, as_json=False)
 
 
 def _conf_for(job: str) -> dict[str, Any]:

@@ -102,8 +102,8 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
         size = f"{counted(dataset['images'], 'picture')} in {len(dataset['classes'])} classes"
         lines += [("Dataset", f"{size}, {dataset['rejected']} rejected"), ("", dataset["uri"])]
     lines.append(("Work", ", ".join(f"{count} {kind}" for kind, count in result["work"].items())))
-    *stages, (_, total) = result["seconds"].items()
-    lines.append(("Time", f"{total:.0f} s: {', '.join(f'{name} {each:.0f}' for name, each in stages)}"))
+    stages = ", ".join(f"{name} {each:.0f}" for name, each in result["seconds"].items() if name != "total")
+    lines.append(("Time", f"{result['seconds']['total']:.0f} s: {stages}"))
     if training := result.get("training"):
         kinds = Counter(name for each in training["devices"].values() for name in each["gpus"] or ["CPU"])
         lines.append(("Trained on", ", ".join(f"{count} x {name}" for name, count in kinds.items())))
