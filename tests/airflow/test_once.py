@@ -38,7 +38,8 @@ def test_the_dag_runs_from_photos_to_a_version_and_ends_with_the_result(tmp_path
     assert re.findall(r"Task (\w+) succeeded", done.stderr) == list(STAGES)
     assert float(re.search(r"Test accuracy +([\d.]+)", done.stdout)[1]) > 0.9
     assert "240 decoded, 240 embedded" in done.stdout
-    assert re.findall(r"(\w+) \d+", re.search(r"Time +\d+ s: (.+)", done.stdout)[1]) == list(STAGES)
+    times = r", ".join(rf"{stage} \d+" for stage in STAGES)
+    assert re.search(rf"Time \d+ s: {times}", " ".join(done.stdout.split()))  # A narrow terminal wraps it.
     assert "version 1" in done.stdout
     report = re.search(r"Report +(.+)\n$", done.stdout)[1]
     assert report == Registry(store, "tiny").version(1).report.uri
