@@ -28,7 +28,8 @@ from imagepipeline.spec.train import TrainSettings
 from imagepipeline.tasks.single_label.learning import Softmax, fit_temperature
 from imagepipeline.tasks.single_label.opinions import doubt
 from imagepipeline.training.examples import Examples, assign_folds
-from imagepipeline.training.regression import FOLDS, Block, Linear, choose_penalty, fit
+from imagepipeline.training.regression import FOLDS, Block, Damping, Linear, choose_penalty, fit
+from imagepipeline.training.solving import SHARED_VARIANCE
 from imagepipeline_data.dataset import Dataset
 
 TEST, START, ROUND, ROUNDS, SEEDS = 100, 5, 50, 3, 10
@@ -47,8 +48,9 @@ def logits_after(train: np.ndarray, rows: pa.Table, features: np.ndarray) -> np.
     """Solves the head on these rows, and returns its logits for all."""
     examples = Examples.of(rows.take(train), TrainSettings().balance_classes)
     width, classes = features.shape[1], examples.labels.max().item() + 1
-    standardise(head := new_head(width, classes, None), [features[train]])
+    standardise(head := new_head(width, classes, None), [features[train]], SHARED_VARIANCE)
     inputs = standardiser(head)(features)
+    inputs = Damping.of(inputs[train])(inputs)
     block = Block(inputs[train], examples.labels, examples.weights)
     penalty = choose_penalty(Softmax(), block, assign_folds(examples.rows, FOLDS, 0), classes)
     return fit(Softmax(), [block], Linear.zeros(width, classes), penalty).logits(inputs)

@@ -44,8 +44,12 @@ def linear_weights(kernel: np.ndarray, bias: np.ndarray) -> list[np.ndarray]:
     return [kernel, bias / _BIAS_PACE]
 
 
-def standardise(head: keras.Model, batches: Iterable[np.ndarray]) -> None:
-    """Sets a new head's statistics from batches of features."""
+def standardise(head: keras.Model, batches: Iterable[np.ndarray], shared: float = 0.5) -> None:
+    """Sets a new head's statistics from batches of features.
+
+    `shared` is the part of each feature's variance that is the mean of all. It keeps a feature that hardly
+    varies from being blown up into noise.
+    """
     count, sums, squares = 0, np.zeros(1), np.zeros(1)
     for batch in batches:
         count += len(batch)
@@ -53,5 +57,5 @@ def standardise(head: keras.Model, batches: Iterable[np.ndarray]) -> None:
         squares = squares + np.square(batch, dtype=np.float64).sum(axis=0)
     mean = sums / count
     variance = np.maximum(squares / count - mean**2, 0)
-    # Adding the mean variance keeps a feature that hardly varies from being blown up into noise.
-    head.get_layer(STANDARDISER).set_weights([mean, variance + (variance.mean() or 1.0)])
+    blended = (1 - shared) * variance + shared * (variance.mean() or 1.0)
+    head.get_layer(STANDARDISER).set_weights([mean, 2 * blended])

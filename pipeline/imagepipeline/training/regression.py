@@ -17,10 +17,13 @@ FOLDS = 5
 DEFAULT_PENALTY = 10.0
 """For when there are too few pictures to choose one."""
 _PENALTIES = (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
-_ENOUGH_HELD_OUT = 1500
+_ENOUGH_HELD_OUT = 750
 """Further folds would only cost time."""
+_LEAST_GAIN = 0.005
+"""Of the held-out loss. Weak penalties take many passes, and must be worth them."""
 _MOST_PASSES = 500
-_ROUGH = 1e-4
+_ROUGH = 1e-3
+_DAMPED_AXES = 48
 _WORTH_THREADS = 100_000
 _BIAS_PACE = 8.0
 
@@ -46,12 +49,39 @@ class Linear(NamedTuple):
         return features @ self.kernel + self.bias
 
 
+class Damping(NamedTuple):
+    """Shrinks the axes along which features vary most, so that a penalty does not spare them.
+
+    A fit on damped features takes fewer passes, and does a little better on new pictures.
+    """
+
+    axes: np.ndarray
+    factors: np.ndarray
+
+    @classmethod
+    def of(cls, centred: np.ndarray) -> Damping:
+        """Finds the axes as a randomised SVD does. Importing scikit-learn's would take longer than a fit."""
+        axes = np.random.default_rng(0).standard_normal((centred.shape[1], _DAMPED_AXES), np.float32)
+        for _ in range(3):
+            axes, _ = np.linalg.qr(centred.T @ (centred @ axes))
+        _, spreads, turn = np.linalg.svd(centred @ axes, full_matrices=False)
+        variances = spreads**2 / len(centred) + (np.square(centred).mean() or 1)
+        return cls(axes @ turn.T, (variances[-1] / variances) ** 0.25)
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return features + (features @ self.axes * (self.factors - 1)) @ self.axes.T
+
+    def folded_into(self, model: Linear) -> Linear:
+        """Returns the model that gives for plain features what this one gives for damped ones."""
+        return Linear(self(model.kernel.T).T, model.bias)
+
+
 def fit(
     learning: Learning,
     blocks: Iterable[Block],
     start: Linear,
     penalty: float,
-    tolerance: float = 1e-6,
+    tolerance: float = 1e-5,
     after_step: Callable[[Linear], None] = lambda _: None,
 ) -> Linear:
     """Minimises the sum of the weighted cross-entropies plus `penalty` times half the squared kernel.
@@ -98,7 +128,7 @@ def choose_penalty(learning: Learning, sample: Block, folds: np.ndarray, classes
     parts = [(sample.take(folds != fold), sample.take(folds == fold)) for fold in used]
     held_out = Block(*map(np.concatenate, zip(*(test for _, test in parts), strict=True)))
     models = [Linear.zeros(sample.features.shape[1], classes) for _ in parts]
-    losses: dict[float, float] = {}
+    best, least = _PENALTIES[0], np.inf
     for penalty in _PENALTIES:
         models = [
             fit(learning, [train], model, penalty, _ROUGH)
@@ -108,7 +138,8 @@ def choose_penalty(learning: Learning, sample: Block, folds: np.ndarray, classes
             [model.logits(test.features) for (_, test), model in zip(parts, models, strict=True)]
         )
         calibrated = learning.calibrate(held_out.labels, logits)(logits)
-        losses[penalty], _ = learning.crossentropy(held_out.labels, calibrated, held_out.weights)
-        if losses[penalty] > min(losses.values()):
+        loss, _ = learning.crossentropy(held_out.labels, calibrated, held_out.weights)
+        if loss > least * (1 - _LEAST_GAIN):
             break
-    return min(losses, key=losses.__getitem__)
+        best, least = penalty, loss
+    return best

@@ -12,17 +12,18 @@ from imagepipeline.model.head import linear_weights, standardise, standardiser
 from imagepipeline.spec import Job
 from imagepipeline.tasks import task_of
 from imagepipeline.training.checkpoints import Checkpoint, Checkpoints, Progress
-from imagepipeline.training.examples import assign_folds, sample_of
-from imagepipeline.training.loop import PhaseResult, validation_scores
+from imagepipeline.training.examples import Examples, assign_folds, sample_of
+from imagepipeline.training.loop import PhaseResult
 from imagepipeline.training.plan import Phase
 from imagepipeline.training.readers import Reader, windows_of
-from imagepipeline.training.regression import FOLDS, Block, Linear, choose_penalty, fit
+from imagepipeline.training.regression import FOLDS, Block, Damping, Linear, choose_penalty, fit
 from imagepipeline.training.reporting import Reporter
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import Json
 
 _SAMPLE = 4096
 """About this many pictures choose the penalty, and draw the curves."""
+SHARED_VARIANCE = 0.8
 
 
 class _Spool:
@@ -91,24 +92,25 @@ def solve_head(
 def _solve(job: Job, head: keras.Model, readers: tuple[Reader, Reader], spool: _Spool) -> Progress:
     train, validation = readers[0].examples, readers[1].examples.first(_SAMPLE)
     learning = task_of(job.task).learning
-    standardise(head, spool.features())
-    spool.transform(standardised := standardiser(head))
     width, classes = head.inputs[0].shape[-1], head.outputs[0].shape[-1]
-
     rows = sample_of(train.strata, _SAMPLE, evenly=False)
-    sample = Block(standardised(readers[0].read(rows)), train.labels[rows], train.weights[rows])
+    standardise(head, spool.features(), SHARED_VARIANCE)
+    standardised = standardiser(head)
+    damped = Damping.of(features := standardised(readers[0].read(rows)))
+    spool.transform(lambda features: damped(standardised(features)))
+
+    sample = _block(damped(features), train.take(rows))
     folds = assign_folds(train.rows.take(rows), FOLDS, job.train.seed)
     penalty = choose_penalty(learning, sample, folds, classes)
 
-    validating = standardised(readers[1].read(np.arange(len(validation))))
+    validating = _block(damped(standardised(readers[1].read(np.arange(len(validation))))), validation)
     epochs: list[Json] = []
     clock = time.monotonic()
 
     def record(model: Linear) -> None:
         nonlocal clock
-        seconds, own = time.monotonic() - clock, train.take(rows)
-        seen = validation_scores(job, own, model.logits(sample.features))
-        unseen = validation_scores(job, validation, model.logits(validating)) if len(validation) else {}
+        seconds, seen = time.monotonic() - clock, _scores(job, model, sample)
+        unseen = _scores(job, model, validating) if len(validation) else {}
         epochs.append(
             {"phase": "head", "epoch": len(epochs) + 1, "step": len(epochs) + 1}
             | {name: seen[name] for name in ("loss", "accuracy")}
@@ -121,6 +123,16 @@ def _solve(job: Job, head: keras.Model, readers: tuple[Reader, Reader], spool: _
     solution = fit(learning, spool, Linear.zeros(width, classes), penalty, after_step=record)
     if not epochs:  # The features say nothing, so the start is the solution.
         record(solution)
-    head.get_layer("logits").set_weights(linear_weights(*solution))
+    head.get_layer("logits").set_weights(linear_weights(*damped.folded_into(solution)))
     seen = learning.counts(train.labels, classes) * len(epochs)
     return Progress(seen.tolist(), len(epochs), epochs, best_epoch=len(epochs))
+
+
+def _block(features: np.ndarray, examples: Examples) -> Block:
+    return Block(features, examples.labels, examples.weights)
+
+
+def _scores(job: Job, model: Linear, block: Block) -> dict[str, float]:
+    learning, logits = task_of(job.task).learning, model.logits(block.features)
+    loss, _ = learning.crossentropy(block.labels, logits, block.weights)
+    return {"loss": loss / len(logits), **learning.measure(job, block.labels, logits)}

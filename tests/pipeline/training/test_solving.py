@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 
 from imagepipeline.tasks.single_label.learning import Softmax
 from imagepipeline.training import readers
-from imagepipeline.training.regression import Block, Linear, choose_penalty, fit
+from imagepipeline.training.regression import Block, Damping, Linear, choose_penalty, fit
 
 UNSET = {"epochs": None, "batch_size": 64, "learning_rate": None, "keep": "best"}
 
@@ -26,6 +26,24 @@ def test_the_fit_in_blocks_is_scikit_learns():
     )
     theirs = LogisticRegression(C=1 / 4, tol=1e-8, max_iter=1000).fit(*whole)
     assert ours.logits(whole.features) == pytest.approx(theirs.decision_function(whole.features), abs=0.02)
+
+
+def test_damping_saves_passes_and_leaves_a_linear_model_of_the_plain_features():
+    plain = problem(n_redundant=40)
+    damped = Damping.of(plain.features)
+    passes, damped_passes = [], []
+    fit(Softmax(), [plain], Linear.zeros(60, 3), 10, after_step=passes.append)
+    block = plain._replace(features=damped(plain.features))
+    model = fit(Softmax(), [block], Linear.zeros(60, 3), 10, after_step=damped_passes.append)
+    assert len(damped_passes) < 0.75 * len(passes)
+    logits = damped.folded_into(model).logits(plain.features)
+    assert logits == pytest.approx(model.logits(block.features), abs=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (3, 100), (100, 3)])
+def test_features_that_never_vary_are_not_damped(shape):
+    features = np.ones(shape, "float32")
+    assert Damping.of(features * 0)(features) == pytest.approx(features)
 
 
 def test_noisy_labels_get_a_stronger_penalty():
