@@ -22,7 +22,7 @@ from benchmarks.timing import header, row
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.artifacts.conversions import backbone_key_of
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.inference.picking.choice import SHORTLIST, most_doubtful_first, varied
+from imagepipeline.inference.picking.choice import SHORTLIST, most_doubtful_first, most_telling
 from imagepipeline.model.head import new_head, standardise, standardiser
 from imagepipeline.spec.train import TrainSettings
 from imagepipeline.tasks.single_label.learning import Softmax, fit_temperature
@@ -32,7 +32,7 @@ from imagepipeline.training.regression import FOLDS, Block, Damping, Linear, cho
 from imagepipeline.training.solving import SHARED_VARIANCE
 from imagepipeline_data.dataset import Dataset
 
-TEST, START, ROUND, ROUNDS, SEEDS = 100, 5, 50, 3, 10
+TEST, START, ROUND, ROUNDS, SEEDS = 100, 5, 50, 3, 30
 
 
 def distinct_pictures(run: Run) -> tuple[pa.Table, np.ndarray]:
@@ -74,8 +74,8 @@ def curves(rows: pa.Table, features: np.ndarray, seed: int) -> Iterator[tuple[st
     for count in range(first + ROUND, first + ROUND * ROUNDS + 1, ROUND):
         left = pool[~np.isin(pool, train)]
         scores = softmax(logits[left] / fit_temperature(labels[validation], logits[validation]), axis=1)
-        doubtful = left[most_doubtful_first(doubt(scores))[: SHORTLIST * ROUND]]
-        train = np.r_[train, doubtful[varied(features[doubtful], ROUND)]]
+        doubtful = most_doubtful_first(doubts := doubt(scores))[: SHORTLIST * ROUND]
+        train = np.r_[train, left[doubtful][most_telling(features[left[doubtful]], doubts[doubtful], ROUND)]]
         yield "picked", count, accuracy(logits := logits_after(train, rows, features))
         for many in (count, 2 * count):
             yield "random", many, accuracy(logits_after(np.r_[start, pool[: many - first]], rows, features))

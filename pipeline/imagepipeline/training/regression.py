@@ -6,26 +6,32 @@ scikit-learn's wants all the features in memory at once. This one takes them a b
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from imagepipeline.tasks.learning import Learning
 
 FOLDS = 5
 DEFAULT_PENALTY = 10.0
 """For when there are too few pictures to choose one."""
-_PENALTIES = (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
+_PENALTIES = (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 0.5)
+"""Weaker ones take many more passes, and change few answers."""
 _ENOUGH_HELD_OUT = 750
 """Further folds would only cost time."""
 _LEAST_GAIN = 0.005
-"""Of the held-out loss. Weak penalties take many passes, and must be worth them."""
+"""The share of the held-out loss that a weaker penalty has to save."""
 _MOST_PASSES = 500
 _ROUGH = 1e-3
 _DAMPED_AXES = 48
 _WORTH_THREADS = 100_000
 _BIAS_PACE = 8.0
+_REMEMBERED_STEPS = 5
+
+_thread_pools = cache(ThreadpoolController)
+"""Finding them among a process's libraries takes as long as a small fit."""
 
 
 class Block(NamedTuple):
@@ -46,7 +52,8 @@ class Linear(NamedTuple):
         return cls(np.zeros((width, classes), np.float32), np.zeros(classes, np.float32))
 
     def logits(self, features: np.ndarray) -> np.ndarray:
-        return features @ self.kernel + self.bias
+        """They lie class by class in memory, which halves the time of a softmax."""
+        return (self.kernel.T @ features.T).T + self.bias
 
 
 class Damping(NamedTuple):
@@ -107,14 +114,14 @@ def fit(
         return loss, gradient.ravel()
 
     # BLAS's threads spin while they wait for each other, which on a busy host makes small fits crawl.
-    with threadpool_limits(1 if start.kernel.size < _WORTH_THREADS else None, "blas"):
+    with _thread_pools().limit(limits=1 if start.kernel.size < _WORTH_THREADS else None, user_api="blas"):
         solution = minimize(
             objective,
             np.vstack([start.kernel, start.bias / _BIAS_PACE]).ravel().astype(float),
             jac=True,
             method="L-BFGS-B",
             callback=lambda vector: after_step(unpacked(vector)),
-            options={"ftol": tolerance, "maxiter": _MOST_PASSES},
+            options={"ftol": tolerance, "maxiter": _MOST_PASSES, "maxcor": _REMEMBERED_STEPS},
         )
     return unpacked(solution.x)
 

@@ -1,41 +1,48 @@
-"""The method: of the pictures that the model is least sure about, take some that differ from each other."""
+"""The method: of the pictures that the model is least sure about, take those that speak for most others."""
 
 import math
-import warnings
 
 import numpy as np
 
-SHORTLIST = 4
+SHORTLIST = 10
 """How many of the most doubtful pictures are considered for each one that is picked."""
-_MOST_CLUSTERS = 500
+_MOST_AT_ONCE = 200
+_NOISE = 0.3
+"""The variance of a label. With more, the commonest kind of picture is picked again and again."""
 
 
 def most_doubtful_first(doubts: np.ndarray) -> np.ndarray:
     return np.argsort(-doubts, kind="stable")
 
 
-def varied(features: np.ndarray, count: int) -> np.ndarray:
-    """Returns `count` rows in ascending order: the one nearest the centre of each k-means cluster."""
+def most_telling(features: np.ndarray, doubts: np.ndarray, count: int) -> np.ndarray:
+    """Returns the `count` rows, in ascending order, whose labels would settle most of the doubt in all."""
     if len(features) <= count:
         return np.arange(len(features))
-    # The cost of k-means grows with the square of the count, so a large one is dealt out into parts.
-    parts = math.ceil(count / _MOST_CLUSTERS)
+    # The cost grows with the cube of the count, so a large one is dealt out into parts.
+    parts = math.ceil(count / _MOST_AT_ONCE)
     chosen = [
-        part + parts * _central(features[part::parts], len(range(part, count, parts)))
+        part + parts * _in_turn(features[part::parts], doubts[part::parts], len(range(part, count, parts)))
         for part in range(parts)
     ]
     return np.sort(np.concatenate(chosen))
 
 
-def _central(features: np.ndarray, count: int) -> np.ndarray:
-    from sklearn.cluster import KMeans
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.preprocessing import normalize
+def _in_turn(features: np.ndarray, doubts: np.ndarray, count: int) -> np.ndarray:
+    """Takes the row that most lowers the variance of a Gaussian process at all rows, again and again.
 
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Of equal rows.
-        distances = KMeans(count, n_init=1, random_state=0).fit_transform(normalize(features))
+    A doubtful row counts for more in that sum, and its label is taken to say more.
+    """
+    from sklearn.metrics.pairwise import cosine_similarity
+
+    covariance = cosine_similarity(features - features.mean(axis=0))
+    weights = np.sqrt(doubts.clip(1e-12), dtype=covariance.dtype)
+    weights /= weights.max()
     chosen: list[int] = []
-    for cluster in range(count):
-        chosen.append(int(distances[:, cluster].argmin()))
-        distances[chosen[-1]] = np.inf  # Two centres may have the same nearest row.
+    for _ in range(count):
+        variances = covariance.diagonal() + _NOISE / weights
+        gains = np.einsum("ij,ij,j->i", covariance, covariance, weights) / variances
+        gains[chosen] = -1
+        chosen.append(best := int(gains.argmax()))
+        covariance -= np.outer(covariance[best], covariance[best] / variances[best])
     return np.array(chosen)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from imagepipeline.artifacts.healing import despite_damage
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.inference.picking import sheets, shortlist
-from imagepipeline.inference.picking.choice import SHORTLIST, varied
+from imagepipeline.inference.picking.choice import SHORTLIST, most_telling
 from imagepipeline.inference.picking.learner import Learner
 from imagepipeline.spec import Job
 from imagepipeline.stages.ingest import ingest
@@ -93,7 +93,9 @@ def _most_instructive(
     if len(doubtful) <= count:
         return doubtful, scoring + decoding
     features, embedding = shortlist.features_of(run, learner.classifier, doubtful["sha1"])
-    return doubtful.take(varied(features, count)), scoring + decoding + embedding
+    return doubtful.take(
+        most_telling(features, doubtful["doubt"].to_numpy(), count)
+    ), scoring + decoding + embedding
 
 
 def _hand_out(run: Run, learner: Learner, chosen: pa.Table, order: Order) -> None:

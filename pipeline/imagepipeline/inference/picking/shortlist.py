@@ -24,7 +24,7 @@ _OPINIONS = pa.schema([("suggested", pa.string()), ("score", pa.float64()), ("do
 
 
 def by_doubt(run: Run, classifier: Classifier, pool: pa.Table) -> tuple[pa.Table, Work]:
-    """Returns the readable pictures with `suggested` and its `score`, the most doubtful first."""
+    """Returns the readable pictures with `suggested`, its `score` and `doubt`, the most doubtful first."""
     work, batches = ensure_predicted(run, "score", [(classifier, pool)]), []
     is_scored = []
     for batch in read_predictions(run.store, classifier, pool["sha1"]):
@@ -39,9 +39,9 @@ def by_doubt(run: Run, classifier: Classifier, pool: pa.Table) -> tuple[pa.Table
         pool.filter(pa.chunked_array(is_scored, pa.bool_())),
         pa.Table.from_batches(batches, _OPINIONS),
     )
-    for name in ("suggested", "score"):
+    for name in _OPINIONS.names:
         pool = pool.append_column(name, opinions[name])
-    return pool.take(most_doubtful_first(opinions["doubt"].to_numpy())), work
+    return pool.take(most_doubtful_first(pool["doubt"].to_numpy())), work
 
 
 def first_distinct(run: Run, ranked: pa.Table, known: pa.Table, count: int) -> tuple[pa.Table, Work]:
