@@ -3,9 +3,11 @@ import json
 
 import pytest
 
+import imagepipeline
 from imagepipeline.artifacts.history import Verdict
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline_data.errors import UserError
+from tests.support import tiny
 from tests.support.promoters import day
 
 
@@ -72,6 +74,29 @@ def test_export_gives_all_that_a_deployment_needs_and_overwrites_nothing(project
     assert len((target / "attribution.csv").read_text().splitlines()) == 241
     with pytest.raises(UserError, match="is in the way"):
         project.command("models", "export", "tiny", target)
+
+
+def test_the_model_alone_answers_and_has_no_trace_of_a_picture_however_many_there_are(project, tmp_path):
+    tiny.write_photos(project.photos, ["blue", "green", "red"], range(100, 340))
+    project.run("promote.override=Grown fourfold", as_of=day(12))
+    sizes = []
+    for number in (1, 2):
+        project.command(
+            "models", "export", "tiny", out := tmp_path / str(number), "--version", number, "--model-only"
+        )
+        held = b"".join(file.read_bytes() for file in out.rglob("*") if file.is_file())
+        sizes.append(len(held))
+        pictures = Registry(project.store, "tiny").version(number).manifest(["key", "sha1"]).to_pydict()
+        traces = [*pictures["key"], *pictures["sha1"], "data:image", "PAR1"]
+        assert not [trace for trace in traces if trace.encode() in held]
+        assert imagepipeline.load(out).predict([project.photos / "green/000.jpg"])[0]["label"] == "green"
+    assert len(pictures["key"]) == 960 and sizes[1] == pytest.approx(sizes[0], abs=1000)
+
+
+def test_a_warm_start_from_the_model_alone_is_refused_with_the_remedy(project, tmp_path):
+    project.command("models", "export", "tiny", tmp_path / "out", "--model-only")
+    with pytest.raises(UserError, match="without --model-only"):
+        project.run(f"model.warm_start={tmp_path / 'out'}")
 
 
 def test_an_export_after_a_repair_has_the_files_that_were_not_damaged(project, tmp_path):

@@ -95,12 +95,15 @@ def export(
     version: VersionOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
+    model_only: Annotated[
+        bool, typer.Option("--model-only", help="Leave out every file that lists or shows pictures.")
+    ] = False,
 ) -> None:
     """Copy a version out of the store: the model in each form, its card, credits, report and CSV files."""
     from imagepipeline.registry import packaging
 
     chosen, target = Registry(Store.at(store), name).version(version), Location.parse(folder)
-    packaging.export(chosen, target)
+    packaging.export(chosen, target, model_only=model_only)
     if as_json:
         print_json({"name": chosen.name, "version": chosen.number, "folder": target.uri})
     else:

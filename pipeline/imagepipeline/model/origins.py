@@ -6,10 +6,11 @@ import posixpath
 import re
 from dataclasses import dataclass, field
 
-from imagepipeline.artifacts.classifier import DESCRIPTION, MODEL, Classifier
+from imagepipeline.artifacts.classifier import DESCRIPTION, MODEL, TRAINED_ON, Classifier
 from imagepipeline.artifacts.exports import key_of_files
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, is_run
+from imagepipeline.artifacts.versions import EXPORTED
 from imagepipeline.spec.model import WarmStartSettings
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
@@ -56,9 +57,14 @@ def find_origin(settings: WarmStartSettings, store: Store) -> Origin:
         path = Run.open(path.uri).output("train")
     for folder in (path, path.parent) if path.name == MODEL else (path,):
         if _is_folder(folder) and (folder / DESCRIPTION).exists():
+            if (folder / EXPORTED).exists() and not (folder / TRAINED_ON).exists():
+                raise UserError(
+                    f"model.warm_start: {folder} does not list the pictures that it has seen, which the gate "
+                    "must leave out. Export it again without --model-only."
+                )
             return Origin(folder / MODEL, Classifier.open(folder), names)
     if path.name.endswith(KERAS_SUFFIXES) and path.exists():
-        if path.name == MODEL and (path.parent / "version.json").exists():
+        if path.name == MODEL and (path.parent / EXPORTED).exists():
             log.warning(
                 "%s was exported without %s, so its classes and the pictures that it has seen are unknown. "
                 "Export it again.",

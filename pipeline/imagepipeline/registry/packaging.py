@@ -92,11 +92,11 @@ def code_version() -> Json:
 
 
 def deployed(version: Version) -> list[str]:
-    """Returns the version's files and folders that a deployment needs."""
-    return [MODEL, SAVED_MODEL, CARD, ATTRIBUTION, *filter(version.files.has, (ONNX, INT8, NOVELTY))]
+    """Returns the files and folders that a deployment needs. None says anything of a single picture."""
+    return [MODEL, SAVED_MODEL, CARD, *filter(version.files.has, (ONNX, INT8, NOVELTY))]
 
 
-def export(version: Version, target: Location) -> None:
+def export(version: Version, target: Location, *, model_only: bool = False) -> None:
     """A new folder appears whole or not at all. In an existing one, and on S3, `version.json` comes last."""
     entry = target.stat()
     if entry and (not entry.is_folder or target.entries()):
@@ -105,13 +105,12 @@ def export(version: Version, target: Location) -> None:
     file_by_file = entry or target.is_on_s3
     draft = (target if file_by_file else target.parent) / f".{target.name}-{uuid.uuid4().hex}"
     try:
-        for name in (*deployed(version), DESCRIPTION, TRAINED_ON):  # The last two are for a warm start.
+        for name in (*deployed(version), DESCRIPTION):
             version.files.copy_to(name, draft / name)
         if not version.files.has(ONNX):
             _add_onnx(version, draft)
-        verdict = Output.open(version.report.parent)
-        for name in (REPORT, *filter(verdict.has, LINKED_FROM_REPORT)):  # A repair may have dropped one.
-            verdict.copy_to(name, draft / name)
+        if not model_only:
+            _add_records(version, draft)
         described = {"format": EXPORTED_FORMAT, **version.describe()}
         (draft / EXPORTED).write_bytes(json.dumps(described, indent=1).encode())
         if file_by_file:
@@ -121,6 +120,15 @@ def export(version: Version, target: Location) -> None:
             raise UserError(f"{target} appeared during the export. Name another folder.")
     finally:
         draft.remove()
+
+
+def _add_records(version: Version, draft: Location) -> None:
+    """Adds the files that list or show pictures."""
+    for name in (ATTRIBUTION, TRAINED_ON):
+        version.files.copy_to(name, draft / name)
+    verdict = Output.open(version.report.parent)
+    for name in (REPORT, *filter(verdict.has, LINKED_FROM_REPORT)):  # A repair may have dropped one.
+        verdict.copy_to(name, draft / name)
 
 
 def _add_onnx(version: Version, draft: Location) -> None:

@@ -12,7 +12,7 @@ from imagepipeline.artifacts.history import Verdict
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.trainings import epochs_of
-from imagepipeline.artifacts.versions import Version
+from imagepipeline.artifacts.versions import ATTRIBUTION, Version
 from imagepipeline.registry.packaging import deployed
 from imagepipeline.spec import Job
 from imagepipeline.spec.promote import MlflowSettings
@@ -123,7 +123,7 @@ def _log_current_version(client: Any, registry: Registry, settings: MlflowSettin
 
 
 def _register(client: Any, version: Version, run: Any, key: str) -> Any:
-    for name in deployed(version):
+    for name in (*deployed(version), ATTRIBUTION):
         _upload(client, run.run_id, version.files, name, "model")
     if not client.search_registered_models(f"name = '{version.name}'"):
         client.create_registered_model(version.name)

@@ -6,6 +6,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from imagepipeline.artifacts.novelty import LANDMARKS, Novelty, unit_length
+from imagepipeline.training.axes import main_axes
 
 _AXES = 128
 _ROUNDING = 1e-3
@@ -34,11 +35,7 @@ def fit_novelty(
 
 def _axes(residuals: np.ndarray) -> np.ndarray:
     """The covariance is taken to be its main directions, plus the mean variance in every direction."""
-    count, width = residuals.shape
-    basis = np.random.default_rng(0).standard_normal((width, min(_AXES + 32, count, width)), np.float32)
-    for _ in range(3):  # A randomised SVD. Importing scikit-learn's would take longer than all of this.
-        basis = np.linalg.qr(residuals.T @ (residuals @ basis)).Q
-    _, lengths, turned = np.linalg.svd(residuals @ basis, full_matrices=False)
-    variances, floor = lengths[:_AXES] ** 2 / count, np.square(residuals).mean() + 1e-20
-    axes = basis @ turned[:_AXES].T * np.sqrt(variances / (variances + floor))
+    axes, variances = main_axes(residuals, _AXES + 32)  # The last few are the least exact.
+    floor = np.square(residuals).mean() + 1e-20
+    axes = (axes * np.sqrt(variances / (variances + floor)))[:, :_AXES]
     return np.pad(axes, [(0, 0), (0, _AXES - axes.shape[1])]).astype(np.float32)

@@ -13,6 +13,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from imagepipeline.tasks.learning import Learning
+from imagepipeline.training.axes import main_axes
 
 FOLDS = 5
 DEFAULT_PENALTY = 10.0
@@ -67,13 +68,10 @@ class Damping(NamedTuple):
 
     @classmethod
     def of(cls, centred: np.ndarray) -> Damping:
-        """Finds the axes as a randomised SVD does. Importing scikit-learn's would take longer than a fit."""
-        axes = np.random.default_rng(0).standard_normal((centred.shape[1], _DAMPED_AXES), np.float32)
-        for _ in range(3):
-            axes, _ = np.linalg.qr(centred.T @ (centred @ axes))
-        _, spreads, turn = np.linalg.svd(centred @ axes, full_matrices=False)
-        variances = spreads**2 / len(centred) + (np.square(centred).mean() or 1)
-        return cls(axes @ turn.T, (variances[-1] / variances) ** 0.25)
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            axes, variances = main_axes(centred, _DAMPED_AXES)
+        variances += np.square(centred).mean() or 1
+        return cls(axes, (variances[-1] / variances) ** 0.25)
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         return features + (features @ self.axes * (self.factors - 1)) @ self.axes.T
