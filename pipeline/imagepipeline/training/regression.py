@@ -22,8 +22,6 @@ _PENALTIES = (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 0.5)
 """Weaker ones take many more passes, and change few answers."""
 _ENOUGH_HELD_OUT = 750
 """Further folds would only cost time."""
-_LEAST_GAIN = 0.005
-"""The share of the held-out loss that a weaker penalty has to save."""
 _MOST_PASSES = 500
 _ROUGH = 1e-3
 _DAMPED_AXES = 48
@@ -133,7 +131,7 @@ def choose_penalty(learning: Learning, sample: Block, folds: np.ndarray, classes
     parts = [(sample.take(folds != fold), sample.take(folds == fold)) for fold in used]
     held_out = Block(*map(np.concatenate, zip(*(test for _, test in parts), strict=True)))
     models = [Linear.zeros(sample.features.shape[1], classes) for _ in parts]
-    best, least = _PENALTIES[0], np.inf
+    losses: dict[float, float] = {}
     for penalty in _PENALTIES:
         models = [
             fit(learning, [train], model, penalty, _ROUGH)
@@ -143,8 +141,7 @@ def choose_penalty(learning: Learning, sample: Block, folds: np.ndarray, classes
             [model.logits(test.features) for (_, test), model in zip(parts, models, strict=True)]
         )
         calibrated = learning.calibrate(held_out.labels, logits)(logits)
-        loss, _ = learning.crossentropy(held_out.labels, calibrated, held_out.weights)
-        if loss > least * (1 - _LEAST_GAIN):
+        losses[penalty], _ = learning.crossentropy(held_out.labels, calibrated, held_out.weights)
+        if losses[penalty] > min(losses.values()):
             break
-        best, least = penalty, loss
-    return best
+    return min(losses, key=losses.__getitem__)
