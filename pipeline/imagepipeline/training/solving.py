@@ -24,6 +24,7 @@ from imagepipeline_data.storage.documents import Json
 _SAMPLE = 4096
 """About this many pictures choose the penalty, and draw the curves."""
 SHARED_VARIANCE = 0.8
+"""More than for a head that takes steps: a penalty does better when features keep most of their own scale."""
 
 
 class _Spool:

@@ -93,9 +93,8 @@ def _most_instructive(
     if len(doubtful) <= count:
         return doubtful, scoring + decoding
     features, embedding = shortlist.features_of(run, learner.classifier, doubtful["sha1"])
-    return doubtful.take(
-        most_telling(features, doubtful["doubt"].to_numpy(), count)
-    ), scoring + decoding + embedding
+    chosen = most_telling(features, doubtful["doubt"].to_numpy(), count)
+    return doubtful.take(chosen), scoring + decoding + embedding
 
 
 def _hand_out(run: Run, learner: Learner, chosen: pa.Table, order: Order) -> None:
