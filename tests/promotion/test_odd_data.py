@@ -17,10 +17,10 @@ def test_suspicions_reach_the_verdict_and_the_report(project):
     rows = ["path,label,weight"]
     for file in sorted(project.photos.glob("*/*.jpg")):
         label = {"blue": "red;green"}.get(file.parent.name, file.parent.name)
-        rows.append(f"{file},{label},1")
+        rows.append(f"{file.relative_to(project.folder)},{label},1")
         if file.name < "010":
             Image.new("L", (40 + len(rows), 40)).save(mask := file.with_name(f"{file.stem}_mask.png"))
-            rows.append(f"{mask},{label},1")
+            rows.append(f"{mask.relative_to(project.folder)},{label},1")
     (project.folder / "list.csv").write_text("\n".join(rows))
 
     result = project.run("name=odd", "source.folder=null", f"source.manifest={project.folder}/list.csv")

@@ -1,6 +1,7 @@
 """Tiny pictures that show any number of colours, and jobs that learn which."""
 
 import csv
+import os
 import itertools
 
 import numpy as np
@@ -32,10 +33,10 @@ def write_collages(folder, numbers=range(320), more=()):
 
 
 def write_manifest(file, labels):
+    """Paths are relative. They order the batches, which a temporary folder's name must not change."""
+    rows = [(os.path.relpath(path, file.parent), ";".join(names)) for path, names in labels.items()]
     with file.open("w", newline="") as stream:
-        csv.writer(stream).writerows(
-            [("path", "labels"), *((path, ";".join(labels[path])) for path in labels)]
-        )
+        csv.writer(stream).writerows([("path", "labels"), *rows])
     return file
 
 

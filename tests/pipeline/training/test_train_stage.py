@@ -170,12 +170,13 @@ def test_weights_and_balancing_decide_a_contested_picture(workshop):
         rows.writerow(["path", "label", "boost"])
         for at, path in enumerate(sorted(workshop.photos.glob("*/*"))):
             is_rare = path.parent.name == "red" and at % 3 == 0
-            rows.writerow([path, "rare" if is_rare else "common", 10 if is_rare else 1])
+            key = path.relative_to(workshop.folder)  # Keys order the batches, and must not vary.
+            rows.writerow([key, "rare" if is_rare else "common", 10 if is_rare else 1])
 
     def red_is(balance, **columns):
         source = {"manifest": {"path": str(workshop.folder / "contested.csv"), "columns": columns}}
         job = {"name": "contested", "source": source}
-        return guess(workshop.train(job=job, epochs=8, learning_rate=0.1, balance_classes=balance), "red")
+        return guess(workshop.train(job=job, epochs=24, learning_rate=0.1, balance_classes=balance), "red")
 
     assert [red_is(False), red_is(True), red_is(False, weight="boost")] == ["common", "rare", "rare"]
 
