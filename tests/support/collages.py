@@ -1,8 +1,8 @@
 """Tiny pictures that show any number of colours, and jobs that learn which."""
 
 import csv
-import os
 import itertools
+import os
 
 import numpy as np
 from PIL import Image
