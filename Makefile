@@ -10,12 +10,13 @@ GPU ?= $(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo 1)
 CUDA := $(if $(filter 1,$(GPU)),.venv/.cuda)
 
 SUITES := test-cluster-parts test-airflow test-launchers test-damage test-release test-commons test-serve \
-	test-pages test-s3 test-samples test-install test-mlflow test-web test-disk
+	test-s3 test-samples test-install test-web test-disk
 SLOW_SUITES := test-hosts test-cluster-jobs test-airflow2 test-celery test-mishaps test-schedule test-guides \
-	test-processes test-label-studio test-pages-hdfs
+	test-processes test-label-studio test-pages-hdfs test-pages test-mlflow
 
 # These need no server, but start too many processes for `make test`.
-RELEASE_TESTS := tests/release/test_upgrade.py tests/pipeline/model/test_default_backbone.py
+RELEASE_TESTS := tests/release/test_upgrade.py \
+	$(addprefix tests/pipeline/model/test_,default_backbone.py conversions.py serving.py)
 PROCESS_TESTS := tests/gpus $(addprefix tests/pipeline/test_,lost_lease.py roles.py surroundings.py) \
 	$(addprefix tests/promotion/test_,damage.py fast_clock.py promoters.py)
 
@@ -69,7 +70,7 @@ test-suites: $(READY) hadoop-jars ## Run the suites that CI runs after `make tes
 test-all: test hadoop-jars ## Run every test
 	$(MAKE) --jobs=2 --keep-going --output-sync=target $(SLOW_SUITES) $(SUITES) EVERY_WAY=1
 
-test-release: $(READY) ## Open the first release's store, and train the default backbone
+test-release: $(READY) ## Open the first release's store, train the default backbone, and test the exported forms
 	$(BIN)/pytest --no-skips $(RELEASE_TESTS)
 
 test-processes: $(READY) ## Test races, lost leases, repairs, roles and the handling of GPUs
