@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from imagepipeline.tasks.learning import Learning
 from imagepipeline.training.axes import main_axes
@@ -30,7 +30,7 @@ _BIAS_PACE = 8.0
 _REMEMBERED_STEPS = 5
 
 _thread_pools = cache(ThreadpoolController)
-"""Finding them among a process's libraries takes as long as a small fit."""
+"""Finding them takes as long as a small fit. Call it only once SciPy, which has its own BLAS, is imported."""
 
 
 class Block(NamedTuple):
@@ -66,7 +66,7 @@ class Damping(NamedTuple):
 
     @classmethod
     def of(cls, centred: np.ndarray) -> Damping:
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with threadpool_limits(1, "blas"):
             axes, variances = main_axes(centred, _DAMPED_AXES)
         variances += np.square(centred).mean() or 1
         return cls(axes, (variances[-1] / variances) ** 0.25)
