@@ -7,8 +7,8 @@ import numpy as np
 
 from imagepipeline.artifacts.classifier import ONNX
 from imagepipeline.inference.releases import Release
-from imagepipeline.model import cpu
-from imagepipeline.model.libraries import openvino
+from imagepipeline.runtime import cpu
+from imagepipeline.runtime.libraries import openvino
 
 WINDOWS, SECONDS = 15, 1
 

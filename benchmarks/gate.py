@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from imagepipeline.artifacts.metrics import Comparison
-from imagepipeline.evaluation.gate import check_versions, next_baselines
+from imagepipeline.gate.comparison import check_versions, next_baselines
 from imagepipeline.spec.promote import PromoteSettings
 from imagepipeline.tasks.single_label.comparison import paired_difference
 

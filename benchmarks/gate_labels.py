@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.timing import header, row
 from imagepipeline.artifacts.metrics import Comparison, Difference
-from imagepipeline.evaluation.gate import check_versions
+from imagepipeline.gate.comparison import check_versions
 from imagepipeline.spec.promote import PromoteSettings
 from imagepipeline.tasks.multi_label.metrics import paired_difference
 

@@ -11,7 +11,7 @@ import imagepipeline
 from benchmarks.photos import DATA
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.evaluation.suspects import from_features
+from imagepipeline.report.suspects import from_features
 from imagepipeline.tasks.single_label.opinions import ClassOpinions
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.storage.outputs import Output

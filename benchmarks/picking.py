@@ -22,8 +22,8 @@ from benchmarks.timing import header, row
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.artifacts.conversions import backbone_key_of
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.inference.picking.choice import SHORTLIST, most_doubtful_first, most_telling
 from imagepipeline.model.head import new_head, standardise, standardiser
+from imagepipeline.picking.choice import SHORTLIST, most_doubtful_first, most_telling
 from imagepipeline.spec.train import TrainSettings
 from imagepipeline.tasks.single_label.learning import Softmax, fit_temperature
 from imagepipeline.tasks.single_label.opinions import doubt

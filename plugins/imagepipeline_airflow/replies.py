@@ -15,7 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from imagepipeline.artifacts.healing import with_way_out
-from imagepipeline.evaluation.markup import with_code
+from imagepipeline.report.markup import with_code
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.damage import Damaged
 

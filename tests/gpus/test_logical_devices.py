@@ -12,8 +12,8 @@ import tensorflow as tf
 
 import imagepipeline
 from imagepipeline.artifacts.caches import feature_cache
-from imagepipeline.model.features import decoded
-from imagepipeline.model.forward import Forward
+from imagepipeline.runtime.features import decoded
+from imagepipeline.runtime.forward import Forward
 from imagepipeline.spec import parse_job
 from imagepipeline.training.batches import Batch, ReplicaBatch
 from imagepipeline.training.step import Learner, Replicated, communication_of
@@ -32,7 +32,7 @@ tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfigur
 A_RUN = """
 sys.modules["openvino"] = None  # It would take the work of these devices, which are CPUs after all.
 import imagepipeline
-from imagepipeline.model import forward
+from imagepipeline.runtime import forward
 
 used, with_values = [], forward._with_values
 def noting_the_device(model, values):

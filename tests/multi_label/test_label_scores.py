@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.gate_labels import coverage, promotion_rate
 from imagepipeline.artifacts.decisions import LabelDecision, Unknown
-from imagepipeline.evaluation.advice import what_to_try
+from imagepipeline.report.advice import what_to_try
 from imagepipeline.tasks.multi_label.answers import LabelAnswers, texts_of
 from imagepipeline.tasks.multi_label.learning import Sigmoids
 from imagepipeline.tasks.multi_label.metrics import best_thresholds

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from imagepipeline.evaluation.advice import what_to_try
+from imagepipeline.report.advice import what_to_try
 from imagepipeline.tasks.probe import FOLDS
 from imagepipeline.tasks.single_label.opinions import ClassOpinions, out_of_fold_odds
 from tests.support import tiny

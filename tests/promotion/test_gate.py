@@ -6,8 +6,8 @@ from scipy.optimize import brentq
 
 from imagepipeline.artifacts.decisions import Decision
 from imagepipeline.artifacts.metrics import Comparison, Difference, Scores
-from imagepipeline.evaluation.floors import check_chance, check_floors
-from imagepipeline.evaluation.gate import check_versions, next_baselines
+from imagepipeline.gate.comparison import check_versions, next_baselines
+from imagepipeline.gate.floors import check_chance, check_floors
 from imagepipeline.spec.promote import Floors, PromoteSettings
 from imagepipeline.tasks.single_label.answers import ClassAnswers
 from imagepipeline_data.errors import UserError

@@ -8,7 +8,7 @@ from scipy.stats import binomtest
 from sklearn import metrics as reference
 
 from imagepipeline.artifacts.decisions import Decision, Threshold
-from imagepipeline.evaluation.detector import check_detector, tune
+from imagepipeline.gate.detector import check_detector, tune
 from imagepipeline.spec.promote import DetectorSettings
 from imagepipeline.tasks.intervals import proportion
 from imagepipeline.tasks.single_label.answers import ClassAnswers

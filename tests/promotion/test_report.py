@@ -12,8 +12,8 @@ from playwright.sync_api import sync_playwright
 
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.trainings import TrainingFacts
-from imagepipeline.evaluation.charts import Axis, learning_curve
-from imagepipeline.evaluation.markup import short_names, with_code
+from imagepipeline.report.charts import Axis, learning_curve
+from imagepipeline.report.markup import short_names, with_code
 from imagepipeline.spec import load_job
 from imagepipeline.stages import STAGES, run_stage
 from imagepipeline_data.sources.catalogue import list_source

@@ -10,7 +10,7 @@ import tempfile
 import time
 
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.launch import Task, launch
+from imagepipeline.launch import LaunchSpec, launch
 from imagepipeline.logs import start_logging
 from imagepipeline.startup import tune_process
 from imagepipeline_data.errors import RetriableError, UserError
@@ -60,7 +60,7 @@ def crash(task, topology):
 
 
 def task_of(run, function):
-    return Task(
+    return LaunchSpec(
         function,
         f"cheap_tasks:{function}",
         run,

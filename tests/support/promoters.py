@@ -18,7 +18,7 @@ from tests.support import tiny
 
 # The promoters are forks of one process that has only imported, which spares each of them TensorFlow's start.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["imagepipeline.stages.promote", "imagepipeline.model.serving"])
+PROCESSES.set_forkserver_preload(["imagepipeline.stages.promote", "imagepipeline.runtime.serving"])
 DEADLINE = 400
 
 

@@ -100,10 +100,10 @@ def export(
     ] = False,
 ) -> None:
     """Copy a version out of the store: the model in each form, its card, credits, report and CSV files."""
-    from imagepipeline.registry import packaging
+    from imagepipeline.packaging import versions
 
     chosen, target = Registry(Store.at(store), name).version(version), Location.parse(folder)
-    packaging.export(chosen, target, model_only=model_only)
+    versions.export(chosen, target, model_only=model_only)
     if as_json:
         print_json({"name": chosen.name, "version": chosen.number, "folder": target.uri})
     else:
@@ -126,7 +126,7 @@ def rollback(
     before = registry.version_in(registry.history())
     after = registry.roll_back(to, reason)
     if mlflow := _mlflow_of(before) or _mlflow_of(after):
-        from imagepipeline.registry.tracking import log_rollback
+        from imagepipeline.packaging.tracking import log_rollback
 
         log_rollback(registry, mlflow)
     if as_json:
@@ -168,7 +168,7 @@ def using(
     as_json: JsonOption = False,
 ) -> None:
     """List the versions, of every model, that used a picture."""
-    from imagepipeline.registry.provenance import uses_of
+    from imagepipeline.maintenance.provenance import uses_of
 
     uses, damages = uses_of(Store.at(store), picture)
     if uses or not damages:

@@ -34,7 +34,7 @@ def pick(
     as_json: JsonOption = False,
 ) -> None:
     """Choose the pictures of a pool whose labels would teach a model most."""
-    from imagepipeline.inference.picking.pick import Order, pick_pictures
+    from imagepipeline.picking.pick import Order, pick_pictures
 
     order = Order(name, count, Location.parse(out), version, candidate, for_test)
     with redirect_stdout(sys.stderr):  # Libraries print, and standard output is for the result.

@@ -12,8 +12,8 @@ from imagepipeline.comparing.candidates import Candidate, candidates_of
 from imagepipeline.comparing.outcome import Outcome, Row, Status
 from imagepipeline.comparing.ranking import ranked
 from imagepipeline.comparing.rounds import Rounds, round_sizes
+from imagepipeline.comparing.timing import scoring_seconds
 from imagepipeline.comparing.trials import Runs, Trial
-from imagepipeline.scoring.timing import scoring_seconds
 from imagepipeline.tasks import task_of
 from imagepipeline.training.examples import training_splits
 from imagepipeline_data.errors import RetriableError, UserError

@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from imagepipeline.comparing.outcome import Outcome
-from imagepipeline.evaluation.charts import Axis, Chart
-from imagepipeline.evaluation.report import templates
+from imagepipeline.report.charts import Axis, Chart
+from imagepipeline.report.pages import templates
 
 _SAME_SPOT = 14
 """Points closer than this many pixels share a caption."""

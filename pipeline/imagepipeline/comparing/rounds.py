@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 from imagepipeline.comparing.candidates import Candidate
 from imagepipeline.comparing.ranking import ranked
+from imagepipeline.comparing.timing import seconds_needed
 from imagepipeline.comparing.trials import Runs, Trial
-from imagepipeline.scoring.timing import seconds_needed
 from imagepipeline.tasks import LearningTask
 from imagepipeline_data.storage.damage import Damaged
 

@@ -13,7 +13,7 @@ from imagepipeline.artifacts.trainings import HELD_OUT_PREDICTIONS
 from imagepipeline.comparing.candidates import Candidate
 from imagepipeline.hooks import forget_code
 from imagepipeline.launch.hostmap import with_host_map
-from imagepipeline.scoring.predictions import predict_pictures
+from imagepipeline.runtime.predictions import predict_pictures
 from imagepipeline.spec import Job
 from imagepipeline.stages import run_stage, steps_before
 from imagepipeline.stages.ingest import ingest

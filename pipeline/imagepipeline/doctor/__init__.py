@@ -15,8 +15,8 @@ from imagepipeline.extras import EXTRAS
 from imagepipeline.hooks import code_files
 from imagepipeline.launch.devices import driver_cards
 from imagepipeline.launch.hostmap import with_host_map
-from imagepipeline.model.gpu_probe import probe, why_not_usable
 from imagepipeline.model.resolve import resolve_model
+from imagepipeline.runtime.gpu_probe import probe, why_not_usable
 from imagepipeline.spec import Job
 from imagepipeline.spec.cluster import ROLES
 from imagepipeline_data.errors import UserError
@@ -51,7 +51,7 @@ def examine_gpus() -> Iterator[Finding]:
         yield Finding("gpu", False, f"TensorFlow has no GPU here. {why_not_usable()}")
         return
     from imagepipeline.doctor.self_test import examine_devices
-    from imagepipeline.model.forward import own_devices
+    from imagepipeline.runtime.forward import own_devices
 
     yield Finding("gpu", True, ", ".join(card.name for card in driver_cards()))
     yield from examine_devices(own_devices())

@@ -11,7 +11,7 @@ import numpy as np
 from imagepipeline.artifacts.classifier import ONNX
 from imagepipeline.artifacts.conversions import onnx_of
 from imagepipeline.inference.releases import Release
-from imagepipeline.model.passes import ClassifierPasses, Hardware, Reading
+from imagepipeline.runtime.passes import ClassifierPasses, Hardware, Reading
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.decode import UnreadablePicture, pixels
 from imagepipeline_data.images.in_memory import Picture, as_files

@@ -14,7 +14,7 @@ from imagepipeline.artifacts.runs import StageResult
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.inference.output import check_writable, real_place, schema_for, write_rows
 from imagepipeline.inference.survey import Survey
-from imagepipeline.scoring.predictions import ensure_predicted, read_predictions
+from imagepipeline.runtime.predictions import ensure_predicted, read_predictions
 from imagepipeline.spec import Job
 from imagepipeline.stages.ingest import ingest
 from imagepipeline.tasks.answers import read_ranked

@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 from imagepipeline.artifacts.novelty import LANDMARKS
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import Version
-from imagepipeline.evaluation.charts import UNIT, Axis, Chart
-from imagepipeline.evaluation.findings import THUMBNAIL, add_thumbnails
-from imagepipeline.evaluation.report import add_links, templates
 from imagepipeline.inference.drift import Tally
 from imagepipeline.inference.model import words_in
+from imagepipeline.report.charts import UNIT, Axis, Chart
+from imagepipeline.report.findings import THUMBNAIL, add_thumbnails
+from imagepipeline.report.pages import add_links, templates
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Json

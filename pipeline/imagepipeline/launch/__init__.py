@@ -3,14 +3,14 @@
 import importlib
 
 from imagepipeline.launch.failures import earliest_failure
-from imagepipeline.launch.task import Task
+from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.topology import Topology
 from imagepipeline_data.errors import RetriableError
 
-__all__ = ["Task", "Topology", "launch"]
+__all__ = ["LaunchSpec", "Topology", "launch"]
 
 
-def launch(task: Task) -> None:
+def launch(task: LaunchSpec) -> None:
     """Returns once the task's output exists, which is the only thing that counts as success.
 
     Each launcher is a module here with a function `launch(task)`.

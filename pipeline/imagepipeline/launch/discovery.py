@@ -9,7 +9,7 @@ from imagepipeline.launch.devices import own_gpus, visible_devices
 from imagepipeline.launch.failures import record_failure
 from imagepipeline.launch.hostmap import Host, read_hosts
 from imagepipeline.launch.supervision import wait_until
-from imagepipeline.launch.task import Task
+from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.topology import Topology
 from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.storage.documents import encode_json, read_json
@@ -30,7 +30,7 @@ _RANK_VARIABLES = (
 )
 
 
-def find_topology(task: Task) -> Topology:
+def find_topology(task: LaunchSpec) -> Topology:
     """Finds this process's role, and gives it that role's variables and GPUs. Call it before TensorFlow.
 
     The dynamic loader reads variables such as LD_LIBRARY_PATH only when a process starts. So if the role
@@ -58,7 +58,7 @@ def find_topology(task: Task) -> Topology:
     return topology
 
 
-def _own_rank(task: Task, ranks: tuple[str, str] | None, hosts: list[Host]) -> int:
+def _own_rank(task: LaunchSpec, ranks: tuple[str, str] | None, hosts: list[Host]) -> int:
     if ranks:
         size, rank = (int(os.environ.get(name, 0)) for name in ranks)
         if FIRST_RANK_VARIABLE not in os.environ and size != len(task.members):
@@ -71,7 +71,7 @@ def _own_rank(task: Task, ranks: tuple[str, str] | None, hosts: list[Host]) -> i
     return _own_line(hosts)
 
 
-def _gpus_of(task: Task, topology: Topology, host: Host | None, *, is_slurm: bool) -> dict[str, str]:
+def _gpus_of(task: LaunchSpec, topology: Topology, host: Host | None, *, is_slurm: bool) -> dict[str, str]:
     cluster = task.run.job.cluster
     if host and host.devices is not None:
         return visible_devices(host.devices, {**os.environ, **cluster.env})
@@ -86,13 +86,13 @@ def _gpus_of(task: Task, topology: Topology, host: Host | None, *, is_slurm: boo
     )
 
 
-def hosts_of(task: Task) -> list[Host]:
+def hosts_of(task: LaunchSpec) -> list[Host]:
     """The host map's line for each member. Roles that have no part in the task come last, and stay idle."""
     path = task.run.job.cluster.hosts
     return read_hosts(path)[: len(task.members)] if path else []
 
 
-def meet(task: Task, rank: int, host: Host | None = None) -> Topology:
+def meet(task: LaunchSpec, rank: int, host: Host | None = None) -> Topology:
     """Leaves this process's address in the store, and waits for everybody else's."""
     name = host.name if host else own_host()
     files = [task.folder / f"addresses/{number}.json" for number in range(len(task.members))]
@@ -126,7 +126,7 @@ def _own_line(hosts: list[Host]) -> int:
     return lines[0]
 
 
-def _from_tf_config(task: Task) -> Topology:
+def _from_tf_config(task: LaunchSpec) -> Topology:
     try:
         topology = Topology.from_tf_config(json.loads(os.environ["TF_CONFIG"]))
     except (ValueError, KeyError, TypeError) as error:

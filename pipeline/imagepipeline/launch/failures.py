@@ -6,13 +6,13 @@ When one process raises, its peers soon fail too, and a scheduler may blame any 
 import time
 import traceback
 
-from imagepipeline.launch.task import Task
+from imagepipeline.launch.task import LaunchSpec
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import encode_json, read_json
 
 
-def record_failure(task: Task, process: str, error: BaseException) -> None:
+def record_failure(task: LaunchSpec, process: str, error: BaseException) -> None:
     is_users = isinstance(error, UserError)
     text = (
         str(error)
@@ -25,7 +25,7 @@ def record_failure(task: Task, process: str, error: BaseException) -> None:
     task.run.store.write_once(task.folder / f"failures/{process}.json", encode_json(failure))
 
 
-def earliest_failure(task: Task) -> UserError | RetriableError | None:
+def earliest_failure(task: LaunchSpec) -> UserError | RetriableError | None:
     folder = task.folder / "failures"
     failures = [read_json(folder / entry.name) for entry in folder.entries()]
     if not failures:
@@ -37,7 +37,7 @@ def earliest_failure(task: Task) -> UserError | RetriableError | None:
     return kind(f"{_called(task, first['process'])} failed in {task.name}: {first['text']}")
 
 
-def failure_of(task: Task, process: str, how: str) -> UserError | RetriableError:
+def failure_of(task: LaunchSpec, process: str, how: str) -> UserError | RetriableError:
     """The error for a launch in which `process` was the first seen to fail.
 
     If it left no traceback it was killed, and whatever its peers have to say is only the consequence.
@@ -46,6 +46,6 @@ def failure_of(task: Task, process: str, how: str) -> UserError | RetriableError
     return explained or RetriableError(f"{_called(task, process)} of {task.name} {how}")
 
 
-def _called(task: Task, process: str) -> str:
+def _called(task: LaunchSpec, process: str) -> str:
     ranks = {member.name: rank for rank, member in enumerate(task.members)}
     return f"{process} (rank {ranks[process]})" if process in ranks else process

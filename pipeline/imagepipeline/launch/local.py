@@ -16,14 +16,14 @@ from imagepipeline.launch.supervision import (
     start,
     stopped_afterwards,
 )
-from imagepipeline.launch.task import Task
+from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.topology import Topology
 from imagepipeline_data.storage.leases import Lease
 
 log = logging.getLogger(__name__)
 
 
-def launch(task: Task) -> None:
+def launch(task: LaunchSpec) -> None:
     cluster = task.run.job.cluster
     if len(task.members) == 1 and not (task.own_process or cluster.variables("chief") or cluster.chief.gpus):
         task.perform(Topology())
@@ -36,7 +36,7 @@ def launch(task: Task) -> None:
                 _watch(task, children, lease)
 
 
-def _start_all(task: Task, children: dict[str, Child]) -> None:
+def _start_all(task: LaunchSpec, children: dict[str, Child]) -> None:
     with ExitStack() as stack:
         ports = [
             stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in task.members
@@ -51,7 +51,7 @@ def _start_all(task: Task, children: dict[str, Child]) -> None:
         children[member.name] = start(WORKER, task, variables | gpus)
 
 
-def _watch(task: Task, children: dict[str, Child], lease: Lease) -> None:
+def _watch(task: LaunchSpec, children: dict[str, Child], lease: Lease) -> None:
     lost: set[str] = set()
     while not task.output.exists() and children["chief-0"].poll() != 0:
         lease.check()

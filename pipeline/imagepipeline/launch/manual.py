@@ -13,7 +13,7 @@ import time
 from imagepipeline.launch.discovery import find_topology
 from imagepipeline.launch.failures import earliest_failure, failure_of
 from imagepipeline.launch.supervision import LEASE_SECONDS, sole_launch, wait_until
-from imagepipeline.launch.task import Task
+from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.worker import work
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _ANNOUNCEMENT = "task.json"
 
 
-def launch(task: Task) -> None:
+def launch(task: LaunchSpec) -> None:
     store = task.run.store
     with sole_launch(task) as lease:
         if not lease:
@@ -56,7 +56,7 @@ def serve(folder: Location) -> None:
         raise UserError(
             f"No task is waiting at {folder}. Use the command that the run prints under launcher: manual."
         )
-    task = Task.from_json(json.dumps(read_json(folder / _ANNOUNCEMENT)["task"]))
+    task = LaunchSpec.from_json(json.dumps(read_json(folder / _ANNOUNCEMENT)["task"]))
     threading.Thread(target=_exit_with_launcher, args=(task,), daemon=True).start()
     topology, store = find_topology(task), task.run.store
     with hold(store, _lease_of(task, topology.name), seconds=LEASE_SECONDS):
@@ -65,11 +65,11 @@ def serve(folder: Location) -> None:
         store.write_once(task.folder / f"finished/{topology.name}", encode_json({}))
 
 
-def _lease_of(task: Task, process: str) -> str:
+def _lease_of(task: LaunchSpec, process: str) -> str:
     return f"{task.lease}-{process}"
 
 
-def _exit_with_launcher(task: Task) -> None:
+def _exit_with_launcher(task: LaunchSpec) -> None:
     wait_until(lambda: not is_held(task.run.store, task.lease))
     if task.output.exists():
         time.sleep(LEASE_SECONDS)  # Time to finish in good order.

@@ -6,7 +6,7 @@ import re
 from imagepipeline.launch.discovery import HOST_VARIABLE, hosts_of
 from imagepipeline.launch.ranks import launch_ranks
 from imagepipeline.launch.supervision import TETHER_VARIABLE
-from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, Task
+from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, LaunchSpec
 
 _BLAME = re.compile(r"process rank (?P<rank>\d+) with PID \d+ on node \S+ (?P<how>exited on signal.*?)\.?$")
 _FORWARDED = (
@@ -22,7 +22,7 @@ _FORWARDED = (
 """A rank on another host gets only the variables that are named. These find the store, code and libraries."""
 
 
-def launch(task: Task) -> None:
+def launch(task: LaunchSpec) -> None:
     # Open MPI 4.1 would otherwise pin each rank to a single core.
     command = ["mpirun", "-n", str(len(task.members)), "--bind-to", "none"]
     inherited = {name for name in os.environ if name.startswith(_FORWARDED)} - {HOST_VARIABLE}

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from imagepipeline.launch.task import Task
+from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.topology import Topology
 from imagepipeline.spec.cluster import Role
 from imagepipeline_data.errors import RetriableError
@@ -24,7 +24,7 @@ _CONNECTING_SECONDS = 300
 
 
 @contextmanager
-def connecting(task: Task, topology: Topology, roles: Sequence[Role]) -> Iterator[None]:
+def connecting(task: LaunchSpec, topology: Topology, roles: Sequence[Role]) -> Iterator[None]:
     """Waits until all processes of these roles are here and have reached each other, and then runs the block.
 
     If the block is stuck, as it is when a peer dies just then, the process ends.
@@ -64,7 +64,7 @@ def _listening(address: str, peers: int) -> socket.socket:
     return socket.create_server(("", port), family=family, backlog=peers, dualstack_ipv6=both)
 
 
-def _wait_for_all(task: Task, barrier: str, own: str, peers: Mapping[str, str]) -> None:
+def _wait_for_all(task: LaunchSpec, barrier: str, own: str, peers: Mapping[str, str]) -> None:
     task.run.store.write_once(task.folder / f"{barrier}/{own}.json", encode_json({}))
     for name, address in peers.items():
         with activity(f"waiting for {name} on {_split(address)[0]}"):

@@ -21,13 +21,13 @@ from imagepipeline.launch.supervision import (
     start,
     stopped_afterwards,
 )
-from imagepipeline.launch.task import Task
+from imagepipeline.launch.task import LaunchSpec
 from imagepipeline_data.errors import RetriableError, UserError
 
 _TAIL_LINES = 20
 
 
-def launch_ranks(task: Task, commands: Mapping[int, Sequence[str]], blame: re.Pattern[str]) -> None:
+def launch_ranks(task: LaunchSpec, commands: Mapping[int, Sequence[str]], blame: re.Pattern[str]) -> None:
     """Each command starts the ranks from its key on.
 
     `blame` finds `rank` and `how` in the line by which a command tells of a failed rank.

@@ -9,7 +9,7 @@ from imagepipeline.launch.discovery import meet
 from imagepipeline.launch.failures import failure_of
 from imagepipeline.launch.hostmap import Host
 from imagepipeline.launch.supervision import sole_launch, wait_until
-from imagepipeline.launch.task import Task
+from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.worker import work
 from imagepipeline.logs import start_logging
 from imagepipeline_data.errors import RetriableError, UserError
@@ -28,14 +28,14 @@ log = logging.getLogger(__name__)
 class _Member:
     def work(self, task_json: str, rank: int) -> None:
         start_logging()
-        task = Task.from_json(task_json)
+        task = LaunchSpec.from_json(task_json)
         cluster, role = task.run.job.cluster, task.members[rank].role
         if not cluster.role(role).gpus:  # Ray shows an actor its own cards, and all if it has none.
             os.environ.update(own_gpus(cluster, role, ()))
         work(task, meet(task, rank, Host(ray.util.get_node_ip_address(), None, None)))
 
 
-def launch(task: Task) -> None:
+def launch(task: LaunchSpec) -> None:
     cluster = task.run.job.cluster
     if not ray.is_initialized():
         try:
@@ -66,7 +66,7 @@ def launch(task: Task) -> None:
                 ray.kill(actor)
 
 
-def _await_placement(task: Task, calls: list[Any]) -> None:
+def _await_placement(task: LaunchSpec, calls: list[Any]) -> None:
     def is_settled() -> bool:
         return len((task.folder / "addresses").entries()) == len(calls) or bool(ray.wait(calls, timeout=0)[0])
 
@@ -78,7 +78,7 @@ def _await_placement(task: Task, calls: list[Any]) -> None:
         )
 
 
-def _watch(task: Task, running: dict[Any, str], lease: Lease) -> None:
+def _watch(task: LaunchSpec, running: dict[Any, str], lease: Lease) -> None:
     lost: set[str] = set()
     while running and not task.output.exists():
         lease.check()

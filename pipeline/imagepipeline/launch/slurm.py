@@ -7,19 +7,19 @@ import re
 
 from imagepipeline.launch.discovery import hosts_of
 from imagepipeline.launch.ranks import launch_ranks
-from imagepipeline.launch.task import Task
+from imagepipeline.launch.task import LaunchSpec
 
 _BLAME = re.compile(r"srun: error: \S+ tasks? (?P<rank>\d+)\S*: (?P<how>.*)")
 
 
-def launch(task: Task) -> None:
+def launch(task: LaunchSpec) -> None:
     """One `srun` gives all its tasks as many GPUs, so roles that differ in that get one each."""
     gpus = [task.run.job.cluster.role(member.role).gpus for member in task.members]
     groups = [list(ranks) for _, ranks in itertools.groupby(range(len(gpus)), gpus.__getitem__)]
     launch_ranks(task, {ranks[0]: _srun(task, ranks) for ranks in groups}, _BLAME)
 
 
-def _srun(task: Task, ranks: list[int]) -> list[str]:
+def _srun(task: LaunchSpec, ranks: list[int]) -> list[str]:
     roles = [task.run.job.cluster.role(task.members[rank].role) for rank in ranks]
     cores = max(role.vcores for role in roles)
     command = [

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, Task
+from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, LaunchSpec
 from imagepipeline_data.storage.leases import Lease, hold
 
 WORKER = (sys.executable, "-m", "imagepipeline.launch.worker")
@@ -25,7 +25,7 @@ Child = subprocess.Popen[bytes]
 
 
 @contextmanager
-def sole_launch(task: Task) -> Iterator[Lease | None]:
+def sole_launch(task: LaunchSpec) -> Iterator[Lease | None]:
     """Waits out any other launch of the task. Yields its lease, or None if there is no work left to do.
 
     Check the lease while watching: if this process stalls, another launch takes over the task's folder.
@@ -35,7 +35,7 @@ def sole_launch(task: Task) -> Iterator[Lease | None]:
         yield None if task.output.exists() else lease
 
 
-def start(command: Sequence[str], task: Task, variables: Mapping[str, str], **options: Any) -> Child:
+def start(command: Sequence[str], task: LaunchSpec, variables: Mapping[str, str], **options: Any) -> Child:
     """Starts a child in its own session, so that Ctrl-C reaches it once: through `stopped_afterwards`."""
     environment = {**os.environ, **variables, ENVIRONMENT_VARIABLE: task.to_json(), TETHER_VARIABLE: "1"}
     options = {"stdout": sys.__stderr__, **options}

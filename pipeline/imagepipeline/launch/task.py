@@ -21,7 +21,7 @@ ENVIRONMENT_VARIABLE = "IMAGEPIPELINE_TASK"
 
 
 @dataclass(frozen=True)
-class Task:
+class LaunchSpec:
     name: str
     """The name is `train`, `evaluate` or `score`."""
     function: str
@@ -75,7 +75,7 @@ class Task:
         return json.dumps({**vars(self), **places, "arguments": dict(self.arguments)})
 
     @classmethod
-    def from_json(cls, text: str) -> Task:
+    def from_json(cls, text: str) -> LaunchSpec:
         fields = json.loads(text)
         places = {"run": Run.open(fields["run"]), "output": Location.parse(fields["output"])}
         return cls(**{**fields, **places, "roles": tuple(fields["roles"])})

@@ -10,14 +10,14 @@ from contextlib import suppress
 from imagepipeline.launch.discovery import find_topology
 from imagepipeline.launch.failures import record_failure
 from imagepipeline.launch.supervision import TETHER_VARIABLE
-from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, Task
+from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, LaunchSpec
 from imagepipeline.launch.topology import Topology
 from imagepipeline.logs import name_process, start_logging
 from imagepipeline.startup import tune_process
 from imagepipeline_data.errors import RetriableError, UserError
 
 
-def work(task: Task, topology: Topology) -> None:
+def work(task: LaunchSpec, topology: Topology) -> None:
     """Performs this process's part of the task, and leaves its traceback in the store if that fails."""
     name_process(topology.name)
     if topology.addresses:
@@ -46,7 +46,7 @@ def main() -> None:
     # Open MPI gives standard input to rank 0 alone, and stops the other ranks when that one fails.
     if TETHER_VARIABLE in os.environ and os.environ.get("OMPI_COMM_WORLD_RANK", "0") == "0":
         threading.Thread(target=_exit_with_launcher, daemon=True).start()
-    task = Task.from_json(os.environ[ENVIRONMENT_VARIABLE])
+    task = LaunchSpec.from_json(os.environ[ENVIRONMENT_VARIABLE])
     # No failing status after Ctrl-C: `srun` would kill the chief before it has saved its checkpoint.
     with suppress(KeyboardInterrupt):
         try:

@@ -1,1 +1,1 @@
-"""Keras models: building, storing, embedding and serving."""
+"""Builds Keras networks, and loads their initial weights."""

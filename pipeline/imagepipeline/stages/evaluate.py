@@ -23,9 +23,10 @@ from imagepipeline.artifacts.metrics import CrossValidation, ExtraScores, FoldSc
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import HELD_OUT_PREDICTIONS
-from imagepipeline.evaluation import findings, rivals, suspects
-from imagepipeline.evaluation.advice import what_to_try
-from imagepipeline.evaluation.detector import tune
+from imagepipeline.gate import rivals
+from imagepipeline.gate.detector import tune
+from imagepipeline.report import findings, suspects
+from imagepipeline.report.advice import what_to_try
 from imagepipeline.spreadsheets import write_csv
 from imagepipeline.tasks import LearningTask, task_of
 from imagepipeline.tasks.answers import Answers, joined
@@ -71,7 +72,7 @@ def run(run: Run) -> StageResult:
 
 def _evaluate(candidate: _Candidate, extra: pa.Table, output: Location) -> Work:
     """Asks for all predictions at once, since each asking can be an application on the cluster."""
-    from imagepipeline.scoring.predictions import predict_pictures
+    from imagepipeline.runtime.predictions import predict_pictures
 
     run, classifier, dataset = candidate.run, candidate.classifier, candidate.dataset
     registry = Registry(run.store, run.job.name)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from imagepipeline.added_classes import with_added_classes
 from imagepipeline.artifacts.registry import Registry, rivals_at_hand
 from imagepipeline.artifacts.runs import Run, StageResult, Work
-from imagepipeline.evaluation.renames import refuse_misspelt_classes
+from imagepipeline.gate.renames import refuse_misspelt_classes
 from imagepipeline.hooks import code_files, forget_code, load_hook
 from imagepipeline.launch.hostmap import with_host_map
 from imagepipeline.model.backbones import refuse_unknown_preset

@@ -11,8 +11,8 @@ from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.datasets import dataset_key
 from imagepipeline.artifacts.registry import rivals_at_hand
 from imagepipeline.artifacts.runs import Run, StageResult, Work
-from imagepipeline.decoding import lazy_runner
-from imagepipeline.evaluation.renames import names_in
+from imagepipeline.gate.renames import names_in
+from imagepipeline.runtime.decoding import lazy_runner
 from imagepipeline_data.beam.decoding import decode_missing
 from imagepipeline_data.beam.shards import Encoder, write_shards
 from imagepipeline_data.cache import misread

@@ -19,11 +19,11 @@ from imagepipeline.artifacts.metrics import ClassChange, Comparison
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import TrainingSummary
-from imagepipeline.evaluation import changes
-from imagepipeline.evaluation.identity import Candidate, recognise
-from imagepipeline.evaluation.judgement import Evidence, Judgement, judge_by_history, judge_by_scores
-from imagepipeline.evaluation.rivals import compare
-from imagepipeline.registry.packaging import package
+from imagepipeline.gate import changes
+from imagepipeline.gate.identity import Candidate, recognise
+from imagepipeline.gate.judgement import Evidence, Judgement, judge_by_history, judge_by_scores
+from imagepipeline.gate.rivals import compare
+from imagepipeline.packaging.versions import package
 from imagepipeline.stages import evaluate
 from imagepipeline.training.plan import training_keys
 from imagepipeline_data.dataset import Dataset
@@ -49,7 +49,7 @@ def run(run: Run) -> StageResult:
     report = run.pin((run.store / verdict.report).parent) / REPORT
     log.info("%s", verdict.reasons[0] if verdict.promoted else " ".join(verdict.reasons))
     if run.job.promote.mlflow:
-        from imagepipeline.registry.tracking import log_run
+        from imagepipeline.packaging.tracking import log_run
 
         log_run(run, verdict, run.job.promote.mlflow)
     summary = {
@@ -159,7 +159,7 @@ def _write_report(run: Run, basis: str, judgement: Judgement, evidence: Evidence
     }
 
     def write(draft: Location) -> VerdictSummary:
-        from imagepipeline.evaluation.report import render
+        from imagepipeline.report.pages import render
 
         write_json(draft / VERDICT, verdict)
         (draft / REPORT).write_bytes(render(run, judgement, evidence).encode())

@@ -11,11 +11,11 @@ import tensorflow as tf
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.artifacts.conversions import backbone_key_of, converted_backbone
 from imagepipeline.hooks import load_hook
-from imagepipeline.launch import Task, Topology
+from imagepipeline.launch import LaunchSpec, Topology
 from imagepipeline.launch.peers import connecting
-from imagepipeline.model.features import embed_share
 from imagepipeline.model.network import load_network
-from imagepipeline.model.passes import Hardware, Pass, backbone_pass
+from imagepipeline.runtime.features import embed_share
+from imagepipeline.runtime.passes import Hardware, Pass, backbone_pass
 from imagepipeline.tasks import task_of
 from imagepipeline.training.batches import Decoder
 from imagepipeline.training.checkpoints import Checkpoints
@@ -42,7 +42,7 @@ _POLL_SECONDS = 0.2
 
 
 class Context:
-    def __init__(self, task: Task, topology: Topology) -> None:
+    def __init__(self, task: LaunchSpec, topology: Topology) -> None:
         self.task, self.topology = task, topology
         self.job, self.store = task.run.job, task.run.store
         self.learning = task_of(self.job.task).learning

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from imagepipeline.launch import Task
+from imagepipeline.launch import LaunchSpec
 from imagepipeline.training.context import Context
 from imagepipeline.training.loop import validation_scores
 from imagepipeline.training.plan import Phase, checkpoints_of
@@ -29,7 +29,7 @@ def evaluate_checkpoints(context: Context) -> None:
                 _score(context, phase, forwards[phase.name])
 
 
-def evaluations(task: Task) -> list[Json]:
+def evaluations(task: LaunchSpec) -> list[Json]:
     folder = checkpoints_of(task) / "evaluator"
     records = (task.run.store.read_or_set_aside(folder / entry.name, read_json) for entry in folder.entries())
     return list(filter(None, records))

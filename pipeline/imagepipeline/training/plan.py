@@ -11,9 +11,9 @@ from imagepipeline.artifacts.conversions import backbone_key_of
 from imagepipeline.artifacts.exports import export_summary
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import TrainingKeys, TrainingSummary
-from imagepipeline.launch import Task, launch
+from imagepipeline.launch import LaunchSpec, launch
 from imagepipeline.model.backbones import SHORT_NAMES, backbone_named
-from imagepipeline.model.converting import ensure_backbone
+from imagepipeline.runtime.converting import ensure_backbone
 from imagepipeline.spec import Job
 from imagepipeline.spec.cluster import ROLES
 from imagepipeline.spec.train import PhaseSettings, trainers
@@ -115,11 +115,11 @@ def training_keys(run: Run) -> TrainingKeys:
     return TrainingKeys(run, [phase.batch_size for phase in phases], phases[-1].on_pictures)
 
 
-def checkpoints_of(task: Task) -> Location:
+def checkpoints_of(task: LaunchSpec) -> Location:
     return layout.CHECKPOINTS.at(task.run.store, task.output.name)
 
 
-def _take_over_shorter_training(task: Task, last: Phase, fold: int | None) -> None:
+def _take_over_shorter_training(task: LaunchSpec, last: Phase, fold: int | None) -> None:
     """Copies the checkpoints of the longest training that differs from this one only by fewer epochs."""
     run, train, epochs = task.run, task.run.job.train, last.settings.epochs
     if not epochs:
@@ -153,7 +153,7 @@ def ensure_trained(run: Run, fold: int | None = None) -> StageResult:
                 "remove train.fine_tune, layers, freeze_layers, augment, input and step."
             )
         ensure_backbone(run)  # The training's key depends on it.
-    task = Task(
+    task = LaunchSpec(
         "train",
         "imagepipeline.training.session:perform",
         run,

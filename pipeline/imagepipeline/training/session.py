@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from imagepipeline.hooks import load_hook
-from imagepipeline.launch import Task, Topology
-from imagepipeline.model.devices import claim_devices
+from imagepipeline.launch import LaunchSpec, Topology
 from imagepipeline.model.head import is_new, standardise
+from imagepipeline.runtime.devices import claim_devices
 from imagepipeline.training.batches import Loader, decoding
 from imagepipeline.training.context import Context, ProcessGroup
 from imagepipeline.training.evaluator import evaluate_checkpoints
@@ -27,7 +27,7 @@ _STANDARDISING_SAMPLE = 512
 _LOST_PEER = (tf.errors.UnavailableError, tf.errors.DeadlineExceededError, tf.errors.AbortedError)
 
 
-def perform(task: Task, topology: Topology) -> None:
+def perform(task: LaunchSpec, topology: Topology) -> None:
     devices = claim_devices(task.run.job, topology)
     context = Context(task, topology)
     if topology.role == "evaluator":

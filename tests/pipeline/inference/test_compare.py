@@ -14,7 +14,7 @@ from imagepipeline.comparing.candidates import candidates_of
 from imagepipeline.comparing.outcome import Outcome, Row
 from imagepipeline.comparing.ranking import ranked
 from imagepipeline.comparing.trials import Trial
-from imagepipeline.inference.picking.learner import Learner
+from imagepipeline.picking.learner import Learner
 from imagepipeline.spec.train import TrainSettings
 from imagepipeline.training.examples import training_splits
 from imagepipeline_data.dataset import Dataset

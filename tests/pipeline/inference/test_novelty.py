@@ -9,8 +9,8 @@ import pytest
 import imagepipeline
 from imagepipeline.artifacts.decisions import Unknown
 from imagepipeline.inference.drift import Tally
-from imagepipeline.model.libraries import onnxruntime
-from imagepipeline.registry.card_example import pixels_of
+from imagepipeline.packaging.card_example import pixels_of
+from imagepipeline.runtime.libraries import onnxruntime
 from imagepipeline.training.novelty import fit_novelty
 from tests.support import tiny
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 import imagepipeline
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.inference.picking.choice import SHORTLIST, most_telling
+from imagepipeline.picking.choice import SHORTLIST, most_telling
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 from tests.support import tiny

@@ -16,7 +16,7 @@ from imagepipeline.artifacts.decisions import Decision, Threshold
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import Version
-from imagepipeline.scoring import predictions
+from imagepipeline.runtime import predictions
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import read_json, read_table
 from tests.support import tiny

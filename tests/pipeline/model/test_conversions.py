@@ -14,7 +14,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import imagepipeline
 from imagepipeline.artifacts.registry import Registry
-from imagepipeline.model import cpu, to_int8
+from imagepipeline.runtime import cpu, to_int8
 from tests.support import tiny
 from tests.support.damage import command
 

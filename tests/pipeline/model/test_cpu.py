@@ -8,8 +8,8 @@ import pytest
 PREPARE = """
 import gc, signal, sys
 import numpy as np
-from imagepipeline.model.cpu import Streams
-from imagepipeline.model.libraries import openvino
+from imagepipeline.runtime.cpu import Streams
+from imagepipeline.runtime.libraries import openvino
 
 def graph():
     start = openvino().opset13.parameter([-1, 4], np.float32)

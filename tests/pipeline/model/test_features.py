@@ -8,11 +8,11 @@ from keras import layers
 
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.launch import Topology
-from imagepipeline.model.cpu import Streams
-from imagepipeline.model.features import embed_share
-from imagepipeline.model.forward import Forward
-from imagepipeline.model.libraries import openvino_core
-from imagepipeline.model.to_onnx import backbone_to_onnx
+from imagepipeline.runtime.cpu import Streams
+from imagepipeline.runtime.features import embed_share
+from imagepipeline.runtime.forward import Forward
+from imagepipeline.runtime.libraries import openvino_core
+from imagepipeline.runtime.to_onnx import backbone_to_onnx
 from imagepipeline_data.images.decode import pixels
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.pictures import picture_cache

@@ -12,9 +12,9 @@ import imagepipeline
 from imagepipeline.artifacts.decisions import Decision, Threshold
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.inference.predict import list_files, predict_files
-from imagepipeline.model.serving import write_saved_model
-from imagepipeline.model.tf_decoding import decode
-from imagepipeline.registry.card_example import pixels_of
+from imagepipeline.packaging.card_example import pixels_of
+from imagepipeline.runtime.serving import write_saved_model
+from imagepipeline.runtime.tf_decoding import decode
 from imagepipeline_data.images.decode import pixels, prepare
 from imagepipeline_data.images.recipe import Recipe
 from tests.support import photos, tiny

@@ -16,11 +16,16 @@ import imagepipeline
 from imagepipeline import RetriableError
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.comparing.compare import compare_candidates
-from imagepipeline.launch import Task, launch
+from imagepipeline.launch import LaunchSpec, launch
 from imagepipeline.spec.cluster import ROLES
 from imagepipeline_data.storage.outputs import Output
 from tests.support import collages, tiny
 
+LAUNCH = """
+import sys
+from imagepipeline.launch import LaunchSpec, launch
+launch(LaunchSpec.from_json(sys.argv[1]))
+"""
 STARTERS = ["local", "mpi", "slurm", "ray"]
 HOST_MAP = """\
 # host:port      GPUs  device ids
@@ -49,7 +54,7 @@ def task_of(tmp_path, store):
         )["run"]
         (tmp_path / "pids").mkdir()
         arguments["pids"] = str(tmp_path / "pids")
-        return Task(
+        return LaunchSpec(
             "train", f"tests.servers.launchers.errands:{errand}", Run.open(run), store / "out", arguments
         )
 
@@ -103,9 +108,8 @@ def test_when_one_rank_fails_all_stop_and_it_is_named(task_of, launcher, how, tm
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 @pytest.mark.parametrize("launcher", STARTERS[:3], indirect=True)
 def test_no_process_outlives_its_launcher_and_ctrl_c_leaves_time_to_save(task_of, launcher, stop, tmp_path):
-    script = "import sys; from imagepipeline.launch import Task, launch; launch(Task.from_json(sys.argv[1]))"
     with subprocess.Popen(
-        [sys.executable, "-c", script, task_of("wait_for_ever", launcher).to_json()]
+        [sys.executable, "-c", LAUNCH, task_of("wait_for_ever", launcher).to_json()]
     ) as submitter:
         wait_for(lambda: len(pids(tmp_path)) == 3)
         submitter.send_signal(stop)
@@ -150,9 +154,8 @@ def test_when_one_roles_slurm_job_fails_the_others_leave_the_queue(task_of, slur
 
 def test_roles_share_the_gpus_of_one_slurm_allocation(task_of, slurm, tmp_path):
     task = replace(task_of("note_resources", "slurm", TWO_GPU_WORKERS), roles=ROLES)
-    script = "import sys; from imagepipeline.launch import Task, launch; launch(Task.from_json(sys.argv[1]))"
     allocation = ["salloc", "--ntasks=4", "--gpus=2", "--mem=8G"]
-    subprocess.run([*allocation, sys.executable, "-c", script, task.to_json()], check=True, timeout=90)
+    subprocess.run([*allocation, sys.executable, "-c", LAUNCH, task.to_json()], check=True, timeout=90)
     assert_only_workers_have_cards_and_each_its_own(tmp_path)
 
 

@@ -1,9 +1,9 @@
 """Runs a task as a YARN application, submitted through tf-yarn and supervised by us."""
 
-from imagepipeline.launch.task import Task
+from imagepipeline.launch.task import LaunchSpec
 
 
-def launch(task: Task) -> None:
+def launch(task: LaunchSpec) -> None:
     from imagepipeline.launch.yarn.submission import submit_or_attach
 
     submit_or_attach(task)

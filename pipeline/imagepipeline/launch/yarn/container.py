@@ -20,7 +20,7 @@ from pathlib import Path
 from skein.exceptions import SkeinError
 
 from imagepipeline.launch.devices import claimed_cards
-from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, Task
+from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, LaunchSpec
 from imagepipeline.launch.topology import Topology
 from imagepipeline.launch.yarn.master import EXPLAINED, SHIPPED, TASK_FILE, Master, own_place
 from imagepipeline.launch.yarn.relay import Sender
@@ -33,7 +33,7 @@ _GRACE_SECONDS = {"evaluator": 60, "worker": 2}
 
 
 def main() -> int:
-    master, task = Master.from_current(), Task.from_json(Path(SHIPPED, TASK_FILE).read_text())
+    master, task = Master.from_current(), LaunchSpec.from_json(Path(SHIPPED, TASK_FILE).read_text())
     role, index, host = own_place()
     if index >= task.instances[role]:
         # This container replaces a lost one, only to say why that was lost.
@@ -66,13 +66,13 @@ def main() -> int:
     return EXPLAINED
 
 
-def _own_gpus(task: Task, role: Role) -> AbstractContextManager[dict[str, str]]:
+def _own_gpus(task: LaunchSpec, role: Role) -> AbstractContextManager[dict[str, str]]:
     """YARN hides other containers' cards only where it counts GPUs, and is set up to isolate them too."""
     cluster = task.run.job.cluster
     return claimed_cards(cluster.role(role).gpus) if cluster.asks_for_gpus else nullcontext({})
 
 
-def _meet(master: Master, task: Task, key: str, address: str) -> dict[Role, list[str]] | None:
+def _meet(master: Master, task: LaunchSpec, key: str, address: str) -> dict[Role, list[str]] | None:
     master.kv[key] = address.encode()
     keys = {
         role: [f"{role}:{index}/init" for index in range(count)] for role, count in task.instances.items()
@@ -88,7 +88,9 @@ def _meet(master: Master, task: Task, key: str, address: str) -> dict[Role, list
         time.sleep(0.2)
 
 
-def _work(master: Master, task: Task, topology: Topology, is_cut_off: threading.Event) -> tuple[int, str]:
+def _work(
+    master: Master, task: LaunchSpec, topology: Topology, is_cut_off: threading.Event
+) -> tuple[int, str]:
     environment = {
         **os.environ,
         ENVIRONMENT_VARIABLE: task.to_json(),
@@ -119,7 +121,7 @@ def _work(master: Master, task: Task, topology: Topology, is_cut_off: threading.
     return status, "".join(tail)[-6000:]
 
 
-def _watch(master: Master, task: Task, worker: subprocess.Popen[str], is_chief: bool) -> int:
+def _watch(master: Master, task: LaunchSpec, worker: subprocess.Popen[str], is_chief: bool) -> int:
     while True:
         with suppress(subprocess.TimeoutExpired):
             return worker.wait(_WATCH_SECONDS)

@@ -13,7 +13,7 @@ from typing import Any
 import skein
 from skein.exceptions import SkeinError
 
-from imagepipeline.launch.task import Task
+from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.yarn.host import without_proxy
 from imagepipeline_data.internals import require_internals
 
@@ -70,7 +70,7 @@ class Master(skein.ApplicationClient):
         threading.Thread(target=send, daemon=True).start()
         return is_cut_off
 
-    def fail_if_containers_lost(self, task: Task) -> bool:
+    def fail_if_containers_lost(self, task: LaunchSpec) -> bool:
         """Left to itself, skein carries on without a killed container and then reports success.
 
         A process that died closes its connections, and parameter servers get by without it. One that is

@@ -14,7 +14,7 @@ import skein
 
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.hooks import code_files
-from imagepipeline.launch.task import Task
+from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.yarn import host
 from imagepipeline.launch.yarn.environments import LINK, Environment
 from imagepipeline.launch.yarn.master import EXPLAINED, SHIPPED, TASK_FILE
@@ -27,7 +27,7 @@ INTERPRETER = "interpreter"
 START_LOGS = "start-logs"
 
 
-def pack_code(run: Run, scratch: Path, task: Task | None = None) -> Path:
+def pack_code(run: Run, scratch: Path, task: LaunchSpec | None = None) -> Path:
     """Our code, the job's, and the task if there is one. None of it is part of an environment."""
     files = code_files(run.job)
     if task:

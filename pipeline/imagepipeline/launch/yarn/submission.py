@@ -17,7 +17,7 @@ from typing import Any
 import skein
 
 from imagepipeline.launch.failures import earliest_failure
-from imagepipeline.launch.task import Task
+from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.yarn.driver import Driver, explained, start_driver
 from imagepipeline.launch.yarn.environments import provide, training_needs
 from imagepipeline.launch.yarn.host import environ_with
@@ -40,7 +40,7 @@ CREDENTIALS = "credentials.json"
 log = logging.getLogger(__name__)
 
 
-def submit_or_attach(task: Task) -> None:
+def submit_or_attach(task: LaunchSpec) -> None:
     require_hdfs(task.run.store)
     cluster, tag = task.run.job.cluster, tag_of(task.key)
     with (
@@ -65,7 +65,7 @@ def submit_or_attach(task: Task) -> None:
             raise _failure(task, application)
 
 
-def _failure(task: Task, application: Application) -> UserError | RetriableError:
+def _failure(task: LaunchSpec, application: Application) -> UserError | RetriableError:
     raised = earliest_failure(task)
     if isinstance(raised, RetriableError):
         # A container that was lost left no traceback, and may be why a peer raised.
@@ -74,7 +74,7 @@ def _failure(task: Task, application: Application) -> UserError | RetriableError
     return raised or application.failure(task.folder)
 
 
-def _submit(driver: Driver, task: Task, lease: Lease) -> str:
+def _submit(driver: Driver, task: LaunchSpec, lease: Lease) -> str:
     cluster, roles = task.run.job.cluster, task.instances
     counts_gpus = check_placement(driver, cluster.queue, {role: cluster.role(role) for role in roles})
     if not counts_gpus and (warning := uncounted_gpus(cluster)):
@@ -105,7 +105,9 @@ def _submit(driver: Driver, task: Task, lease: Lease) -> str:
         return _through_tf_yarn(task, blueprint, amend_and_submit)
 
 
-def _through_tf_yarn(task: Task, blueprint: Blueprint, submit: Callable[[skein.ApplicationSpec], str]) -> str:
+def _through_tf_yarn(
+    task: LaunchSpec, blueprint: Blueprint, submit: Callable[[skein.ApplicationSpec], str]
+) -> str:
     cluster = task.run.job.cluster
     # It prints, adds to JAVA_TOOL_OPTIONS for good, and logs a traceback unless told to leave MLflow alone.
     with (

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import skein
 from skein.exceptions import SkeinError
 
-from imagepipeline.launch.task import Task
+from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.yarn.driver import Driver, explained
 from imagepipeline.launch.yarn.master import SILENCE_SECONDS, Master
 from imagepipeline.launch.yarn.relay import log_output
@@ -54,7 +54,7 @@ class Application:
         self._heard_at: float | None = None
         log.info("YARN application: %s", self.report.tracking_url)
 
-    def poll(self, task: Task | None = None) -> bool:
+    def poll(self, task: LaunchSpec | None = None) -> bool:
         """Logs news, and returns whether the application still runs. Kills it if its task cannot succeed."""
         self.report = self._driver.application_report(self.id)
         if self.report.final_status != "UNDEFINED":

@@ -14,7 +14,7 @@ from imagepipeline.artifacts.metrics import Comparison, Metrics
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, Work
 from imagepipeline.artifacts.versions import Version
-from imagepipeline.evaluation.renames import names_in
+from imagepipeline.gate.renames import names_in
 from imagepipeline.tasks import task_of
 from imagepipeline.tasks.answers import Answers, joined
 from imagepipeline_data.sources.labels import renamed
@@ -119,7 +119,7 @@ def compare(run: Run, registry: Registry, history: History) -> tuple[dict[int, C
     evaluation, work = run.output("evaluate"), Work()
     rivals, obstacles = rivals_of(run, registry, history)
     if late := unscored(run, evaluation, rivals):
-        from imagepipeline.scoring.predictions import predict_pictures
+        from imagepipeline.runtime.predictions import predict_pictures
 
         test = read_table(evaluation / TEST_PREDICTIONS, ["sha1", "label"])
         requests = [(each.version.classifier, each.shared_pictures(test)) for each in late]

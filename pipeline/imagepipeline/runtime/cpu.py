@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from imagepipeline.artifacts.classifier import INT8
-from imagepipeline.model.libraries import openvino, openvino_core
+from imagepipeline.runtime.libraries import openvino, openvino_core
 from imagepipeline_data.beam.runner import usable_cores
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.damage import Damaged

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from imagepipeline.artifacts.metrics import ClassScores, Scores
-from imagepipeline.evaluation.checks import ROUNDING, Check, pictures, the_classes
+from imagepipeline.gate.checks import ROUNDING, Check, pictures, the_classes
 from imagepipeline.spec.promote import Floors
 from imagepipeline.tasks.intervals import wilson
 from imagepipeline_data.errors import some_of

@@ -15,7 +15,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from imagepipeline.artifacts.metrics import Comparison, Difference
-from imagepipeline.evaluation.checks import ROUNDING, Check, pictures
+from imagepipeline.gate.checks import ROUNDING, Check, pictures
 
 FEW_PICTURES, MANY_PICTURES = 100, 1000
 _MORE_THAN_ANYONE_LABELS = 1_000_000

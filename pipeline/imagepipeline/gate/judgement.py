@@ -7,12 +7,12 @@ from typing import Literal
 
 from imagepipeline.artifacts.history import History
 from imagepipeline.artifacts.metrics import ClassChange, Comparison, Metrics
-from imagepipeline.evaluation.changes import check_changes
-from imagepipeline.evaluation.checks import Check
-from imagepipeline.evaluation.detector import check_detector
-from imagepipeline.evaluation.floors import check_chance, check_floors
-from imagepipeline.evaluation.gate import check_versions, next_baselines
-from imagepipeline.evaluation.identity import Match
+from imagepipeline.gate.changes import check_changes
+from imagepipeline.gate.checks import Check
+from imagepipeline.gate.comparison import check_versions, next_baselines
+from imagepipeline.gate.detector import check_detector
+from imagepipeline.gate.floors import check_chance, check_floors
+from imagepipeline.gate.identity import Match
 from imagepipeline.spec.promote import PromoteSettings
 from imagepipeline_data.errors import some_of
 

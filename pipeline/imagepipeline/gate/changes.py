@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.artifacts.metrics import ClassChange
-from imagepipeline.evaluation.checks import Check, pictures, the_classes
+from imagepipeline.gate.checks import Check, pictures, the_classes
 from imagepipeline.spec.promote import PromoteSettings
 from imagepipeline_data.errors import some_of
 from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling, Members

@@ -16,9 +16,9 @@ import tensorflow as tf
 from tf2onnx import optimizer, tfonnx
 
 from imagepipeline.artifacts.novelty import Novelty
-from imagepipeline.model.cpu import Streams
-from imagepipeline.model.grouped import without_grouped_convolutions
-from imagepipeline.model.libraries import onnxruntime, openvino_core
+from imagepipeline.runtime.cpu import Streams
+from imagepipeline.runtime.grouped import without_grouped_convolutions
+from imagepipeline.runtime.libraries import onnxruntime, openvino_core
 
 _OPSET = 18
 _LARGE_WEIGHT = 4096

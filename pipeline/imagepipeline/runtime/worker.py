@@ -8,10 +8,10 @@ import numpy as np
 from imagepipeline.artifacts.caches import encode_prediction, feature_cache, prediction_cache
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.conversions import onnx_of
-from imagepipeline.launch import Task, Topology
+from imagepipeline.launch import LaunchSpec, Topology
 from imagepipeline.launch.devices import driver_cards
-from imagepipeline.model import features
-from imagepipeline.model.passes import ClassifierPasses, Hardware
+from imagepipeline.runtime import features
+from imagepipeline.runtime.passes import ClassifierPasses, Hardware
 from imagepipeline.spec import Job
 from imagepipeline_data.cache import Sha1s
 from imagepipeline_data.storage import Store
@@ -20,7 +20,7 @@ from imagepipeline_data.storage.documents import read_table
 log = logging.getLogger(__name__)
 
 
-def predict(task: Task, topology: Topology) -> None:
+def predict(task: LaunchSpec, topology: Topology) -> None:
     store, embedded, parts = task.run.store, 0, task.arguments["parts"]
     classifiers = [Classifier.open(store / folder) for folder, _ in parts]
     converted = [onnx_of(classifier, store) for classifier in classifiers]
@@ -40,7 +40,7 @@ def hardware_for(job: Job, topology: Topology, is_converted: bool) -> Hardware:
     if is_converted and cpu.suits_openvino and not asks_for_gpu and not driver_cards():
         log.info("%s works on the CPU", topology.name)
         return cpu
-    from imagepipeline.model.devices import claim_devices
+    from imagepipeline.runtime.devices import claim_devices
 
     return Hardware(bool(claim_devices(job, topology)["gpus"]), cpu.threads)
 

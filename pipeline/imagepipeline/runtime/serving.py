@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.decisions import Decision
-from imagepipeline.model.grouped import without_grouped_convolutions
 from imagepipeline.model.network import above_backbone, shared_model
-from imagepipeline.model.tf_decoding import decode
+from imagepipeline.runtime.grouped import without_grouped_convolutions
+from imagepipeline.runtime.tf_decoding import decode
 from imagepipeline_data.storage import Location
 
 

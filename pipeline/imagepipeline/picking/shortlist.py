@@ -8,11 +8,11 @@ from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.conversions import onnx_of
 from imagepipeline.artifacts.runs import Run, Work
-from imagepipeline.decoding import ensure_decoded
-from imagepipeline.inference.picking.choice import most_doubtful_first
-from imagepipeline.model.features import named, pass_pictures
-from imagepipeline.model.passes import ClassifierPasses, Hardware
-from imagepipeline.scoring.predictions import ensure_predicted, read_predictions
+from imagepipeline.picking.choice import most_doubtful_first
+from imagepipeline.runtime.decoding import ensure_decoded
+from imagepipeline.runtime.features import named, pass_pictures
+from imagepipeline.runtime.passes import ClassifierPasses, Hardware
+from imagepipeline.runtime.predictions import ensure_predicted, read_predictions
 from imagepipeline.tasks import task_of
 from imagepipeline.tasks.answers import read_ranked
 from imagepipeline_data.cache import Sha1s

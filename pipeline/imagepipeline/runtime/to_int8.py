@@ -12,8 +12,8 @@ from PIL import Image
 
 from imagepipeline.artifacts.classifier import INT8
 from imagepipeline.artifacts.conversions import BACKBONE
-from imagepipeline.model import cpu
-from imagepipeline.model.libraries import nncf, openvino
+from imagepipeline.runtime import cpu
+from imagepipeline.runtime.libraries import nncf, openvino
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.outputs import Output

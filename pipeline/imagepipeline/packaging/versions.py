@@ -22,7 +22,7 @@ from imagepipeline.artifacts.versions import (
     Version,
     VersionFacts,
 )
-from imagepipeline.model.converting import ensure_onnx, missing_converter, whole_onnx
+from imagepipeline.runtime.converting import ensure_onnx, missing_converter, whole_onnx
 from imagepipeline.spreadsheets import write_csv
 from imagepipeline_data.dataset import MANIFEST, Dataset
 from imagepipeline_data.errors import UserError
@@ -40,9 +40,9 @@ def package(run: Run) -> Location:
     trained, dataset = Classifier.open(run.output("train")), Dataset.open(run.output("preprocess"))
 
     def write(draft: Location) -> VersionFacts:
-        from imagepipeline.model.serving import write_saved_model
-        from imagepipeline.registry.agreement import measure_agreement
-        from imagepipeline.registry.card import model_card
+        from imagepipeline.packaging.agreement import measure_agreement
+        from imagepipeline.packaging.card import model_card
+        from imagepipeline.runtime.serving import write_saved_model
 
         metrics = metrics_of(run)
         decision = metrics.decision(trained.classes)
@@ -139,8 +139,8 @@ def _add_onnx(version: Version, draft: Location) -> None:
         log.warning("The export has no %s: converting needs %s, from the `train` extra.", ONNX, missing)
         return
     else:
-        from imagepipeline.model.to_onnx import NotConvertible
-        from imagepipeline.registry.card import onnx_section
+        from imagepipeline.packaging.card import onnx_section
+        from imagepipeline.runtime.to_onnx import NotConvertible
 
         try:
             (draft / ONNX).write_bytes(whole_onnx(version.classifier))

@@ -13,7 +13,7 @@ from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.trainings import epochs_of
 from imagepipeline.artifacts.versions import ATTRIBUTION, Version
-from imagepipeline.registry.packaging import deployed
+from imagepipeline.packaging.versions import deployed
 from imagepipeline.spec import Job
 from imagepipeline.spec.promote import MlflowSettings
 from imagepipeline_data.keys import key_of

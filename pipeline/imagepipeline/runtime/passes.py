@@ -14,7 +14,7 @@ import numpy as np
 from imagepipeline.artifacts.classifier import HEAD, INT8, ONNX, Classifier
 from imagepipeline.artifacts.conversions import BACKBONE
 from imagepipeline.artifacts.novelty import Novelty
-from imagepipeline.model import cpu
+from imagepipeline.runtime import cpu
 from imagepipeline_data.storage.outputs import Output
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def backbone_pass(
         return cpu.int8_backbone(converted, hardware.threads)
     if converted and hardware.suits_openvino:
         return cpu.Streams(cpu.read_graph(converted, BACKBONE), hardware.threads)
-    from imagepipeline.model.forward import Forward
+    from imagepipeline.runtime.forward import Forward
 
     return Forward(backbone(), key=key)
 
@@ -78,8 +78,8 @@ class ClassifierPasses:
             return cpu.int8_backbone(self.classifier.files, self._threads)
         if self._onnx:
             return cpu.Streams(self._graphs[0], self._threads)
-        from imagepipeline.model.forward import Forward
         from imagepipeline.model.network import shared_model
+        from imagepipeline.runtime.forward import Forward
 
         backbone = shared_model(self.classifier).get_layer("backbone")
         if self._on_the_spot:
@@ -90,8 +90,8 @@ class ClassifierPasses:
     def head(self) -> Pass:
         if self._onnx:
             return cpu.Batches(self._graphs[1])
-        from imagepipeline.model.forward import HEAD_BATCH, Forward
         from imagepipeline.model.network import above_backbone, load_model, shared_model
+        from imagepipeline.runtime.forward import HEAD_BATCH, Forward
 
         if self.classifier.backbone_key and not self._on_the_spot:  # Cached features may spare the backbone.
             return Forward(load_model(self.classifier, HEAD), HEAD_BATCH)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from imagepipeline.artifacts.caches import feature_cache, stored_rows
 from imagepipeline.launch.topology import Topology
-from imagepipeline.model.passes import Pass
+from imagepipeline.runtime.passes import Pass
 from imagepipeline_data.cache import Cache, Sha1s
 from imagepipeline_data.errors import counted
 from imagepipeline_data.images.recipe import Recipe

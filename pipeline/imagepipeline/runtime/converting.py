@@ -13,7 +13,7 @@ from imagepipeline.artifacts.classifier import ONNX, Classifier
 from imagepipeline.artifacts.conversions import BACKBONE, ConversionSummary
 from imagepipeline.artifacts.exports import export_summary, key_of_files
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.model.cpu import INT8_GRAPH, INT8_WEIGHTS
+from imagepipeline.runtime.cpu import INT8_GRAPH, INT8_WEIGHTS
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.decode import pixels
@@ -55,7 +55,7 @@ def ensure_onnx(run: Run, classifier: Classifier) -> Output | None:
         return own
 
     def backbone(model: keras.Model) -> bytes:
-        from imagepipeline.model.to_onnx import NotConvertible, backbone_to_onnx
+        from imagepipeline.runtime.to_onnx import NotConvertible, backbone_to_onnx
 
         if (key := classifier.quantized_from or classifier.backbone_key) is None:
             return backbone_to_onnx(model)
@@ -72,7 +72,7 @@ def ensure_onnx(run: Run, classifier: Classifier) -> Output | None:
 def whole_onnx(classifier: Classifier, convert: Callable[[keras.Model], bytes] | None = None) -> bytes:
     """Raises NotConvertible. `convert` may know a quicker way to the backbone's ONNX."""
     from imagepipeline.model.network import above_backbone, shared_model
-    from imagepipeline.model.to_onnx import backbone_to_onnx, with_head
+    from imagepipeline.runtime.to_onnx import backbone_to_onnx, with_head
 
     model = shared_model(classifier)
     backbone = (convert or backbone_to_onnx)(model.get_layer("backbone"))
@@ -85,7 +85,7 @@ def missing_converter() -> str | None:
 
 def _backbone(run: Run, key: str, backbone: Callable[[], keras.Model]) -> Output | None:
     def convert() -> bytes:
-        from imagepipeline.model.to_onnx import backbone_to_onnx
+        from imagepipeline.runtime.to_onnx import backbone_to_onnx
 
         return backbone_to_onnx(backbone())
 
@@ -98,7 +98,7 @@ def _ensure(
     def write(draft: Location) -> ConversionSummary:
         import tensorflow as tf
 
-        from imagepipeline.model.to_onnx import NotConvertible
+        from imagepipeline.runtime.to_onnx import NotConvertible
 
         try:
             with activity(f"making {file}"), tf.device("/CPU:0"):  # The cards are the trainers'.
@@ -122,7 +122,7 @@ def _refusal(output: Output | None) -> str:
 
 
 def _calibrate(run: Run, converted: Output | None, draft: Location) -> ConversionSummary:
-    from imagepipeline.model.to_int8 import write_int8
+    from imagepipeline.runtime.to_int8 import write_int8
 
     if not (converted and converted.has(BACKBONE)):
         raise UserError(

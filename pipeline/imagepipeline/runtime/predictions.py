@@ -10,9 +10,9 @@ from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.caches import feature_cache, prediction_cache, prediction_type
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.runs import Run, Work
-from imagepipeline.decoding import ensure_decoded
-from imagepipeline.launch import Task, launch
-from imagepipeline.model.converting import ensure_onnx
+from imagepipeline.launch import LaunchSpec, launch
+from imagepipeline.runtime.converting import ensure_onnx
+from imagepipeline.runtime.decoding import ensure_decoded
 from imagepipeline_data.cache import Sha1s
 from imagepipeline_data.keys import key_of, key_of_rows
 from imagepipeline_data.pictures import picture_cache
@@ -30,7 +30,7 @@ SCHEMA = pa.schema(
     ]
 )
 BATCH_ROWS = 8192
-_WORKER = "imagepipeline.scoring.worker:predict"
+_WORKER = "imagepipeline.runtime.worker:predict"
 
 Request = tuple[Classifier, pa.Table]
 """A classifier, and a table whose `sha1` column names pictures of the run."""
@@ -59,7 +59,9 @@ def ensure_predicted(run: Run, name: str, requests: Sequence[Request]) -> Work:
     if not parts:
         return Work(decoded=decoded)
     launch(
-        Task(name, _WORKER, run, output, {"parts": parts}, own_process=run.job.train.configures_tensorflow)
+        LaunchSpec(
+            name, _WORKER, run, output, {"parts": parts}, own_process=run.job.train.configures_tensorflow
+        )
     )
     return Work(decoded=decoded, embedded=Output.open(output).summary["embedded"])
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from imagepipeline.launch import Topology
 from imagepipeline.launch.devices import driver_cards, share_gpu_memory
-from imagepipeline.model.gpu_probe import why_not_usable
+from imagepipeline.runtime.gpu_probe import why_not_usable
 from imagepipeline.spec import Job
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import Json

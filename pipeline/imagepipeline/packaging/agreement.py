@@ -13,10 +13,10 @@ from imagepipeline.artifacts.classifier import MODEL, ONNX, Classifier
 from imagepipeline.artifacts.decisions import Decision
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import SAVED_MODEL, Agreement
-from imagepipeline.model.libraries import onnxruntime
 from imagepipeline.model.network import shared_model
-from imagepipeline.model.passes import ClassifierPasses, Hardware
-from imagepipeline.registry.card_example import pixels_of
+from imagepipeline.packaging.card_example import pixels_of
+from imagepipeline.runtime.libraries import onnxruntime
+from imagepipeline.runtime.passes import ClassifierPasses, Hardware
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.images.decode import Prepared, pixels
 from imagepipeline_data.images.isolation import prepare_all

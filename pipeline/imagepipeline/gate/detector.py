@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from imagepipeline.artifacts.metrics import Detector, DetectorStatus, OperatingPoint, PrecisionCurve
-from imagepipeline.evaluation.checks import Check
+from imagepipeline.gate.checks import Check
 from imagepipeline.spec.promote import DetectorSettings
 from imagepipeline.tasks.answers import Answers, Detection
 

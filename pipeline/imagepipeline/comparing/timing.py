@@ -8,11 +8,11 @@ from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.conversions import onnx_of
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.launch import Task, Topology, launch
-from imagepipeline.model import features
-from imagepipeline.model.converting import ensure_onnx
-from imagepipeline.model.passes import ClassifierPasses, Pass
-from imagepipeline.scoring.worker import hardware_for
+from imagepipeline.launch import LaunchSpec, Topology, launch
+from imagepipeline.runtime import features
+from imagepipeline.runtime.converting import ensure_onnx
+from imagepipeline.runtime.passes import ClassifierPasses, Pass
+from imagepipeline.runtime.worker import hardware_for
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.pictures import picture_cache
@@ -41,12 +41,14 @@ def scoring_seconds(runs: Sequence[Run]) -> list[float]:
         ensure_onnx(runs[at], classifiers[at])
     paths = {network: store.relative(runs[at].folder) for network, at in timed.items()}
     output = runs[0].pin(layout.RANKINGS.at(store, key_of(paths)))
-    launch(Task("score", f"{__name__}:measure", runs[0], output, paths, roles=("chief",), own_process=True))
+    launch(
+        LaunchSpec("score", f"{__name__}:measure", runs[0], output, paths, roles=("chief",), own_process=True)
+    )
     seconds = Output.open(output).summary["seconds"]
     return [seconds[network] for network in networks]
 
 
-def measure(task: Task, topology: Topology) -> None:
+def measure(task: LaunchSpec, topology: Topology) -> None:
     store = task.run.store
     runs = {network: Run.open((store / path).uri) for network, path in task.arguments.items()}
     classifiers = {network: Classifier.open(run.output("train")) for network, run in runs.items()}

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from imagepipeline.artifacts.healing import despite_damage
 from imagepipeline.artifacts.runs import Run, StageResult, Work
-from imagepipeline.inference.picking import sheets, shortlist
-from imagepipeline.inference.picking.choice import SHORTLIST, most_telling
-from imagepipeline.inference.picking.learner import Learner
+from imagepipeline.picking import sheets, shortlist
+from imagepipeline.picking.choice import SHORTLIST, most_telling
+from imagepipeline.picking.learner import Learner
 from imagepipeline.spec import Job
 from imagepipeline.stages.ingest import ingest
 from imagepipeline_data.errors import UserError

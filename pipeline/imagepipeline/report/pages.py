@@ -15,10 +15,10 @@ from imagepipeline.artifacts.evaluations import FINDINGS
 from imagepipeline.artifacts.metrics import ClassChange, Comparison, Scores
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.trainings import TrainingSummary, epochs_of
-from imagepipeline.evaluation.changes import is_upset
-from imagepipeline.evaluation.charts import UNIT, Axis, Chart, label_curve, learning_curve
-from imagepipeline.evaluation.judgement import Evidence, Judgement
-from imagepipeline.evaluation.markup import short_names, with_code, without_middle
+from imagepipeline.gate.changes import is_upset
+from imagepipeline.gate.judgement import Evidence, Judgement
+from imagepipeline.report.charts import UNIT, Axis, Chart, label_curve, learning_curve
+from imagepipeline.report.markup import short_names, with_code, without_middle
 from imagepipeline.tasks import task_of
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import counted

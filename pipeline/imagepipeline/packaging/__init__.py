@@ -1,0 +1,1 @@
+"""Makes versions and hands them on: their files, the model card, exports and MLflow."""

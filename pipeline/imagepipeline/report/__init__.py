@@ -1,0 +1,1 @@
+"""The pages that people read, with their charts and templates."""

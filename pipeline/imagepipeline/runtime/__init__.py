@@ -1,0 +1,1 @@
+"""Converts and runs models, and caches their outputs in the store."""

@@ -1,1 +1,0 @@
-"""Runs classifiers over a run's pictures, on the job's launcher, and keeps the predictions in the store."""
