@@ -52,7 +52,7 @@ def select_pictures(
     nothing = pa.table({"key": pa.array([], pa.string()), "reason": pa.array([], pa.string())})
     own = pictures if pc.all(in_source).as_py() else pictures.filter(in_source)
     selection = Selection(own, nothing).without(errors.filter(in_source))
-    _check_rejects(selection, settings.max_rejected)
+    check_rejects(selection.rejected, len(own), settings.max_rejected)
 
     if held_out := found["fingerprint"].filter(pc.invert(in_source)).drop_null().to_pylist():
         copies = near_any(selection.kept["fingerprint"].to_pylist(), held_out)
@@ -78,11 +78,11 @@ def blank_pictures(pictures: pa.Table) -> list[str]:
     ]
 
 
-def _check_rejects(selection: Selection, limit: float) -> None:
-    rejected, total = len(selection.rejected), len(selection.rejected) + len(selection.kept)
-    if rejected <= limit * total:
+def check_rejects(rejects: pa.Table, total: int, limit: float) -> None:
+    """Stops if too many of `total` pictures are among `rejects`, which has `key` and `reason`."""
+    if (rejected := len(rejects)) <= limit * total:
         return
-    rows = selection.rejected.to_pylist()
+    rows = rejects.to_pylist()
     example = {row["reason"]: row["key"] for row in reversed(rows)}
     commonest = Counter(row["reason"] for row in rows).most_common(5)
     lines = "".join(f'\n  {count} x {reason}, such as "{example[reason]}"' for reason, count in commonest)

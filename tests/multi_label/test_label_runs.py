@@ -63,8 +63,10 @@ def test_predict_gives_every_label_or_none(first_version, new, predicted):
 def test_score_writes_the_same_labels(project, new, predicted):
     folder = next(iter(new)).parent
     (folder / "0 empty.jpg").touch()
-    for name in ("out.parquet", "out.csv"):
-        summary = project.json("score", "tiny", folder, "--out", project.folder / name)
+    lenient = "--set=preprocess.max_rejected=0.1"
+    for name in ("out.parquet", "out.csv") * 2:
+        (project.store / "cache/receipts").remove()  # So the file is known by its form.
+        summary = project.json("score", "tiny", folder, "--out", project.folder / name, lenient)
     broken, *rows = pq.read_table(project.folder / "out.parquet").sort_by("key").to_pylist()
     assert broken["error"] and broken["labels"] is None
     for row, each in zip(rows, predicted, strict=True):

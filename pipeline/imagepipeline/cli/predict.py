@@ -3,7 +3,8 @@
 import json
 import logging
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
@@ -11,7 +12,7 @@ import typer
 from imagepipeline.artifacts.novelty import NOVEL
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.cli.options import JsonOption, NameArgument, StoreOption, VersionOption
-from imagepipeline_data.errors import some_of
+from imagepipeline_data.errors import UserError, some_of
 from imagepipeline_data.storage import Store
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,18 @@ def predict(
 
     home = Store.at(store)
     results = predict_files(Registry(home, name).version(version), list_files(images, home))
-    (_print_array if as_json else _print_lines)(results)
+    first = next(results)
+    is_any_read = False
+
+    def watched() -> Iterator[dict[str, Any]]:
+        nonlocal is_any_read
+        for result in chain([first], results):
+            is_any_read |= "error" not in result
+            yield result
+
+    (_print_array if as_json else _print_lines)(watched())
+    if not is_any_read:
+        raise UserError(f'No picture could be read. The first is "{first["image"]}": {first["error"]}.')
 
 
 def _print_array(results: Iterable[dict[str, Any]]) -> None:

@@ -32,11 +32,11 @@ SCHEMA = pa.schema(
 )
 
 
-_LISTS = {"labels": pa.list_(pa.string()), "scores": pa.list_(pa.float32())}
+LISTS = {"labels": pa.list_(pa.string()), "scores": pa.list_(pa.float32())}
 
 
 def schema_for(decision: Decision) -> pa.Schema:
-    return pa.schema([*SCHEMA, *((name, _LISTS[name]) for name in decision.lists)])
+    return pa.schema([*SCHEMA, *((name, LISTS[name]) for name in decision.lists)])
 
 
 def check_writable(file: Location, store: Store, suffixes: Sequence[str] = (".parquet", ".csv")) -> None:
@@ -55,10 +55,26 @@ def check_writable(file: Location, store: Store, suffixes: Sequence[str] = (".pa
     probe.remove()
 
 
-def write_rows(file: Location, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
-    """Writes the rows, in place of any earlier file of that name."""
-    with drafted(file) as draft, draft.create() as stream:
-        (_write_csv if file.name.lower().endswith(".csv") else _write_parquet)(stream, schema, batches)
+def is_csv(file: Location) -> bool:
+    return file.name.lower().endswith(".csv")
+
+
+@contextmanager
+def drafted_rows(file: Location, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[Location]:
+    """Yields a draft of the file with all its rows, and removes it unless the block has moved it."""
+    draft = _draft_of(file)
+    try:
+        with draft.create() as stream:
+            (_write_csv if is_csv(file) else _write_parquet)(stream, schema, batches)
+        yield draft
+    finally:
+        draft.remove()
+
+
+def text_rows(batch: pa.RecordBatch) -> Iterator[list[str]]:
+    """Yields each row's cells as a CSV file has them."""
+    columns = (_texts(column).to_pylist() for column in batch.columns)
+    return ([as_text(cell or "") for cell in row] for row in zip(*columns, strict=True))
 
 
 @contextmanager
@@ -110,8 +126,7 @@ def _write_csv(stream: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordB
     writer = csv.writer(text)
     writer.writerow(schema.names)
     for batch in batches:
-        columns = (_texts(column).to_pylist() for column in batch.columns)
-        writer.writerows([as_text(cell or "") for cell in row] for row in zip(*columns, strict=True))
+        writer.writerows(text_rows(batch))
     text.detach()
 
 

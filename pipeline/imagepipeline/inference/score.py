@@ -12,13 +12,15 @@ import pyarrow.compute as pc
 from imagepipeline.artifacts.healing import despite_damage
 from imagepipeline.artifacts.runs import StageResult
 from imagepipeline.artifacts.versions import Version
-from imagepipeline.inference.output import check_writable, real_place, schema_for, write_rows
+from imagepipeline.inference.output import check_writable, drafted_rows, real_place, schema_for
+from imagepipeline.inference.receipts import check_replaceable, replace_with
 from imagepipeline.inference.survey import Survey
 from imagepipeline.runtime.predictions import ensure_predicted, read_predictions
 from imagepipeline.spec import Job
 from imagepipeline.stages.ingest import ingest
 from imagepipeline.tasks.answers import read_ranked
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.selection import check_rejects
 from imagepipeline_data.storage import Location, Store
 
 
@@ -27,6 +29,7 @@ def score_source(version: Version, job: Job, store: Store, out: Location) -> dic
     check_writable(out, store)
     _refuse_to_replace(out, _texts(job.model_dump(mode="json")), "the job")
     _refuse_to_replace(out, _texts(version.facts.job), f"the job that trains {version.name}")
+    check_replaceable(out, store)
     return despite_damage(store, lambda: _score(version, job, store, out))
 
 
@@ -39,16 +42,20 @@ def _score(version: Version, job: Job, store: Store, out: Location) -> dict[str,
     records = run.pictures(["key", "sha1", "error"])
     work = ingested.work + ensure_predicted(run, "score", [(classifier, records)])
     counts, survey = {"scored": 0, "rejected": 0}, Survey(version)
+    rejects: list[pa.RecordBatch] = []
 
     def rows() -> Iterator[pa.RecordBatch]:
         for predictions in read_predictions(store, classifier, records["sha1"]):
             batch = _rows_of(records.slice(sum(counts.values()), len(predictions)), predictions, version)
             counts["scored"] += batch["error"].null_count
             counts["rejected"] += len(batch) - batch["error"].null_count
+            rejects.append(batch.select(["key", "error"]).drop_null().rename_columns(["key", "reason"]))
             survey.add(batch.append_column("sha1", predictions["sha1"]))
             yield batch
 
-    write_rows(out, schema_for(version.decision), rows())
+    with drafted_rows(out, schema_for(version.decision), rows()) as draft:
+        check_rejects(pa.Table.from_batches(rejects), len(records), job.preprocess.max_rejected)
+        replace_with(draft, out, store)
     summary = {**counts, "name": version.name, "version": version.number, "out": out.uri}
     summary |= {**survey.summary(), "page": survey.write_page(run).uri}
     run.record("score", StageResult(run.folder, summary, work))

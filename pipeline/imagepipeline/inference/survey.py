@@ -48,10 +48,11 @@ class Survey:
             self._strangest = sorted(most, key=lambda row: (-row["novelty"], -row["score"]))[:_SHOWN_PICTURES]
 
     def summary(self) -> Json:
+        tally = self._tally if self._scored else None
         return {
             "classes": self._classes()[:_CLASSES_IN_A_SUMMARY],
-            "novel": self._tally.novel if self._tally else None,
-            "drift": self._tally.has_drifted if self._tally else None,
+            "novel": tally.novel if tally else None,
+            "drift": tally.has_drifted if tally else None,
         }
 
     def write_page(self, run: Run) -> Location:

@@ -100,6 +100,7 @@ LEDGERS = Kind(
     f"The ledger keeps each picture in its split. {RESTORE} As a last resort, move the model's ledger folder "
     "away and train once with promote.override.",
 )
+RECEIPTS = Kind("cache/receipts/{key}.parquet")
 HASHES = Kind("cache/hashes/{key}/{uuid}.parquet")
 SCANS = Kind("cache/scans/{key}/{key}.parquet")
 FORMAT_1_SCANS = Kind("cache/hashes/{key}/{key}.parquet")

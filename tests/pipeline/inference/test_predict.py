@@ -54,6 +54,7 @@ def test_nothing_to_predict_or_to_predict_with_is_the_users_error(cli, uploads, 
     for arguments, message in [
         (["tiny", tmp_path / "absent.jpg"], "absent.jpg does not exist"),
         (["tiny", tmp_path / "bare"], "no pictures in"),
+        (["tiny", uploads / "page.jpg", uploads / "empty.jpg"], 'No picture could be read.*page.jpg"'),
         (["tini", uploads], 'Did you mean "tiny"'),
         (["tiny", uploads, "--version", 2], "no version 2"),
     ]:

@@ -4,31 +4,36 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import imagepipeline
+from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.caches import RANKED, encode_prediction, prediction_cache
 from imagepipeline.artifacts.classifier import TRAINED_ON
 from imagepipeline.artifacts.decisions import Decision, Threshold
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import Version
+from imagepipeline.inference.survey import Survey
 from imagepipeline.runtime import predictions
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import read_json, read_table
 from tests.support import tiny
 
 NO_WORK = {"downloaded": 0, "decoded": 0, "embedded": 0}
+LENIENT = ("--set", "preprocess.max_rejected=0.1")  # Three of the 43 uploads are bad.
 
 
 @pytest.fixture
 def score(cli, tmp_path):
     def score(source, *options, name="tiny"):
         out = tmp_path / "scores/out.parquet"
-        result = json.loads(cli("score", name, source, "--out", out, "--json", *options))
+        result = json.loads(cli("score", name, source, "--out", out, "--json", *LENIENT, *options))
         return result, pq.read_table(out).to_pylist()
 
     return score
@@ -66,6 +71,7 @@ def test_scoring_again_costs_what_is_new_and_needs_no_tensorflow(score, store, u
         "--store",
         store.root,
         "--json",
+        *LENIENT,
     ]
     python, *command = tiny.command(*arguments)
     again = subprocess.run([python, "-X", "importtime", *command], capture_output=True, text=True, check=True)
@@ -137,7 +143,7 @@ def test_csv_keeps_names_as_text_and_says_unsure(cli, uploads, tmp_path, monkeyp
         Version, "decision", Decision(("blue", "green", "red"), Threshold(label="red", score=1.01))
     )
     (uploads / "red 100.jpg").rename(uploads / '=SUM(1,"é").jpg')
-    cli("score", "tiny", uploads, "--out", tmp_path / "out.csv")
+    cli("score", "tiny", uploads, "--out", tmp_path / "out.csv", *LENIENT)
     with (tmp_path / "out.csv").open(encoding="utf-8", newline="") as file:
         rows = {row["key"]: row for row in csv.DictReader(file)}
     assert rows['\'=SUM(1,"é").jpg']["label"] == "unsure" and len(rows) == 43
@@ -147,10 +153,77 @@ def test_csv_keeps_names_as_text_and_says_unsure(cli, uploads, tmp_path, monkeyp
     assert rows["empty.jpg"]["label"] == rows["empty.jpg"]["score"] == "" and rows["empty.jpg"]["error"]
 
 
-def test_a_source_of_nothing_but_bad_pictures_still_gets_its_rows(score, tmp_path):
+def test_too_many_bad_pictures_fail_and_keep_the_old_file(score, cli, store, uploads, tmp_path):
+    score(uploads)
+    before = (out := tmp_path / "scores/out.parquet").read_bytes()
+    with pytest.raises(UserError, match=r"(?s)3 of 43 pictures.*preprocess\.max_rejected.*page\.jpg"):
+        cli("score", "tiny", uploads, "--out", out)
+    assert list(out.parent.iterdir()) == [out] and out.read_bytes() == before
+    assert len(list(layout.SCORING_PAGES.find(store))) == 1
+
+
+def test_a_job_that_allows_nothing_but_bad_pictures_gets_their_rows_and_no_word_on_drift(score, tmp_path):
     (tmp_path / "list.csv").write_text("path\nabsent.jpg\n")
-    result, (row,) = score(tmp_path / "list.csv")
+    result, (row,) = score(tmp_path / "list.csv", "--set", "preprocess.max_rejected=1")
     assert (result["scored"], result["rejected"]) == (0, 1) and "does not exist" in row["error"]
+    assert result["drift"] is None and "No drift" not in Path(result["page"]).read_text()
+
+
+def edited(file, change):
+    if file.suffix == ".parquet":
+        table = pq.read_table(file)
+        rows = pa.Table.from_pylist([change(row) for row in table.to_pylist()])
+        pq.write_table(rows.replace_schema_metadata(table.schema.metadata), file)
+        return
+    rows = [change(row) for row in csv.DictReader(file.read_text().splitlines())]
+    with file.open("w", newline="") as stream:
+        csv.writer(stream).writerows([rows[0], *(row.values() for row in rows)])
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_only_an_unchanged_file_of_scores_is_replaced(cli, store, uploads, tmp_path, name):
+    def score():
+        cli("score", "tiny", uploads, "--out", out, *LENIENT)
+
+    def is_refused():
+        before, runs = out.read_bytes(), list(layout.RUNS.find(store))
+        with pytest.raises(UserError, match="did not write it or it has been changed"):
+            score()
+        return out.read_bytes() == before and list(layout.RUNS.find(store)) == runs
+
+    (out := tmp_path / name).write_text(
+        "key,label,suggested,score,path,sha1\r\na.jpg,red,red,0.5,/a.jpg,0\r\n"
+    )
+    assert is_refused()
+    out.write_text("")
+    score()
+    written = out.read_bytes()
+    changes = [
+        lambda row: row | {"checked": "yes"},
+        lambda row: row | {"label": row["label"] or "red"},
+        lambda row: row | {"label": "green"} if row["key"] == "red 100.jpg" else row,
+    ]
+    # The receipt outlasts the run. Earlier releases left a run and no receipt. Another store has neither.
+    for forgotten, noticed in (
+        (["runs"], changes),
+        (["cache/receipts"], changes),
+        (["runs", "cache/receipts"], changes[:2]),
+    ):
+        for folder in forgotten:
+            (store / folder).remove()
+        for change in noticed:
+            edited(out, change)
+            assert is_refused()
+            out.write_bytes(written)
+        score()
+
+
+def test_labels_that_are_added_during_the_scoring_are_kept(cli, uploads, tmp_path, monkeypatch):
+    out, add = tmp_path / "out.csv", Survey.add
+    monkeypatch.setattr(Survey, "add", lambda *given: (out.write_text("key,label"), add(*given)))
+    with pytest.raises(UserError, match="did not write it"):
+        cli("score", "tiny", uploads / "deeper", "--out", out)
+    assert out.read_text() == "key,label"
 
 
 def test_a_bad_out_is_refused_before_any_work_and_nothing_is_lost(cli, store, uploads, tmp_path):
