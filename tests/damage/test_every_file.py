@@ -24,7 +24,7 @@ KINDS = (
     *(layout.RUNS, layout.STAGE_RESULTS, layout.PINS, layout.REQUESTS, layout.DATASETS, layout.EXPORTS),
     *(layout.TRAININGS, layout.CHECKPOINTS, layout.FEATURES, layout.PREDICTIONS, layout.PREDICTION_SEGMENTS),
     *(layout.EVALUATIONS, layout.VERDICTS, layout.HISTORIES, layout.VERSIONS, layout.SECRETS),
-    *(layout.CONVERSIONS, data.PICTURES, data.HASHES, data.LEDGERS, data.LEASES),
+    *(layout.CONVERSIONS, data.PICTURES, data.HASHES, data.LEDGERS, data.LEASES, data.RECEIPTS),
 )
 ELSEWHERE = {
     *(data.DOWNLOADS, data.COMMONS_CHOICES, data.COMMONS_LISTINGS, data.COMMONS_PAUSES),  # The Commons suite

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from imagepipeline.artifacts import layout
+from imagepipeline.artifacts import keyed, layout
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.metrics import Headlines, Metrics
 from imagepipeline.artifacts.runs import Run
@@ -48,10 +48,10 @@ def evaluation_folder(
         [fold.name for fold in folds],
         sorted(run.job.test_sets),
         key_of_rows(row for batch in extra.to_batches(4096) for row in batch.to_pylist()),
-        detector and detector.model_dump(exclude={"required"}),
+        detector and keyed.listed(detector, keyed.DETECTOR),
         *run.corrected(),
         unknown,
-        *(each.model_dump(exclude={"required"}) for each in run.job.promote.detectors),
+        *(keyed.listed(each, keyed.DETECTOR) for each in run.job.promote.detectors),
     )
     return run.pin(layout.EVALUATIONS.at(run.store, key))
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from typing import Annotated
 
+from imagepipeline.artifacts import keyed
 from imagepipeline.hooks import code_key
 from imagepipeline.spec import Job
 from imagepipeline_data.images.recipe import Recipe
@@ -45,7 +46,7 @@ def export_key(job: Job, recipe: Recipe, classes: int, warm_start: object) -> st
     return key_of(
         BUILDER_VERSION,
         settings.backbone_name,
-        settings.model_dump(exclude={"backbone", "json_file", "weights", "warm_start", "precision"}),
+        keyed.listed(settings, keyed.MODEL),
         [key_of_files(_files_at(path)) if path else None for path in (settings.json_file, settings.weights)],
         code_key(job, [settings.factory]) if settings.factory else None,
         warm_start,

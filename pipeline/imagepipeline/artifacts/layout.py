@@ -65,8 +65,8 @@ OUTPUTS = (
 SCRATCH = (data.ATTEMPTS, TASKS)
 CACHES = (data.DOWNLOADS, data.PICTURES, FEATURES)
 """`gc` frees these a segment at a time."""
-NOTES_ON_SOURCES = (data.HASHES, data.SCANS, data.FORMAT_1_SCANS, data.SURVEYS)
-"""Small tables that save reading a source again."""
+NOTES_ON_SOURCES = (data.HASHES, data.SCANS, data.FORMAT_1_SCANS, data.SURVEYS, data.RECEIPTS)
+"""Small tables that save reading a source again, or say which files `score` wrote."""
 
 _INSIDE_OTHERS = (STAGE_RESULTS, PINS, REQUESTS, SCORING_PAGES, PREDICTION_SEGMENTS)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline.artifacts import layout
+from imagepipeline.artifacts import keyed, layout
 from imagepipeline.artifacts.conversions import backbone_key_of
 from imagepipeline.artifacts.datasets import in_blocks
 from imagepipeline.artifacts.metrics import FoldScores
@@ -32,15 +32,6 @@ HELD_OUT_PREDICTIONS = "predictions.parquet"
 TRAINER_VERSION = 2
 """Raise this when the same settings would train another model, or old checkpoints no longer fit."""
 
-_NO_BEARING_IN_FORMAT_1 = {
-    "checkpoints",
-    "folds",
-    "fresh_start",
-    "log_every_steps",
-    "stall_seconds",
-    "threads",
-}
-_NO_BEARING_ON_THE_RESULT = {*_NO_BEARING_IN_FORMAT_1, "tensorboard"}
 _LEARNT_FROM = ["sha1", "label", "split", "weight"]
 
 
@@ -93,7 +84,7 @@ class TrainingKeys:
         return self._inputs(self.run.job.train)
 
     def _inputs(self, train: TrainSettings) -> str:
-        settings = train.model_dump(exclude=_NO_BEARING_ON_THE_RESULT, exclude_defaults=True)
+        settings = keyed.listed(train, keyed.TRAIN, with_defaults=False)
         return key_of(
             self._pictures, sorted(self._dataset.classes), self._export.name, settings, *self._setup
         )
@@ -138,9 +129,7 @@ class TrainingKeys:
         return version.classifier.key in keys and _key_of_pictures(version.manifest()) == self._pictures
 
     def _format_1(self, dataset: str, tensorboard: bool, fresh: str | None, fold: object) -> str:
-        settings = self.run.job.train.model_dump(exclude=_NO_BEARING_IN_FORMAT_1) | {
-            "tensorboard": tensorboard
-        }
+        settings = keyed.listed(self.run.job.train, keyed.TRAIN) | {"tensorboard": tensorboard}
         return key_of(1, dataset, self._export.name, settings, *self._setup, fresh, fold)
 
     @cached_property

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 
+from imagepipeline.artifacts import keyed
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.evaluations import (
     METRICS,
@@ -78,7 +79,7 @@ def _decide(run: Run, registry: Registry, history: History) -> tuple[Verdict, Wo
     candidate = Candidate(run, classifier, evidence.metrics.decision(classifier.classes), training_keys(run))
     basis = key_of(
         evaluated.output.name,
-        settings.model_dump(exclude={"override", "alert_after", "mlflow"}),
+        keyed.listed(settings, keyed.PROMOTE),
         (*run.notes, *run.warnings),
     )
     judgement = judge_by_history(
