@@ -13,13 +13,18 @@ from tests.support.release import SECRET, readable_files_with
 
 
 def test_secrets_reach_the_stages_and_no_file_that_others_can_read(project, tmp_path):
-    result = project.run("train.epochs=7", f"cluster.worker.env.TOKEN={SECRET}")
+    result = project.run(
+        "train.epochs=7", f"cluster.worker.env.TOKEN={SECRET}", f"params.db.password={SECRET}"
+    )
     assert Run.open(result["run"]).job.cluster.worker.env == {"TOKEN": SECRET}
     assert project.registry.current().job_with_secrets().cluster.worker.env == {"TOKEN": SECRET}
+    for job in (Run.open(result["run"]).job, project.registry.current().job_with_secrets()):
+        assert job.params == {"db": {"password": SECRET}}
     project.command("models", "export", "tiny", project.folder / "exported")
     assert readable_files_with(SECRET, project.folder) == []
     assert stat.S_IMODE(project.file("secrets/tiny/*").stat().st_mode) == 0o600
-    assert project.json("models", "show", "tiny")["job"]["cluster"]["worker"]["env"] == {"TOKEN": "(secret)"}
+    shown = project.json("models", "show", "tiny")["job"]
+    assert (shown["cluster"]["worker"]["env"], shown["params"]) == ({"TOKEN": "(secret)"}, {"db": "(secret)"})
 
 
 def as_from_another_release(folder, **given):

@@ -16,7 +16,7 @@ from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Document, Json
 
 REDACTED = "(secret)"
-_SECRET_SETTINGS = ("env", "headers", "options", "java_options")
+_SECRET_SETTINGS = ("env", "headers", "options", "java_options", "params")
 _ADDRESS_SETTINGS = ("api", "proxy", "tracking_uri")
 _LOGIN = re.compile(r"(?<=://)[^/]*@")
 
@@ -55,6 +55,15 @@ def redact(job: Job) -> tuple[Json, Secrets | None]:
 def given_settings(job: Job) -> list[Path]:
     """The settings that differ from their defaults."""
     return list(dict(_leaves(job.model_dump(mode="json", exclude_defaults=True))))
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Yields every string among a stored job's values, which include the paths that it names."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(each)
 
 
 def thaw(stored: Json, origin: Location, hidden: Secrets | None = None) -> tuple[Job, list[Path]]:

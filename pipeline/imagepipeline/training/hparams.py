@@ -31,7 +31,7 @@ def trial_id(context: Context) -> str:
 def hparams_of(context: Context, results: Sequence[PhaseResult], *, mixed_precision: bool) -> dict[str, Any]:
     """Returns the settings by their keys, with the value that took the place of each one left out."""
     job = context.job
-    sections = job.model_dump(mode="json", include={"image", "model", "train", "params"}, exclude_none=True)
+    sections = job.model_dump(mode="json", include={"image", "model", "train"}, exclude_none=True)
     filled_in = {
         "name": job.name,
         "run": context.task.run.folder.name,  # The table cuts a trial's name short.
