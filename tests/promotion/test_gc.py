@@ -5,11 +5,27 @@ from pathlib import Path
 
 import pytest
 
+from imagepipeline.model.origins import find_origin
+from imagepipeline.spec.load import load_job
+from imagepipeline.spec.model import WarmStartSettings
 from imagepipeline.stages import run_stage
+from imagepipeline.stages.ingest import ingest
+from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage.documents import read_json, write_json
 from imagepipeline_data.storage.leases import hold
 from tests.support import tiny
 from tests.support.promoters import assert_loads, assert_whole
+
+OTHER_RUN = "20200101T000000-00000000"
+COLLECTING_SOURCE = """
+from tests.support import damage, tiny
+
+
+def pictures(params):
+    assert damage.command("gc", "--store", params["store"]).code == 0
+    yield tiny.picture("red", 0), "red"
+"""
 
 
 def files(project):
@@ -119,3 +135,46 @@ def test_the_users_own_files_in_a_stores_folder_are_left_alone(project):
     let_days_pass(project, 400)
     assert project.json("gc")["garbage"]
     assert set(theirs) <= files(project)
+
+
+def test_what_the_current_versions_job_names_is_spared(project):
+    first = project.file("runs/tiny/*")
+    job = project.registry.current().facts.job
+    job["model"]["warm_start"] = {"path": str(first)}
+    job["source"]["corrections"] = [str(project.file("evaluations/*/metrics.json"))]
+    summary = project.registry.current().folder / "summary.json"
+    write_json(summary, read_json(summary) | {"job": job})
+    let_days_pass(project, 400)
+    project.command("gc")
+    assert find_origin(WarmStartSettings(path=str(first)), project.store).path.exists()
+    assert project.file("evaluations/*/metrics.json")
+
+
+def test_the_secrets_of_a_version_that_is_being_packaged_are_spared(project):
+    run, _ = ingest(load_job(str(project.job)), project.store)
+    own, orphan = (project.store / f"secrets/tiny/{name}.json" for name in (run.folder.name, OTHER_RUN))
+    for file in (own, orphan):
+        file.write_bytes(b"{}")
+    project.command("gc", "--older-than", 0)
+    assert (own.exists(), orphan.exists()) == (True, False)
+
+
+def test_an_old_download_is_spared_while_an_ingest_may_be_using_it(project):
+    downloads = Cache(project.store, project.store / "cache/downloads/web")
+    with downloads.writer() as writer:
+        writer.add("0" * 40, b"a picture that no run has listed yet")
+    let_days_pass(project, 400)
+    (project.folder / "collecting.py").write_text(COLLECTING_SOURCE)
+    source = "source={hook: 'collecting:pictures', folder: null}"
+    job = load_job(str(project.job), [source, f"code=[{project.folder}/collecting.py]"])
+    ingest(
+        job.model_copy(update={"params": {"store": project.store.root.uri}}), project.store, labelled=False
+    )
+    assert not (project.store / "datasets").entries() and downloads.segments()
+    project.command("gc")
+    assert not downloads.segments()
+
+
+def test_verify_checks_the_record_of_a_comparison(project):
+    (project.file("runs/tiny/*") / "compare.json").write_bytes(b"")
+    assert "compare.json is damaged" in project.attempt("verify").stdout

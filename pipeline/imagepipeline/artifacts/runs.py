@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 PICTURES = "pictures.parquet"
 CORRECTED = "corrected.parquet"
 SECRETS = "secrets.json"
+INGESTING = "ingesting"
 LAST_STAGES = ("promote", "score", "compare")
 
 
@@ -152,9 +154,7 @@ class Run:
         file = self._place(layout.PINS, key_of(pin.path))
         if not self.store.read_or_set_aside(file, Pin.read):
             self.store.write_once(file, pin.encode())
-        if is_held(self.store, layout.GC_LEASE):  # It may have read the pins before this one was there.
-            with hold(self.store, layout.GC_LEASE):
-                pass
+        _wait_for_gc(self.store)
         return location
 
     @property
@@ -185,6 +185,22 @@ class Run:
 
     def _place(self, kind: Kind, *names: str) -> Location:
         return kind.at(self.store, self.folder.parent.name, self.folder.name, *names)
+
+
+@contextmanager
+def downloads_pinned(store: Store) -> Iterator[None]:
+    """Keeps `gc` off the downloads during an ingest, which has no run to pin them with until it ends."""
+    with store.attempt() as scratch:
+        (scratch / INGESTING).write_bytes(b"")
+        _wait_for_gc(store)
+        yield
+
+
+def _wait_for_gc(store: Store) -> None:
+    """A collection that is under way may have read the pins before the newest was there."""
+    if is_held(store, layout.GC_LEASE):
+        with hold(store, layout.GC_LEASE):
+            pass
 
 
 def is_run(folder: Location) -> bool:

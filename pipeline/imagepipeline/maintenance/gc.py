@@ -26,9 +26,10 @@ from imagepipeline.artifacts.conversions import backbone_folder, int8_folder
 from imagepipeline.artifacts.evaluations import VerdictSummary
 from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.artifacts.history import History
+from imagepipeline.artifacts.jobs import texts_in
 from imagepipeline.artifacts.registry import Registry, model_names
-from imagepipeline.artifacts.runs import PICTURES, RunSummary, has_ended, is_run
-from imagepipeline.artifacts.versions import PRUNED
+from imagepipeline.artifacts.runs import INGESTING, PICTURES, RunSummary, has_ended
+from imagepipeline.artifacts.versions import PRUNED, VersionFacts
 from imagepipeline.maintenance.pins import pins_of
 from imagepipeline_data.cache import SEGMENT, read_index
 from imagepipeline_data.dataset import MANIFEST
@@ -36,13 +37,13 @@ from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.progress import activity
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.damage import Damaged
-from imagepipeline_data.storage.documents import read_table
-from imagepipeline_data.storage.layout import DAMAGED, DOWNLOADS, SITES, Kind
+from imagepipeline_data.storage.documents import Json, read_table
+from imagepipeline_data.storage.layout import ATTEMPTS, DAMAGED, DOWNLOADS, SITES, Kind
 from imagepipeline_data.storage.leases import hold
 from imagepipeline_data.storage.outputs import Output
 
-_INGEST_SECONDS = 24 * 3600
-"""An ingest has no run to pin with until it ends, so its scratch and downloads are spared this long."""
+_SETTLING_SECONDS = 24 * 3600
+"""Scratch files, which may be in use, and the downloads of an ingest that failed are spared this long."""
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ class _Needs:
     pictures: dict[Location, pa.Array] = field(default_factory=dict)
     """For a cache that is not needed whole, the `sha1`s whose segments are."""
     live_since: float = float("inf")
-    """When the oldest live run began."""
+    """When the oldest live run or ingest began."""
 
     def add_pictures(self, caches: set[Location], sha1s: pa.ChunkedArray) -> None:
         for cache in {*caches, *(DOWNLOADS.at(self.store, site) for site in SITES)}:
@@ -92,14 +93,15 @@ def collect(store: Store, *, grace: timedelta, expiry: timedelta, dry_run: bool 
 
 def _garbage(store: Store, grace: timedelta, expiry: timedelta, *, repair: bool) -> Iterator[Garbage]:
     now, needs = time.time(), _Needs(store)
-    old = now - grace.total_seconds()
-    # Runs before versions: a run that ends in between has put its version in the registry by then.
+    old, expired = now - grace.total_seconds(), now - expiry.total_seconds()
+    # Ingests, then runs, then versions: one that ends in between has made the next by then.
+    _add_ingests(needs, expired)
     for run, _ in layout.RUNS.find(store):
-        _add_run(needs, run, old=old, expired=now - expiry.total_seconds(), repair=repair)
+        _add_run(needs, run, old=old, expired=expired, repair=repair)
     for name in model_names(store):
         _add_model(needs, Registry(store, name))
 
-    settled = min(old, now - _INGEST_SECONDS)
+    settled = min(old, now - _SETTLING_SECONDS)
     deadlines = dict.fromkeys(
         (layout.RUNS, *layout.OUTPUTS, layout.CHECKPOINTS, layout.VERSIONS, layout.SECRETS, DAMAGED), old
     ) | dict.fromkeys(layout.SCRATCH, min(settled, needs.live_since))
@@ -113,26 +115,48 @@ def _garbage(store: Store, grace: timedelta, expiry: timedelta, *, repair: bool)
         yield from _unneeded_segments(needs, kind, settled if kind == DOWNLOADS else old)
 
 
+def _add_ingests(needs: _Needs, expired: float) -> None:
+    for attempt, entry in ATTEMPTS.find(needs.store):
+        marker = (attempt / INGESTING).stat() if entry.is_folder else None
+        if marker and (began := marker.modified_ns / 1e9) >= expired:
+            needs.things |= {DOWNLOADS.at(needs.store, site) for site in SITES}
+            needs.live_since = min(needs.live_since, began)
+
+
 def _add_run(needs: _Needs, run: Location, *, old: float, expired: float, repair: bool) -> None:
     store, (_, began, modified) = needs.store, _survey(run)
     live = not has_ended(store, run.parent.name, run.name) and modified >= expired
     if not live and modified < old:
         return
     pinned = pins_of(store, run, repair=repair)
-    caches = set() if live else {each for each in pinned if store.relative(each).startswith("cache/")}
-    needs.things |= {run} | (pinned - caches)
+    caches = set() if live else _caches_among(store, pinned)
+    secrets = layout.SECRETS.at(store, run.parent.name, run.name)  # They are written before their version.
+    needs.things |= {run, secrets} | (pinned - caches)
     if live:
         needs.live_since = min(needs.live_since, began)
     try:
         needs.add_pictures(caches, read_table(run / PICTURES, ["sha1"])["sha1"])
-        start = Output.open(run).summary_as(RunSummary).job.get("model", {}).get("warm_start") or {}
+        job = Output.open(run).summary_as(RunSummary).job
     except Damaged as damage:
         log.warning("%s Whatever its run has pinned is spared.", damage)
         needs.things |= caches
         return
-    if live and start.get("path") and (origin := Location.parse(start["path"])).is_within(store.root):
-        needs.things |= {found[1]} if (found := layout.locate(store, origin)) else set()
-        needs.things |= pins_of(store, origin, repair=repair) if is_run(origin) else set()
+    if live:
+        _add_named(needs, job)
+
+
+def _add_named(needs: _Needs, job: Json) -> None:
+    """Adds what a job's paths point at in the store, such as the run that it warm-starts from."""
+    store = needs.store
+    for path in (Location.parse(text) for text in texts_in(job) if text.startswith(store.root.uri)):
+        needs.things |= {thing for kind in layout.ALL if (thing := kind.holding(store, path))}
+        if run := layout.RUNS.holding(store, path):
+            pinned = pins_of(store, run, repair=False)
+            needs.things |= pinned - _caches_among(store, pinned)
+
+
+def _caches_among(store: Store, things: set[Location]) -> set[Location]:
+    return {thing for thing in things if store.relative(thing).startswith("cache/")}
 
 
 def _add_model(needs: _Needs, registry: Registry) -> None:
@@ -148,29 +172,31 @@ def _add_model(needs: _Needs, registry: Registry) -> None:
     if unlisted:  # Their reports are not known, so all of this model's are spared.
         needs.things |= _verdicts_of(store, registry.name)
     for folder in unlisted:
-        _add_version(needs, folder, with_features=True)
+        _add_version(needs, folder, is_current=True)
         needs.things.add(layout.RUNS.at(store, registry.name, folder.name))  # It shows that an entry is lost.
     for number in history.promotions:
         version = registry.version_in(history, number)
         needs.things.add(version.report.parent)
-        _add_version(needs, version.folder, with_features=number == history.current)
+        _add_version(needs, version.folder, is_current=number == history.current)
     if history.verdicts:
         needs.things.add((store / history.verdicts[-1].report).parent)
 
 
-def _add_version(needs: _Needs, folder: Location, *, with_features: bool) -> None:
-    """The current version keeps its features and converted backbone, so a retraining costs what is new."""
+def _add_version(needs: _Needs, folder: Location, *, is_current: bool) -> None:
+    """The current version keeps what its job names, its features and its converted backbone, to retrain."""
     store = needs.store
     needs.things |= {folder, layout.SECRETS.at(store, folder.parent.parent.name, folder.name)}
     if (folder / PRUNED).exists():
         return
     try:
         classifier, sha1s = Classifier.open(folder), read_table(folder / MANIFEST, ["sha1"])["sha1"]
+        if is_current:
+            _add_named(needs, Output.open(folder).summary_as(VersionFacts).job)
     except Damaged as damage:
         log.warning("%s", with_way_out(damage))
         return
     caches = [picture_cache(store, classifier.recipe)]
-    if with_features and classifier.backbone_key:
+    if is_current and classifier.backbone_key:
         caches.append(feature_cache(store, classifier.backbone_key))
         key = classifier.quantized_from or classifier.backbone_key
         needs.things |= {backbone_folder(store, key), int8_folder(store, key, folder.parent.parent.name)}

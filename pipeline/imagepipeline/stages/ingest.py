@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from imagepipeline.added_classes import with_added_classes
 from imagepipeline.artifacts.registry import Registry, rivals_at_hand
-from imagepipeline.artifacts.runs import Run, StageResult, Work
+from imagepipeline.artifacts.runs import Run, StageResult, Work, downloads_pinned
 from imagepipeline.gate.renames import refuse_misspelt_classes
 from imagepipeline.hooks import code_files, forget_code, load_hook
 from imagepipeline.launch.hostmap import with_host_map
@@ -33,7 +33,12 @@ def ingest(
     job: Job, store: Store, as_of: datetime | None = None, labelled: bool = True, grouped: bool = False
 ) -> tuple[Run, StageResult]:
     """Starts a new run each time. One that only scores is not `labelled`, and needs only its source."""
-    with timed_stage("ingest") as seconds:
+    job = with_host_map(job)
+    if job.cluster.launcher == "yarn":
+        from imagepipeline.launch.yarn.placement import require_hdfs
+
+        require_hdfs(store)
+    with timed_stage("ingest") as seconds, downloads_pinned(store):
         run, result = _ingest(job, store, as_of, labelled, grouped)
     run.record("ingest", result := replace(result, seconds=seconds))
     return run, result
@@ -45,11 +50,6 @@ def _ingest(
     now = datetime.now(UTC)
     asked = as_of.replace(tzinfo=as_of.tzinfo or UTC) if as_of else None
     as_of = asked if _can_look_back(job) else None
-    job = with_host_map(job)
-    if job.cluster.launcher == "yarn":
-        from imagepipeline.launch.yarn.placement import require_hdfs
-
-        require_hdfs(store)
     versions = []
     if labelled:
         versions = rivals_at_hand(job, store)

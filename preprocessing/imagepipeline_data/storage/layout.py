@@ -20,7 +20,7 @@ _PATTERNS = {
     "{run}": r"\d{8}T\d{6}-[0-9a-f]{8}",
     "{run}.json": r"\d{8}T\d{6}-[0-9a-f]{8}\.json",
     "{key}.json": rf"{_KEY}\.json",
-    "{stage}.json": r"(?:ingest|preprocess|export|train|fold-\d+|evaluate|promote|score)\.json",
+    "{stage}.json": r"(?:ingest|preprocess|export|train|fold-\d+|evaluate|promote|score|compare)\.json",
     "{name_and_key}": f"[^/]+-{_KEY}",
     "{dated}": rf"\d+-{_UUID}",
     "{segment}": rf"{_UUID}(?:\.v2)?\.(?:pack|catalogue)",
