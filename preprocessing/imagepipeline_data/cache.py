@@ -25,13 +25,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from imagepipeline_data.old_formats import is_of_format_1, misread, read_format_1
 from imagepipeline_data.progress import activity
 from imagepipeline_data.records import CHECKSUM_BYTES, checksum
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.damage import Damaged, open_stored
 from imagepipeline_data.storage.documents import decode_table, encode_table, read_table
-from imagepipeline_data.storage.layout import SURVEYS
-from imagepipeline_data.storage.spans import Span, read_checked, read_spans
+from imagepipeline_data.storage.spans import Span, read_checked
 
 SEGMENT_BYTES = 32 << 20
 SEGMENT_SECONDS = 30.0
@@ -47,8 +47,6 @@ _INDEX_FIELDS = (
     pa.field("length", pa.int64()),
 )
 _CATALOGUE_SCHEMA = pa.schema([("segment", pa.string()), ("hashes", pa.large_binary())])
-
-_SURVEY_SCHEMA = pa.schema([("sha1", pa.string()), ("misread", pa.bool_())])
 
 Sha1s: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -147,21 +145,6 @@ class Cache:
         return known
 
 
-def is_of_format_1(name: str) -> bool:
-    return name.endswith(SEGMENT) and not name.endswith(_WITH_CHECKSUMS)
-
-
-def surveyed(store: Store) -> pa.Table:
-    """What `imagepipeline_data.misread` has found so far."""
-    tables = (store.read_or_set_aside(file, read_table) for file, _ in SURVEYS.find(store))
-    return pa.concat_tables([_SURVEY_SCHEMA.empty_table(), *(each for each in tables if each is not None)])
-
-
-def misread(store: Store) -> Sha1s:
-    """The files whose pixels, features and predictions count as missing wherever format 1 stored them."""
-    return surveyed(store).filter(pc.field("misread"))["sha1"].combine_chunks()
-
-
 def _hashes(sha1s: Sha1s) -> np.ndarray:
     return np.fromiter((zlib.crc32(sha1.encode()) for sha1 in sha1s.to_pylist()), "<u4", len(sha1s))
 
@@ -195,16 +178,8 @@ def read_values(spans: Sequence[Span]) -> list[bytes]:
     """Values of any segments, in the order given."""
     is_new = [not is_of_format_1(span.file.name) for span in spans]
     new = iter(read_checked([span for span, checked in zip(spans, is_new, strict=True) if checked]))
-    old = iter(_read_format_1([span for span, checked in zip(spans, is_new, strict=True) if not checked]))
+    old = iter(read_format_1([span for span, checked in zip(spans, is_new, strict=True) if not checked]))
     return [next(new if checked else old) for checked in is_new]
-
-
-def _read_format_1(spans: Sequence[Span]) -> list[bytes]:
-    values = read_spans(spans)
-    for span, value in zip(spans, values, strict=True):
-        if value and not value.strip(b"\0"):
-            raise Damaged.of(span.file, f"the value at byte {span.offset} is all zeros")
-    return values
 
 
 def check_segment(segment: Location) -> None:

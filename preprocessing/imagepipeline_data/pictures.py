@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from imagepipeline_data.cache import Cache, Sha1s
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.images.unreadable import NO_FILE
+from imagepipeline_data.old_formats import FORMAT_1_DECODERS
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.layout import PICTURES
 
@@ -18,14 +19,7 @@ _FACTS = (
     pa.field("error", pa.string()),
     pa.field("decoders", pa.string()),  # The libraries that gave the error.
 )
-_FORMAT_1_DECODERS = {
-    "pillow": "13.0.0",
-    "pillow-heif": "1.9.0",
-    "resvg-py": "0.5.0",
-    "tifffile": "2026.3.3",
-    "imagecodecs": "2026.3.6",
-}
-"""Format 1 does not say which libraries failed. These are the ones that it was released with."""
+_DECODERS = ("pillow", "pillow-heif", "resvg-py", "tifffile", "imagecodecs")
 
 
 class PictureCache(Cache):
@@ -38,7 +32,7 @@ class PictureCache(Cache):
         index = super().index(list(dict.fromkeys([*facts, "error", "decoders"])), sha1s)
         if index["error"].null_count == len(index):
             return index
-        by_these = pc.equal(index["decoders"].fill_null(" ".join(_FORMAT_1_DECODERS.values())), decoders())
+        by_these = pc.equal(index["decoders"].fill_null(FORMAT_1_DECODERS), decoders())
         # Format 1 cached a failed download as if it were the picture's fault.
         stands = pc.and_(by_these, pc.not_equal(index["error"], NO_FILE))
         return index.filter(stands.fill_null(True))
@@ -50,7 +44,7 @@ def picture_cache(store: Store, recipe: Recipe) -> Cache:
 
 @functools.cache
 def decoders() -> str:
-    return " ".join(map(_version_of, _FORMAT_1_DECODERS))
+    return " ".join(map(_version_of, _DECODERS))
 
 
 def _version_of(library: str) -> str:

@@ -1,13 +1,16 @@
 """Jobs as runs and versions keep them."""
 
+import itertools
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from imagepipeline.artifacts.old_formats import upgrade
 from imagepipeline.artifacts.runs import Run
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.storage import Location
+from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import read_json, write_json
 from tests.support.release import SECRET, readable_files_with
 
@@ -48,3 +51,48 @@ def test_a_run_resumes_unless_it_was_given_a_setting_that_is_gone(project):
     as_from_another_release(run, given=[["train", "label_smoothing_v2"]])
     with pytest.raises(UserError, match=r"cannot use its train\.label_smoothing_v2"):
         Run.open(run)
+
+
+@pytest.fixture
+def exposed(project):
+    """The folders of a run and a version, with `params` in the clear as an older release left them."""
+    folders = [Location.parse(project.file(each)) for each in ("runs/tiny/*", "registry/tiny/versions/*")]
+    for folder in folders:
+        summary = read_json(folder / "summary.json")
+        summary["job"]["params"] = {"password": SECRET}
+        write_json(folder / "summary.json", summary)
+    project.file("cache/upgraded.json").unlink()
+    return folders
+
+
+def assert_protected(project, run):
+    assert readable_files_with(SECRET, project.folder) == []
+    for job in (Run.open(run.uri).job, project.registry.current().job_with_secrets()):
+        assert job.params == {"password": SECRET}
+    assert project.json("verify")["ok"]
+
+
+@pytest.mark.parametrize("writes", range(4))
+def test_an_upgrade_that_was_cut_short_loses_no_secret_and_the_next_write_ends_it(
+    project, exposed, writes, monkeypatch
+):
+    def replace(*arguments, **options):
+        if next(calls) == writes:
+            raise SystemExit
+        really_replace(*arguments, **options)
+
+    calls, really_replace = itertools.count(), Store.replace
+    monkeypatch.setattr(Store, "replace", replace)
+    with pytest.raises(SystemExit):
+        upgrade(project.store)
+    assert Run.open(exposed[0].uri).job.params == {"password": SECRET}
+    project.command("gc")
+    assert_protected(project, exposed[0])
+
+
+def test_upgrades_may_race_and_a_later_one_lists_no_folder(project, exposed, monkeypatch):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(upgrade, [project.store] * 4))
+    assert_protected(project, exposed[0])
+    monkeypatch.setattr(Location, "entries", pytest.fail)
+    upgrade(project.store)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -31,6 +32,10 @@ class Secrets(Document):
     """Keeps the file's checksum, which others can see, from giving away a short password."""
 
     @classmethod
+    def of(cls, values: Iterable[tuple[Path, Any]]) -> Secrets:
+        return cls(values=list(values), salt=secrets.token_hex(16))
+
+    @classmethod
     def read_private(cls, file: Location) -> Secrets:
         try:
             return cls.read(file)
@@ -43,13 +48,21 @@ class Secrets(Document):
 
 def redact(job: Job) -> tuple[Json, Secrets | None]:
     """The job's settings, fit for anyone to read, and what was taken out of them."""
-    settings, taken = job.model_dump(mode="json"), []
+    settings = job.model_dump(mode="json")
+    taken = take_secrets(settings, job)
+    return settings, Secrets.of(taken) if taken else None
+
+
+def take_secrets(settings: Json, job: Job) -> list[tuple[Path, Any]]:
+    """Redacts `settings`, which are the job's as some release wrote them, and returns what it took out."""
+    taken = []
     for path in _sensitive(job):
-        section = _section_of(settings, path)
-        if (public := _public(section[path[-1]])) != section[path[-1]]:
-            taken.append((path, section[path[-1]]))
-            section[path[-1]] = public
-    return settings, Secrets(values=taken, salt=secrets.token_hex(16)) if taken else None
+        with suppress(KeyError):  # That release did not have this setting.
+            section = _section_of(settings, path)
+            if (public := _public(section[path[-1]])) != section[path[-1]]:
+                taken.append((path, section[path[-1]]))
+                section[path[-1]] = public
+    return taken
 
 
 def given_settings(job: Job) -> list[Path]:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from imagepipeline.artifacts.history import History, Rollback
+from imagepipeline.artifacts.old_formats import upgrade
 from imagepipeline.artifacts.registry import Registry, histories, network_of, row_of
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.cli.options import (
@@ -124,6 +125,7 @@ def rollback(
     """Make an earlier version current. No run will promote what was rolled back."""
     registry = Registry(Store.at(store), name)
     before = registry.version_in(registry.history())
+    upgrade(registry.store)
     after = registry.roll_back(to, reason)
     if mlflow := _mlflow_of(before) or _mlflow_of(after):
         from imagepipeline.packaging.tracking import log_rollback

@@ -27,6 +27,7 @@ from imagepipeline.artifacts.evaluations import VerdictSummary
 from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.artifacts.history import History
 from imagepipeline.artifacts.jobs import texts_in
+from imagepipeline.artifacts.old_formats import upgrade
 from imagepipeline.artifacts.registry import Registry, model_names
 from imagepipeline.artifacts.runs import INGESTING, PICTURES, RunSummary, has_ended
 from imagepipeline.artifacts.versions import PRUNED, VersionFacts
@@ -88,6 +89,7 @@ def collect(store: Store, *, grace: timedelta, expiry: timedelta, dry_run: bool 
     with activity("deleting garbage"):
         for moved, _ in layout.TRASH.find(store):
             moved.remove()
+    upgrade(store)  # Last, since a run that it rewrites counts as young again.
     return garbage
 
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from imagepipeline.artifacts.history import History
+from imagepipeline.artifacts.old_formats import upgrade
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.versions import MODEL_FILES, PRUNED, Pruned, Version
 from imagepipeline_data.storage.damage import Damaged
@@ -12,6 +13,8 @@ from imagepipeline_data.storage.damage import Damaged
 def prune_versions(registry: Registry, keep: int, *, dry_run: bool = False) -> dict[int, int]:
     """Frees the models of all versions that are not spared, and returns the bytes freed by version."""
     registry.version_in(registry.history())
+    if not dry_run:
+        upgrade(registry.store)
     freed = {}
     with registry.old_versions_held() as lease:
         history = registry.history()

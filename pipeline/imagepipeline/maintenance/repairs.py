@@ -4,19 +4,15 @@ import html
 from collections.abc import Callable
 from contextlib import suppress
 
-from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.evaluations import LINKED_FROM_REPORT, METRICS, REPORT, VERDICT, VerdictSummary
 from imagepipeline.artifacts.history import Verdict
-from imagepipeline.artifacts.jobs import redact, thaw
-from imagepipeline.artifacts.runs import SECRETS
 from imagepipeline.maintenance.pins import repair_pin
-from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.damage import Damaged, read_stored
-from imagepipeline_data.storage.documents import encode_json
 from imagepipeline_data.storage.layout import LEASES
 from imagepipeline_data.storage.leases import hold
-from imagepipeline_data.storage.outputs import SUMMARY, Output
+from imagepipeline_data.storage.outputs import Output
 
 
 def set_aside(store: Store, thing: Location, damage: Damaged) -> bool:
@@ -35,12 +31,6 @@ def restore(store: Store, twin: Location, read: Callable[[Location], object], da
         return False
     store.replace(damage.file, read_stored(twin))
     return True
-
-
-def copy_if_whole(store: Store, entry: Location, copy: Location, read: Callable[[Location], object]) -> None:
-    with suppress(Damaged):
-        read(entry)
-        store.write_once(copy, read_stored(entry))
 
 
 def pin_again(store: Store, damage: Damaged) -> bool:
@@ -78,22 +68,3 @@ def replace_report(store: Store, verdict: Verdict, damage: Damaged) -> bool:
     store.set_aside(folder, damage)
     store.build(folder, write)
     return True
-
-
-def hide_secrets(store: Store, folder: Location, *, dry_run: bool) -> bool:
-    """Moves the secrets out of a run's or a version's summary of format 1. False if it has none."""
-    try:
-        output = Output.open(folder)
-        is_run = not layout.VERSIONS.holding(store, folder)
-        file = (
-            folder / SECRETS if is_run else layout.SECRETS.at(store, folder.parent.parent.name, folder.name)
-        )
-        if output.files is not None or output.summary.get("has_secrets"):
-            return False
-        job, hidden = redact(thaw(output.summary["job"], folder / SUMMARY)[0])
-    except (UserError, KeyError):
-        return False
-    if hidden and not dry_run:
-        store.replace(file, hidden.encode(), private=True)
-        store.replace(folder / SUMMARY, encode_json(output.summary | {"job": job, "has_secrets": True}))
-    return hidden is not None

@@ -14,6 +14,7 @@ from imagepipeline.artifacts.evaluations import METRICS, REPORT, TEST_PREDICTION
 from imagepipeline.artifacts.exports import ARCHITECTURE
 from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.artifacts.jobs import Secrets
+from imagepipeline.artifacts.old_formats import Upgraded, upgrade
 from imagepipeline.artifacts.registry import Registry, histories, model_names, read_entry
 from imagepipeline.artifacts.runs import Pin, StageRecord
 from imagepipeline.artifacts.trainings import HISTORY
@@ -66,11 +67,13 @@ def verify_store(
         if (model := Registry(store, model).name) not in names:
             raise UserError(f'There is no model "{model}" in {store.root}. {did_you_mean(model, names)}')
         names = [model]
+    if repair:  # A backup or a host with an older release may have brought old files back.
+        upgrade(store, again=True)
     checked, problems = 0, list[Problem]()
     with activity("verifying"):
         # Journals first: once repaired, they say which versions and reports there must be.
         for find in (_journal_checks, _version_checks):
-            checks = [check for name in names for check in find(store, name, repair)]
+            checks = [check for name in names for check in find(store, name)]
             checked += len(checks)
             problems += _perform(checks, repair)
         checks = list(_other_checks(store))
@@ -78,7 +81,7 @@ def verify_store(
             used = _used_by(store, model)
             checks = [check for check in checks if any(check.thing.is_within(each) for each in used)]
         problems += _perform(checks, repair)
-        problems += _notes(store, names, repair)
+        problems += _notes(store, names)
     return checked + len(checks), list({problem.file: problem for problem in problems}.values())
 
 
@@ -113,7 +116,7 @@ def _advised(damage: Damaged, check: _Check) -> Damaged | str:
     return with_way_out(damage)
 
 
-def _journal_checks(store: Store, name: str, repair: bool) -> Iterator[_Check]:
+def _journal_checks(store: Store, name: str) -> Iterator[_Check]:
     journals: list[tuple[MirroredJournal, Callable[[Location], object]]] = [
         (Registry(store, name).journal, read_entry),
         (ledger_journal(store, name), read_table),
@@ -124,11 +127,9 @@ def _journal_checks(store: Store, name: str, repair: bool) -> Iterator[_Check]:
             yield _Check(entry, read, functools.partial(repairs.restore, store, copy, read), may_vanish=False)
             if copy.exists():
                 yield _Check(copy, read, functools.partial(repairs.restore, store, entry, read))
-            elif repair:
-                repairs.copy_if_whole(store, entry, copy, read)
 
 
-def _version_checks(store: Store, name: str, _: bool) -> Iterator[_Check]:
+def _version_checks(store: Store, name: str) -> Iterator[_Check]:
     registry = Registry(store, name)
     yield _Check(registry.journal.folder, lambda _: registry.history(), may_vanish=False)
     try:
@@ -160,6 +161,7 @@ def _other_checks(store: Store) -> Iterator[_Check]:
         layout.RUNS: _check_output,
         layout.STAGE_RESULTS: StageRecord.read,
         layout.REQUESTS: read_table,
+        data.UPGRADED: Upgraded.read,
         **dict.fromkeys((*layout.OUTPUTS, layout.WEIGHTS, layout.EXAMPLES), _check_output),
         **dict.fromkeys((*layout.CACHES, layout.PREDICTION_SEGMENTS), _check_cache_file),
         **dict.fromkeys(layout.NOTES_ON_SOURCES, read_table),
@@ -222,7 +224,7 @@ def _check_cache_file(file: Location) -> None:
     (check_segment if file.name.endswith(SEGMENT) else read_table)(file)
 
 
-def _notes(store: Store, names: list[str], repair: bool) -> Iterator[Problem]:
+def _notes(store: Store, names: list[str]) -> Iterator[Problem]:
     """What is not damage, but needs a person's eye."""
     for name in names:
         with suppress(Damaged):
@@ -232,13 +234,3 @@ def _notes(store: Store, names: list[str], repair: bool) -> Iterator[Problem]:
                     folder.uri,
                     f"{folder} is in no entry of the history. If its run was killed for good, delete it.",
                 )
-    for kind in (layout.RUNS, layout.VERSIONS):
-        for folder in (folder for name in names for folder, _ in kind.find(store, name)):
-            if repairs.hide_secrets(store, folder, dry_run=not repair):
-                fix = (
-                    "They were moved to a private file."
-                    if repair
-                    else "`--repair` moves them to a private file."
-                )
-                message = f"{folder / SUMMARY} had secrets that anyone could read. {fix}"
-                yield Problem("repaired" if repair else "note", (folder / SUMMARY).uri, message)

@@ -13,6 +13,7 @@ from dataclasses import asdict, replace
 from typing import Any, Literal, get_args
 
 from imagepipeline.artifacts.healing import despite_damage
+from imagepipeline.artifacts.old_formats import upgrade
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.launch.devices import share_gpu_memory
 from imagepipeline.spec import Job
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 def run_stage(run: Run, stage: str, fold: int | None = None) -> StageResult:
     """Runs a stage after ingest, or one fold of cross-validation, unless it has ended in this run."""
+    upgrade(run.store)  # An older release may have begun this run.
     work = Work()
 
     def remake_inputs() -> None:

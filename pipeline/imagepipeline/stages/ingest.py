@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.added_classes import with_added_classes
+from imagepipeline.artifacts.healing import despite_damage
+from imagepipeline.artifacts.old_formats import forget_misread_pictures, upgrade
 from imagepipeline.artifacts.registry import Registry, rivals_at_hand
 from imagepipeline.artifacts.runs import Run, StageResult, Work, downloads_pinned
 from imagepipeline.gate.renames import refuse_misspelt_classes
@@ -19,7 +21,6 @@ from imagepipeline.model.resolve import resolve_model
 from imagepipeline.spec import Job
 from imagepipeline.stages import timed_stage
 from imagepipeline_data.errors import UserError, counted
-from imagepipeline_data.misread import survey_old_tiffs
 from imagepipeline_data.sources.catalogue import list_source
 from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling, labelling_of
 from imagepipeline_data.sources.labels import classes_of, renamed
@@ -50,7 +51,7 @@ def _ingest(
     now = datetime.now(UTC)
     asked = as_of.replace(tzinfo=as_of.tzinfo or UTC) if as_of else None
     as_of = asked if _can_look_back(job) else None
-    versions = []
+    upgraded, versions = upgrade(store), []
     if labelled:
         versions = rivals_at_hand(job, store)
         if versions and job.source.commons:
@@ -84,7 +85,8 @@ def _ingest(
         log.info("%s", note)
     for warning in listing.warnings:
         log.warning("%s", warning)
-    survey_old_tiffs(store, listing.records)
+    if upgraded.has_format_1_pictures:
+        despite_damage(store, partial(forget_misread_pictures, store, listing.records, recipes))
     run = Run.freeze(store, job, min(as_of or now, now), listing)
     downloads = listing.records.filter(pc.field("reader") == "span")["uri"].unique().to_pylist()
     for cache in {Location.parse(segment).parent for segment in downloads}:

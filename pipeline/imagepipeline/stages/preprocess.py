@@ -15,9 +15,9 @@ from imagepipeline.gate.renames import names_in
 from imagepipeline.runtime.decoding import lazy_runner
 from imagepipeline_data.beam.decoding import decode_missing
 from imagepipeline_data.beam.shards import Encoder, write_shards
-from imagepipeline_data.cache import misread
 from imagepipeline_data.dataset import CONFLICTS, MANIFEST, MANIFEST_SCHEMA, REJECTED, SPLITS, DatasetSummary
 from imagepipeline_data.errors import UserError, counted
+from imagepipeline_data.old_formats import misread
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.selection import Selection, blank_pictures, select_pictures
 from imagepipeline_data.sources.labelling import labelling_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from imagepipeline_data.records import DamagedRecord, read_records
 from imagepipeline_data.storage.damage import Damaged, Missing, read_stored
-from imagepipeline_data.storage.documents import Document, Json, read_json, read_table, write_json
+from imagepipeline_data.storage.documents import (
+    Document,
+    Json,
+    encode_json,
+    read_json,
+    read_table,
+    write_json,
+)
 from imagepipeline_data.storage.location import Location
 
 SUMMARY = "summary.json"
@@ -58,6 +65,14 @@ class Output:
 
     def summary_as(self, kind: type[D]) -> D:
         return kind.parse(self.summary, self.folder / SUMMARY)
+
+    def amended(self, summary: Json, rewritten: Iterable[str]) -> bytes:
+        """Returns the summary file with this content, which vouches for those files as they are now."""
+        if self.files is None:
+            return encode_json(summary)
+        files = {path: (self.folder / path).read_bytes() for path in rewritten}
+        written = {path: Written(len(data), zlib.crc32(data)) for path, data in files.items()}
+        return encode_json({**summary, _FILES: {**self.files, **written}})
 
     def has(self, path: str) -> bool:
         """Whether the output was made with this file or folder."""
