@@ -11,6 +11,7 @@ import numpy as np
 from imagepipeline.artifacts.classifier import ONNX
 from imagepipeline.artifacts.conversions import onnx_of
 from imagepipeline.inference.releases import Release
+from imagepipeline.runtime.libraries import refuse_inherited_tensorflow
 from imagepipeline.runtime.passes import ClassifierPasses, Hardware, Reading
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.decode import UnreadablePicture, pixels
@@ -35,7 +36,7 @@ class Prediction(TypedDict, total=False):
 
 
 class Model:
-    """It needs its store or folder no more once it is loaded, and threads may share it."""
+    """It needs its store or folder no more once it is loaded, and threads and forks may share it."""
 
     def __init__(self, release: Release, threads: int | None = None) -> None:
         classifier, hardware = release.classifier, Hardware(threads=threads)
@@ -45,6 +46,8 @@ class Model:
                 f'Version {release.number} of "{release.name}" has no {ONNX}, so it needs TensorFlow. '
                 "Install the `train` extra, or run `imagepipeline models export` on a host that has it."
             )
+        self._needs_tensorflow = onnx is None or not hardware.suits_openvino
+        self._check_runtime()
         self.release = release
         self.name: str = release.name
         self.version: int = release.number
@@ -64,11 +67,18 @@ class Model:
         return f"<Model {self.name}, version {self.version}: {len(self.classes)} classes, {self.runtime}>"
 
     def predict(self, pictures: Picture | Iterable[Picture]) -> list[Prediction]:
-        """Returns a prediction for each picture, in order. One that cannot be read fails only itself."""
+        """Returns a prediction for each picture, in order. One that cannot be read fails only itself.
+
+        An array is in RGB order. For one from OpenCV, which is BGR, pass `array[..., ::-1]`.
+        """
         return list(self.classify(self.decode(as_files(pictures))))
 
     def embed(self, pictures: Picture | Iterable[Picture]) -> np.ndarray:
-        """Returns the backbone's features, a float32 row for each picture. A bad one raises UserError."""
+        """Returns the backbone's features, a float32 row for each picture. A bad one raises UserError.
+
+        An array is in RGB order.
+        """
+        self._check_runtime()
 
         def readable() -> Iterator[np.ndarray]:
             for position, each in enumerate(self.decode(as_files(pictures))):
@@ -86,6 +96,7 @@ class Model:
 
     def classify(self, decoded: Iterable[Decoded]) -> Iterator[Prediction]:
         """The second half of `predict`."""
+        self._check_runtime()
         waiting: deque[Prediction | None] = deque()  # None stands for a picture that is in the model.
 
         def readable() -> Iterator[np.ndarray]:
@@ -101,6 +112,10 @@ class Model:
                 yield failure
             yield self._prediction(reading)
         yield from filter(None, waiting)
+
+    def _check_runtime(self) -> None:
+        if self._needs_tensorflow:
+            refuse_inherited_tensorflow()
 
     def _prediction(self, reading: Reading) -> Prediction:
         decision, (probabilities, novelty) = self.release.decision, reading

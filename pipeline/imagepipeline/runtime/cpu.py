@@ -3,6 +3,7 @@
 import functools
 import io
 import itertools
+import os
 import platform
 import threading
 from collections import deque
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from imagepipeline.artifacts.classifier import INT8
-from imagepipeline.runtime.libraries import openvino, openvino_core
+from imagepipeline.runtime.libraries import openvino, openvino_core, openvino_has_threads
 from imagepipeline_data.beam.runner import usable_cores
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.damage import Damaged
@@ -28,29 +29,51 @@ Graph = Any
 """An `openvino.Model` with one input and one output."""
 
 
+class _Engine:
+    """A compiled graph and the threads that feed it. It works only in the process that made it."""
+
+    def __init__(self, graph: Graph, streams: int) -> None:
+        self.compiled, self.own = _compiled(graph, streams), threading.local()
+        self.pool = ThreadPoolExecutor(streams if openvino_has_threads() else 1, "forward")
+
+
+class _Engines:
+    """Gives each process its own engine, so that a model still answers after a fork."""
+
+    def __init__(self, graph: Graph, streams: int) -> None:
+        self._graph, self._streams = graph, streams
+        self._by_process = {os.getpid(): _Engine(graph, streams)}
+
+    def current(self) -> _Engine:
+        process = os.getpid()
+        return self._by_process.get(process) or self._by_process.setdefault(
+            process, _Engine(self._graph, self._streams)
+        )
+
+
 class Streams:
     """A graph that works on one picture on each core. That is as fast as batches, and needs no padding."""
 
     def __init__(self, graph: Graph, threads: int | None = None, precision: str = "float32") -> None:
         self._count = threads or usable_cores()
-        self._compiled, self._own = _compiled(graph, 1, self._count), threading.local()
-        self._pool = ThreadPoolExecutor(self._count, thread_name_prefix="forward")
+        self._engines = _Engines(with_batch(graph, 1), self._count)
         self.runtime = f"OpenVINO in {precision}"
         self.decoders = 1 + self._count // _STREAMS_FOR_ONE_DECODER
 
     def __call__(self, inputs: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        engine = self._engines.current()
         pending: deque[Future[np.ndarray]] = deque()
         for each in inputs:
-            pending.append(self._pool.submit(self._output, each))
+            pending.append(engine.pool.submit(self._output, engine, each))
             if len(pending) > 4 * self._count:
                 yield pending.popleft().result()
         for output in pending:
             yield output.result()
 
-    def _output(self, values: np.ndarray) -> np.ndarray:
-        if not hasattr(self._own, "request"):
-            self._own.request = self._compiled.create_infer_request()
-        return _infer(self._own.request, values[None])[0]
+    def _output(self, engine: _Engine, values: np.ndarray) -> np.ndarray:
+        if not hasattr(engine.own, "request"):
+            engine.own.request = engine.compiled.create_infer_request()
+        return _infer(engine.own.request, values[None])[0]
 
 
 class Batches:
@@ -59,10 +82,10 @@ class Batches:
     runtime, decoders = "OpenVINO in float32", 1
 
     def __init__(self, graph: Graph) -> None:
-        self._compiled = _compiled(graph, _HEAD_BATCH, 1)
+        self._engines = _Engines(with_batch(graph, _HEAD_BATCH), 1)
 
     def __call__(self, inputs: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        request, remaining = self._compiled.create_infer_request(), iter(inputs)
+        request, remaining = self._engines.current().compiled.create_infer_request(), iter(inputs)
         while rows := list(itertools.islice(remaining, _HEAD_BATCH)):
             yield from _infer(request, np.stack(rows + rows[:1] * (_HEAD_BATCH - len(rows))))[: len(rows)]
 
@@ -114,7 +137,7 @@ def with_batch(graph: Graph, size: int) -> Graph:
     return graph
 
 
-def _compiled(graph: Graph, batch_size: int, streams: int) -> Any:
+def _compiled(graph: Graph, streams: int) -> Any:
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",  # It would choose bfloat16 on CPUs that have that.
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
@@ -122,9 +145,12 @@ def _compiled(graph: Graph, batch_size: int, streams: int) -> Any:
         "INFERENCE_NUM_THREADS": streams,
         "ENABLE_CPU_PINNING": False,  # Two processes on one host would pin themselves to the same cores.
     }
-    with _first_use:
-        _warm_up()
-    return openvino_core().compile_model(with_batch(graph, batch_size), "CPU", settings)
+    if openvino_has_threads():
+        with _first_use:
+            _warm_up()
+    else:  # With no streams, the caller's thread does the work.
+        settings |= {"NUM_STREAMS": 0, "INFERENCE_NUM_THREADS": 1}
+    return openvino_core().compile_model(graph, "CPU", settings)
 
 
 def _infer(request: Any, batch: np.ndarray) -> np.ndarray:

@@ -1,10 +1,18 @@
-"""Imports the runtimes so that they send nothing to their makers, as they would by default."""
+"""Imports the runtimes so that they send nothing to their makers, as they would by default.
 
+Their threads do not survive a fork, so this also keeps track of which ones a process has inherited.
+"""
+
+import ctypes
 import functools
 import importlib
 import os
 import sys
 from typing import Any
+
+from imagepipeline_data.errors import UserError
+
+_inherited: set[str] = set()
 
 
 def openvino() -> Any:
@@ -19,6 +27,19 @@ def openvino_core() -> Any:
     left with a freed stack, and the next signal is a segmentation fault.
     """
     return openvino().Core()
+
+
+def openvino_has_threads() -> bool:
+    """Not in a fork of a process that used it, where it would give a new model the threads that are gone."""
+    return "openvino" not in _inherited
+
+
+def refuse_inherited_tensorflow() -> None:
+    if "tensorflow" in _inherited:
+        raise UserError(
+            "This model runs on TensorFlow, which cannot work in a process that was forked after it started. "
+            'Load the model only after the fork, or use multiprocessing\'s "spawn".'
+        )
 
 
 def nncf() -> Any:
@@ -36,3 +57,16 @@ def _without_intels_telemetry(name: str) -> Any:
     """OpenVINO 2026.5 and NNCF 3.4 use a stub of their own when they cannot import this package."""
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     return importlib.import_module(name)
+
+
+def _note_what_is_inherited() -> None:
+    if openvino_core.cache_info().currsize:
+        _inherited.add("openvino")
+        # OpenVINO 2026.5 waits for its threads when the core is freed, so this process would never exit.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(openvino_core()))
+    eager = sys.modules.get("tensorflow.python.eager.context")
+    if eager and getattr(eager.context_safe(), "_initialized", False):  # An import alone starts no threads.
+        _inherited.add("tensorflow")
+
+
+os.register_at_fork(after_in_child=_note_what_is_inherited)

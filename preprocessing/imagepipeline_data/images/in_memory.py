@@ -13,7 +13,7 @@ from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.storage import Location
 
 Picture: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
-"""A file's path or bytes, a PIL image, or an array of `[height, width]` or `[height, width, channels]`."""
+"""A file's path or bytes, a PIL image, or an array of `[height, width]`, with RGB or RGBA as a third axis."""
 
 _CHANNELS = (1, 3, 4)
 _MODES_OF_NO_FILE = ("HSV", "YCbCr")

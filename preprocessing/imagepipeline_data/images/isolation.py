@@ -28,6 +28,7 @@ _START_SECONDS = 300.0
 _FILES_AHEAD = 32
 _BYTES_AHEAD = 16 << 20
 _PIPE_BYTES = 1 << 20
+_children: weakref.WeakSet[_Child] = weakref.WeakSet()
 
 
 def prepare_all(
@@ -121,7 +122,7 @@ class _Decoder:
         return UnreadableForNow(reason)
 
     def _running(self) -> _Child:
-        if self._child is None:
+        if self._child is None or self._child not in _children:
             self._child = _Child(self._recipe, self._hang_seconds)
             self._child.await_start()
             for item in self.waiting:
@@ -143,6 +144,7 @@ class _Child:
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", child.__name__, arguments],
+            bufsize=0,  # A fork would copy a buffer, and its lock.
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=environment,
@@ -157,6 +159,7 @@ class _Child:
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._feeder = threading.Thread(target=self._feed, daemon=True)
         self._feeder.start()
+        _children.add(self)
 
     def await_start(self) -> None:
         try:
@@ -176,7 +179,15 @@ class _Child:
             return Prepared(jpeg, rest)
         return (UnreadableForNow if is_transient else UnreadablePicture)(rest.decode())
 
+    def disown(self) -> None:
+        """Closes the copies of the pipes that a fork made. The child goes on working for its own parent."""
+        self._requests.close()
+        self._replies.close()
+        self._process.poll()  # It learns that there is nothing to wait for.
+
     def stop(self) -> None:
+        if self not in _children:
+            return
         self._process.kill()
         self._outbox.put(None)
         self._feeder.join()
@@ -186,9 +197,14 @@ class _Child:
     def _feed(self) -> None:
         with suppress(BrokenPipeError), self._requests:
             while (data := self._outbox.get()) is not None:
-                self._requests.write(child.REQUEST.pack(len(data)))
-                self._requests.write(data)
-                self._requests.flush()
+                self._write(child.REQUEST.pack(len(data)))
+                self._write(data)
+                del data  # The next file may be long in coming.
+
+    def _write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self._requests.write(rest) :]
 
     def _read(self, length: int, seconds: float) -> bytes:
         while len(self._received) < length:
@@ -202,3 +218,11 @@ class _Child:
         wanted = bytes(self._received[:length])
         del self._received[:length]
         return wanted
+
+
+def _disown_children() -> None:
+    while _children:
+        _children.pop().disown()
+
+
+os.register_at_fork(after_in_child=_disown_children)

@@ -6,12 +6,14 @@ import sys
 import threading
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
 import imagepipeline
 from imagepipeline.serve.batching import Batcher
 from tests.support import tiny
+from tests.support.forks import in_a_fork
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +66,13 @@ assert not {"tensorflow", "keras", "apache_beam", "airflow"} & sys.modules.keys(
     assert json.loads(subprocess.check_output(command, cwd=tmp_path)) == [model.predict(photo)] * 2
     with pytest.raises(imagepipeline.UserError, match="holds version 1, not 2"):
         imagepipeline.load(tmp_path / "exported", 2)
+
+
+def test_a_forked_worker_answers_with_a_decoder_of_its_own(model):
+    pictures = [tiny.picture(colour, 0) for colour in ("red", "blue")]
+    expected, decoders = model.predict(pictures), psutil.Process().children()
+    assert in_a_fork(lambda: (model.predict(pictures), len(psutil.Process().children()))) == (expected, 1)
+    assert model.predict(pictures) == expected and set(psutil.Process().children()) <= set(decoders)
 
 
 def test_versions_gives_what_models_list_prints(cli, store):

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import keras
@@ -17,6 +18,7 @@ from imagepipeline.artifacts.registry import Registry
 from imagepipeline.runtime import cpu, to_int8
 from tests.support import tiny
 from tests.support.damage import command
+from tests.support.forks import in_a_fork
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +47,8 @@ def test_a_model_that_does_not_convert_stays_on_tensorflow_and_says_so(tmp_path,
         model.runtime == "TensorFlow on the CPU"
         and model.predict(tiny.picture("red", 0))[0]["label"] == "red"
     )
+    for use in (model.predict, model.embed, lambda _: imagepipeline.load("tiny", store=store.root.uri)):
+        assert "after the fork" in str(in_a_fork(partial(use, tiny.picture("red", 0))))
     assert (
         "does not convert to ONNX"
         in Registry(store, "tiny").version().files.read_bytes("MODEL_CARD.md").decode()
@@ -99,6 +103,7 @@ def test_int8_is_scored_as_it_ships(folder):
     rows = pq.read_table(folder / "out.parquet").to_pylist()
     files, shipped = [photos / row["key"] for row in rows], imagepipeline.load(folder / "exported")
     assert [max(each["scores"].values()) for each in shipped.predict(files)] == [row["score"] for row in rows]
+    assert in_a_fork(lambda: shipped.predict(files)) == shipped.predict(files)
     rough, exact = shipped.embed(files), imagepipeline.load("tiny", 1, store).embed(files)
     assert not np.array_equal(rough, exact) and cpu.distance(rough, exact) < 0.01
 

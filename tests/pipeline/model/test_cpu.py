@@ -42,3 +42,22 @@ except KeyboardInterrupt:
     print("interrupted")
 """
     assert printed_by(script) == "interrupted"
+
+
+def test_a_forked_process_runs_old_and_new_models_and_ends():
+    script = """
+import os
+def total(streams):
+    return int(sum(map(np.sum, streams(np.ones((16, 4))))))
+
+kept, freed = Streams(graph(), 2), Streams(graph(), 2)
+total(kept), total(freed)
+del freed  # OpenVINO keeps its threads for the next model.
+gc.collect()
+if not os.fork():
+    signal.alarm(50)
+    print(total(kept), total(Streams(graph(), 2)), flush=True)
+    sys.exit()
+print(os.wait()[1], total(kept))
+"""
+    assert printed_by(script).split() == ["64", "64", "0", "64"]
