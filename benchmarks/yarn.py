@@ -1,6 +1,6 @@
 """What YARN costs: the wait for the first step, and what two workers lose to each other.
 
-Needs a cluster on this machine: `make cluster-up KERBEROS=1`, and its env.sh.
+Needs a cluster on this machine: `make cluster-up`, and its env.sh.
 """
 
 import argparse

@@ -11,8 +11,8 @@ $(HADOOP_JARS)/.ready: docker/hadoop/pom.xml
 		-DincludeScope=runtime -DoutputDirectory="$(CURDIR)/$(HADOOP_JARS)"
 	touch $@
 
-cluster-up: $(READY) hadoop-jars ## Start HDFS and YARN on loopback; KERBEROS=1 secures them
-	$(CLUSTER) $(if $(KERBEROS),--kerberos) up
+cluster-up: $(READY) hadoop-jars ## Start HDFS and YARN on loopback, with Kerberos
+	$(CLUSTER) up
 
 cluster-down: $(READY) ## Stop that cluster, and delete what it stored
 	$(CLUSTER) down
@@ -20,7 +20,7 @@ cluster-down: $(READY) ## Stop that cluster, and delete what it stored
 # The tests freeze daemons, so each half has a cluster of its own, and `make --jobs=2` runs both at once.
 test-cluster: test-cluster-jobs test-cluster-parts ## Test on a Kerberized HDFS and YARN of its own
 
-ON_A_CLUSTER = tests/servers/on-loopback $(CLUSTER) --kerberos --state .cache/hadoop/$@ run $(BIN)/pytest --no-skips
+ON_A_CLUSTER = tests/servers/on-loopback $(CLUSTER) --state .cache/hadoop/$@ run $(BIN)/pytest --no-skips
 WHOLE_JOBS := tests/servers/cluster/test_jobs.py
 
 test-cluster-jobs: $(READY) hadoop-jars

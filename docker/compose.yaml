@@ -52,7 +52,7 @@ services:
   hadoop:
     <<: *ours
     build: {context: .., dockerfile: docker/Dockerfile}
-    command: python /opt/imagepipeline/docker/hadoop --jars /opt/hadoop-jars --state /var/lib/hadoop run sleep infinity
+    command: python /opt/imagepipeline/docker/hadoop --jars /opt/hadoop-jars --state /var/lib/hadoop --no-kerberos run sleep infinity
     healthcheck:
       test: [CMD, test, -f, /var/lib/hadoop/env.sh]
       interval: 5s

@@ -48,6 +48,7 @@ def up(state: Path, jars: Path, secured: bool) -> dict[str, str]:
     state.mkdir(parents=True, exist_ok=True)
     if any(state.iterdir()):
         raise SystemExit(f"{state} holds files that are not a cluster's. Give --state an empty folder.")
+    state.chmod(0o700)  # It will hold keytabs, the keys that sign tokens, and every stored block.
     (state / MARKER).touch()
     client = client_variables(state, secured)
     environment = administrator = {**os.environ, **client}
@@ -107,7 +108,10 @@ def main() -> None:
     parser.add_argument("--jars", type=Path, default=CACHE / "jars")
     parser.add_argument("--state", type=Path, default=CACHE / "cluster", help="a folder that `down` empties")
     parser.add_argument(
-        "--kerberos", action="store_true", help="with tickets, and with RPC and data encrypted"
+        "--kerberos",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="require tickets and encrypt; without it, anyone who reaches loopback can run commands as you",
     )
     parser.add_argument(
         "action", choices=["up", "down", "run"], help="run is up, then the command, then down"
@@ -119,6 +123,8 @@ def main() -> None:
     if options.action == "down":
         down(state)
         return
+    if options.kerberos:
+        kerberos.require_programs()
     if daemons.running(state) or any(map(daemons.is_listening, PORTS)):
         raise SystemExit("A cluster is up already, or its ports are taken. `make cluster-down` stops it.")
     down(state)

@@ -1,6 +1,8 @@
 """A private Kerberos realm, which reads and changes nothing of the host's own."""
 
+import os
 import secrets
+import shutil
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +14,16 @@ KEYTABS = {
     "developer": ("developer",),
     "colleague": ("colleague",),
 }
+_PACKAGES = {"krb5kdc": "krb5-kdc", "kadmin.local": "krb5-admin-server", "kinit": "krb5-user"}
+
+
+def require_programs() -> None:
+    path = f"{os.environ['PATH']}:/usr/sbin"
+    if missing := [package for name, package in _PACKAGES.items() if not shutil.which(name, path=path)]:
+        raise SystemExit(
+            "The cluster needs MIT Kerberos, or any user of this machine could run commands through it. "
+            f"On Debian, install {' '.join(missing)}."
+        )
 
 
 def variables(state: Path) -> dict[str, str]:

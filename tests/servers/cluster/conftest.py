@@ -13,7 +13,7 @@ from tests.support import hadoop
 def _development_cluster():
     """These tests freeze daemons and kill containers, so no other cluster will do."""
     if "HADOOP_CONF_DIR" not in os.environ or not (hadoop.state() / "kdc.pid").exists():
-        pytest.skip("needs `make test-cluster`, or `make cluster-up KERBEROS=1` and its env.sh")
+        pytest.skip("needs `make test-cluster`, or `make cluster-up` and its env.sh")
 
 
 @pytest.fixture
