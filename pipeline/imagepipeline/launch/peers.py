@@ -9,8 +9,9 @@ import socket
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
+from imagepipeline.launch.loopback import confined_to_loopback
 from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.topology import Topology
 from imagepipeline.spec.cluster import Role
@@ -21,12 +22,14 @@ from imagepipeline_data.storage.documents import encode_json
 _PATIENCE_SECONDS = 30
 """A pod's name takes a while to appear in DNS."""
 _CONNECTING_SECONDS = 300
+_LOOPBACK = ("localhost", "127.0.0.1")
 
 
 @contextmanager
 def connecting(task: LaunchSpec, topology: Topology, roles: Sequence[Role]) -> Iterator[None]:
     """Waits until all processes of these roles are here and have reached each other, and then runs the block.
 
+    The block starts this process's server. If its address is on loopback, no other machine can reach it.
     If the block is stuck, as it is when a peer dies just then, the process ends.
     """
     peers = {
@@ -43,8 +46,10 @@ def connecting(task: LaunchSpec, topology: Topology, roles: Sequence[Role]) -> I
             _reach(name, peers[name], peers[topology.name])
         _wait_for_all(task, "reached", topology.name, peers)
     faulthandler.dump_traceback_later(_CONNECTING_SECONDS, exit=True, file=sys.__stderr__ or sys.stderr)
+    host, port = _split(peers[topology.name])
     try:
-        yield
+        with confined_to_loopback(port) if host in _LOOPBACK else nullcontext():
+            yield
     finally:
         faulthandler.cancel_dump_traceback_later()
 
@@ -57,7 +62,7 @@ def _split(address: str) -> tuple[str, int]:
 def _listening(address: str, peers: int) -> socket.socket:
     """Listens on every interface, as TensorFlow will: here, the host's own name may mean 127.0.1.1."""
     host, port = _split(address)
-    if host in ("localhost", "127.0.0.1"):
+    if host in _LOOPBACK:
         return socket.create_server((host, port), backlog=peers)
     both = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both else socket.AF_INET

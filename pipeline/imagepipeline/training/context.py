@@ -1,7 +1,7 @@
 """Holds what a training process reads from the store, and its place among the other processes."""
 
 import time
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property
 from typing import Any, Final
 
@@ -12,6 +12,7 @@ from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.artifacts.conversions import backbone_key_of, converted_backbone
 from imagepipeline.hooks import load_hook
 from imagepipeline.launch import LaunchSpec, Topology
+from imagepipeline.launch.failures import noting_stalls
 from imagepipeline.launch.peers import connecting
 from imagepipeline.model.network import load_network
 from imagepipeline.runtime.features import embed_share
@@ -144,7 +145,7 @@ class ProcessGroup:
         job, mixed = context.job, self.mixed_precision
         if not phase.on_pictures:
             return Replicated(Learner(context.model(phase), job, hooked=False, scale_loss=False), None)
-        with self._strategy.scope():
+        with self._strategy.scope(), self._waiting():  # Each new variable is broadcast.
             model = load_network(context.export)
             if phase.is_last:
                 choose_layers(model, job.train)
@@ -154,7 +155,7 @@ class ProcessGroup:
         model.set_weights(context.network.get_weights())
         if not self.uses_servers:
             strategy = None if self._strategy is tf.distribute.get_strategy() else self._strategy
-            return Replicated(learner, context.decoder, strategy, context.topology.rank or 0)
+            return Replicated(learner, context.decoder, strategy, context.topology.rank or 0, self._waiting)
         common = (learner, context.decoder, self._dispatcher, context.network)
         if job.cluster.strategy == "parameter_server":
             return Asynchronous(*common)
@@ -167,6 +168,12 @@ class ProcessGroup:
             while grace > 0 and not self._context.task.output.exists():
                 time.sleep(_POLL_SECONDS)
                 grace -= _POLL_SECONDS if interrupted() else 0
+
+    def _waiting(self) -> AbstractContextManager[None]:
+        context = self._context
+        if self.uses_servers or context.topology.size == 1:
+            return nullcontext()
+        return noting_stalls(context.task, context.topology.name, context.job.train.stall_seconds)
 
     def _backbone(self) -> Pass:
         context = self._context

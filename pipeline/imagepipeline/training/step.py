@@ -5,6 +5,7 @@ written out because `Model.fit` fails under both of TensorFlow's multi-worker st
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import keras
@@ -27,6 +28,11 @@ _LOSS_SCALE_GROWTH = 2 ** (1 / 1000)
 # Packs can travel while earlier layers are still being worked on, and their buffers are reused.
 # TensorFlow 2.22 heeds this on the call alone, and not among the strategy's options.
 _IN_PACKS = tf.distribute.experimental.CommunicationOptions(bytes_per_pack=4 << 20)
+_NOTING_SECONDS = 10
+"""TensorFlow gives up this long after a stall has been noted, so that the note is in the store by then."""
+
+Waiting = Callable[[], AbstractContextManager[None]]
+"""Surrounds each call that waits for other processes."""
 
 
 class Update(NamedTuple):
@@ -204,7 +210,7 @@ def communication_of(job: Job, gpus: int) -> tf.distribute.experimental.Communic
     return tf.distribute.experimental.CommunicationOptions(
         implementation=kinds.NCCL if gpus and job.cluster.communication != "ring" else kinds.RING,
         # A dead peer is noticed by itself. One that is alive and stuck would hang the others for ever.
-        timeout_seconds=job.train.stall_seconds,
+        timeout_seconds=job.train.stall_seconds + _NOTING_SECONDS,
     )
 
 
@@ -225,7 +231,10 @@ def all_reduce_strategy(job: Job, topology: Topology, gpus: int) -> tf.distribut
 class Forward:
     """Runs a model over features or records, each replica over its part of a batch."""
 
-    def __init__(self, model: keras.Model, strategy: Any = None, rank: int = 0) -> None:
+    def __init__(
+        self, model: keras.Model, strategy: Any = None, rank: int = 0, waiting: Waiting = nullcontext
+    ) -> None:
+        self.waiting = waiting
         self._model, self.strategy = model, strategy or tf.distribute.get_strategy()
         local = len(self.strategy.extended.worker_devices) if strategy else 1
         self.replicas = self.strategy.num_replicas_in_sync
@@ -246,7 +255,8 @@ class Forward:
             loader = Loader(reader, batch_size, 0, self.replicas, self.local_replicas)
             for batch in self._decode(loader.one_pass()):
                 rows = np.concatenate(batch.rows)
-                outputs[rows] = self._outputs(batch.per_replica).numpy()[: len(rows)]
+                with self.waiting():
+                    outputs[rows] = self._outputs(batch.per_replica).numpy()[: len(rows)]
         return outputs
 
     def _run(self, per_replica: list[ReplicaBatch]) -> tf.Tensor:
@@ -260,9 +270,14 @@ class Replicated:
     """Trains on one device, or on several that all-reduce their gradients."""
 
     def __init__(
-        self, learner: Learner, decoder: Decoder | None, strategy: Any = None, rank: int = 0
+        self,
+        learner: Learner,
+        decoder: Decoder | None,
+        strategy: Any = None,
+        rank: int = 0,
+        waiting: Waiting = nullcontext,
     ) -> None:
-        self.learner, self._forward = learner, Forward(learner.model, strategy, rank)
+        self.learner, self._forward = learner, Forward(learner.model, strategy, rank, waiting)
         self.replicas, self.local_replicas = self._forward.replicas, self._forward.local_replicas
         self._decode = decoding(decoder)
         signature = [self._forward.signature, tf.TensorSpec([3], tf.float64)]
@@ -276,9 +291,11 @@ class Replicated:
     ) -> Iterator[StepResult]:
         for batch in batches:
             numbers = np.array([batch.step, rate(batch.step), interrupted()], np.float64)
-            logits, loss, stops = self._step(batch.per_replica, numbers)
             rows = np.concatenate(batch.rows)
-            yield StepResult(rows, logits.numpy()[: len(rows)], float(loss), bool(stops))
+            with self._forward.waiting():
+                logits, loss, stops = self._step(batch.per_replica, numbers)
+                result = StepResult(rows, logits.numpy()[: len(rows)], float(loss), bool(stops))
+            yield result
 
     def logits(self, reader: Reader, batch_size: int) -> np.ndarray:
         return self._forward.outputs(reader, batch_size)

@@ -11,7 +11,9 @@ TWO = {"worker": {"instances": 1}}
 GATED = {"metrics": ["training_hooks:gate"], "log_every_steps": 1}
 
 
-def test_two_workers_end_with_the_weights_of_one_process_while_an_evaluator_scores(workshop, start, tmp_path):
+def test_two_workers_end_with_the_weights_of_one_process_while_an_evaluator_scores(
+    workshop, start, neighbour, tmp_path
+):
     # The clip is tight enough to bind, so clipping each worker's own gradient would give other weights.
     settings = GATED | {"optimizer": {"name": "sgd", "momentum": 0.9, "clip_norm": 0.1}, "epochs": 1}
     tuning = {"epochs": 2, "learning_rate": 0.2}
@@ -26,6 +28,7 @@ def test_two_workers_end_with_the_weights_of_one_process_while_an_evaluator_scor
     )
     launch = start(run, gate_call=alone.history["epochs"][1]["step"] * 2 + 3)
     launch.wait_for(lambda: "of fine_tune: loss" in launch.log)
+    assert neighbour.tries(launch.ports()) == {"refused"}
     launch.open_gate()
     together = launch.result()
 
@@ -79,6 +82,4 @@ def test_ctrl_c_and_a_killed_worker_change_nothing_in_the_result(workshop, start
 def test_a_stalled_peer_ends_the_attempt_instead_of_hanging_it(workshop, start):
     launch = start(workshop.prepare("plain", **GATED, stall_seconds=20, job={"cluster": TWO}), gate_call=2)
     assert launch.end() == 1
-    # Now and then TensorFlow 2.22 crashes while it aborts the all-reduce, before it can raise.
-    crashed = "Collective has timed out" in launch.log and "ended with status -11" in launch.log
-    assert "waited for it beyond train.stall_seconds" in launch.log or crashed
+    assert "beyond train.stall_seconds" in launch.log.rpartition("Error: ")[2], launch.log

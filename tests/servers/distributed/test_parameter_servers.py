@@ -11,11 +11,12 @@ def cluster(strategy, workers, **more):
     }
 
 
-def test_asynchronous_workers_train_on_every_picture_though_one_is_killed(workshop, start):
+def test_asynchronous_workers_train_on_every_picture_though_one_is_killed(workshop, start, neighbour):
     run = workshop.prepare(
         "noisy", **GATED, epochs=4, checkpoints={"every_epochs": 4}, job=cluster("parameter_server", 2)
     )
     launch = start(run, gate_call=15)
+    assert neighbour.tries(launch.ports()) == {"refused"}
     launch.members["worker-1"].kill()
     launch.open_gate()
     trained = launch.result()
