@@ -3,10 +3,11 @@
 import atexit
 import gc
 import os
+import shutil
 import sys
+import tempfile
+from contextlib import suppress
 from typing import Any
-
-from imagepipeline.scratch import use_own_scratch
 
 _UNUSED = {
     # For wrappers and plots, and a third of Keras 3.15's start.
@@ -17,6 +18,9 @@ _UNUSED = {
 }
 """What a library imports if it finds it: that library's module, and a name which it defines afterwards."""
 
+_own_tmpdirs: dict[int, str] = {}
+"""By process id, so that a fork leaves its parent's folder alone."""
+
 
 def tune_process() -> None:
     # The libraries make a million lasting objects, which the collector would search again and again.
@@ -26,7 +30,16 @@ def tune_process() -> None:
     sys.meta_path.insert(0, hider := _HideUnused())
     _tune_arrow()
     hider.hides_pandas = False
-    use_own_scratch()
+    # Libraries leave files in TMPDIR, as TensorFlow 2.22's AutoGraph does with each function's bytecode.
+    with suppress(OSError):  # Without room or permission, the first real use of TMPDIR reports it.
+        tempfile.tempdir = _own_tmpdirs[os.getpid()] = tempfile.mkdtemp(prefix="imagepipeline-")
+    atexit.register(remove_own_tmpdir)
+
+
+def remove_own_tmpdir() -> None:
+    """Runs at exit. Call it before `os._exit` and `os.execv`, which skip that."""
+    if folder := _own_tmpdirs.get(os.getpid()):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _tune_arrow() -> None:

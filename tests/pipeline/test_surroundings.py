@@ -1,10 +1,10 @@
 """What a run does to the machine and the program around it, and what it says when they are in its way."""
 
 import os
-import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -15,14 +15,14 @@ from imagepipeline_data.beam import decoding
 from imagepipeline_data.splits import duplicates
 from tests.support import tiny
 
-KILLED_WHILE_PACKAGING = """
-import os, signal
+STOPPED_WHILE_PACKAGING = """
+import signal
 from imagepipeline.cli import main
 from imagepipeline_data.storage import Location
 
 copy_to = Location.copy_to
 Location.copy_to = lambda source, target: (
-    os.kill(os.getpid(), signal.SIGKILL) if target.name == "saved_model" else copy_to(source, target)
+    signal.raise_signal(signal.SIGTERM) if target.name == "saved_model" else copy_to(source, target)
 )
 main()
 """
@@ -53,14 +53,31 @@ def test_the_python_api_leaves_pillows_settings_alone(job, store):
     assert done.returncode == 0, done.stderr
 
 
-def test_the_next_command_removes_what_a_killed_one_left_in_tmpdir(job, store, tmp_path):
-    (scratch := tmp_path / "tmp").mkdir()
-    environment = os.environ | {"TMPDIR": str(scratch)}
-    arguments = [sys.executable, "-c", KILLED_WHILE_PACKAGING, "run", job, "--store", store.root.uri]
-    assert subprocess.run(arguments, env=environment, capture_output=True).returncode == -signal.SIGKILL
-    assert list(scratch.rglob("saved_model.pb"))
-    assert tiny.imagepipeline("gc", "--store", store.root, env=environment).returncode == 0
-    assert list(scratch.iterdir()) == []
+def test_a_run_that_gets_sigterm_leaves_nothing_in_tmpdir(job, store, tmp_path):
+    (tmpdir := tmp_path / "tmp").mkdir()
+    environment = os.environ | {"TMPDIR": str(tmpdir)}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    arguments = ["run", job, "--store", store.root.uri]
+    stopped = [sys.executable, "-c", STOPPED_WHILE_PACKAGING, *arguments]
+    assert subprocess.run(stopped, env=environment, capture_output=True).returncode == 130
+    assert list(tmpdir.rglob("*")) == []
+
+
+def test_a_command_removes_its_own_temporary_folder_and_no_other(store, tmp_path):
+    script = (
+        "import tempfile, imagepipeline.startup as s; s.tune_process(); print(tempfile.mkdtemp()); input()"
+    )
+    (tmpdir := tmp_path / "tmp").mkdir()
+    options = {"env": os.environ | {"TMPDIR": str(tmpdir)}, "text": True}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-uc", script], **options, **pipes) as killed:
+        folder = Path(killed.stdout.readline().strip())
+        killed.kill()  # From here, that cannot be told from a live process on another host.
+    assert (
+        tiny.imagepipeline("models", "show", "none", "--store", store.root, env=options["env"]).returncode
+        == 2
+    )
+    assert list(tmpdir.iterdir()) == [folder.parent] and folder.exists()
 
 
 def test_a_pipe_among_the_pictures_is_a_reject(job, store):

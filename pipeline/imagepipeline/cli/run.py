@@ -22,6 +22,7 @@ from imagepipeline.cli.options import (
 )
 from imagepipeline.spec import load
 from imagepipeline.stages import STAGES, Stage, result_of, run_stage
+from imagepipeline.startup import remove_own_tmpdir
 from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.storage import Store
 
@@ -90,6 +91,7 @@ def stage(
 
 def up(context: typer.Context) -> None:
     """Start Airflow with our DAGs and plugin, on loopback."""
+    remove_own_tmpdir()
     os.execv(sys.executable, [sys.executable, "-m", "imagepipeline_airflow.up", *context.args])
 
 

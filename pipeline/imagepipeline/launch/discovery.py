@@ -11,6 +11,7 @@ from imagepipeline.launch.hostmap import Host, read_hosts
 from imagepipeline.launch.supervision import wait_until
 from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.topology import Topology
+from imagepipeline.startup import remove_own_tmpdir
 from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.storage.documents import encode_json, read_json
 
@@ -54,6 +55,7 @@ def find_topology(task: LaunchSpec) -> Topology:
     )
     if is_new:
         os.environ.update({"TF_CONFIG": json.dumps(topology.tf_config()), _RESTARTED_VARIABLE: "1"})
+        remove_own_tmpdir()
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     return topology
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import socket
+import tempfile
 import time
 from contextlib import ExitStack
 
@@ -31,12 +32,16 @@ def launch(task: LaunchSpec) -> None:
     with sole_launch(task) as lease:
         if lease:
             children: dict[str, Child] = {}
-            with stopped_afterwards(children.values()):
-                _start_all(task, children)
+            # A child that has to be killed cannot remove its own temporary files.
+            with (
+                tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as tmpdir,
+                stopped_afterwards(children.values()),
+            ):
+                _start_all(task, children, tmpdir)
                 _watch(task, children, lease)
 
 
-def _start_all(task: LaunchSpec, children: dict[str, Child]) -> None:
+def _start_all(task: LaunchSpec, children: dict[str, Child], tmpdir: str) -> None:
     with ExitStack() as stack:
         ports = [
             stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in task.members
@@ -48,7 +53,7 @@ def _start_all(task: LaunchSpec, children: dict[str, Child]) -> None:
     for rank, member in enumerate(members):
         variables = cluster.variables(member.role) | {"TF_CONFIG": json.dumps(member.tf_config())}
         gpus = own_gpus(cluster, member.role, [each.role for each in members[:rank]])
-        children[member.name] = start(WORKER, task, variables | gpus)
+        children[member.name] = start(WORKER, task, {"TMPDIR": tmpdir} | variables | gpus)
 
 
 def _watch(task: LaunchSpec, children: dict[str, Child], lease: Lease) -> None:

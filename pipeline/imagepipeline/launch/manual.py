@@ -15,6 +15,7 @@ from imagepipeline.launch.failures import earliest_failure, failure_of
 from imagepipeline.launch.supervision import LEASE_SECONDS, sole_launch, wait_until
 from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.worker import work
+from imagepipeline.startup import remove_own_tmpdir
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import encode_json, read_json
@@ -71,8 +72,9 @@ def _lease_of(task: LaunchSpec, process: str) -> str:
 
 def _exit_with_launcher(task: LaunchSpec) -> None:
     wait_until(lambda: not is_held(task.run.store, task.lease))
-    if task.output.exists():
+    if is_done := task.output.exists():
         time.sleep(LEASE_SECONDS)  # Time to finish in good order.
-        os._exit(0)
-    log.error("Stopping: %s", earliest_failure(task) or "the launcher has given up.")
-    os._exit(1)
+    else:
+        log.error("Stopping: %s", earliest_failure(task) or "the launcher has given up.")
+    remove_own_tmpdir()
+    os._exit(0 if is_done else 1)

@@ -13,7 +13,7 @@ from imagepipeline.launch.supervision import TETHER_VARIABLE
 from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, LaunchSpec
 from imagepipeline.launch.topology import Topology
 from imagepipeline.logs import name_process, start_logging
-from imagepipeline.startup import tune_process
+from imagepipeline.startup import remove_own_tmpdir, tune_process
 from imagepipeline_data.errors import RetriableError, UserError
 
 
@@ -32,6 +32,7 @@ def work(task: LaunchSpec, topology: Topology) -> None:
 def _exit_with_launcher() -> None:
     while os.read(sys.stdin.fileno(), 1):
         pass
+    remove_own_tmpdir()
     os._exit(1)
 
 
@@ -43,6 +44,8 @@ def main() -> None:
     signal.signal(
         signal.SIGINT, signal.default_int_handler
     )  # A shell starts background jobs with it ignored.
+    # Left to itself, SIGTERM would skip the blocks that remove temporary folders.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # Open MPI gives standard input to rank 0 alone, and stops the other ranks when that one fails.
     if TETHER_VARIABLE in os.environ and os.environ.get("OMPI_COMM_WORLD_RANK", "0") == "0":
         threading.Thread(target=_exit_with_launcher, daemon=True).start()

@@ -3,8 +3,11 @@
 import json
 import os
 import signal
+import tempfile
 import time
 from pathlib import Path
+
+from imagepipeline.launch.failures import noting_stalls
 
 
 def _note_pid(task, topology):
@@ -42,6 +45,20 @@ def last_rank_fails(task, topology):
             os.kill(os.getpid(), signal.SIGKILL)
         raise ZeroDivisionError("the real cause")
     time.sleep(600)
+
+
+def crashes_after_a_stall(task, topology):
+    """The worker dies as TensorFlow may when it gives up. With `recovers`, its wait has ended by then."""
+    Path(task.arguments["pids"], topology.name).write_text(tempfile.mkdtemp())
+    task.gather(topology, "started", {})
+    if topology.is_chief:
+        time.sleep(600)
+    with noting_stalls(task, topology.name, 0.01):
+        while not (task.folder / "stalls").entries():
+            time.sleep(0.01)
+        if not task.arguments["recovers"]:
+            os.kill(os.getpid(), signal.SIGSEGV)
+    os.kill(os.getpid(), signal.SIGSEGV)
 
 
 def wait_for_ever(task, topology):

@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
@@ -103,6 +104,17 @@ def test_when_one_rank_fails_all_stop_and_it_is_named(task_of, launcher, how, tm
         launch(task_of("last_rank_fails", launcher, how=how))
     assert ("ZeroDivisionError: the real cause" in str(failure.value)) == (how == "raises")
     all_end(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("recovers", "cause"), [(False, "beyond train.stall_seconds"), (True, "ended with status -11")]
+)
+def test_a_crash_during_a_stall_is_reported_as_the_stall_and_leaves_no_temporary_folder(
+    task_of, recovers, cause, tmp_path
+):
+    with pytest.raises(RetriableError, match=cause):
+        launch(task_of("crashes_after_a_stall", "local", {"worker": {"instances": 1}}, recovers=recovers))
+    assert [Path(file.read_text()).exists() for file in (tmp_path / "pids").iterdir()] == [False, False]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
