@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from imagepipeline.cli.options import JobArgument, JsonOption, SetOption, StoreOption, print_json
+from imagepipeline.cli.tables import print_table
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Store
 
@@ -58,25 +59,14 @@ def _show(outcome: Outcome) -> None:
     """Keys that every candidate has become columns. Any others follow at the end of a line."""
     choices = [dict(row.candidate.choices) for row in outcome.rows]
     keys = [key for key in choices[0] if all(key in each for each in choices)]
-    table = [
-        [
-            "",
-            outcome.score_name[0].upper() + outcome.score_name[1:].removesuffix(" accuracy"),
-            "Against the best",
-            "s/1,000",
-            "Trained on",
-            *keys,
-            "",
-        ]
-    ]
+    score = outcome.score_name[0].upper() + outcome.score_name[1:].removesuffix(" accuracy")
+    lines = []
     for number, (row, own) in enumerate(zip(outcome.rows, choices, strict=True), 1):
         rest = " ".join(f"{key}={text}" for key, text in own.items() if key not in keys)
-        table.append(
+        lines.append(
             [str(number), *_cells(row), *map(own.__getitem__, keys), rest if own else row.candidate.title]
         )
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for line in table:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    print_table(["", score, "Against the best", "s/1,000", "Trained on", *keys, ""], lines)
     best = outcome.rows[0].standing
     method = "cross-validation" if best.trial.run.job.train.folds else "validation"
     print(f"\nBy {method} on {best.scored:,} pictures. Differences are in points, with 95% intervals.")

@@ -20,6 +20,7 @@ from imagepipeline.cli.options import (
     print_json,
     print_titled,
 )
+from imagepipeline.cli.tables import print_table
 from imagepipeline.spec.promote import MlflowSettings
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location, Store
@@ -86,7 +87,7 @@ def show(
         if facts.get(key) is not None:
             print_titled(f"  {_title(key)}", _cell(key, facts[key]), indent=21)
     print()
-    _print_table(("at", "outcome", "version", "reasons"), _recent(history))
+    print_table(*_cells(("at", "outcome", "version", "reasons"), _recent(history)), piped_width=120)
 
 
 @app.command()
@@ -218,24 +219,14 @@ def _print_rows(rows: list[Json], as_json: bool, if_none: str) -> None:
         print_json(rows)
     elif rows:
         columns = [key for key in rows[0] if key not in _ONLY_IF_ANY or any(row[key] for row in rows)]
-        _print_table(columns, rows)
+        print_table(*_cells(columns, rows))
     else:
         print(if_none)
 
 
-def _print_table(columns: Sequence[str], rows: Iterable[Json]) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    table = Table(*(Column(_title(key), overflow="fold") for key in columns), box=None, pad_edge=False)
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 120 if "reasons" in columns else 10_000  # Only prose is wrapped, so that grep works.
-    for row in rows:
-        table.add_row(*(_cell(key, row[key]) for key in columns))
-    with console.capture() as captured:
-        console.print(table)
-    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+def _cells(columns: Sequence[str], rows: Iterable[Json]) -> tuple[list[str], list[list[str]]]:
+    """Returns a table's headers and its rows, as text."""
+    return [_title(key) for key in columns], [[_cell(key, row[key]) for key in columns] for row in rows]
 
 
 def _title(key: str) -> str:

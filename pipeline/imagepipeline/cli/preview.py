@@ -1,14 +1,13 @@
 """`imagepipeline preview`: a look at a Commons source before anything is downloaded."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from rich.console import Console
 from rich.filesize import decimal
-from rich.table import Column, Table
 
 from imagepipeline.cli.options import JobArgument, JsonOption, SetOption, StoreOption, print_json
+from imagepipeline.cli.tables import print_table
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Store
 
@@ -48,31 +47,28 @@ def _preview(reference: str, overrides: Sequence[str], store: Store) -> dict[str
 
 
 def _show(result: dict[str, Any]) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)  # Names are text, whatever they hold.
     classes = result["classes"]
-    _table(
-        console,
-        ["Class", "#Pictures", "#Categories", "Remarks"],
-        ((one["class"], one["pictures"], one["categories"], _remarks(one)) for one in classes),
-    )
-    _table(
-        console,
-        ["Class", "Largest subcategories", "#Depth", "#Pictures"],
-        (
+    tables: dict[tuple[str, ...], list[Sequence[str | int]]] = {
+        ("Class", "Pictures", "Categories", "Remarks"): [
+            (one["class"], one["pictures"], one["categories"], _remarks(one)) for one in classes
+        ],
+        ("Class", "Largest subcategories", "Depth", "Pictures"): [
             (one["class"], below["category"], below["depth"], below["pictures"])
             for one in classes
             for below in one["largest_subcategories"]
-        ),
-    )
-    _table(
-        console,
-        ["Overlap", "#Files"],
-        ((" and ".join(one["classes"]), one["files"]) for one in result["overlaps"][:_OVERLAPS_SHOWN]),
-    )
+        ],
+        ("Overlap", "Files"): [
+            (" and ".join(one["classes"]), one["files"]) for one in result["overlaps"][:_OVERLAPS_SHOWN]
+        ],
+    }
+    for headers, rows in tables.items():
+        if rows:
+            print_table(headers, rows)
+            print()
     for note in result["notes"]:
-        console.print(note, soft_wrap=True)
+        print(note)
     download = result["download"]
-    console.print(
+    print(
         f"To download: {download['pictures']:,} pictures, roughly {decimal(download['bytes'])} "
         f"in {timedelta(seconds=download['seconds'])}."
     )
@@ -83,17 +79,3 @@ def _remarks(one: dict[str, Any]) -> str:
         return "random"
     left_out = [f"{count:,} {reason}" for reason, count in one["left_out"].items()]
     return ", ".join(["waits"] * one["waits"] + left_out)
-
-
-def _table(console: Console, headers: list[str], rows: Iterable[Sequence[Any]]) -> None:
-    """A header that starts with # is that of a column of numbers."""
-    columns = (
-        Column(header.lstrip("#"), justify="right" if header[0] == "#" else "left", overflow="fold")
-        for header in headers
-    )
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(f"{cell:,}" if isinstance(cell, int) else cell for cell in row))
-    if table.rows:
-        console.print(table)
-        console.print()
