@@ -1,11 +1,9 @@
 """The command line from photos to a promoted model, in processes of its own."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -119,18 +117,29 @@ def test_a_mistake_gets_one_message_and_exit_2_before_any_training(tmp_path, mak
     assert not (tmp_path / "store" / "checkpoints").exists()
 
 
-def killed_while_writing(store, arguments, after):
-    """Starts a stage, and kills it once `after` holds and an attempt is open. False if it ended first."""
-    leftovers = set(store.glob("attempts/*"))
-    with subprocess.Popen(
-        tiny.command("stage", *arguments), start_new_session=True, stderr=subprocess.DEVNULL
-    ) as stage:
-        while stage.poll() is None:
-            if after() and set(store.glob("attempts/*")) - leftovers:
-                os.killpg(stage.pid, signal.SIGKILL)
-                break
-            time.sleep(0.0005)
-    return stage.returncode == -signal.SIGKILL
+DIES_BEFORE_PUBLISHING = """
+import os, signal, sys
+from pathlib import Path
+from imagepipeline.cli import main
+from imagepipeline_data.storage import Location
+
+publish, folder = Location.publish, sys.argv.pop(1)
+
+def publish_or_die(draft, target):
+    if folder in Path(target.path).parts:
+        os.killpg(0, signal.SIGKILL)
+    return publish(draft, target)
+
+Location.publish = publish_or_die
+main()
+"""
+
+
+def killed_while_writing(folder, *arguments):
+    """Runs a stage, and kills it when it has written its first draft for that folder of the store."""
+    command = [sys.executable, "-c", DIES_BEFORE_PUBLISHING, folder, "stage", *map(str, arguments)]
+    done = subprocess.run(command, start_new_session=True, capture_output=True, text=True)
+    assert done.returncode == -signal.SIGKILL, done.stderr
 
 
 def test_a_kill_in_every_stage_changes_nothing(first, tmp_path):
@@ -139,23 +148,20 @@ def test_a_kill_in_every_stage_changes_nothing(first, tmp_path):
 
     job, _, undisturbed = first
     store = tmp_path / "store"
-
-    def holds(pattern):
-        return lambda: any(store.glob(pattern))
-
-    assert killed_while_writing(store, ["ingest", job, "--store", store], holds("attempts/*"))
+    killed_while_writing("runs", "ingest", job, "--store", store)
     run = Run.open(run_json("stage", "ingest", job, "--store", store)["run"])
-    moments = {
-        "preprocess": holds("attempts/*/*.tfrecord"),
-        "export": holds("attempts/*/model.json"),
-        "train": holds("checkpoints/*/*"),
-        "evaluate": holds("predictions/*"),
-        "promote": holds("attempts/*/model.keras"),
+    folders = {
+        "preprocess": "datasets",
+        "export": "exports",
+        "train": "trainings",
+        "evaluate": "evaluations",
+        "promote": "versions",
     }
     outcomes = []
-    for stage, moment in moments.items():
+    for stage, folder in folders.items():
         (run.store / "attempts").remove()
-        assert killed_while_writing(store, [stage, run.folder], moment), stage
+        killed_while_writing(folder, stage, run.folder)
+        assert (run.store / "attempts").entries(), stage
         assert run.result(stage) is None
         outcomes.append(run_stage(run, stage))
 
