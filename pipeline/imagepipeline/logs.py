@@ -45,7 +45,10 @@ def name_process(name: str | None) -> None:
 
 
 class _QuietTensorFlow:
-    """TensorFlow 2.22 announces oneDNN as its libraries load, before it reads any setting of its log."""
+    """TensorFlow 2.22 announces oneDNN as its libraries load, before it reads any setting of its log.
+
+    The only variable that silences it, TF_ENABLE_ONEDNN_OPTS=0, does so by turning oneDNN off.
+    """
 
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:

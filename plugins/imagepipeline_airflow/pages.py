@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from imagepipeline.artifacts.registry import Registry, histories
 from imagepipeline.artifacts.versions import Version
-from imagepipeline_airflow.chart import chart_of
+from imagepipeline.report.charts import history_chart
 from imagepipeline_airflow.links import page_path, report_path
 from imagepipeline_airflow.replies import NO_READABLE_DAG, PROBLEMS, Refusal, Reply, page, problem
 from imagepipeline_airflow.reports import serve_report
@@ -51,7 +51,7 @@ def model(name: str) -> Response:
         history=history,
         versions=versions,
         classes_of={version.number: _classes_of(version) for version in versions},
-        chart=chart_of(history),
+        chart=history_chart(history),
     )
 
 

@@ -11,11 +11,11 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment
 from markupsafe import Markup
 
 from imagepipeline.artifacts.healing import with_way_out
-from imagepipeline.report.markup import with_code
+from imagepipeline.report.rendering import templates
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.damage import Damaged
 
@@ -93,17 +93,6 @@ def _script() -> str:
 
 @cache
 def _templates() -> Environment:
-    templates = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.globals["script"] = Markup(f"<script>{_script()}</script>")
-    templates.filters.update(
-        score=lambda score: "" if score is None else f"{score:.3f}",
-        minute=lambda moment: f"{moment:%Y-%m-%d %H:%M}",
-        with_code=with_code,
-    )
-    return templates
+    environment = templates(__package__)
+    environment.globals["script"] = Markup(f"<script>{_script()}</script>")
+    return environment

@@ -134,13 +134,12 @@ def test_no_two_shortened_names_are_the_same(names):
     assert all(len(each) <= 24 for each in short.values())
 
 
-def test_a_shortened_name_keeps_the_words_that_tell_it_from_the_others():
+def test_long_names_are_cut_and_those_that_then_clash_are_numbered():
     short = {
-        "Great spotted woodpecker of the northern forests, male": "Great…northern…male",
-        "Great spotted woodpecker of the northern forests, female": "Great…northern…female",
-        "Great spotted woodpecker of the southern hills": "Great spotted…southern…",
-        "Great_crested_grebe_in_winter": "Great_crested_grebe_in_…",
         "Heron": "Heron",
+        "Great spotted woodpecker, male": "Great spotted woo… #2",
+        "Great spotted woodpecker, female": "Great spotted woo… #3",
+        "Great_crested_grebe_in_winter": "Great_crested_grebe_in_…",
     }
     assert short_names(list(short)) == short
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from imagepipeline.comparing.outcome import Outcome
 from imagepipeline.report.charts import Axis, Chart
-from imagepipeline.report.pages import templates
+from imagepipeline.report.rendering import templates
 
 _SAME_SPOT = 14
 """Points closer than this many pixels share a caption."""

@@ -1,7 +1,7 @@
 """Text that was written for a terminal, as a page shows it."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 from markupsafe import Markup, escape
@@ -9,7 +9,6 @@ from markupsafe import Markup, escape
 # What stands in double quotes is a user's name for something, and keeps its backticks.
 _NAME_OR_CODE = re.compile(r'("[^"]*")|(?<![^\s(])`([^`]+)`(?![^\s.,:;)])')
 _LONGEST_NAME = 24
-_WORD = re.compile(r"[^\W_]{1,10}[\W_]{0,2}|.", re.DOTALL)
 
 
 def with_code(message: object) -> Markup:
@@ -28,36 +27,13 @@ def without_middle(key: str) -> str:
 
 
 def short_names(names: Sequence[str]) -> dict[str, str]:
-    """Shortens names for an axis, so that no two look the same.
-
-    A name keeps the words at which it parts from the others: "Great spotted woodpecker, female" beside
-    "Great spotted woodpecker, male" is "Great spotted…female". Where that is not enough, it gets its
-    position among the names.
-    """
-    words = {name: tuple(_WORD.findall(name)) for name in names}
-    followers = defaultdict(set)
-    for each in words.values():
-        for at, word in enumerate([*each, ""]):
-            followers[each[:at]].add(word)
-    short = {
-        name: _shortened(each, {at for at in range(len(each)) if len(followers[each[:at]]) > 1})
-        for name, each in words.items()
-    }
+    """Cuts names for an axis. Those that would then look the same get their position among the names."""
+    short = {name: _cut(name, _LONGEST_NAME) for name in names}
     uses = Counter(short.values())
     return {
-        name: short[name] if uses[short[name]] == 1 else f"{_cut(short[name], _LONGEST_NAME - 5)} #{number}"
+        name: short[name] if uses[short[name]] == 1 else f"{_cut(name, _LONGEST_NAME - 6)} #{number}"
         for number, name in enumerate(names, 1)
     }
-
-
-def _shortened(words: Sequence[str], telling: set[int]) -> str:
-    """Keeps the words at the `telling` positions, and as many of the first ones as there is room for."""
-    for first in reversed(range(len(words) + 1)):
-        text = "".join(word if at < first or at in telling else "\0" for at, word in enumerate(words))
-        text = re.sub(r"[ ,]*\0+", "…", text)
-        if len(text) <= _LONGEST_NAME:
-            break
-    return _cut(text, _LONGEST_NAME)
 
 
 def _cut(text: str, length: int) -> str:

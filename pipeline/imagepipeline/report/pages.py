@@ -7,7 +7,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.decisions import Decision
@@ -18,10 +17,10 @@ from imagepipeline.artifacts.trainings import TrainingSummary, epochs_of
 from imagepipeline.gate.changes import is_upset
 from imagepipeline.gate.judgement import Evidence, Judgement
 from imagepipeline.report.charts import UNIT, Axis, Chart, label_curve, learning_curve
-from imagepipeline.report.markup import short_names, with_code, without_middle
+from imagepipeline.report.markup import short_names
+from imagepipeline.report.rendering import templates
 from imagepipeline.tasks import task_of
 from imagepipeline_data.dataset import Dataset
-from imagepipeline_data.errors import counted
 from imagepipeline_data.storage.documents import Json, read_json
 from imagepipeline_data.storage.outputs import Output
 
@@ -69,27 +68,6 @@ def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
         square=Chart(UNIT, UNIT, {}),
         settings=json.dumps(settings, indent=2, ensure_ascii=False),
     )
-
-
-def templates() -> Environment:
-    environment = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
-        percent=lambda share, digits=1: f"{share:.{digits}%}",
-        points=lambda share: f"{100 * share:+z.1f}",
-        number="{:,}".format,
-        with_code=with_code,
-        without_middle=without_middle,
-        counted=counted,
-        shown=str,
-        heading=lambda words: words[0].upper() + words[1:],
-    )
-    return environment
 
 
 def add_links(run: Run, pictures: list[Json]) -> None:

@@ -1,0 +1,35 @@
+"""The one Jinja setup, for every package that has a `templates` folder."""
+
+import json
+from functools import partial
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from imagepipeline.report.markup import with_code, without_middle
+from imagepipeline_data.errors import counted
+
+
+def templates(package: str = "imagepipeline.report") -> Environment:
+    """Returns a new environment for that package's templates. It escapes values in all but Markdown."""
+    environment = Environment(
+        loader=PackageLoader(package),
+        autoescape=select_autoescape(disabled_extensions=["md"], default=True),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(
+        percent=lambda share, digits=1: f"{share:.{digits}%}",
+        points=lambda share: f"{100 * share:+z.1f}",
+        score=lambda score: "" if score is None else f"{score:.3f}",
+        number="{:,}".format,
+        minute=lambda moment: f"{moment:%Y-%m-%d %H:%M}",
+        json=partial(json.dumps, ensure_ascii=False),
+        with_code=with_code,
+        without_middle=without_middle,
+        counted=counted,
+        shown=str,
+        heading=lambda words: words[0].upper() + words[1:],
+    )
+    return environment
