@@ -3,12 +3,21 @@
 import difflib
 from collections.abc import Collection, Iterable
 
+from imagepipeline_data.credentials import without_credentials
 
-class UserError(Exception):
+
+class _Message(Exception):
+    """A message may quote any setting or cell, and is logged, so it never shows a URL's credentials."""
+
+    def __str__(self) -> str:
+        return without_credentials(super().__str__())
+
+
+class UserError(_Message):
     """A mistake in settings or input, which no retry can fix. The message names the cause and the fix."""
 
 
-class RetriableError(Exception):
+class RetriableError(_Message):
     """A fault around the job, such as an outage or a lost container, which a retry may outlast."""
 
 

@@ -129,7 +129,7 @@ def _task(pick: Pick, model: str, labelling: Labelling) -> dict[str, object]:
 
 def _own_path(record: Record) -> str | None:
     if record.reader == "span" and record.key.lower().startswith(("http://", "https://")):
-        return record.key
+        return None if record.page == "" else record.key
     is_file = record.reader == "file" and str(record.uri).startswith(("/", "hdfs://", "s3://"))
     return record.uri if is_file else None
 

@@ -12,7 +12,7 @@ from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.progress import progress
 from imagepipeline_data.sources.hashes import stamp_of
-from imagepipeline_data.sources.listing import SCHEMA, with_column
+from imagepipeline_data.sources.listing import SCHEMA, with_column, with_public_urls
 from imagepipeline_data.sources.settings import SPLIT_KEYS, FilesSettings
 from imagepipeline_data.storage import Entry, Location, Store
 from imagepipeline_data.storage.documents import encode_table, read_table
@@ -130,7 +130,10 @@ def remembered(store: Store, file: SourceFile, question: object, scan: Callable[
     keys = key_of(file.location.uri), key_of(file.name, file.stamp, question)
     for kind in (SCANS, FORMAT_1_SCANS):
         if (answer := store.read_or_set_aside(kind.at(store, *keys), read_table)) is not None:
-            return answer.cast(SCHEMA)
+            records = with_public_urls(answer := answer.cast(SCHEMA))
+            if records != answer:  # Older releases stored credentials.
+                store.replace(kind.at(store, *keys), encode_table(records))
+            return records
     records = scan()
     store.write_once(SCANS.at(store, *keys), encode_table(records))
     return records

@@ -9,7 +9,9 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from imagepipeline_data.credentials import public_url, without_credentials
 from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling
 from imagepipeline_data.storage import Store
 
@@ -31,7 +33,7 @@ class Record(NamedTuple):
     length: int | None = None
     member: str | None = None
     """What else the reader needs: the column, array or layout inside `uri`, the size and time of a whole
-    file, or the largest image size that a thumbnail serves."""
+    file, the largest image size that a thumbnail serves, or the full URL until it is fetched."""
 
     group: str | None = None
     """Pictures of one group share a split."""
@@ -42,6 +44,7 @@ class Record(NamedTuple):
     """The name of the extra test set that holds this picture."""
 
     page: str | None = None
+    """Where people can see the picture. Empty if its URL opens only with credentials."""
     licence: str | None = None
     author: str | None = None
     category_path: list[str] | None = None
@@ -66,7 +69,26 @@ def table_of(records: Iterable[Record]) -> pa.Table:
     remaining, batches = iter(records), []
     while batch := list(islice(remaining, 4096)):
         batches.append(pa.record_batch(list(zip(*batch, strict=True)), schema=SCHEMA))
-    return pa.Table.from_batches(batches, SCHEMA)
+    return with_public_urls(pa.Table.from_batches(batches, SCHEMA))
+
+
+def with_public_urls(records: pa.Table) -> pa.Table:
+    """Takes the credentials out of the URLs in the columns that are shown and stored."""
+    for name, clean in (("key", public_url), ("group", public_url), ("error", without_credentials)):
+        records = with_column(records, name, _cleaned(records[name], clean))
+    return records
+
+
+def public_keys(keys: pa.Array) -> pa.Array:
+    """Returns the keys as a source gives them, which is without any URL's credentials."""
+    return _cleaned(keys, public_url)
+
+
+def _cleaned(texts: pa.Array | pa.ChunkedArray, clean: Callable[[str], str]) -> pa.Array | pa.ChunkedArray:
+    if not len(some := texts.filter(pc.match_substring_regex(texts, "://.*[?@]")).unique()):
+        return texts
+    cleaned = pa.array((clean(text.as_py()) for text in some), texts.type)
+    return pc.coalesce(cleaned.take(pc.index_in(texts, some)), texts)
 
 
 def records_of(table: pa.Table) -> Iterator[Record]:
@@ -92,6 +114,10 @@ class Listing:
     """What suggests that the source is not read as its maker meant. These reach the verdict."""
     corrected: pa.Table = field(default_factory=CORRECTED_SCHEMA.empty_table)
     """The pictures that the job relabels or, with a null label, leaves out by name."""
+
+    def __post_init__(self) -> None:
+        for name in ("notes", "warnings"):  # They quote the user's files.
+            object.__setattr__(self, name, tuple(map(without_credentials, getattr(self, name))))
 
     def noting(self, *notes: str) -> Listing:
         """Puts these notes first."""
@@ -131,3 +157,7 @@ class Request:
     labelling: Labelling = ONE_LABEL
     blank: str | None = None
     """The label of a row whose cell is blank."""
+    separator: str | None = None
+    """What else stands between a picture's several labels."""
+    has_pixels: bool = False
+    """Whether a table has the pictures' bytes, so that their paths need not exist."""

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from imagepipeline_data.credentials import public_url
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.columns import (
     PATH,
@@ -22,7 +24,7 @@ from imagepipeline_data.sources.dialects import translated
 from imagepipeline_data.sources.files import SourceFile, find_files, scan_files
 from imagepipeline_data.sources.labelling import Labelling, TooManyLabels
 from imagepipeline_data.sources.labels import with_blanks_as, without_unlabelled
-from imagepipeline_data.sources.listing import Listing, Record, Request, table_of
+from imagepipeline_data.sources.listing import Listing, Record, Request, records_of, table_of
 from imagepipeline_data.sources.paths import Finder
 from imagepipeline_data.sources.settings import ManifestSettings
 from imagepipeline_data.sources.sheets import Sheet, open_sheet
@@ -64,7 +66,27 @@ def list_manifest(settings: ManifestSettings, request: Request, section: str = "
             remarks.notes.update(notes)
         return records
 
-    return remarks.beside(scan_files(find_files(settings, "source.manifest"), scan))
+    return remarks.beside(_with_tokens_apart(scan_files(find_files(settings, "source.manifest"), scan)))
+
+
+def _with_tokens_apart(records: pa.Table) -> pa.Table:
+    """URLs that differ only in a token may be different pictures, so each gets a key of its own."""
+    secured = records.filter((pc.field("reader") == "url") & (pc.field("uri") != pc.field("member")))
+    counts = secured.group_by("uri").aggregate([("member", "count_distinct")])
+    if not (shared := {*counts.filter(pc.field("member_count_distinct") > 1)["uri"].to_pylist()}):
+        return records
+
+    def apart(record: Record) -> Record:
+        if record.uri not in shared or record.member is None:
+            return record
+        url = public_url(record.member, tokens_identify=True)
+        return record._replace(key=_key_of(url), uri=url)
+
+    return table_of(map(apart, records_of(records)))
+
+
+def _key_of(path: str) -> str:
+    return unicodedata.normalize("NFC", public_url(path).replace("\\", "/")).removeprefix("./")
 
 
 def _check_kind(sheet: Sheet, file: Location) -> None:
@@ -84,8 +106,7 @@ def _records(
             if isinstance(cells["path"], bytes) and b"\0" in cells["path"]:
                 raise ValueError(f"this is a picture, not a path. Give `source: {{table: {file.name}}}`.")
             if path := text_of(cells["path"]):
-                key = unicodedata.normalize("NFC", path.replace("\\", "/")).removeprefix("./")
-                record = Record(key, uri=path)
+                record = Record(_key_of(path), uri=path)
             else:
                 record = Record(f"{file.name}, {place}", error="it has no path")
             yield labelled_record(record, cells, labelling) if cells.keys() & ROLES else record

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from imagepipeline_data.credentials import public_url
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.files import is_clutter, may_be_picture
 from imagepipeline_data.sources.hashes import file_record
@@ -58,7 +59,7 @@ class Finder:
         if record.error or record.uri is None:
             return record._replace(uri=None)
         if _URL.match(record.uri):
-            return record._replace(reader="url")
+            return record._replace(reader="url", uri=public_url(record.uri), member=record.uri)
         written, tidied = record.uri, record.key
         if self.dropped and _ABSOLUTE.match(tidied):
             written = tidied = tidied.split("/", self.dropped)[-1]

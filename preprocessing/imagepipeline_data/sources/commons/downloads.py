@@ -14,7 +14,7 @@ from imagepipeline_data.sources.commons.api import batches, open_api
 from imagepipeline_data.sources.commons.files import File, Thumbnail, thumbnails
 from imagepipeline_data.sources.commons.settings import CommonsSettings
 from imagepipeline_data.sources.web.fetching import FILES_IN_A_TURN, FLUSH_SECONDS, Fetcher, Wanted
-from imagepipeline_data.sources.web.traffic import Site, open_client
+from imagepipeline_data.sources.web.traffic import Reply, Site, open_client
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.layout import DOWNLOADS
 
@@ -107,5 +107,5 @@ class Downloads:
         known = next((file for file in files if file.width_for(self._side) < file.width), None)
         return self._addresses([known])[0].url if known else None
 
-    def _keep(self, writer: SegmentWriter, sha1: str, data: bytes) -> None:
-        writer.add(sha1, data, width=self._files[sha1].width_for(self._side))
+    def _keep(self, writer: SegmentWriter, sha1: str, reply: Reply) -> None:
+        writer.add(sha1, reply.body, width=self._files[sha1].width_for(self._side))

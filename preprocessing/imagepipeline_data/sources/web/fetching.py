@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from typing import NamedTuple
@@ -24,11 +24,17 @@ _SHORT_PAUSES, _SHORT_PAUSE_SECONDS = 2, 30  # These are sat out without asking 
 _REFUSED_IN_A_ROW = 3
 
 
+class Gone(Unusable):
+    """The site says that it has no such file."""
+
+
 class Wanted(NamedTuple):
     name: str
     url: str
     is_rationed: bool = False
     """Whether the site limits files of this kind apart from its others."""
+    conditions: Mapping[str, str] | None = None
+    """Headers that let the site answer 304, for a file of which the store has a copy."""
 
 
 class Fetcher:
@@ -48,16 +54,17 @@ class Fetcher:
         self._others: list[str] = []
         self.errors: dict[str, str] = {}
         """By name. Not stored: the next run tries these again."""
+        self.gone: set[str] = set()
         self.count = 0
 
     def fetch_all(
         self,
         client: PacedClient,
         wanted: Sequence[Wanted],
-        keep: Callable[[str, bytes], None],
+        keep: Callable[[str, Reply], None],
         advance: Advance,
     ) -> None:
-        """Calls `keep` with each name and its bytes, one at a time. Rationed files come last."""
+        """Calls `keep` with each name and its reply, one at a time. Rationed files come last."""
         self._others = [each.url for each in wanted if not each.is_rationed]
         with ThreadPoolExecutor(self._limits.connections) as pool:
             try:
@@ -69,7 +76,7 @@ class Fetcher:
                 client.stop()
                 pool.shutdown(cancel_futures=True)
 
-    def _get(self, client: PacedClient, file: Wanted, keep: Callable[[str, bytes], None]) -> None:
+    def _get(self, client: PacedClient, file: Wanted, keep: Callable[[str, Reply], None]) -> None:
         attempts = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Fault),
             stop=tenacity.stop_after_attempt(self._limits.attempts),
@@ -79,23 +86,23 @@ class Fetcher:
         )
         refusals = itertools.count()
         try:
-            data = attempts(client.patiently, lambda: self._fetch(client, file, refusals))
+            reply = attempts(client.patiently, lambda: self._fetch(client, file, refusals))
         except (Fault, Unusable) as error:
             self._reject(file, error, client.site.title)
             return
         with self._lock:
-            keep(file.name, data)
-            self.count += 1
+            keep(file.name, reply)
+            self.count += reply.status == 200
             if file.is_rationed:
                 self._rationed_refusals = 0
             else:
                 self._good_url = file.url
 
-    def _fetch(self, client: PacedClient, file: Wanted, refusals: Iterator[int]) -> bytes:
+    def _fetch(self, client: PacedClient, file: Wanted, refusals: Iterator[int]) -> Reply:
         if file.is_rationed and self._rationed_refusals >= _REFUSED_IN_A_ROW:
             raise Unusable("HTTP 429 for other originals, so it was not asked for")
         try:
-            reply = self._send(client, file.url)
+            reply = self._send(client, file.url, file.conditions)
         except Fault:
             _check_host(client, file.url)
             raise
@@ -106,11 +113,15 @@ class Fetcher:
             reply = self._after_a_refusal(client, file)
         if reply.status in (401, 403):  # Probably not about this file, so it counts among the faults.
             raise Fault(f"HTTP {reply.status}")
+        if reply.status == 304 and file.conditions:
+            return reply
+        if reply.status in (404, 410):
+            raise Gone(f"HTTP {reply.status}")
         if reply.status != 200:
             raise Unusable(f"HTTP {reply.status}")
         if not self._is_picture(reply.body):  # Or an error page would be cached for good.
             raise Fault("the reply is not a picture")
-        return reply.body
+        return reply
 
     def _after_a_refusal(self, client: PacedClient, file: Wanted) -> Reply:
         """A 429 is the file's own if the site serves another, and then refuses this one again."""
@@ -122,19 +133,20 @@ class Fetcher:
             with suppress(Fault, Unusable):
                 self._send(client, other)  # If that is refused too, the site is busy.
         try:
-            return self._send(client, file.url)
+            return self._send(client, file.url, file.conditions)
         except Busy as busy:
             if not busy.is_refusal:
                 raise
             raise Unusable("HTTP 429 for this file alone") from None
 
-    def _send(self, client: PacedClient, url: str) -> Reply:
+    def _send(self, client: PacedClient, url: str, headers: Mapping[str, str] | None = None) -> Reply:
         byte_seconds = 8e-6 / self._limits.megabits_per_second
-        return client.send("GET", url, byte_seconds=byte_seconds, follow_redirects=True)
+        return client.send("GET", url, byte_seconds=byte_seconds, headers=headers, follow_redirects=True)
 
     def _reject(self, file: Wanted, error: Exception, site: str) -> None:
         with self._lock:
             self.errors[file.name] = f"download failed: {error}"
+            self.gone.update([file.name] if isinstance(error, Gone) else [])
             self._faults += isinstance(error, Fault)
             if self._faults > max(_FAULTS_OF_FILES, _FAULTY_SHARE * self._total):
                 raise RetriableError(

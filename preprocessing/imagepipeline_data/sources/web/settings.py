@@ -37,7 +37,10 @@ class DownloadLimits(Settings):
 
 class WebSettings(Settings):
     hosts: Patterns = ("*",)
-    """The hosts that pictures may come from, such as `*.example.org`. Redirects are held to them too."""
+    """The hosts that pictures may come from, such as `*.example.org`. Redirects are held to them too.
+
+    A host with a loopback, private or link-local address must be here by its name, without a wildcard.
+    """
     contact: str | None = None
     """Your e-mail address, for those who run the servers."""
     proxy: Url | None = None

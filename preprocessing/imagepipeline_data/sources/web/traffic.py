@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
-from fnmatch import fnmatch
 from importlib.metadata import version
 from string import punctuation
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
@@ -19,7 +18,9 @@ from urllib.parse import quote
 import httpx
 import tenacity
 
+from imagepipeline_data.credentials import without_credentials
 from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.sources.web.hosts import Forbidden, HostGuard
 from imagepipeline_data.sources.web.settings import DownloadLimits
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.latest import Latest
@@ -28,6 +29,7 @@ from imagepipeline_data.storage.leases import Lease, hold
 
 LEASE_SECONDS = 30.0
 _DEFAULT_PAUSE_SECONDS = 5.0
+_LOGGERS_OF_URLS = ("httpx", "httpcore.http11")  # Their lines reach any program that logs at INFO or DEBUG.
 backoff = tenacity.wait_exponential(multiplier=0.25, max=30)
 
 log = logging.getLogger(__name__)
@@ -42,7 +44,8 @@ class Site(NamedTuple):
     name: str
     """Of its lease and its pause."""
     connections: int = 1
-    hosts: Sequence[str] = ("*",)
+    hosts: Sequence[str] | None = None
+    """Those that may be asked. None where the job itself gives the address."""
 
 
 class ClientSettings(Protocol):
@@ -85,6 +88,9 @@ class Reply(NamedTuple):
     status: int
     headers: httpx.Headers
     body: bytes
+    url: str
+    """Where the redirects led."""
+    redirects: Sequence[httpx.Response]
 
 
 class PacedClient:
@@ -122,9 +128,12 @@ class PacedClient:
                     raise Busy(reason, pause_asked(response.headers), is_refusal=is_refusal)
                 if response.is_server_error:
                     raise Fault(status)
+                body = self._read(response, deadline, byte_seconds)
                 return Reply(
-                    response.status_code, response.headers, self._read(response, deadline, byte_seconds)
+                    response.status_code, response.headers, body, str(response.url), response.history
                 )
+        except Forbidden as error:
+            raise Unusable(str(error)) from None
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             host = error.request.url.host
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
@@ -227,15 +236,9 @@ def pause_asked(headers: httpx.Headers) -> float:
     return _DEFAULT_PAUSE_SECONDS
 
 
-def is_allowed(host: str, patterns: Sequence[str]) -> bool:
-    return bool(host) and any(fnmatch(host.lower(), pattern.lower()) for pattern in patterns)
-
-
 def _http(settings: ClientSettings, site: Site) -> httpx.Client:
-    def check_host(request: httpx.Request) -> None:
-        if not is_allowed(request.url.host, site.hosts):
-            raise Unusable(f'it leads to "{request.url.host}", which is not in source.{site.section}.hosts')
-
+    for name in _LOGGERS_OF_URLS:
+        logging.getLogger(name).addFilter(_hide_credentials)
     contact = quote(settings.contact or "no contact given", safe=punctuation + " ")
     return httpx.Client(
         headers={
@@ -245,8 +248,13 @@ def _http(settings: ClientSettings, site: Site) -> httpx.Client:
         timeout=settings.limits.reply_seconds,
         proxy=settings.proxy,
         verify=_authorities(settings.ca_bundle, site) if settings.ca_bundle else True,
-        event_hooks={"request": [check_host]},
+        event_hooks={"request": [] if site.hosts is None else [HostGuard(site.hosts).check]},
     )
+
+
+def _hide_credentials(record: logging.LogRecord) -> bool:
+    record.msg, record.args = without_credentials(record.getMessage()), ()
+    return True
 
 
 def _authorities(bundle: str, site: Site) -> ssl.SSLContext:
