@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.labelling import SEVERAL_LABELS
 from tests.support.sources import column, contents, listed, photo, write_files
 
 NAMES = ["a/1.jpg", "a/crème, brûlée.jpg", "b/x; y.jpg", "b/niño.jpg"]
@@ -94,6 +95,63 @@ def test_another_encoding_can_be_named(manifest):
     content = "path,label\na/1.jpg,кошка\n".encode("cp1251")
     assert "source.manifest.encoding" in manifest(content).notes[0]
     assert column(manifest(content, encoding="cp1251"), "label") == {"a/1.jpg": "кошка"}
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("encoding", "stray"), [("cp1251", b"\x98"), ("utf-8", b"\xff"), ("utf-16", b"\0\xdc")]
+)
+def test_a_named_encoding_holds_for_every_byte(manifest, encoding, stray, ending):
+    content = ending.join(["path,label", "a/1.jpg,кот", "b/1.jpg,кит"]).encode(encoding)
+    with pytest.raises(UserError, match=f"m.csv, line 3: the byte 0x.. is not {encoding}"):
+        manifest(content + stray, encoding=encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_a_named_encoding_may_have_its_byte_order_mark(manifest, encoding):
+    content = '\ufeff{"path": "a/1.jpg", "label": "кот"}'.encode(encoding)
+    assert column(manifest(content, encoding=encoding), "label") == {"a/1.jpg": "кот"}
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("a/1.jpg,{0}", "at least 10,001 classes, over the limit of 10,000"),
+        ("x/{0}.jpg,cat", 'starts with 10,000 pictures of which none.*"x/0.jpg".*source.manifest.root'),
+    ],
+)
+def test_a_hopeless_list_is_refused_before_its_end_is_read(manifest, row, message):
+    with pytest.raises(UserError, match=message):
+        manifest("\n".join(["path,label", *map(row.format, range(10_001)), "a,cell,too,many"]))
+
+
+def test_paths_need_not_exist_where_a_table_has_the_pixels(tmp_path, store):
+    (tmp_path / "m.csv").write_text("path,label\n" + "".join(f"{at}.jpg,cat\n" for at in range(10_001)))
+    pq.write_table(pa.table({"key": ["7.jpg"], "image": [photo(7)]}), tmp_path / "t.parquet")
+    listing = listed(store, manifest=tmp_path / "m.csv", pixels=tmp_path / "t.parquet")
+    assert contents(listing) == {"7.jpg": photo(7)}
+
+
+def test_labels_are_counted_and_not_their_combinations(tmp_path, store):
+    write_files(tmp_path, ["1.jpg"])
+    rows = "".join(f"1.jpg,{at // 40}+{at % 40}\n" for at in range(1600))
+    (tmp_path / "m.csv").write_text("path,label\n" + rows)
+    listing = listed(store, manifest=tmp_path / "m.csv", separator="+", labelling=SEVERAL_LABELS)
+    assert column(listing, "label")["1.jpg"].count(";") == 39
+
+
+@pytest.mark.parametrize("size", [200_000, 20_000_000])
+@pytest.mark.parametrize(
+    "content", ["path,label\na/1.jpg,X", "a/1.jpg a\nb/1.jpg X", '\n{"path": "a/1.jpg", "label": "X"}']
+)
+def test_a_huge_cell_is_named_as_such(manifest, content, size):
+    with pytest.raises(UserError, match=r"line 2: .* A cell may have at most 131,072 characters"):
+        manifest(content.replace("X", "x" * size))
+
+
+def test_a_quote_that_swallows_a_long_file_is_named_as_such(manifest):
+    with pytest.raises(UserError, match="line 2: a quote"):
+        manifest('path,label\na/1.jpg,"a\n' + "b.jpg,b\n" * 20_000)
 
 
 def test_accents_are_found_in_either_form(manifest, tmp_path):

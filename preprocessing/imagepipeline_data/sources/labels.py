@@ -2,14 +2,14 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.sources.labelling import SEPARATOR, Labelling
-from imagepipeline_data.sources.listing import with_column
+from imagepipeline_data.sources.listing import Record, Request, with_column
 from imagepipeline_data.sources.settings import FilesSettings
 
 NO_LABEL = "it has no label"
@@ -18,11 +18,28 @@ NO_LABEL = "it has no label"
 def classes_of(records: pa.Table, setting: str, labelling: Labelling) -> list[str]:
     classes = pc.unique(labelling.members(pc.unique(records["label"])).names).drop_null()
     if len(classes) > labelling.most_classes:
-        raise UserError(
-            f"{setting} has {len(classes):,} classes, over the limit of {labelling.most_classes:,}. "
-            f'Check that labels such as "{classes[0]}" are not file names or ids.'
-        )
+        raise _too_many(f"{setting} has {len(classes):,}", classes[0].as_py(), labelling)
     return classes.to_pylist()
+
+
+def within_the_class_limit(records: Iterable[Record], where: str, request: Request) -> Iterator[Record]:
+    """Passes the records on, and stops at the first class too many, before the rest are looked for."""
+    labelling, classes = request.labelling, set[str]()
+    for record in records:
+        if record.label and record.label not in classes:
+            is_several = request.separator and not labelling.is_exclusive
+            text = record.label.replace(str(request.separator), SEPARATOR) if is_several else record.label
+            classes.update(labelling.choices(text).present)
+            if len(classes) > labelling.most_classes:
+                raise _too_many(f"{where} has at least {len(classes):,}", min(classes), labelling)
+        yield record
+
+
+def _too_many(count: str, example: str, labelling: Labelling) -> UserError:
+    return UserError(
+        f"{count} classes, over the limit of {labelling.most_classes:,}. "
+        f'Check that labels such as "{example}" are not file names or ids.'
+    )
 
 
 def renamed(rows: pa.Table, names: Mapping[str, str | None], labelling: Labelling) -> pa.Table:

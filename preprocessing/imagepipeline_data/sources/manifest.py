@@ -23,16 +23,17 @@ from imagepipeline_data.sources.columns import (
 from imagepipeline_data.sources.dialects import translated
 from imagepipeline_data.sources.files import SourceFile, find_files, scan_files
 from imagepipeline_data.sources.labelling import Labelling, TooManyLabels
-from imagepipeline_data.sources.labels import with_blanks_as, without_unlabelled
+from imagepipeline_data.sources.labels import with_blanks_as, within_the_class_limit, without_unlabelled
 from imagepipeline_data.sources.listing import Listing, Record, Request, records_of, table_of
 from imagepipeline_data.sources.paths import Finder
 from imagepipeline_data.sources.settings import ManifestSettings
-from imagepipeline_data.sources.sheets import Sheet, open_sheet
+from imagepipeline_data.sources.sheets import CELL_LIMIT, MAX_CELL, Sheet, open_sheet
 from imagepipeline_data.sources.words import split_of_path, text_of
 from imagepipeline_data.storage import Location
 
 _REMOTE_THREADS = 16
 _PROBED_ROWS = 20
+_MOST_MISSING_AT_THE_START = 10_000
 
 
 def list_manifest(settings: ManifestSettings, request: Request, section: str = "source.manifest") -> Listing:
@@ -56,7 +57,11 @@ def list_manifest(settings: ManifestSettings, request: Request, section: str = "
                 f"{file.name} was read as {sheet.encoding}. If names look odd, set source.manifest.encoding."
             )
         root = Location.parse(settings.root) if settings.root else file.location.parent
-        records = table_of(_located(_records(sheet, columns, file, request.labelling), root, file, remarks))
+        rows = within_the_class_limit(
+            _records(sheet, columns, file, request.labelling), str(file.location), request
+        )
+        found = _located(rows, root, file, remarks)
+        records = table_of(found if request.has_pixels else _unless_all_missing(found, file, request))
         if sheet.dialect:
             remarks.notes.add(f"Read {file.name} as {sheet.dialect}.")
         else:
@@ -105,6 +110,8 @@ def _records(
         try:
             if isinstance(cells["path"], bytes) and b"\0" in cells["path"]:
                 raise ValueError(f"this is a picture, not a path. Give `source: {{table: {file.name}}}`.")
+            if any(isinstance(cell, str | bytes) and len(cell) > MAX_CELL for cell in row):
+                raise ValueError(f"a cell is too long. {CELL_LIMIT}")
             if path := text_of(cells["path"]):
                 record = Record(_key_of(path), uri=path)
             else:
@@ -116,6 +123,24 @@ def _records(
             )
         except ValueError as error:
             raise UserError(f"{file.location}, {place}: {error}") from None
+
+
+def _unless_all_missing(records: Iterator[Record], file: SourceFile, request: Request) -> Iterator[Record]:
+    """Passes the records on, unless a long list starts with nothing but files that are not there."""
+    missing = []
+    for record in records:
+        yield record
+        if not record.error:
+            break
+        if record.label or not request.labelled:  # An unlabelled picture is allowed to be absent.
+            missing.append(record)
+        if len(missing) == _MOST_MISSING_AT_THE_START:
+            raise UserError(
+                f"{file.location} starts with {len(missing):,} pictures of which none can be used. "
+                f'The first is "{missing[0].key}": {missing[0].error}. Paths start at the manifest\'s '
+                "folder, or at source.manifest.root. If the root is right, delete those rows."
+            )
+    yield from records
 
 
 def _located(

@@ -124,6 +124,7 @@ class ManifestSettings(FilesSettings):
     @classmethod
     def _is_known(cls, encoding: str | None) -> str | None:
         try:
+            "a".encode(encoding or "utf-8")  # It refuses a codec that is not for text, such as hex.
             return encoding and codecs.lookup(encoding).name
         except LookupError:
             raise ValueError(

@@ -17,9 +17,14 @@ from imagepipeline_data.text import text_from
 
 _DELIMITERS = ",;\t|"
 _HEADER_LINES = 50
+_COPIED_AT_ONCE, _LONGEST_LINE = 1 << 20, 16 << 20
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)  # Left by copying from a chat or a README.
 _JSON = re.compile(r'\s*(//.*\s*)*(\[\s*)?\{\s*"')
+
+MAX_CELL = 131_072
+"""Characters. It is the limit of Python's `csv`."""
+CELL_LIMIT = f"A cell may have at most {MAX_CELL:,} characters. Shorten it, or delete its column."
 
 Rows = Iterator[tuple[str, list[Any]]]
 """Where each row is, as in `line 7`, and its cells."""
@@ -48,11 +53,38 @@ def open_sheet(file: Location, expected: Sequence[Collection[str]], encoding: st
         return _table(file)
     if start in _WORKBOOKS:
         raise UserError(f"{file} is a workbook or an archive. Save the sheet as CSV, and give that file.")
-    text, encoding = text_from(file.read_bytes(), encoding)
-    text = _FENCE.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+    text, encoding = (_decoded(file, encoding), encoding) if encoding else text_from(file.read_bytes())
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "```" in text:  # This is a hundred times faster than the pattern.
+        text = _FENCE.sub("", text)
     if _JSON.match(text):
         return Sheet(file, *_json(file, text), encoding)
     return _delimited(file, text, [{plain_name(name) for name in names} for names in expected], encoding)
+
+
+def lines_of(file: Location, text: str) -> Iterator[str]:
+    """Yields the lines with their ends. It copies a little at a time, so the first ones come at once."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _COPIED_AT_ONCE) + 1 or len(text)
+        last = max(start, text.rfind("\n", start, end - 1) + 1)
+        if end - last > _LONGEST_LINE:
+            number = text.count("\n", 0, last) + 1
+            raise UserError(f"{file}, line {number}: it has {end - last:,} characters. {CELL_LIMIT}")
+        yield from io.StringIO(text[start:end])
+        start = end
+
+
+def _decoded(file: Location, encoding: str) -> str:
+    try:
+        return file.read_bytes().decode(encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start].decode(encoding, "replace")
+        line = before.replace("\r\n", "\n").replace("\r", "\n").count("\n") + 1
+        raise UserError(
+            f"{file}, line {line}: the byte 0x{error.object[error.start]:02X} is not {encoding}. "
+            "Correct that line, or source.manifest.encoding."
+        ) from None
 
 
 def _table(file: Location) -> Sheet:
@@ -95,7 +127,7 @@ def _json(file: Location, text: str) -> tuple[list[str], Callable[[Sequence[str]
 
 
 def _delimited(file: Location, text: str, expected: list[set[str]], encoding: str) -> Sheet:
-    top = text.split("\n", _HEADER_LINES)[:_HEADER_LINES]
+    top = [line.removesuffix("\n") for line in itertools.islice(lines_of(file, text), _HEADER_LINES)]
     guesses = [
         (sum(not names.isdisjoint(map(plain_name, cells)) for names in expected), at, delimiter, cells)
         for at, line in enumerate(top)
@@ -132,7 +164,7 @@ def _cells_of(line: str, delimiter: str) -> list[str]:
 
 
 def _lines(file: Location, text: str, skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    lines = itertools.islice(io.StringIO(text), skipped, None)
+    lines = itertools.islice(lines_of(file, text), skipped, None)
     # Unless strict, a quote that is never closed would swallow the rest of the file in silence.
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     number = skipped + 1
@@ -141,6 +173,9 @@ def _lines(file: Location, text: str, skipped: int, delimiter: str) -> Iterator[
             yield number, cells
             number = skipped + reader.line_num + 1
     except csv.Error as error:
+        # A cell that runs over several lines is far more likely to lack its closing quote.
+        if "field limit" in str(error) and number == skipped + reader.line_num:
+            raise UserError(f"{file}, line {number}: a cell is too long. {CELL_LIMIT}") from None
         raise UserError(
             f"{file}, line {number}: a quote is out of place or never closed ({error})."
         ) from None

@@ -1,13 +1,14 @@
 """Lines of `path label`, as Caffe and ImageNet's tools write them. A header, if any, has spaces too."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.columns import Names, column_among
 from imagepipeline_data.sources.labelling import Labelling
-from imagepipeline_data.sources.sheets import Rows, Sheet
+from imagepipeline_data.sources.sheets import Rows, Sheet, lines_of
 
 _SUFFIX = re.compile(
     r'\.(?:jpe?g|png|gif|webp|tiff?|bmp|ppm|pgm|heic|avif|svg)(?:\?\S*?)?(?="?([\s,;|]|$))', re.I
@@ -16,19 +17,20 @@ _SEPARATORS = " \t,;|"
 
 
 def translate(sheet: Sheet, wanted: Names, labelling: Labelling) -> Sheet | None:
-    numbered = enumerate(map(str.strip, sheet.text.split("\n")), 1)
-    lines = ((number, line) for number, line in numbered if line and not line.startswith("#"))
-    skipped, first = next(lines, (0, ""))
+    def lines() -> Iterator[tuple[int, str]]:
+        numbered = enumerate(map(str.strip, lines_of(sheet.file, sheet.text)), 1)
+        return ((number, line) for number, line in numbered if line and not line.startswith("#"))
+
+    _, first = next(lines(), (0, ""))
     words = first.split(" ")
     has_header = len(words) == 2 and all(
         map(column_among, zip(words), (wanted["path"], wanted.get("label", words)))
     )
     if not has_header and not _starts_with_a_path(first):
         return None
-    entries = [*([] if has_header else [(skipped, first)]), *lines]
 
     def rows(names: Sequence[str]) -> Rows:
-        for number, line in entries:
+        for number, line in itertools.islice(lines(), int(has_header), None):
             path, label = _parts(line)
             is_more = any(re.search(r"[\t,;|]|^\d+ +\d+", each) for each in labelling.choices(label).present)
             if is_more and not label.startswith('"'):
