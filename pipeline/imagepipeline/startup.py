@@ -27,6 +27,9 @@ def tune_process() -> None:
     gc.set_threshold(50_000, 10, 10)
     atexit.register(gc.freeze)
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Or `predict` would take a whole card.
+    os.environ.update(
+        HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_UPDATE_CHECK="1"
+    )  # Hooks may use the hub too.
     sys.meta_path.insert(0, hider := _HideUnused())
     _tune_arrow()
     hider.hides_pandas = False

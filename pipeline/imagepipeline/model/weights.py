@@ -1,7 +1,6 @@
 """Pretrained weights: fetched once into the store, so that later runs and other hosts need no network."""
 
 import logging
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import keras
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.model.backbones import Application, Preset
+from imagepipeline.model.hub import download_from_hugging_face
 from imagepipeline.names import name_from
 from imagepipeline_data.errors import RetriableError, UserError, did_you_mean
 from imagepipeline_data.keys import key_of
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 def stored_preset(run: Run, preset: Preset, *, with_weights: bool) -> Output:
     """A folder that keras-hub can load. Without weights, it describes only the architecture."""
-    download = _download_from_hugging_face if preset.handle.startswith("hf://") else _download_with_keras_hub
+    download = download_from_hugging_face if preset.handle.startswith("hf://") else _download_with_keras_hub
     return _fetched(
         run, preset.handle, with_weights, lambda folder: download(preset.handle, with_weights, folder)
     )
@@ -58,23 +58,6 @@ def _fetched(run: Run, name: str, variant: object, download: Callable[[Path], No
     return run.store.build(
         run.pin(layout.WEIGHTS.at(run.store, f"{name_from(name)}-{key_of(name, variant)}")), write
     )
-
-
-def _download_from_hugging_face(handle: str, with_weights: bool, folder: Path) -> None:
-    from huggingface_hub import errors, snapshot_download
-
-    patterns = ["*.json", "*.safetensors", "*.weights.h5"] if with_weights else ["*.json"]
-    repository, _, revision = handle.removeprefix("hf://").partition("@")
-    try:
-        snapshot = Path(snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
-    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
-        raise UserError(
-            f'model.backbone: Hugging Face has no model "{handle}" that this user may read. '
-            "Write it as hf://OWNER/MODEL[@REVISION], and set HF_TOKEN if it is private or gated."
-        ) from None
-    for pattern in patterns:
-        for file in snapshot.glob(pattern):
-            shutil.copyfile(file, folder / file.name)
 
 
 def _download_with_keras_hub(handle: str, with_weights: bool, folder: Path) -> None:
