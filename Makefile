@@ -10,12 +10,12 @@ GPU ?= $(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo 1)
 CUDA := $(if $(filter 1,$(GPU)),.venv/.cuda)
 
 SUITES := test-cluster-parts test-airflow test-launchers test-damage test-release test-commons test-serve \
-	test-s3 test-samples test-install test-web test-disk
+	test-s3 test-samples test-install test-web test-disk test-report
 SLOW_SUITES := test-hosts test-cluster-jobs test-airflow2 test-celery test-mishaps test-schedule test-guides \
 	test-processes test-label-studio test-pages-hdfs test-pages test-mlflow
 
-# These need no server, but start too many processes for `make test`.
-RELEASE_TESTS := tests/release/test_upgrade.py \
+# These need no server, but need the git history or start too many processes for `make test`.
+RELEASE_TESTS := tests/release/test_upgrade.py tests/release/test_names.py \
 	$(addprefix tests/pipeline/model/test_,default_backbone.py conversions.py serving.py)
 PROCESS_TESTS := tests/gpus $(addprefix tests/pipeline/test_,lost_lease.py roles.py surroundings.py) \
 	$(addprefix tests/promotion/test_,damage.py fast_clock.py promoters.py)
@@ -58,7 +58,7 @@ format: $(READY) ## Format the code
 run: $(READY) $(CUDA) ## Run the training DAG once on an embedded Airflow; JOB=path takes your folder or job file
 	$(BIN)/python -m imagepipeline_airflow.once $(if $(JOB),"$$JOB")
 
-test: $(READY) ## Run the quick tests, which need no server
+test: $(READY) ## Run the quick tests, which need only Python
 	$(BIN)/pytest --no-skips $(addprefix --ignore=tests/,damage fuzz samples schedule servers) \
 		$(addprefix --ignore=,$(RELEASE_TESTS) $(PROCESS_TESTS)) \
 		--numprocesses=2 --dist=loadfile --no-loadscope-reorder
@@ -70,7 +70,7 @@ test-suites: $(READY) hadoop-jars ## Run the suites that CI runs after `make tes
 test-all: test hadoop-jars ## Run every test
 	$(MAKE) --jobs=2 --keep-going --output-sync=target $(SLOW_SUITES) $(SUITES) EVERY_WAY=1
 
-test-release: $(READY) ## Open the first release's store, train the default backbone, and test the exported forms
+test-release: $(READY) ## Check each release's store and names, train the default backbone, and test the exported forms
 	$(BIN)/pytest --no-skips $(RELEASE_TESTS)
 
 test-processes: $(READY) ## Test races, lost leases, repairs, roles and the handling of GPUs
@@ -116,6 +116,9 @@ test-mishaps: $(READY) ## Test `up` through restarts, a broken job file and a fo
 
 test-pages: $(READY) ## Test the Models pages and the reports in a browser, inside Airflow's frame
 	$(SUITE) tests/servers/pages
+
+test-report: $(READY) ## Test a large report in a browser
+	$(SUITE) tests/servers/report
 
 test-launchers: $(READY) ## Test training in several processes: local, MPI, Slurm and Ray
 	$(SUITE) tests/servers/distributed tests/servers/launchers

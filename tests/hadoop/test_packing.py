@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -35,7 +36,7 @@ def test_the_key_follows_the_dependencies_alone():
 def test_a_bare_interpreter_imports_from_the_archive_without_compiling(tmp_path):
     with (tmp_path / "packed.tar").open("wb") as stream:
         pack(installed_closure(["jinja2"]), stream)
-    subprocess.run(["tar", "-xf", "packed.tar"], cwd=tmp_path, check=True)
+    shutil.unpack_archive(tmp_path / "packed.tar", tmp_path)
     command = [sys.executable, "-S", "-v", "-c", "import jinja2, markupsafe._speedups"]
     result = subprocess.run(
         command, env={**os.environ, "PYTHONPATH": str(tmp_path)}, capture_output=True, text=True
