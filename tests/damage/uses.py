@@ -96,7 +96,6 @@ USES = (
 
 def build_store(inputs):
     """`tiny` has two versions. `waiting` lacks only its promotion, and `whole` was stopped in training."""
-    # At a constant rate, going on from a shorter training gives the weights that starting again gives.
     train = {"epochs": 6, "batch_size": 16, "learning_rate": 0.05, "schedule": "constant"}
     cluster = {"worker": {"env": {"TOKEN": "secret"}}}
     job = tiny.write_job(inputs, train=train, promote={"mlflow": None}, cluster=cluster)

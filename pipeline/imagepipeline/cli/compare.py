@@ -75,7 +75,7 @@ def _show(outcome: Outcome) -> None:
     if outcome.is_cut_short:
         print(_CUT_SHORT)
     for title, row in outcome.advice.items():
-        settings = f"{row.yaml}\n\n{row.options}" if row.candidate.choices else "Leave the job as it is."
+        settings = "\n\n".join(row.to_paste) or "Leave the job as it is."
         print(f"\n{title}, number {outcome.rows.index(row) + 1}:\n\n{textwrap.indent(settings, '  ')}")
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from imagepipeline.artifacts.jobs import redact
 from imagepipeline.model.resolve import resolve_model
 from imagepipeline.spec import Job, load_job
 from imagepipeline.spec.notation import Bare, parse_argument
@@ -35,6 +36,26 @@ Choices = tuple[tuple[str, str], ...]
 class Candidate:
     choices: Choices
     job: Job
+    shared: Sequence[str] = ()
+    """The `--set` overrides, which all candidates have."""
+
+    @property
+    def overrides(self) -> list[str]:
+        """Everything that turns the job into this candidate, as `--set` takes it, but for secrets."""
+        left_out = {*self.secret_keys, *dict(self.choices)}
+        shared = [each for each in self.shared if _key_in(each) not in left_out]
+        return [*shared, *map("=".join, self.choices)]
+
+    @property
+    def secret_keys(self) -> list[str]:
+        """The keys of the `--set` overrides that are, hold or lie within a secret of the job."""
+        _, secrets = redact(self.job)
+        hidden = [f"{'.'.join(map(str, path))}." for path, _ in (secrets.values if secrets else ())]
+        return [
+            key
+            for key in dict.fromkeys(map(_key_in, self.shared))
+            if any(path.startswith(f"{key}.") or key.startswith(path) for path in hidden)
+        ]
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -43,6 +64,10 @@ class Candidate:
     @property
     def title(self) -> str:
         return title_of(self.choices)
+
+
+def _key_in(override: str) -> str:
+    return ".".join(part.strip() for part in override.partition("=")[0].split("."))
 
 
 def title_of(choices: Choices) -> str:
@@ -72,7 +97,7 @@ def candidates_of(
             continue
         working.update(choices)
         if varied or not any(_same(job, each.job) for each in candidates):
-            candidates.append(Candidate(choices, job))
+            candidates.append(Candidate(choices, job, overrides))
     for choices, reason in refused.items() if varied else ():
         if not working.issuperset(choices):
             raise UserError(f"With {title_of(choices)}: {reason}")

@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 
 from imagepipeline.comparing.candidates import Candidate
 from imagepipeline.comparing.ranking import Standing
+from imagepipeline.spec.load import settings_of
 
 _CHEAPER = 0.8
 """A smaller saving than this could be the noise of timing."""
@@ -30,29 +31,21 @@ class Row:
         return self.standing.trial.candidate
 
     @property
-    def options(self) -> str:
-        return " ".join(f"--set {shlex.quote('='.join(choice))}" for choice in self.candidate.choices)
-
-    @property
-    def yaml(self) -> str:
-        """The settings, as a job file has them."""
-        sections: dict[str, Any] = {}
-        for key, value in self.candidate.settings.items():
-            *path, last = key.split(".")
-            section = sections
-            for name in path:
-                if not isinstance(section.get(name), dict):
-                    section[name] = {}
-                section = section[name]
-            section[last] = value
-        writer, text = YAML(), io.StringIO()
-        writer.dump(sections, text)
-        return text.getvalue().rstrip()
+    def to_paste(self) -> list[str]:
+        """Returns the candidate's settings as a job file has them, then as options, then what both lack."""
+        overrides, secret_keys, blocks = self.candidate.overrides, self.candidate.secret_keys, []
+        if overrides:
+            YAML().dump(settings_of(overrides), text := io.StringIO())
+            blocks += [text.getvalue().rstrip(), " ".join(f"--set {shlex.quote(each)}" for each in overrides)]
+        if secret_keys:
+            blocks.append(f"# Also set {', '.join(secret_keys)} as before. Secrets are not shown.")
+        return blocks
 
     def as_json(self) -> dict[str, Any]:
         standing, gap = self.standing, self.standing.difference
         return {
             "settings": self.candidate.settings,
+            "overrides": self.candidate.overrides,
             **standing.scores,
             "seconds": self.seconds,
             "difference": {"value": gap.value, "low": gap.low, "high": gap.high},

@@ -20,6 +20,7 @@ from imagepipeline.stages.ingest import ingest
 from imagepipeline.tasks import task_of
 from imagepipeline.tasks.answers import joined
 from imagepipeline.training.examples import training_splits
+from imagepipeline.training.plan import discard_if_continued
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources.listing import Listing
@@ -82,6 +83,8 @@ def _key_of_listing(job: Job) -> str:
 
 def _try(candidate: Candidate, run: Run) -> Trial:
     for stage, fold in steps_before(run.job, "evaluate"):
+        if stage in ("train", "fold"):
+            discard_if_continued(run, fold)  # Even a version's, which `run` would keep.
         run_stage(run, stage, fold)
     dataset, classifier = Dataset.open(run.output("preprocess")), Classifier.open(run.output("train"))
     task = task_of(run.job.task)

@@ -1,5 +1,6 @@
 """From a job file, site defaults and `--set` overrides to a job, or to one clear line for each mistake."""
 
+import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -56,15 +57,19 @@ def parse_job(document: Mapping[str, Any], overrides: Sequence[str] = (), *, bas
     return _job(document, overrides, Location.parse(base or "."), None)
 
 
+def settings_of(overrides: Sequence[str]) -> dict[str, Any]:
+    """Returns what `--set` overrides add up to, as the sections of a job file."""
+    return functools.reduce(merged, (layer for _, layer in map(_override_layer, overrides)), {})
+
+
 def _job(document: Mapping[str, Any], overrides: Sequence[str], base: Location, name: str | None) -> Job:
     site_file, site = _site_defaults()
     commons = site.pop("source", {}).get("commons")
     layers = {site_file: site, "": _spelt_out(document, Layer(base), "")}
     job = merged(merged({}, site), layers[""])
-    for override in overrides:
-        origin = f"--set {override.partition('=')[0]}"
-        layers[origin] = _spelt_out(_override(override), Layer(Location.parse("."), is_override=True), origin)
-        job = merged(job, layers[origin])
+    for origin, layer in map(_override_layer, overrides):
+        layers[origin] = layer
+        job = merged(job, layer)
     _lay_beneath_commons(commons, job)
     if "source" not in job:
         raise UserError(f"source: this setting is required. {_EXAMPLE}")
@@ -99,6 +104,11 @@ def _document(data: bytes, origin: str) -> Mapping[str, Any]:
     if document is not None and not isinstance(document, Mapping):
         raise UserError(f"{origin} has no `key: value` lines. {_EXAMPLE}")
     return document or {}
+
+
+def _override_layer(override: str) -> tuple[str, dict[str, Any]]:
+    origin = f"--set {override.partition('=')[0]}"
+    return origin, _spelt_out(_override(override), Layer(Location.parse("."), is_override=True), origin)
 
 
 def _override(override: str) -> Any:

@@ -98,13 +98,13 @@ def read_checkpoint(file: Location) -> Checkpoint:
     return Checkpoint(progress, weights, memory, best)
 
 
-def newest_checkpoints(training: Location) -> list[str]:
+def _newest_checkpoints(training: Location) -> list[str]:
     """Returns the path of each phase's newest."""
     return list({path.partition("/")[0]: path for path in _paths(training)}.values())
 
 
 def remove_older_checkpoints(training: Location) -> None:
-    for path in set(_paths(training)) - set(newest_checkpoints(training)):
+    for path in set(_paths(training)) - set(_newest_checkpoints(training)):
         (training / path).remove()
 
 

@@ -87,7 +87,7 @@ class Loop:
             while not self._is_over():
                 self._train_epoch(batches, interrupted)
                 self._end_epoch()
-                # Other workers, retries and a job with more epochs go on from a phase's last checkpoint.
+                # Other workers and retries go on from a phase's last checkpoint.
                 if (
                     self._is_over()
                     or self._is_due()

@@ -1,6 +1,5 @@
 """Plans a training without importing TensorFlow: its phases, its key and its task."""
 
-import logging
 import math
 from dataclasses import dataclass
 from typing import Literal
@@ -9,18 +8,21 @@ from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.artifacts.conversions import backbone_key_of
 from imagepipeline.artifacts.exports import export_summary
+from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, StageResult, Work
-from imagepipeline.artifacts.trainings import TrainingKeys, TrainingSummary
+from imagepipeline.artifacts.trainings import TrainingKeys, TrainingSummary, epochs_of
 from imagepipeline.launch import LaunchSpec, launch
 from imagepipeline.model.backbones import SHORT_NAMES, backbone_named
 from imagepipeline.runtime.converting import ensure_backbone
 from imagepipeline.spec import Job
 from imagepipeline.spec.cluster import ROLES
 from imagepipeline.spec.train import PhaseSettings, trainers
-from imagepipeline.training.checkpoints import newest_checkpoints, read_checkpoint, remove_older_checkpoints
-from imagepipeline_data.errors import UserError, counted
+from imagepipeline.training.checkpoints import Checkpoints, remove_older_checkpoints
+from imagepipeline_data.errors import UserError
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.damage import Damaged
+from imagepipeline_data.storage.documents import Json
 from imagepipeline_data.storage.outputs import Output
 
 _DEFAULT_EPOCHS = {"head": 30, "model": 30, "fine_tune": 5}
@@ -28,8 +30,6 @@ _SGD_RATE_FACTOR = 10
 _FINE_TUNING_RATES: dict[object, float] = {SHORT_NAMES["resnet18"]: 3e-4}
 """For backbones that hardly move at the cautious rate which the others get."""
 _HOW_TO_TRAIN = {*PhaseSettings.model_fields, "optimizer", "loss", "monitor", "keep", "validation"}
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -94,8 +94,8 @@ def phases_of(job: Job, *, frozen_backbone: bool) -> list[Phase]:
     ]
 
 
-def says_how_to_train(job: Job) -> bool:
-    """Otherwise a new head on cached features is solved for."""
+def uses_gradient_steps(job: Job) -> bool:
+    """True if the job sets dropout or an optimizer setting. If not, L-BFGS fits a new head on features."""
     return bool(job.model.dropout or job.train.model_dump(include=_HOW_TO_TRAIN, exclude_defaults=True))
 
 
@@ -119,27 +119,42 @@ def checkpoints_of(task: LaunchSpec) -> Location:
     return layout.CHECKPOINTS.at(task.run.store, task.output.name)
 
 
-def _take_over_shorter_training(task: LaunchSpec, last: Phase, fold: int | None) -> None:
-    """Copies the checkpoints of the longest training that differs from this one only by fewer epochs."""
-    run, train, epochs = task.run, task.run.job.train, last.settings.epochs
-    if not epochs:
+def discard_if_continued(run: Run, fold: int | None) -> None:
+    """Sets aside the run's training if an earlier release began it from the checkpoint of a shorter one.
+
+    That release stored such a training under the key of a fresh one, though it is another model.
+    """
+    store, keys, last = run.store, training_keys(run), phases_of_run(run)[-1]
+    if not last.settings.epochs or (key := keys.output(fold)) == keys.format_1(fold):
         return
-    keys, stored = training_keys(run), {each.name for each in layout.CHECKPOINTS.at(run.store).entries()}
-    for fewer in range(epochs - 1, 0, -1):
-        for given in (
-            (fewer, None) if fewer == _DEFAULT_EPOCHS[last.name] and not last.settings.steps else (fewer,)
-        ):
-            shorter = last.settings.model_copy(update={"epochs": given})
-            update = {"fine_tune": shorter} if train.fine_tune else {"epochs": given}
-            if (key := keys.with_settings(train.model_copy(update=update), fold)) not in stored:
-                continue
-            folder = run.pin(layout.CHECKPOINTS.at(run.store, key))
-            paths = newest_checkpoints(folder)
-            if paths and all(run.store.read_or_set_aside(folder / path, read_checkpoint) for path in paths):
-                log.info("Going on from the training of %s", counted(fewer, "epoch"))
-                for path in paths:
-                    run.store.write_once(checkpoints_of(task) / path, (folder / path).read_bytes())
-                return
+    training, checkpoints = layout.TRAININGS.at(store, key), layout.CHECKPOINTS.at(store, key)
+    if store.finished(training):
+        epochs = epochs_of(training)
+    else:
+        begun = Checkpoints(store, checkpoints / last.name).latest()
+        epochs = begun.progress.epochs if begun else []
+    if not _follows_schedule(last, [each for each in epochs if each["phase"] == last.name]):
+        for folder in filter(Location.exists, (checkpoints, training)):
+            store.set_aside(folder, Damaged(f"{folder} went on from a shorter training.", folder.uri))
+
+
+def _follows_schedule(phase: Phase, epochs: list[Json]) -> bool:
+    """Whether each recorded epoch ended at the step and the learning rate that this phase gives it."""
+    if not epochs:
+        return True
+    steps_per_epoch = epochs[0]["step"]
+    total = phase.total_steps(steps_per_epoch)
+    return all(
+        each["step"] == min(each["epoch"] * steps_per_epoch, total)
+        and math.isclose(each.get("learning_rate", math.nan), phase.rate(each["step"] - 1, total))
+        for each in epochs
+    )
+
+
+def _has_version(run: Run) -> bool:
+    """Whether a version of the run's model was trained on the same pictures and settings."""
+    inputs, history = training_keys(run).inputs, Registry(run.store, run.job.name).history()
+    return any(verdict.inputs == inputs for verdict in history.promotions.values())
 
 
 def ensure_trained(run: Run, fold: int | None = None) -> StageResult:
@@ -153,6 +168,8 @@ def ensure_trained(run: Run, fold: int | None = None) -> StageResult:
                 "remove train.fine_tune, layers, freeze_layers, augment, input and step."
             )
         ensure_backbone(run)  # The training's key depends on it.
+    if phases[-1].settings.epochs and not _has_version(run):  # An upgrade must not retrain a version.
+        discard_if_continued(run, fold)
     task = LaunchSpec(
         "train",
         "imagepipeline.training.session:perform",
@@ -164,8 +181,7 @@ def ensure_trained(run: Run, fold: int | None = None) -> StageResult:
     )
     is_new = not run.store.finished(task.output)
     if is_new:
-        if not run.pin(checkpoints_of(task)).exists():
-            _take_over_shorter_training(task, phases[-1], fold)
+        run.pin(checkpoints_of(task))
         run.pin(picture_cache(run.store, job.image).folder)
         if not phases[0].on_pictures:
             ensure_backbone(run)

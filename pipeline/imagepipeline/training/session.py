@@ -15,7 +15,7 @@ from imagepipeline.training.context import Context, ProcessGroup
 from imagepipeline.training.evaluator import evaluate_checkpoints
 from imagepipeline.training.freezing import layer_table
 from imagepipeline.training.loop import Interrupted, Loop, PhaseResult, deferred_signals
-from imagepipeline.training.plan import Phase, checkpoints_of, says_how_to_train
+from imagepipeline.training.plan import Phase, checkpoints_of, uses_gradient_steps
 from imagepipeline.training.readers import Reader, RecordReader, own_shards, windows_of
 from imagepipeline.training.reporting import SAMPLES, Board, Reporter, open_board
 from imagepipeline.training.results import publish_classifier, publish_fold
@@ -119,7 +119,7 @@ def _fit(context: Context, group: ProcessGroup, phase: Phase, reporter: Reporter
 
 
 def _is_solved(context: Context, phase: Phase) -> bool:
-    if phase.on_pictures or says_how_to_train(context.job) or not is_new(context.model(phase)):
+    if phase.on_pictures or uses_gradient_steps(context.job) or not is_new(context.model(phase)):
         return False
     begun = context.checkpoints(phase).latest()
     return not (begun and begun.optimizer_state)  # Format 1 trained every head in steps.

@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pytest
 
 from imagepipeline.artifacts.caches import feature_cache, prediction_cache
 from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, has_ended
 from imagepipeline.comparing import compare, rounds
 from imagepipeline.comparing.candidates import candidates_of
@@ -15,11 +17,16 @@ from imagepipeline.comparing.outcome import Outcome, Row
 from imagepipeline.comparing.ranking import ranked
 from imagepipeline.comparing.trials import Trial
 from imagepipeline.picking.learner import Learner
+from imagepipeline.spec import load_job
 from imagepipeline.spec.train import TrainSettings
+from imagepipeline.stages import run_stage
+from imagepipeline.stages.ingest import ingest
+from imagepipeline.training import plan
 from imagepipeline.training.examples import training_splits
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 from tests.support import tiny
+from tests.support.training import Trained, checkpoints_of
 
 GOOD, USELESS = 0.05, 1e-9
 RATES = f"--vary=train.learning_rate={USELESS},{GOOD}"
@@ -60,16 +67,46 @@ def test_it_ranks_on_validation_and_leaves_the_test_split_and_the_registry_alone
 
 
 def test_a_second_time_trains_nothing_and_the_settings_can_be_pasted(cli, job, store, untimed):
-    cli("compare", job, "--vary=train.epochs=3", RATES)
+    options = ("--set=train.epochs=3", "--set=cluster.env.TOKEN=hunter2", RATES)
+    cli("compare", job, *options)
     trainings = files_in(store / "trainings")
 
-    said = cli("compare", job, "--vary=train.epochs=3", RATES)
+    said = cli("compare", job, *options)
 
     assert f"  train:\n    epochs: 3\n    learning_rate: {GOOD}\n" in said
-    assert Path(said.split()[-1]).read_text().count("<circle") == 2
+    page = Path(said.split()[-1]).read_text()
+    assert page.count("<circle") == 2 and "--set train.epochs=3" in page
+    assert "Also set cluster.env.TOKEN" in said and "hunter2" not in said + page
     pasted = cli("run", job, "--until=train", *shlex.split(re.search("--set .*", said)[0]))
     assert re.search(r"Validation +.*accuracy (1\.000|0\.9\d\d)", pasted)
     assert files_in(store / "trainings") == trainings
+
+
+def continue_as_an_earlier_release_did(job, store, shorter, epochs):
+    """Returns a run whose training starts from the checkpoints of the run `shorter`."""
+    run, _ = ingest(load_job(str(job), [f"train.epochs={epochs}"]), store)
+    for stage in ("preprocess", "export"):
+        run_stage(run, stage)
+    shutil.copytree(*(checkpoints_of(each, "head").folder.path for each in (shorter, run)))
+    return run
+
+
+def test_a_training_that_an_earlier_release_continued_decides_nothing_but_stays_a_version(
+    cli, job, store, untimed, monkeypatch
+):
+    def resumed_at(run):
+        return Trained.of(run).phase["resumed_at_step"]
+
+    first = Run.open((store / Registry(store, "tiny").history().promotions[1].run).uri)
+    assert resumed_at(continue_as_an_earlier_release_did(job, store, first, 7)) is None
+
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(plan, "discard_if_continued", lambda run, fold: None)
+        assert resumed_at(continue_as_an_earlier_release_did(job, store, first, 8))
+        assert "version 2" in cli("run", job, "--set=train.epochs=8")
+    assert resumed_at(Run.open(json.loads(cli("run", job, "--set=train.epochs=8", "--json"))["run"]))
+    [row] = json.loads(cli("compare", job, "--vary=train.epochs=8", "--json"))
+    assert resumed_at(Run.open(row["run"])) is None
 
 
 def test_with_folds_it_ranks_on_every_picture_outside_test(cli, job, untimed):

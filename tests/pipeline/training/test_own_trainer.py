@@ -9,8 +9,6 @@ from imagepipeline.stages import result_of
 from imagepipeline.training.step import optimizer_class
 from imagepipeline_data.errors import UserError
 
-STEADY = {"schedule": "constant", "seed": 21}
-
 
 def test_epochs_and_stages_say_how_long_they_took(workshop, listening):
     lines = []
@@ -67,21 +65,11 @@ def test_an_optimizer_s_own_arguments_count_and_wrong_ones_are_named(workshop):
         workshop.train(optimizer={"name": "lion", "other": {"speed": 2}})
 
 
-@pytest.mark.parametrize("phase", ["train", "fine_tune"])
-def test_raising_epochs_goes_on_from_the_finished_training_as_if_it_had_never_stopped(workshop, phase):
-    def trained(epochs, **more):
-        length = (
-            {"epochs": epochs}
-            if phase == "train"
-            else {"fine_tune": {"epochs": epochs, "schedule": "constant"}}
-        )
-        return workshop.train(**STEADY | length | more)
-
-    short, longer, straight = trained(1), trained(3), trained(3, fresh_start=True)
-    assert (
-        longer.phase["resumed_at_step"] == short.phase["steps"] and straight.phase["resumed_at_step"] is None
+def test_a_shorter_training_in_the_store_does_not_change_a_longer_one(workshop):
+    _, longer, fresh = (
+        workshop.train(seed=21, **each) for each in ({"epochs": 1}, {}, {"fresh_start": True})
     )
-    assert longer.phase["epochs"] == 3 and longer.distance_to(straight) == 0 < longer.distance_to(short)
+    assert longer.classifier.weights == fresh.classifier.weights
 
 
 def test_deterministic_kernels_are_switched_on_in_a_process_that_names_itself(workshop, capfd):
