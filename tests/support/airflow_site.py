@@ -11,7 +11,8 @@ FACTORY = """
 def build(input_shape, classes):
     import keras
 
-    convolution = keras.layers.Conv2D(16, 3, strides=2, activation="relu", trainable=False)
+    seeded = keras.initializers.GlorotUniform(906691060)
+    convolution = keras.layers.Conv2D(16, 3, 2, activation="relu", kernel_initializer=seeded, trainable=False)
     layers = [keras.layers.Rescaling(1 / 64, -2), convolution, keras.layers.GlobalAveragePooling2D()]
     return keras.Sequential([keras.Input(input_shape), *layers, keras.layers.Dense(classes)])
 """

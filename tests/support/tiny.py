@@ -28,6 +28,10 @@ def write_photos(folder, colours=("red", "green", "blue"), numbers=range(80)):
     return folder
 
 
+def seeded(seed):
+    return {"module": "keras.initializers", "class_name": "GlorotUniform", "config": {"seed": seed}}
+
+
 def write_model_json(file, outputs=3, *, frozen=True, size=SIZE, activation="linear"):
     """One convolution under a dense head, written without importing TensorFlow."""
     layers = [
@@ -40,7 +44,9 @@ def write_model_json(file, outputs=3, *, frozen=True, size=SIZE, activation="lin
         ("GlobalAveragePooling2D", {"name": "pool"}),
         ("Dense", {"name": "dense", "units": outputs, "activation": activation}),
     ]
-    layers[2][1]["trainable"] = not frozen
+    if frozen:  # Random weights may be frozen only with a seed.
+        layers[2][1].update(trainable=False, kernel_initializer=seeded(906691060))
+        layers[4][1].update(kernel_initializer=seeded(413654000))
     described = [{"module": "keras.layers", "class_name": kind, "config": config} for kind, config in layers]
     model = {"module": "keras", "class_name": "Sequential", "config": {"name": "tiny", "layers": described}}
     file.write_text(json.dumps(model))

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import random
 import time
 from pathlib import Path
 
@@ -10,11 +11,17 @@ import keras
 import tensorflow as tf
 
 
+def _convolution(filters, *, frozen, **settings):
+    """Random weights may be frozen only with a seed. This one follows `train.seed`."""
+    start = keras.initializers.GlorotUniform(random.randint(1, 10**9))
+    return keras.layers.Conv2D(filters, 3, 2, kernel_initializer=start, trainable=not frozen, **settings)
+
+
 def _model(shape, classes, *, frozen=False, batch_norm=False, dropout=False):
-    layers = [keras.layers.Conv2D(8, 3, 2, activation="tanh", name="conv_1", trainable=not frozen)]
+    layers = [_convolution(8, activation="tanh", name="conv_1", frozen=frozen)]
     layers += [keras.layers.BatchNormalization(momentum=0.9, name="norm", trainable=not frozen)] * batch_norm
     layers += [keras.layers.Dropout(0.3)] * dropout
-    layers += [keras.layers.Conv2D(8, 3, 2, activation="tanh", name="conv_2", trainable=not frozen)]
+    layers += [_convolution(8, activation="tanh", name="conv_2", frozen=frozen)]
     top = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(classes, name="dense")]
     return keras.Sequential([keras.Input(shape), keras.layers.Rescaling(1 / 64, -2), *layers, *top])
 
@@ -85,7 +92,7 @@ def gate(labels, probabilities):
 
 def of_chosen_width(shape, classes, params):
     layers = [
-        keras.layers.Conv2D(params["width"], 3, 2, trainable=False),
+        _convolution(params["width"], frozen=True),
         keras.layers.GlobalAveragePooling2D(),
     ]
     return keras.Sequential(

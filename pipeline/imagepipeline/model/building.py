@@ -1,7 +1,6 @@
 """Builds a job's untrained network, writes it, and checks that what was written comes back the same."""
 
 import json
-import logging
 from collections.abc import Sequence
 
 import keras
@@ -22,13 +21,12 @@ from imagepipeline.model.network import join, key_of_backbone, network_from, sav
 from imagepipeline.model.origins import Origin
 from imagepipeline.model.own import own_model, root_cause
 from imagepipeline.model.pretrained import named_backbone
+from imagepipeline.model.unready import record_unready
 from imagepipeline.model.warm_start import warm_start
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import write_json
-
-log = logging.getLogger(__name__)
 
 
 def write_network(
@@ -44,14 +42,14 @@ def _write_network(
 ) -> ExportSummary:
     network = _build(run, recipe, len(classes))
     backbone, counts = network.get_layer("backbone"), None
+    loaded: list[keras.Variable] = []
     if origin:
-        transfer = warm_start(network, origin, classes)
+        transfer, loaded = warm_start(network, origin, classes)
         write_json(folder / WARM_START, vars(transfer))
         counts = WarmStartCounts(loaded=len(transfer.loaded), skipped=len(transfer.skipped))
         if origin.classifier:
             origin.classifier.files.copy_to(TRAINED_ON, folder / TRAINED_ON)
-    elif run.job.model.json_file and backbone.weights and not backbone.trainable_weights:
-        log.warning("model.json freezes a backbone whose weights are random. model.warm_start loads some.")
+    record_unready(network, run.job.model, loaded, folder)
     save_network(network, folder)
     _check_reload(network, folder)
     return ExportSummary(

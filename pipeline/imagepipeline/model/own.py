@@ -1,7 +1,5 @@
 """Builds the user's own model, from `model.json` or `model.factory`, and checks it against the dataset."""
 
-import logging
-
 import keras
 
 from imagepipeline.hooks import load_hook
@@ -13,8 +11,6 @@ from imagepipeline.tasks import task_of
 from imagepipeline_data.errors import UserError, counted
 
 Shape = tuple[int, int, int]
-
-log = logging.getLogger(__name__)
 
 
 def own_model(job: Job, shape: Shape, classes: int) -> tuple[keras.Model, keras.Model]:
@@ -29,20 +25,9 @@ def own_model(job: Job, shape: Shape, classes: int) -> tuple[keras.Model, keras.
     _check_input(origin, model, shape)
     _check_output(origin, model, job, classes)
     is_scaled = settings.mean is not None or settings.scale is not None
-    if not is_scaled and not _scales_pixels(model):
-        log.warning(
-            "%s has no Rescaling or Normalization layer, so it gets pixels of 0 to 255. "
-            "If it expects 0 to 1, set model.scale to 0.00392157.",
-            origin,
-        )
     return split(
         model, shape, Scaling().overridden_by(settings) if is_scaled else None, task_of(job.task).learning
     )
-
-
-def _scales_pixels(layer: keras.Layer) -> bool:
-    is_scaling = isinstance(layer, keras.layers.Rescaling | keras.layers.Normalization)
-    return is_scaling or any(map(_scales_pixels, getattr(layer, "layers", ())))
 
 
 def _from_json(path: str) -> keras.Model:

@@ -24,9 +24,12 @@ class Transfer:
     """What else the origin holds."""
 
 
-def warm_start(network: keras.Model, origin: Origin, classes: Sequence[str]) -> Transfer:
+def warm_start(
+    network: keras.Model, origin: Origin, classes: Sequence[str]
+) -> tuple[Transfer, list[keras.Variable]]:
+    """Returns the account of the transfer, and the variables that it set."""
     stored, weights, transfer = read_variables(origin), weights_of(network), Transfer()
-    by_ending, taken = _by_ending(stored), set[int]()
+    by_ending, taken, loaded = _by_ending(stored), set[int](), []
     # With as many classes as before but other ones, the last layer's shape would fit and its meaning not.
     has_other_classes = origin.classifier is not None and origin.classifier.classes != tuple(classes)
     for weight in weights:
@@ -44,9 +47,10 @@ def warm_start(network: keras.Model, origin: Origin, classes: Sequence[str]) -> 
             weight.variable.assign(match.value)
             transfer.loaded[weight.name] = match.name
             taken.add(id(match))
+            loaded.append(weight.variable)
     transfer.unused = [each.name for each in stored if id(each) not in taken]
     _report(transfer, origin)
-    return transfer
+    return transfer, loaded
 
 
 def _by_ending(stored: Sequence[Stored]) -> dict[str, list[Stored]]:

@@ -1,33 +1,28 @@
 """Chooses which layers a phase trains, and says so."""
 
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 import keras
 
+from imagepipeline.model.layers import LayerPath, walk, weighted_layers
 from imagepipeline.spec.train import TrainSettings
 from imagepipeline_data.errors import UserError, did_you_mean
-
-LayerPath = tuple[keras.Layer, ...]
-
-
-def _walk(layer: keras.Layer, above: LayerPath = ()) -> Iterator[LayerPath]:
-    """Yields the path to each layer, from input to output. Keras 3.15 has no public list of sublayers."""
-    yield (*above, layer)
-    for child in layer.layers if isinstance(layer, keras.Model) else layer._layers:
-        yield from _walk(child, (*above, layer))
-
-
-def _weighted_layers(model: keras.Model) -> list[LayerPath]:
-    """Returns the layers with weights of their own that gradients could change, frozen or not."""
-    return list({id(path[-1]): path for path in _walk(model) if path[-1]._trainable_variables}.values())
 
 
 def choose_layers(network: keras.Model, train: TrainSettings) -> None:
     """Sets `trainable` for the last phase."""
-    paths = _weighted_layers(network)
+    paths = weighted_layers(network)
     for path, trainable in zip(paths, _trainable_flags(paths, train), strict=True):
         path[-1].trainable = trainable
+
+
+def frozen_flags(network: keras.Model, train: TrainSettings) -> list[bool]:
+    """Says of each of `weighted_layers` whether a phase keeps it frozen."""
+    paths = weighted_layers(network)
+    return [
+        not (in_last_phase and (train.fine_tune is None or path[-1].trainable))
+        for path, in_last_phase in zip(paths, _trainable_flags(paths, train), strict=True)
+    ]
 
 
 def _trainable_flags(paths: list[LayerPath], train: TrainSettings) -> list[bool]:
@@ -62,13 +57,13 @@ def _named(paths: list[LayerPath], patterns: tuple[str, ...]) -> list[bool]:
 
 def use_mixed_precision(network: keras.Model) -> None:
     """Makes the backbone compute in float16. Weights and the head, which feeds the loss, stay float32."""
-    for *_, layer in _walk(network.get_layer("backbone")):
+    for *_, layer in walk(network.get_layer("backbone")):
         layer.dtype_policy = "mixed_float16"
 
 
 def layer_table(network: keras.Model, train: TrainSettings) -> str:
     """Lists the layers that `freeze_layers` counts and `layers` names, and which the last phase trains."""
-    paths = _weighted_layers(network)
+    paths = weighted_layers(network)
     lines = [f"{'':>4}  {'layer':<44} {'type':<22} {'weights':>11}  trained"]
     for number, ((*_, layer), chosen) in enumerate(
         zip(paths, _trainable_flags(paths, train), strict=True), start=1

@@ -9,11 +9,12 @@ import tensorflow as tf
 from imagepipeline.hooks import load_hook
 from imagepipeline.launch import LaunchSpec, Topology
 from imagepipeline.model.head import is_new, standardise
+from imagepipeline.model.unready import check_frozen
 from imagepipeline.runtime.devices import claim_devices
 from imagepipeline.training.batches import Loader, decoding
 from imagepipeline.training.context import Context, ProcessGroup
 from imagepipeline.training.evaluator import evaluate_checkpoints
-from imagepipeline.training.freezing import layer_table
+from imagepipeline.training.freezing import frozen_flags, layer_table
 from imagepipeline.training.loop import Interrupted, Loop, PhaseResult, deferred_signals
 from imagepipeline.training.plan import Phase, checkpoints_of, uses_gradient_steps
 from imagepipeline.training.readers import Reader, RecordReader, own_shards, windows_of
@@ -50,6 +51,7 @@ def perform(task: LaunchSpec, topology: Topology) -> None:
 
 def _run_chief(context: Context, group: ProcessGroup) -> None:
     layers = layer_table(context.network, context.job.train)  # Refuses a wrong choice before any work.
+    check_frozen(context.network, frozen_flags(context.network, context.job.train), context.export)
     group.embed()
     with ExitStack() as stack:
         board = None

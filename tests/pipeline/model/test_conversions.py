@@ -27,12 +27,13 @@ def _our_log(caplog, monkeypatch):
     caplog.set_level(logging.INFO, "imagepipeline")
 
 
+FROZEN = {"trainable": False, "kernel_initializer": tiny.seeded(1)}
 GROUPED = (16, 4), (32, 16)
 
 
 def job_with(folder, *layers):
     job = tiny.write_job(folder)
-    frozen = [keras.layers.Rescaling(1 / 64, -2), keras.layers.Conv2D(16, 3, trainable=False), *layers]
+    frozen = [keras.layers.Rescaling(1 / 64, -2), keras.layers.Conv2D(16, 3, **FROZEN), *layers]
     rest = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3)]
     (folder / "model.json").write_text(keras.Sequential([keras.Input((32, 32, 3)), *frozen, *rest]).to_json())
     return job
@@ -58,7 +59,7 @@ def test_a_model_that_does_not_convert_stays_on_tensorflow_and_says_so(tmp_path,
 
 
 def test_grouped_convolutions_convert_and_need_no_xla_in_the_saved_model(tmp_path, store):
-    layers = (keras.layers.Conv2D(filters, 3, groups=groups, trainable=False) for filters, groups in GROUPED)
+    layers = (keras.layers.Conv2D(filters, 3, groups=groups, **FROZEN) for filters, groups in GROUPED)
     imagepipeline.run(job_with(tmp_path, *layers), store=store.root.uri)
     version = Registry(store, "tiny").version()
     files, agreement = version.files, version.facts.agreement

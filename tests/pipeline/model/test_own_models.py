@@ -66,13 +66,13 @@ def test_the_network_gives_the_logits_of_what_the_model_meant(kind, export, as_j
 
 
 def test_frozen_backbones_share_features_whatever_the_classes(export, tmp_path):
-    def key(classes, frozen=True, **sections):
-        tiny.write_model_json(tmp_path / "model.json", len(classes), frozen=frozen)
+    def key(classes, frozen=True, size=32, **sections):
+        tiny.write_model_json(tmp_path / "model.json", len(classes), frozen=frozen, size=size)
         return export({"json": "model.json"}, classes, **sections).summary["backbone_key"]
 
     first = key("abc")
     assert first and key("abcd") == first
-    assert key("abc", train={"seed": 1}) != first
+    assert key("abc", size=24) != first
     assert key("abc", image={"resize": "pad"}) != first
     assert key("abc", frozen=False) is None
 
