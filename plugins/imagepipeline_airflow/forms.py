@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.spec import parse_job
 from imagepipeline.spec.load import JOB_SUFFIXES
+from imagepipeline.spec.promote import PromoteSettings
 from imagepipeline_airflow.compat import Param
 from imagepipeline_airflow.params import number, number_in, optional, overrides_from, required, task_param
 from imagepipeline_data.errors import UserError
@@ -113,7 +114,7 @@ class AddClassesForm:
             )
         job, added = current.model_dump(mode="json"), _classes(params)
         job["source"]["commons"]["added_classes"] = added  # Ingest merges in those added before.
-        job["promote"]["override"] = None  # The reason to pass the gate was that version's alone.
+        _drop_one_off_settings(job)
         commons = parse_job(job).source.commons
         if commons and (known := _already_there(commons, current.source.commons)):
             raise UserError(
@@ -121,6 +122,14 @@ class AddClassesForm:
                 "Leave that line out."
             )
         return Request.for_document(job, params)
+
+
+def _drop_one_off_settings(job: dict[str, Any]) -> None:
+    """What eased the gate or forced a training may have been meant for one version. Stricter limits stay."""
+    del job["promote"]["override"], job["train"]["fresh_start"]
+    for limit in ("max_changed", "margin"):
+        if job["promote"][limit] > PromoteSettings.model_fields[limit].default:
+            del job["promote"][limit]
 
 
 def _already_there(asked: CommonsSettings, current: CommonsSettings) -> list[str]:

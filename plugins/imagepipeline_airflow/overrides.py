@@ -16,7 +16,7 @@ _SECTIONS = {
     "source.commons": "depth exclude hidden cap licences overlap",
     "image": "size resize grayscale range",
     "preprocess": "max_rejected duplicates shard_size workers",
-    "model": "pretrained dropout mean scale",
+    "model": "pretrained dropout mean scale precision",
     "train": "epochs steps min_epochs min_steps patience batch_size batch_per_worker learning_rate schedule "
     "warmup_steps fine_tune freeze_layers layers optimizer loss metrics monitor keep balance_classes augment "
     "validation seed folds checkpoints fresh_start device mixed_precision threads "
@@ -61,7 +61,7 @@ def _refusal(key: str) -> str:
         return f'a trigger cannot set "{key}". Set its keys one by one, as in {example}.'
     settings = dict(dotted_keys(Job))
     if key in settings or any(key.startswith(f"{each}.") for each, is_open in settings.items() if is_open):
-        return f'a trigger cannot set "{key}". Only a job file can set what runs code or redirects traffic.'
+        return f'a trigger cannot set "{key}". Only a job file can set it.'
     in_a_section = [each for each in ALLOWED if each.endswith(f".{key.rpartition('.')[2]}")]
     nearest = difflib.get_close_matches(key, in_a_section, n=1, cutoff=0) or difflib.get_close_matches(
         key, settings, n=1

@@ -1,12 +1,15 @@
 import json
+from types import SimpleNamespace
 from typing import get_args
 
 import pytest
 from pydantic import BaseModel
 
+from imagepipeline.artifacts.registry import Registry
 from imagepipeline.model.backbones import SHORT_NAMES, backbone_named
 from imagepipeline.spec import Job, load_job
 from imagepipeline.spec.load import read_job
+from imagepipeline.spec.promote import PromoteSettings
 from imagepipeline_airflow.forms import AddClassesForm, CommonsForm, SourceForm
 from imagepipeline_airflow.overrides import ALLOWED, checked_override
 from imagepipeline_airflow.params import in_form_words, training_params
@@ -134,6 +137,16 @@ def test_the_commons_form_makes_a_job_in_which_names_are_as_typed():
     assert (job.name, job.source.commons.contact, job.source.commons.cap) == ("waders", "me@example.org", 9)
 
 
+def test_added_classes_inherit_nothing_that_eased_the_gate_once(monkeypatch):
+    promote = {"override": "once", "max_changed": 1, "margin": 0.5, "min_recall": 0.7}
+    commons = {"contact": "me@example.org", "classes": ["Herons", "Storks"]}
+    job = {"source": {"commons": commons}, "promote": promote, "train": {"fresh_start": True}}
+    current = SimpleNamespace(job_with_secrets=lambda: read_job(json.dumps(job).encode()))
+    monkeypatch.setattr(Registry, "version", lambda _: current)
+    extended = read_job(submit(AddClassesForm(), model="commons", categories="Cranes").text)
+    assert extended.promote == PromoteSettings(min_recall=0.7) and not extended.train.fresh_start
+
+
 def test_a_form_without_categories_or_for_an_unknown_model_is_refused():
     with pytest.raises(UserError, match="one category a line"):
         submit(CommonsForm(), name="waders", categories=" \n")
@@ -173,6 +186,7 @@ def test_allowed_overrides_take_effect():
         "train.metrics=[f1, 'auc']",
         "train.fine_tune.epochs=2",
     ]
+    assert checked_override("model.precision = int8") == "model.precision=int8"
     job = read_job(
         json.dumps({"name": "n", "source": {"folder": "/p"}}).encode(), list(map(checked_override, lines))
     )

@@ -39,6 +39,12 @@ def test_swapped_folders_are_held_although_the_candidate_wins_on_their_labels(pr
     assert not project.run("promote.max_changed=1", "promote.min_test_pictures=500")["verdict"]["promoted"]
     assert project.run("promote.max_changed=1")["version"] == 2
 
+    for photo in sorted((project.photos / "green").iterdir())[::2]:
+        photo.unlink()
+    left_on = project.run("promote.max_changed=1")
+    assert left_on["version"] is None and "max_changed=1 has let version 2 through" in reasons(left_on)
+    assert Path(left_on["report"]).read_text().count('<tr class="upset">') == 1
+
 
 def test_a_half_mounted_disk_is_held(project):
     for photo in sorted((project.photos / "green").iterdir())[::2]:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from imagepipeline.artifacts.registry import Registry
 from imagepipeline.spec import load_job
 from imagepipeline.spreadsheets import write_csv
 from imagepipeline.stages import promote, run_stage
@@ -76,6 +77,22 @@ def test_a_worse_model_is_rejected_with_a_report_and_counted_until_an_override_p
     assert (forced["version"], forced["rejections_in_a_row"]) == (2, 0)
     assert project.json("models", "show", "tiny")["override"] == "for a drill"
     assert project.registry.history().baselines == (2,)
+
+    project.registry.roll_back()
+    again = project.run(*USELESS, "train.seed=1", "promote.override=For a  drill")
+    assert (again["verdict"]["outcome"], again["current_version"]) == ("rejected", 1)
+    assert "has already promoted version 2, and one reason overrides once" in reasons(again)
+
+
+def test_what_descends_from_a_plain_file_says_so_and_is_no_baseline(project):
+    plain = shutil.copy(project.version_folder(1) / "model.keras", project.folder / "old.keras")
+    first = project.run("name=heir", f"model.warm_start={plain}")
+    second = project.run("name=heir", "model.warm_start={model: heir}")
+    registry = Registry(project.store, "heir")
+    for result, version in zip((first, second), registry.versions(), strict=True):
+        assert "may have seen the test pictures" in reasons(result)
+        assert "may have seen the test pictures" in (version.folder / "MODEL_CARD.md").read_bytes().decode()
+    assert not any(each.baselines for each in registry.verdicts())
 
 
 def test_older_data_never_replaces_newer_whichever_run_ends_first(project):

@@ -118,6 +118,16 @@ class History:
         fresh = self.fresh_as_of[number]
         return fresh if fresh > self.promotions[number].as_of else None
 
+    def promoted_by(self, reason: str) -> int | None:
+        """Returns the version that this override promoted, if any. Case and spacing make no new reason."""
+        words = reason.casefold().split()
+        same = (n for n, each in self.promotions.items() if (each.override or "").casefold().split() == words)
+        return next(same, None)
+
+    def may_override(self, reason: str | None) -> bool:
+        """One reason overrides once, so one that is left in a job file does not switch the gate off."""
+        return reason is not None and self.promoted_by(reason) is None
+
     def lineage(self, number: int | None) -> list[int]:
         """This version, the one that it replaced, and so on."""
         numbers = []

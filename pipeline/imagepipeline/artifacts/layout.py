@@ -39,7 +39,7 @@ HISTORIES = Kind(
 VERSIONS = Kind(
     "registry/{name}/versions/{run}",
     "Restore this version from a backup. Or leave it behind: go back to another with `imagepipeline models "
-    "rollback`, or train a new one with promote.override.",
+    "rollback`, or train a new one with a new reason in promote.override.",
 )
 SECRETS = Kind(
     "secrets/{name}/{run}.json", "Restore it from a backup, or train the model again from its job file."

@@ -190,7 +190,8 @@ def rivals_at_hand(job: Job, store: Store) -> list[Version]:
     """
     history = (registry := Registry(store, job.name)).history()
     versions = [registry.version_in(history, number) for number in history.rivals]
-    return [version for version in versions if not (job.promote.override and version.damage())]
+    overrides = history.may_override(job.promote.override)
+    return [version for version in versions if not (overrides and version.damage())]
 
 
 def read_entry(file: Location) -> Verdict | Rollback:

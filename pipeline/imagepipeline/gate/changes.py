@@ -12,13 +12,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from imagepipeline.artifacts.evaluations import VERDICT
+from imagepipeline.artifacts.history import History
 from imagepipeline.artifacts.metrics import ClassChange
+from imagepipeline.artifacts.registry import Registry
 from imagepipeline.gate.checks import Check, pictures, the_classes
-from imagepipeline.spec.promote import PromoteSettings
+from imagepipeline.spec.promote import DEFAULT_MAX_CHANGED, PromoteSettings
 from imagepipeline_data.errors import some_of
 from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling, Members
 from imagepipeline_data.sources.labels import renamed
 from imagepipeline_data.splits.duplicates import as_matrix, near_pairs
+from imagepipeline_data.storage.damage import Damaged
+from imagepipeline_data.storage.documents import read_json
 
 COLUMNS = ["sha1", "label", "fingerprint"]
 
@@ -66,9 +71,22 @@ def changes_between(
 
 
 def check_changes(
-    changes: Sequence[ClassChange], classes: Collection[str], version: int, settings: PromoteSettings
+    changes: Sequence[ClassChange],
+    classes: Collection[str],
+    version: int,
+    settings: PromoteSettings,
+    waived_by: int | None = None,
 ) -> Iterator[Check]:
-    """`classes` are the candidate's, and `version` is the one that the changes are counted from."""
+    """`classes` are the candidate's, and `version` is the one that the changes are counted from.
+
+    `waived_by` is the version that has used up `max_changed: 1`, if any.
+    """
+    limit, advice = limit_on_changes(settings, waived_by), "run once with promote.max_changed=1"
+    if waived_by:
+        advice = (
+            f"give promote.override a reason: promote.max_changed=1 has let version {waived_by} through "
+            f"and has been on ever since, so the limit is {limit:g} again"
+        )
     gone = [each for each in changes if each.label not in classes]
     if lost := [each for each in gone if each.label not in settings.retired]:
         labels = [each.label for each in lost]
@@ -84,16 +102,44 @@ def check_changes(
         yield Check(
             "noted", f"It keeps {the_classes(kept)} despite promote.retired, since the source still does."
         )
-    if upset := [each for each in changes if each.label in classes and is_upset(each, settings.max_changed)]:
+    if upset := [each for each in changes if each.label in classes and is_upset(each, limit)]:
         upset.sort(key=lambda each: -each.changed / each.known)
         fates = "; ".join(map(_fate, upset[:8])) + (f"; and {len(upset) - 8} more" if upset[8:] else "")
         yield Check(
             "failed",
             f"The data has changed too much since version {version} for any score to be trusted: {fates}.",
             f"many pictures of {the_classes([each.label for each in upset])} have changed label or vanished",
-            "Check the source. If the change is meant, run once with promote.max_changed=1.",
+            f"Check the source. If the change is meant, {advice}.",
         )
     yield Check("noted" if any(each.changed for each in changes) else "passed", _summary(changes, version))
+
+
+def limit_on_changes(settings: PromoteSettings, waived_by: int | None) -> float:
+    return DEFAULT_MAX_CHANGED if waived_by else settings.max_changed
+
+
+def version_that_used_the_waiver(
+    settings: PromoteSettings, registry: Registry, history: History
+) -> int | None:
+    """Returns the version that needed `max_changed: 1`, if that has been on from then until this job.
+
+    The setting switches the check off. Left in a job file, it must not do so for good.
+    """
+    for number in reversed(history.promotions) if settings.max_changed == 1 else ():
+        version = registry.version_in(history, number)
+        try:
+            if version.job.promote.max_changed < 1:
+                return None
+            stored = read_json(file := version.report.parent / VERDICT).get("changes", ())
+            changes = [ClassChange.parse(each, file) for each in stored]
+        except Damaged:  # It may have needed it.
+            return number
+        if any(
+            each.label in version.classifier.classes and is_upset(each, DEFAULT_MAX_CHANGED)
+            for each in changes
+        ):
+            return number
+    return None
 
 
 def is_upset(change: ClassChange, max_changed: float) -> bool:

@@ -56,7 +56,7 @@ def recognise(candidate: Candidate, registry: Registry, history: History) -> Mat
     if history.current is None:
         return None
     current = registry.version_in(history)
-    is_replaceable = candidate.run.job.promote.override and current.damage()
+    is_replaceable = history.may_override(candidate.run.job.promote.override) and current.damage()
     if not is_replaceable and _is_version(candidate, history.promotions[current.number], current):
         current.check(quick=True)  # Or a run would call a model fine that cannot be loaded.
         return Match(current.number, "current")

@@ -20,6 +20,10 @@ _FINE_TUNING_UNDONE = (
     "Fine-tuning was undone: no epoch of it beat the model that it started from on validation, so this is "
     "that model. Try another train.fine_tune.learning_rate, or save the time by leaving it out."
 )
+_MAY_KNOW_TEST_PICTURES = (
+    "Its scores may be too high: it descends from a warm start that does not list the pictures that it "
+    "trained on, so it may have seen the test pictures. Such a model does not become a baseline."
+)
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,12 @@ class Evidence:
     notes: Sequence[str] = ()
     """What ingest and preprocessing had to say about the pictures."""
     undid_fine_tuning: bool = False
+    may_know_test_pictures: bool = False
     comparisons: Mapping[int, Comparison] = field(default_factory=dict)
     changes: Sequence[ClassChange] = ()
     """Since the current version's dataset."""
+    waived_by: int | None = None
+    """The version that has used up `max_changed: 1`, if it has been left on since."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,7 @@ def judge_by_history(
             f"{as_of:%Y-%m-%d %H:%M:%S %Z} against {fresh:%Y-%m-%d %H:%M:%S %Z}."
         )
         checks = (Check("barred", reason, "its data is older"), *own)
-        return replace(_refusal(checks, current, settings), outcome="outdated")
+        return replace(_refusal(checks, history, settings), outcome="outdated")
     if match:
         what = "is" if match.how == "same weights" else "was trained on the same pictures and settings as"
         bar = Check(
@@ -80,7 +87,7 @@ def judge_by_history(
             "it repeats a version that was rolled back",
             f"To have it again, use `imagepipeline models rollback` with `--to {match.version}`.",
         )
-        return _refusal((bar, *own), current, settings)
+        return _refusal((bar, *own), history, settings)
     return None
 
 
@@ -104,23 +111,36 @@ def judge_by_scores(history: History, evidence: Evidence, settings: PromoteSetti
     checks = (*data, *_own_checks(evidence, settings), *versions)
     if not any(check.stops for check in checks):
         summary = f"The model was promoted as version {number}: {versions[0].gist}."
+        if evidence.may_know_test_pictures:
+            return Judgement("promoted", summary, checks, number, history.baselines)
         return Judgement(
             "promoted", summary, checks, number, next_baselines(number, comparisons, history.baselines)
         )
-    if settings.override and not any(check.result == "barred" for check in checks):
+    if history.may_override(settings.override) and not any(check.result == "barred" for check in checks):
         summary = f"The model was promoted as version {number} by override, although {_gist(checks)}."
         note = Check("noted", f"It failed the gate and is promoted by override: {settings.override}")
         # The old baseline would turn away this version's successors for the very loss that was accepted.
+        baselines = () if evidence.may_know_test_pictures else (number,)
         return Judgement(
-            "promoted", summary, (note, *_overridden(checks)), number, (number,), settings.override
+            "promoted", summary, (note, *_overridden(checks)), number, baselines, settings.override
         )
-    return _refusal(checks, current, settings)
+    return _refusal(checks, history, settings)
 
 
-def _refusal(checks: Sequence[Check], current: int | None, settings: PromoteSettings) -> Judgement:
-    stays = f", so version {current} stays current" if current else ""
+def _refusal(checks: Sequence[Check], history: History, settings: PromoteSettings) -> Judgement:
+    stays = f", so version {history.current} stays current" if history.current else ""
     summary = f"The model was not promoted: {_gist(checks)}{stays}."
-    return Judgement("rejected", summary, _overridden(checks) if settings.override else tuple(checks))
+    if history.may_override(settings.override):
+        return Judgement("rejected", summary, _overridden(checks))
+    if settings.override:
+        spent = Check(
+            "noted",
+            f'promote.override was ignored: the reason "{settings.override}" has already promoted version '
+            f"{history.promoted_by(settings.override)}, and one reason overrides once.",
+            advice="Remove it, or give a new reason.",
+        )
+        checks = (spent, *checks)
+    return Judgement("rejected", summary, tuple(checks))
 
 
 def _gist(checks: Iterable[Check]) -> str:
@@ -134,7 +154,7 @@ def _overridden(checks: Iterable[Check]) -> tuple[Check, ...]:
 
 def _data_checks(evidence: Evidence, current: int, settings: PromoteSettings) -> Iterator[Check]:
     if evidence.changes:
-        yield from check_changes(evidence.changes, evidence.classes, current, settings)
+        yield from check_changes(evidence.changes, evidence.classes, current, settings, evidence.waived_by)
     if renamed := evidence.comparisons[current].renamed:
         pairs = some_of([f'"{old}" as "{new}"' for old, new in renamed.items()])
         yield Check("noted", f"Version {current} is compared across a renaming, which counts its {pairs}.")
@@ -149,6 +169,8 @@ def _own_checks(evidence: Evidence, settings: PromoteSettings) -> Iterator[Check
             f"The gate leaves out {test.pictures - unseen.pictures:,} of the {test.pictures:,} test "
             "pictures, because the model or one it was started from has seen them or near-copies of them.",
         )
+    if evidence.may_know_test_pictures:
+        yield Check("noted", _MAY_KNOW_TEST_PICTURES)
     yield from check_chance(unseen or test)
     yield from check_floors(unseen or test, settings, classes)
     for name, floors in settings.test_sets.items():

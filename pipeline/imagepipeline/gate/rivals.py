@@ -48,7 +48,7 @@ def rivals_of(run: Run, registry: Registry, history: History) -> tuple[list[Riva
     if history.current is None or history.is_older_than(history.current, run.as_of):
         return [], {}
     versions = [registry.version_in(history, number) for number in history.rivals]
-    obstacles = {each.number: obstacle for each in versions if (obstacle := _obstacle(run, each))}
+    obstacles = {each.number: obstacle for each in versions if (obstacle := _obstacle(run, history, each))}
     classes = Classifier.open(run.output("train")).classes
     latest = {} if history.current in obstacles else names_in(run.job, classes, versions[-1])
 
@@ -59,9 +59,9 @@ def rivals_of(run: Run, registry: Registry, history: History) -> tuple[list[Riva
     return [rival(each) for each in versions if each.number not in obstacles], obstacles
 
 
-def _obstacle(run: Run, version: Version) -> str | None:
+def _obstacle(run: Run, history: History, version: Version) -> str | None:
     """Damage is an error, unless an override is to get past it."""
-    if run.job.promote.override and (damage := version.damage()):
+    if history.may_override(run.job.promote.override) and (damage := version.damage()):
         return str(damage)
     if (task := version.classifier.task) != run.job.task:
         return f"that version's task is {task}, and this job's is {run.job.task}."

@@ -4,6 +4,7 @@ import json
 import logging
 import posixpath
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from imagepipeline.artifacts.classifier import DESCRIPTION, MODEL, TRAINED_ON, Classifier
@@ -15,6 +16,7 @@ from imagepipeline.spec.model import WarmStartSettings
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.damage import Damaged
 
 KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 _CHECKPOINT_PART = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
@@ -55,14 +57,13 @@ def find_origin(settings: WarmStartSettings, store: Store) -> Origin:
     path = Location.parse(str(settings.path))
     if is_run(path):
         path = Run.open(path.uri).output("train")
-    for folder in (path, path.parent) if path.name == MODEL else (path,):
-        if _is_folder(folder) and (folder / DESCRIPTION).exists():
-            if (folder / EXPORTED).exists() and not (folder / TRAINED_ON).exists():
-                raise UserError(
-                    f"model.warm_start: {folder} does not list the pictures that it has seen, which the gate "
-                    "must leave out. Export it again without --model-only."
-                )
-            return Origin(folder / MODEL, Classifier.open(folder), names)
+    if folder := _classifier_at(path):
+        if (folder / EXPORTED).exists() and not (folder / TRAINED_ON).exists():
+            raise UserError(
+                f"model.warm_start: {folder} does not list the pictures that it has seen, which the gate "
+                "must leave out. Export it again without --model-only."
+            )
+        return Origin(folder / MODEL, Classifier.open(folder), names)
     if path.name.endswith(KERAS_SUFFIXES) and path.exists():
         if path.name == MODEL and (path.parent / EXPORTED).exists():
             log.warning(
@@ -73,6 +74,26 @@ def find_origin(settings: WarmStartSettings, store: Store) -> Origin:
             )
         return Origin(path, names=names)
     return Origin(_checkpoint_at(path), names=names)
+
+
+def has_plain_ancestor(settings: WarmStartSettings | None, store: Store) -> bool:
+    """Whether this warm start, or one before it, is from a file that does not list the pictures it saw."""
+    with suppress(Damaged):  # A lost ancestor is as unknown as a file.
+        while settings:
+            if settings.model:
+                registry = Registry(store, settings.model)
+                settings = registry.version_in(registry.history(), settings.version).job.model.warm_start
+            elif is_run(path := Location.parse(str(settings.path))):
+                settings = Run.open(path.uri).job.model.warm_start
+            else:
+                return _classifier_at(path) is None
+        return False
+    return True
+
+
+def _classifier_at(path: Location) -> Location | None:
+    folders = (path, path.parent) if path.name == MODEL else (path,)
+    return next((each for each in folders if _is_folder(each) and (each / DESCRIPTION).exists()), None)
 
 
 def _is_folder(path: Location) -> bool:

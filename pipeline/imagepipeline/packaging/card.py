@@ -11,6 +11,7 @@ from imagepipeline.artifacts.classifier import MODEL, Classifier
 from imagepipeline.artifacts.metrics import Metrics
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import VersionFacts
+from imagepipeline.model.origins import has_plain_ancestor
 
 
 def model_card(
@@ -31,6 +32,7 @@ def model_card(
             else None,
             needs_keras_hub=needs_keras_hub,
             has_onnx=has_onnx,
+            may_know_test_pictures=has_plain_ancestor(run.job.model.warm_start, run.store),
         )
     )
 

@@ -14,7 +14,7 @@ from imagepipeline.artifacts.evaluations import FINDINGS
 from imagepipeline.artifacts.metrics import ClassChange, Comparison, Scores
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.trainings import TrainingSummary, epochs_of
-from imagepipeline.gate.changes import is_upset
+from imagepipeline.gate.changes import is_upset, limit_on_changes
 from imagepipeline.gate.judgement import Evidence, Judgement
 from imagepipeline.report.charts import UNIT, Axis, Chart, label_curve, learning_curve
 from imagepipeline.report.markup import short_names
@@ -52,7 +52,8 @@ def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
         detectors=list(zip(metrics.targets, run.job.promote.targets, strict=False)),
         judgement=judgement,
         differences=_differences(evidence.comparisons, run.job.promote.margin),
-        changes=_changes(evidence.changes, run.job.promote.max_changed),
+        max_changed=(max_changed := limit_on_changes(run.job.promote, evidence.waived_by)),
+        changes=_changes(evidence.changes, max_changed),
         cut=cut,
         metrics=metrics,
         test=metrics.test,

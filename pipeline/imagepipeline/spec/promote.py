@@ -10,6 +10,8 @@ from pydantic import AfterValidator, Field, PositiveInt, model_validator
 from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.settings import Settings
 
+DEFAULT_MAX_CHANGED = 0.3
+
 Share = Annotated[float, Field(ge=0, le=1)]
 Label = Annotated[str, AfterValidator(lambda text: unicodedata.normalize("NFC", text))]
 
@@ -55,8 +57,11 @@ class PromoteSettings(Floors):
     """With fewer pictures than this, no score is believed."""
     margin: Share = 0.02
     """How much balanced accuracy, or mean F1 of several labels, a candidate may lose against the baseline."""
-    max_changed: Share = 0.3
-    """The share of a class's pictures that may vanish or change label from one version to the next."""
+    max_changed: Share = DEFAULT_MAX_CHANGED
+    """The share of a class's pictures that may vanish or change label from one version to the next.
+
+    1 lets one such change through. If it is left on after that, the default applies.
+    """
     retired: tuple[Label, ...] = ()
     """Classes that the model may lose."""
     test_sets: dict[Label, Floors] = Field(default_factory=dict)
@@ -67,7 +72,7 @@ class PromoteSettings(Floors):
     unknown: float | None = Field(None, ge=0.5, lt=1)
     """Label a picture `unknown` if its novelty is above this. The gate counts that as a miss."""
     override: str | None = Field(None, pattern=r"\S")
-    """Why the candidate should be promoted even if it fails the gate. It is kept with the verdict."""
+    """Why the candidate should be promoted even if it fails the gate. One reason overrides once."""
     alert_after: PositiveInt | None = 3
     """A scheduled DAG fails its `alert` task after this many rejections in a row."""
     mlflow: MlflowSettings | None = None

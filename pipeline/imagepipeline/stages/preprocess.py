@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.datasets import dataset_key
-from imagepipeline.artifacts.registry import rivals_at_hand
+from imagepipeline.artifacts.registry import Registry, rivals_at_hand
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.gate.renames import names_in
 from imagepipeline.runtime.decoding import lazy_runner
@@ -71,7 +71,11 @@ def _split(run: Run, selection: Selection) -> tuple[Assignment, pa.Table]:
     """Returns the splits, and the rejects together with the pictures of classes that are too small."""
     job, versions = run.job, rivals_at_hand(run.job, run.store)
     ledger, labelling = ledger_journal(run.store, job.name), labelling_of(job.task)
-    if versions and not ledger.length() and not job.promote.override:
+    if (
+        versions
+        and not ledger.length()
+        and not Registry(run.store, job.name).history().may_override(job.promote.override)
+    ):
         raise Missing.of(ledger.entry(1))
     labels = classes_of(selection.kept, "source", labelling)
     known = (

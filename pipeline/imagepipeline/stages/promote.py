@@ -24,6 +24,7 @@ from imagepipeline.gate import changes
 from imagepipeline.gate.identity import Candidate, recognise
 from imagepipeline.gate.judgement import Evidence, Judgement, judge_by_history, judge_by_scores
 from imagepipeline.gate.rivals import compare
+from imagepipeline.model.origins import has_plain_ancestor
 from imagepipeline.packaging.versions import package
 from imagepipeline.stages import evaluate
 from imagepipeline.training.plan import training_keys
@@ -88,7 +89,10 @@ def _decide(run: Run, registry: Registry, history: History) -> tuple[Verdict, Wo
     if judgement is None:
         comparisons, spent = compare(run, registry, history)
         evidence = replace(
-            evidence, comparisons=comparisons, changes=_changes(run, registry, history, comparisons)
+            evidence,
+            comparisons=comparisons,
+            changes=_changes(run, registry, history, comparisons),
+            waived_by=changes.version_that_used_the_waiver(settings, registry, history),
         )
         judgement, work = judge_by_scores(history, evidence, settings), work + spent
     if judgement.version in history.promotions and history.promotions[judgement.version].basis == basis:
@@ -128,8 +132,13 @@ def _evaluation_by_this_release(run: Run) -> StageResult:
 def _own_evidence(run: Run) -> Evidence:
     dataset = Dataset.open(run.output("preprocess"))
     training = Output.open(run.output("train")).summary_as(TrainingSummary).training
-    undone = training is not None and training.undid_fine_tuning
-    return Evidence(dataset.classes, metrics_of(run), (*run.warnings, *dataset.summary.notes), undone)
+    return Evidence(
+        dataset.classes,
+        metrics_of(run),
+        (*run.warnings, *dataset.summary.notes),
+        undid_fine_tuning=training is not None and training.undid_fine_tuning,
+        may_know_test_pictures=has_plain_ancestor(run.job.model.warm_start, run.store),
+    )
 
 
 def _changes(

@@ -15,8 +15,6 @@ from tests.support.release import FIRST_RELEASE, TODAY, Release, splits_of
 from tests.support.wiki import jpeg
 from tests.support.wiki_proxy import reply
 
-LENIENT = ("promote.override=too few pictures to judge", "train.epochs=1")
-
 
 def shards_of(result):
     return {file.name: file.read_bytes() for file in Path(result["dataset"]["uri"]).glob("*.tfrecord")}
@@ -38,7 +36,8 @@ def test_small_thumbnails_neither_handicap_a_large_version_nor_blur_a_later_data
 ):
     def run(size, where=store, until=None):
         model = tiny.write_model_json(tmp_path / f"{size}.json", 2, size=size)
-        settings = [*LENIENT, f"model.json={model}", f"image.size={size}"]
+        settings = [f"model.json={model}", f"image.size={size}", "train.epochs=1"]
+        settings += [f"promote.override=too few pictures to judge at size {size}"]
         return imagepipeline.run(file, settings, store=where.root.uri, until=until)
 
     def add(numbers):
