@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.sources.labelling import ONE_LABEL
+from imagepipeline_data.sources.labelling import ONE_LABEL, SEVERAL_LABELS
 from imagepipeline_data.sources.labels import renamed
 from tests.support.sources import column, contents, listed, photo, write_files
 
@@ -103,6 +103,124 @@ def test_a_tables_rows_are_known_by_their_bytes_when_they_shift(store, tmp_path)
     text = f"key,label,sha1\n{keys[0]},dog,{hashlib.sha1(photo(1)).hexdigest()}"
     listing = listed(store, table=table, corrections=written(tmp_path / "1.csv", text))
     assert list(column(listing, "label").values()) == ["cat", "dog", "dog"]
+
+
+def source_of(kind, folder, pictures):
+    """Writes a source of {key: (the picture's number, its label)}, and returns its settings."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for key, (number, _) in pictures.items():
+        (folder / key).parent.mkdir(parents=True, exist_ok=True)
+        (folder / key).write_bytes(photo(number))
+    if kind == "folder":
+        return {"folder": folder}
+    if kind == "archive":
+        return {"folder": shutil.make_archive(f"{folder}{len(pictures)}", "zip", folder)}
+    rows = [{"key": key, "image": photo(number), "label": label} for key, (number, label) in pictures.items()]
+    pq.write_table(pa.Table.from_pylist(rows), table := folder / "t.parquet")
+    if kind == "table":
+        return {"table": table}
+    lines = [f"{key},{label}" for key, (_, label) in pictures.items()]
+    manifest = {"manifest": written(folder / "all.csv", "\n".join(["path,label", *lines]))}
+    if kind == "pixels":
+        for key in pictures:
+            (folder / key).unlink()
+    return manifest | ({"pixels": table} if kind == "pixels" else {})
+
+
+def sha1(number):
+    return hashlib.sha1(photo(number)).hexdigest()
+
+
+@pytest.mark.parametrize("labelling", [ONE_LABEL, SEVERAL_LABELS], ids=["one", "several"])
+@pytest.mark.parametrize("kind", ["folder", "archive", "manifest", "table", "pixels"])
+def test_a_row_follows_its_sha1_and_spares_a_file_that_took_its_name(store, tmp_path, kind, labelling):
+    rows = f"key,label,sha1\ncat/a.jpg,dog,{sha1(1)}\ncat/b.jpg,,{sha1(2)}\ncat/c.jpg,dog,{sha1(3)}"
+    moved = {"cat/new.jpg": (1, "cat"), "dog/b.jpg": (2, "dog"), "dog/d.jpg": (4, "dog")}
+    others = {"cat/a.jpg": (5, "cat"), "cat/b.jpg": (6, "cat"), "cat/c.jpg": (7, "cat")}
+    source = source_of(kind, tmp_path / "photos", moved | others)
+    listing = listed(store, **source, corrections=written(tmp_path / "1.csv", rows), labelling=labelling)
+    assert column(listing, "label") == dict.fromkeys(others, "cat") | {
+        "cat/new.jpg": "dog",
+        "dog/d.jpg": "dog",
+    }
+    [warning] = listing.warnings
+    assert '1 of the 3 corrections in 1.csv match no picture, such as "cat/c.jpg"' in warning
+
+
+def test_a_key_chooses_among_identical_files_and_otherwise_all_are_meant(store, tmp_path):
+    copies = {
+        "cat/a.jpg": (1, "cat"),
+        "dog/a.jpg": (1, "dog"),
+        "dog/b.jpg": (2, "dog"),
+        "cat/c.jpg": (3, "cat"),
+    }
+    source = source_of("folder", tmp_path / "photos", copies)
+    for key, dropped in (("cat/a.jpg", {"cat/a.jpg"}), ("cat/old.jpg", {"cat/a.jpg", "dog/a.jpg"})):
+        corrections = written(tmp_path / "1.csv", f"key,label,sha1\n{key},,{sha1(1)}")
+        assert (
+            column(listed(store, **source, corrections=corrections), "label").keys()
+            == copies.keys() - dropped
+        )
+
+
+def test_a_picked_label_follows_its_file_in_a_half_labelled_manifest(store, tmp_path):
+    sheet = picked(tmp_path / "1.csv", pool := tmp_path / "pool", {"a.jpg": "dog"})
+    source = source_of("manifest", pool, {"a.jpg": (1, ""), "b.jpg": (100, ""), "c.jpg": (2, "cat")})
+    listing = listed(store, **source, unlabelled="skip", corrections=sheet)
+    assert column(listing, "label") == {"b.jpg": "dog", "c.jpg": "cat"}
+
+
+def test_a_file_that_took_a_picked_ones_name_is_not_added(store, photos, tmp_path):
+    sheet = picked(tmp_path / "1.csv", pool := tmp_path / "pool", {"a.jpg": "dog", "b.jpg": "dog"})
+    (pool / "a.jpg").write_bytes(photo(7))
+    later = written(tmp_path / "2.csv", f"key,label,sha1\nother.jpg,cat,{sha1(101)}")
+    assert column(listed(store, folder=photos, corrections=[sheet, later]), "label") == LABELS | {
+        "b.jpg": "cat"
+    }
+
+
+SUSPECTS = "key,label,suggested,log_odds,split,page,sha1"
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "label", "reported"),
+    [
+        ("manifest", "cat/a.jpg", "owl", ",reported_label"),
+        ("folder", "owl/a.jpg", "owl", ",reported_label"),
+        ("manifest", "cat/a.jpg", "dog", ""),
+        ("folder", "owl/a.jpg", "owl", ""),
+    ],
+)
+def test_a_suspect_that_was_not_edited_yields_to_a_fix_in_the_source(
+    store, tmp_path, kind, key, label, reported
+):
+    rest = {
+        "cat/b.jpg": (2, "cat"),
+        "cat/c.jpg": (3, "cat"),
+        "owl/d.jpg": (4, "owl"),
+        "dog/e.jpg": (5, "dog"),
+    }
+    rows = [
+        f"cat/{name}.jpg,{typed},dog,1.5,train,,{sha1(number)}{reported and ',cat'}"
+        for number, (name, typed) in enumerate({"a": "cat", "b": "dog", "c": "owl"}.items(), 1)
+    ]
+    corrections = written(tmp_path / "1.csv", "\n".join([SUSPECTS + reported, *rows]))
+    source = source_of(kind, tmp_path / "photos", {key: (1, label), **rest})
+    labels = column(listed(store, **source, corrections=corrections), "label")
+    assert [labels[each] for each in (key, "cat/b.jpg", "cat/c.jpg")] == [label, "dog", "owl"]
+
+
+def test_an_older_list_that_replaced_its_rounds_keeps_a_correction_that_the_model_doubts(store, tmp_path):
+    source = source_of("manifest", tmp_path / "photos", {"a.jpg": (1, "cat"), "b.jpg": (2, "dog")})
+    rows = f"{SUSPECTS}\na.jpg,dog,cat,1.5,train,,{sha1(1)}\nb.jpg,cat,cat,,earlier round,,"
+    listing = listed(store, **source, corrections=written(tmp_path / "1.csv", rows))
+    assert column(listing, "label") == {"a.jpg": "dog", "b.jpg": "cat"}
+
+
+@pytest.mark.parametrize("header", [SUSPECTS, "Key;Suggested;Log odds", "key,label,reported_label"])
+def test_a_list_of_suspects_is_no_list_of_exclusions(store, photos, tmp_path, header):
+    with pytest.raises(UserError, match=r"bad\.txt is a report's list of suspects.*source\.corrections"):
+        listed(store, folder=photos, exclude=written(tmp_path / "bad.txt", f"{header}\ncat/1.jpg"))
 
 
 def test_a_half_labelled_manifest_uses_its_labelled_rows_if_the_job_says_so(store, photos, tmp_path):

@@ -296,7 +296,7 @@ def test_a_misspelt_class_in_a_floor_stops_the_run_before_any_work(project):
 @pytest.mark.parametrize(
     ("settings", "method"), [((), "a linear model"), (("train.folds=2",), "cross-validation model")]
 )
-def test_wrong_labels_top_the_suspects_and_the_list_excludes_them(project, settings, method):
+def test_wrong_labels_top_the_suspects(project, settings, method):
     for number in range(400, 410):
         tiny.picture("green", number).save(project.photos / f"red/wrong-{number}.jpg")
     run = project.evaluated(*settings)
@@ -311,26 +311,32 @@ def test_wrong_labels_top_the_suspects_and_the_list_excludes_them(project, setti
     assert method in page
     assert ("Mean ± standard deviation" in page) == bool(settings)
 
-    if not settings:
-        cleaned = project.evaluated(f"source.exclude={beside_report(result, 'suspects.csv')}")
-        kept = Dataset.open(cleaned.output("preprocess")).manifest(["key"])["key"].to_pylist()
-        assert set(kept) == {row["key"] for row in manifest} - {row["key"] for row in suspects}
+    sheet = beside_report(result, "suspects.csv")
+    with pytest.raises(UserError, match=r"source\.corrections instead"):
+        ingest(load_job(str(project.job), [f"source.exclude={sheet}"]), project.store)
+    (project.photos / suspects[0]["key"]).rename(project.photos / "blue/moved.jpg")
+    assert not ingest(load_job(str(project.job), [f"source.corrections={sheet}"]), project.store)[
+        0
+    ].corrected()
 
 
-@pytest.mark.parametrize("setting", ["corrections", "exclude"])
-def test_a_second_list_of_suspects_in_place_of_the_first_brings_no_wrong_label_back(project, setting):
+def test_a_second_list_of_suspects_in_place_of_the_first_brings_no_wrong_label_back(project):
     sheet, settings, fixed = project.folder / "suspects.csv", [], {}
     for numbers in (range(400, 406), range(406, 412)):
         for number in numbers:
             tiny.picture("green", number).save(project.photos / f"red/wrong-{number}.jpg")
         rows = rows_of(Path(project.evaluated(*settings).output("evaluate").path, "suspects.csv"))
         new = [row["key"] for row in rows if "wrong" in row["key"] and row["key"] not in fixed]
-        fixed |= {key: "green" if at and setting == "corrections" else "" for at, key in enumerate(new)}
+        fixed |= {key: "green" if at else "" for at, key in enumerate(new)}
         edited = [row | {"label": fixed[row["key"]]} if row["key"] in new else row for row in rows]
         write_csv(Location.parse(sheet), pa.Table.from_pylist(edited))
-        settings = [f"source.{setting}={sheet}"]
+        settings = [f"source.corrections={sheet}"]
         assert len(new) > 1
 
+    for key in fixed:
+        (project.photos / key).rename(project.photos / f"{key}.jpg")
     run, _ = ingest(load_job(str(project.job), settings), project.store)
-    labels = {row["key"]: row["label"] for row in run.pictures(["key", "label"]).to_pylist()}
+    labels = {
+        row["key"].removesuffix(".jpg"): row["label"] for row in run.pictures(["key", "label"]).to_pylist()
+    }
     assert {key: labels.get(key, "") for key in fixed} == fixed

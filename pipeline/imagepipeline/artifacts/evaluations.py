@@ -49,7 +49,7 @@ def evaluation_folder(
         sorted(run.job.test_sets),
         key_of_rows(row for batch in extra.to_batches(4096) for row in batch.to_pylist()),
         detector and keyed.listed(detector, keyed.DETECTOR),
-        *run.corrected(),
+        *({"key": row["key"], "label": row["label"]} for row in run.corrected()),
         unknown,
         *(keyed.listed(each, keyed.DETECTOR) for each in run.job.promote.detectors),
     )

@@ -144,7 +144,7 @@ class Run:
         return read_table(self.folder / PICTURES, columns)
 
     def corrected(self) -> list[Json]:
-        """The `key` and `label` of each picture that the job relabels or, with None, leaves out by name."""
+        """The `key`, `label` and any `sha1` of each picture that the job relabels or, with None, drops."""
         has_any = Output.open(self.folder).has(CORRECTED)
         return read_table(self.folder / CORRECTED).to_pylist() if has_any else []
 

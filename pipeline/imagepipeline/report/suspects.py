@@ -14,6 +14,7 @@ from imagepipeline.artifacts.runs import Run
 from imagepipeline.tasks.opinions import Opinions
 from imagepipeline.tasks.probe import FOLDS
 from imagepipeline_data.cache import Cache
+from imagepipeline_data.sources.corrections.rounds import EARLIER_ROUND, REPORTED
 from imagepipeline_data.sources.labelling import labelling_of
 
 _BATCH_BYTES = 8 << 20
@@ -39,13 +40,19 @@ def from_features(
 
 
 def with_earlier_rounds(suspects: pa.Table, run: Run) -> pa.Table:
-    """Appends what the job already corrects or excludes, so that the list can replace the one before it."""
+    """Appends what the job already corrects or excludes, so that the list can replace the one before it.
+
+    Those pictures have no reported label, wherever they are in the list, so their rows count unedited too.
+    """
+    corrected = run.corrected()
+    is_corrected = pc.is_in(suspects["key"], pa.array([row["key"] for row in corrected], pa.string()))
+    suspects = suspects.append_column(REPORTED, pc.if_else(is_corrected, None, suspects["label"]))
     listed = set(suspects["key"].to_pylist())
-    earlier = [row for row in run.corrected() if row["key"] not in listed]
+    earlier = [row for row in corrected if row["key"] not in listed]
     labels = pa.array([row["label"] for row in earlier], pa.string())
     labels = labelling_of(run.job.task).renamed(labels, run.job.source.rename).to_pylist()
     rows = [
-        {"key": row["key"], "label": label, "suggested": label, "split": "earlier round"}
+        row | {"label": label, "suggested": label, "split": EARLIER_ROUND}
         for row, label in zip(earlier, labels, strict=True)
     ]
     return pa.concat_tables([suspects, pa.Table.from_pylist(rows, suspects.schema)])

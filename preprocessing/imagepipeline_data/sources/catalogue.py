@@ -7,18 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline_data.errors import UserError, counted
-from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources import labels, selection
 from imagepipeline_data.sources.corrections.relabelling import with_corrections
 from imagepipeline_data.sources.folder import list_folder
-from imagepipeline_data.sources.hashes import with_hashes
+from imagepipeline_data.sources.identities import Identifier
 from imagepipeline_data.sources.listing import SCHEMA, Listing, Request
 from imagepipeline_data.sources.manifest import list_manifest
 from imagepipeline_data.sources.settings import FilesSettings, FolderSettings, SourceSettings
 from imagepipeline_data.sources.suspicions import suspicions
 from imagepipeline_data.sources.synthetic import list_synthetic
-from imagepipeline_data.sources.table import list_table, with_pixels
-from imagepipeline_data.storage.layout import HASHES
+from imagepipeline_data.sources.table import list_table
 
 
 def list_source(settings: SourceSettings, request: Request) -> Listing:
@@ -33,11 +31,9 @@ def list_source(settings: SourceSettings, request: Request) -> Listing:
     else:
         listing = _list_stored(settings, request)
         listing = replace(listing, records=select(listing.records))
-    if "url" in listing.records["reader"].unique().to_pylist():
-        from imagepipeline_data.sources.web.urls import with_downloads
-
-        listing = with_downloads(listing, settings.web, request.store)
-    records = labelling.merged(_hashed(listing.records, settings, request))
+    identifier = Identifier(settings, request)
+    listing = identifier.with_downloads(listing)
+    records = labelling.merged(identifier.hashed(listing.records))
     if settings.pixels:
         records = records.sort_by([("uri", "ascending"), ("offset", "ascending")])  # Tables read forwards.
     if request.labelled:
@@ -50,7 +46,8 @@ def list_source(settings: SourceSettings, request: Request) -> Listing:
     _check_not_empty(records, settings, request)
     [selected] = selections
     listing = replace(listing, notes=(*listing.notes, *selected.notes), corrected=selected.corrected)
-    return replace(listing.warning_of(*selected.warnings), records=records)
+    downloaded = listing.downloaded + selected.downloaded
+    return replace(listing.warning_of(*selected.warnings), records=records, downloaded=downloaded)
 
 
 def before_downloading(
@@ -72,12 +69,12 @@ def before_downloading(
 
 def _selected(records: pa.Table, settings: SourceSettings, request: Request) -> Listing:
     setting, where = f"source.{settings.kind}", getattr(settings, settings.kind)
-    spelling = selection.plain_titles if settings.commons else selection.plain_keys
+    identifier = Identifier(settings, request)
     labelling, numbered = request.labelling, dict[str, str]()
     if not labelling.is_exclusive:
         # A picture's records are gathered first, or a correction would reach only one of its labels.
         records = labels.separated(records, settings.separator) if settings.separator else records
-        records = labelling.merged(_hashed(records, settings, request))
+        records = labelling.merged(identifier.hashed(records))
     if request.labelled and isinstance(where, FilesSettings) and where.classes:
         numbered = labels.class_names(records, where, setting, labelling)
         records = labels.renamed(records, numbered, labelling)
@@ -85,29 +82,27 @@ def _selected(records: pa.Table, settings: SourceSettings, request: Request) -> 
     records, repeats = selection.with_unique_keys(records)
     listing = Listing(records)
     if request.labelled:
-        listing = with_corrections(records, settings, spelling, numbered, labelling)
-    records, excluded = selection.without_excluded(listing.records, settings.exclude, spelling)
+        listing = with_corrections(records, settings, identifier, numbered, labelling)
+    records, excluded = selection.without_excluded(listing.records, settings.exclude, identifier.spelling)
     corrected = _with_excluded(listing, records) if settings.exclude else listing.corrected
     skipped: list[str] = []
     if request.labelled and settings.unlabelled == "skip":
         records, skipped = labels.without_unlabelled(records, "the source")
     records = labels.with_blanks_as(records, request.blank)
     records, share = selection.percentage_of(records, settings.percent, labelling)
-    if settings.pixels:
-        records = with_pixels(records, settings.pixels, request.store, spelling)
+    records = identifier.with_pixels(records)
     notes = (*lookalikes, *repeats, *listing.notes, *excluded, *skipped, *share)
-    return replace(listing, records=records, notes=notes, corrected=corrected)
-
-
-def _hashed(records: pa.Table, settings: SourceSettings, request: Request) -> pa.Table:
-    return with_hashes(records, request.store, HASHES.at(request.store, key_of(settings.first_path)))
+    return replace(
+        listing, records=records, notes=notes, corrected=corrected, downloaded=identifier.downloaded
+    )
 
 
 def _with_excluded(listing: Listing, kept: pa.Table) -> pa.Table:
     """Adds to the listing's corrections those of its pictures that were not kept."""
     keys = listing.records["key"].filter(pc.invert(pc.is_in(listing.records["key"], kept["key"])))
     others = listing.corrected.filter(pc.invert(pc.is_in(listing.corrected["key"], keys)))
-    return pa.concat_tables([others, pa.table([keys, pa.nulls(len(keys), pa.string())], others.schema.names)])
+    blanks = pa.nulls(len(keys), pa.string())
+    return pa.concat_tables([others, pa.table([keys, blanks, blanks], others.schema.names)])
 
 
 def _list_stored(settings: SourceSettings, request: Request) -> Listing:

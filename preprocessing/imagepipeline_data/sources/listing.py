@@ -60,7 +60,7 @@ _TYPES = {
     "depth": pa.int32(),
 }
 SCHEMA = pa.schema([(name, _TYPES.get(name, pa.string())) for name in Record._fields])
-CORRECTED_SCHEMA = pa.schema([("key", pa.string()), ("label", pa.string())])
+CORRECTED_SCHEMA = pa.schema([("key", pa.string()), ("label", pa.string()), ("sha1", pa.string())])
 ADDRESS_COLUMNS = ("reader", "uri", "offset", "length", "member")
 
 
@@ -113,7 +113,7 @@ class Listing:
     warnings: tuple[str, ...] = ()
     """What suggests that the source is not read as its maker meant. These reach the verdict."""
     corrected: pa.Table = field(default_factory=CORRECTED_SCHEMA.empty_table)
-    """The pictures that the job relabels or, with a null label, leaves out by name."""
+    """The pictures that the job relabels or, with a null label, leaves out. `sha1` is the row's, if any."""
 
     def __post_init__(self) -> None:
         for name in ("notes", "warnings"):  # They quote the user's files.

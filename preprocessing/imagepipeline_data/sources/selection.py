@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline_data.errors import counted
+from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.sources.columns import choose_columns
+from imagepipeline_data.sources.corrections.rounds import lists_suspects
 from imagepipeline_data.sources.files import files_at
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.listing import with_column
@@ -74,6 +75,12 @@ def without_excluded(
 
 def _listed_keys(file: Location) -> list[str]:
     sheet = open_sheet(file, [_KEY])
+    if lists_suspects(sheet):
+        raise UserError(
+            f"source.exclude: {file} is a report's list of suspects, which also has hard pictures with right "
+            "labels, and those that are corrected already. Give it to source.corrections instead, and blank "
+            'the "label" of each picture to leave out.'
+        )
     if sheet.has_header:
         column = choose_columns(sheet.names, {"key": _KEY}, ["key"], file, "source.exclude")["key"]
         cells = [row[0] for _, row in sheet.rows([column])]

@@ -4,14 +4,15 @@ import difflib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from imagepipeline_data.errors import UserError, counted
-from imagepipeline_data.sources.corrections.matching import Spelling, matched
-from imagepipeline_data.sources.corrections.rounds import SETTING, Round, read_round, round_files
+from imagepipeline_data.sources.corrections.matching import Places, matched
+from imagepipeline_data.sources.corrections.rounds import SETTING, Round, Row, read_round, round_files
+from imagepipeline_data.sources.identities import Identifier
 from imagepipeline_data.sources.labelling import Choices, Labelling
 from imagepipeline_data.sources.labels import classes_of
 from imagepipeline_data.sources.listing import CORRECTED_SCHEMA, Listing, with_column
@@ -20,12 +21,13 @@ from imagepipeline_data.sources.words import without_apostrophe
 
 _FEW = 5
 """Fewer rows than this may all be of pictures that have since left the source."""
+_BY_CONTENT = " A row with a sha1 needs a file of just that content. If the file was edited, clear that cell."
 
 
 def with_corrections(
     records: pa.Table,
     settings: SourceSettings,
-    spelling: Spelling,
+    identifier: Identifier,
     numbered: Mapping[str, str],
     labelling: Labelling,
 ) -> Listing:
@@ -33,24 +35,31 @@ def with_corrections(
     if not (rounds := [read_round(file, labelling) for file in round_files(settings.corrections)]):
         return Listing(records)
     names = _ClassNames(classes_of(records, f"source.{settings.kind}", labelling), settings.rename, numbered)
-    records, places = matched(records, rounds, spelling)
+    records, places = matched(records, rounds, identifier)
     first: dict[int, str | None] = {}  # For a picture that only the rounds have labelled.
     last: dict[int, str | None] = {}
+    sha1s: dict[int, str | None] = {}
     warnings: list[str] = []
     for one, found in zip(rounds, places, strict=True):
         warnings += _doubts_about(one, found, records)
-        for row, at in zip(one.rows, found, strict=True):
-            if at is not None and row.label:
+        has_repeats = any(row.is_repeated for row in one.rows)
+        for row, at in ((row, at) for row, some in zip(one.rows, found, strict=True) for at in some):
+            if row.suggested:
+                key, now = records["key"][at].as_py(), last.get(at, records["label"][at].as_py())
+                if _was_overtaken(row, key, now, settings.rename, has_repeats):
+                    continue
+            if row.label:
                 place = f"{one.file.name}, {row.place}"
                 meant = ([names.of(name, place) for name in each] for each in labelling.choices(row.label))
                 last[at] = label = labelling.read(Choices(*meant))
                 first.setdefault(at, label)
-            elif at is not None and not one.is_tasks and not (one.is_picked and at in last):
-                last[at] = None
+                sha1s[at] = row.sha1
+            elif not one.is_tasks and not (one.is_picked and at in last):
+                last[at], sha1s[at] = None, row.sha1
 
     touched = records.select(["key", "label"]).take(pa.array(last, pa.int64())).to_pylist()
     changes = [
-        {"key": record["key"], "label": last[at]}
+        {"key": record["key"], "label": last[at], "sha1": sha1s[at]}
         for at, record in zip(last, touched, strict=True)
         if last[at] != (record["label"] or first.get(at))
     ]
@@ -68,6 +77,24 @@ def with_corrections(
     )
 
 
+def _was_overtaken(
+    row: Row, key: str, label: str | None, rename: Mapping[str, str], has_repeats: bool
+) -> bool:
+    """Whether a suspect's row merely has its old label, though its file does not say which rows were edited.
+
+    The picture now has this key and label. Either it has left the folder that the row's label names, or the
+    source has come to agree with the suggestion, which it did not when the list was made. The second shows
+    nothing in a list that repeats earlier rounds, where the row's label may be one of their corrections.
+    """
+    if row.label in (None, row.suggested):
+        return False
+    old, new = ({rename.get(name, name) for name in each.split("/")[:-1]} for each in (row.key, key))
+    if row.label in old - new:
+        return True
+    is_unmoved_in_folder = key == row.key and row.suggested in new
+    return not (has_repeats or is_unmoved_in_folder) and rename.get(label or "", label) == row.suggested
+
+
 def _relabelled(records: pa.Table, labels: Mapping[int, str | None]) -> pa.Table:
     """Gives the records at these places their labels, and drops those whose label is None."""
     choices = pa.chunked_array([*records["label"].chunks, pa.array(labels.values(), pa.string())])
@@ -77,26 +104,28 @@ def _relabelled(records: pa.Table, labels: Mapping[int, str | None]) -> pa.Table
     return with_column(records, "label", choices.take(chosen)).filter(kept)
 
 
-def _doubts_about(one: Round, places: Sequence[int | None], records: pa.Table) -> Iterator[str]:
+def _doubts_about(one: Round, places: Places, records: pa.Table) -> Iterator[str]:
     name, labelled = one.file.name, [row for row in one.rows if row.label]
     if one.is_picked and not labelled:
         yield f'{name} has no labels yet. Fill in its column "label".'
     is_plain = not (one.is_picked or one.is_tasks)
-    meant = [(row, at) for row, at in zip(one.rows, places, strict=True) if row.label or is_plain]
-    if strays := [row for row, at in meant if at is None]:
+    meant = [(row, found) for row, found in zip(one.rows, places, strict=True) if row.label or is_plain]
+    if strays := [row for row, found in meant if not found]:
         example = f'such as "{strays[0].path or strays[0].key}" in {strays[0].place}'
+        by_content = _BY_CONTENT if strays[0].sha1 else ""
         if len(strays) == len(meant) and len(labelled) >= _FEW and len(records):
             raise UserError(
                 f"{SETTING}: no row of {one.file} matches a picture, {example}. The source's keys look like "
                 f'"{records["key"][0]}". Any other picture needs a column "path" that leads to its file.'
+                + by_content
             )
         yield (
             f"{len(strays):,} of the {len(meant):,} corrections in {name} match no picture, {example}. "
-            "Fix or delete those rows."
+            f"Fix or delete those rows.{by_content}"
         )
     seen: dict[int, str | None] = {}
-    for row, at in meant:
-        if at is not None and seen.setdefault(at, row.label) != row.label:
+    for row, at in ((row, at) for row, found in meant for at in found):
+        if seen.setdefault(at, row.label) != row.label:
             yield f'{name} has several labels for "{row.key}", as in {row.place}. The last one counts.'
             return
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from imagepipeline_data.errors import UserError, some_of
-from imagepipeline_data.sources.columns import PATH, ROLES, choose_columns
+from imagepipeline_data.sources.columns import PATH, ROLES, choose_columns, column_among
 from imagepipeline_data.sources.dialects import label_studio, picked, translated
 from imagepipeline_data.sources.files import files_at, is_clutter
 from imagepipeline_data.sources.labelling import Labelling
@@ -19,6 +19,11 @@ from imagepipeline_data.storage import Location
 SETTING = "source.corrections"
 _USUAL = {**PATH, "label": ROLES["label"]}
 _COLUMNS = {**_USUAL, "key": ("key",), "sha1": ("sha1",)}
+REPORTED = "reported_label"
+"""The column of `suspects.csv` that repeats `label`, so that a row which nobody has edited can be told."""
+EARLIER_ROUND = "earlier round"
+"""The `split` of the rows of `suspects.csv` that repeat an earlier correction."""
+_OF_SUSPECTS = {name: (name,) for name in (REPORTED, "suggested", "split")}
 
 
 class Row(NamedTuple):
@@ -31,6 +36,10 @@ class Row(NamedTuple):
     """The picture's file, as it was written."""
     sha1: str | None
     has_key: bool
+    suggested: str | None = None
+    """Given only in a list of suspects that does not say which of its rows were edited."""
+    is_repeated: bool = False
+    """Whether a list of suspects has it from an earlier round."""
 
 
 @dataclass(frozen=True)
@@ -62,12 +71,20 @@ def _by_name(file: Location) -> list[int | str]:
     return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
 
+def lists_suspects(sheet: Sheet) -> bool:
+    """Whether this is a report's `suspects.csv`, under any name and even if some columns were deleted."""
+    signs = ([REPORTED], ["suggested", "log_odds"], ["suggested", "split", "page"])
+    return any(all(column_among(sheet.names, [name]) for name in names) for names in signs)
+
+
 def read_round(file: Location, labelling: Labelling) -> Round:
     try:
         sheet = translated(open_sheet(file, list(_USUAL.values())), _USUAL, labelling)
     except PermissionError:
         raise UserError(f"{SETTING}: there is no permission to read {file}.") from None
-    columns = choose_columns(sheet.names, _COLUMNS, (), file, SETTING)
+    columns = choose_columns(
+        sheet.names, _COLUMNS | (_OF_SUSPECTS if lists_suspects(sheet) else {}), (), file, SETTING
+    )
     if columns.get("path") == columns.get("key"):
         columns.pop("path", None)
     if not (columns.keys() & {"key", "path"} and "label" in columns):
@@ -85,8 +102,14 @@ def _rows(sheet: Sheet, columns: dict[str, str], labelling: Labelling) -> Iterat
             row = dict(zip(columns, cells, strict=True))
             key, path, sha1 = (text_of(row.get(role)) for role in ("key", "path", "sha1"))
             label = labelling.read(row["label"])
+            if label and label == labelling.read(row.get(REPORTED)):
+                continue
             if name := key or path:
-                yield Row(place, tidied(name), label, path, sha1, bool(key))
+                suggested = None if REPORTED in row else labelling.read(row.get("suggested"))
+                is_repeated = text_of(row.get("split")) == EARLIER_ROUND
+                yield Row(
+                    place, tidied(name), label, path, sha1 and sha1.lower(), bool(key), suggested, is_repeated
+                )
             elif label:
                 raise ValueError("the label has no key. Give the picture's key, or delete the row.")
         except ValueError as error:
