@@ -54,12 +54,14 @@ def near_any(fingerprints: Sequence[bytes], others: Sequence[bytes]) -> np.ndarr
 
 def components(count: int, pairs: np.ndarray) -> np.ndarray:
     """For each of `count` nodes, the lowest node that a chain of pairs leads to."""
-    roots = np.arange(count)
-    while len(pairs := pairs[roots[pairs[:, 0]] != roots[pairs[:, 1]]]):
-        np.minimum.at(roots, roots[pairs].max(axis=1), roots[pairs].min(axis=1))
-        while (roots != (higher := roots[roots])).any():
-            roots = higher
-    return roots
+    if not len(pairs := pairs[pairs[:, 0] != pairs[:, 1]]):
+        return np.arange(count)  # Without the fifth of a second that importing SciPy takes.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
+    labels = connected_components(graph, directed=False)[1]
+    return np.unique(labels, return_index=True)[1][labels]
 
 
 def _candidates(fingerprints: np.ndarray, first_new: int) -> np.ndarray:
