@@ -51,6 +51,36 @@ def test_odd_names_stay_inside(tmp_path, store):
     assert contents(listing) == {"a/1.jpg": photo(0), "b/1.jpg": photo(1), "b/2.jpg": photo(2)}
 
 
+def test_a_member_that_lies_too_deep_is_refused(tmp_path, store):
+    with zipfile.ZipFile(tmp_path / "deep.zip", "w") as archive:
+        archive.writestr("a/" * 1500 + "1.jpg", b"")
+    with pytest.raises(UserError, match=r"deep\.zip has folders nested .* 128 levels"):
+        listed(store, folder=tmp_path / "deep.zip")
+
+
+@pytest.mark.parametrize("kind", [tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE])
+def test_a_tars_header_is_refused_by_the_size_that_it_claims(tmp_path, store, kind):
+    header = tarfile.TarInfo("header")
+    header.type, header.size = kind, 1500 << 20
+    (tmp_path / "long.tar").write_bytes(header.tobuf() + bytes(1024))
+    with pytest.raises(UserError, match=r"long\.tar are over the limit of 1 MiB"):
+        listed(store, folder=tmp_path / "long.tar")
+
+
+def test_a_tars_headers_may_grow_with_its_files_but_no_faster(tmp_path, store):
+    def write(name, count, size):
+        with tarfile.open(tmp_path / name, "w:gz", compresslevel=1) as archive:
+            for number in range(count):
+                member = tarfile.TarInfo(f"{number % 2}/{number}.jpg")
+                member.pax_headers = {"comment": "x" * size}
+                archive.addfile(member)
+        return tmp_path / name
+
+    assert len(listed(store, folder=write("many.tgz", 500, 2000)).records) == 500
+    with pytest.raises(UserError, match="over the limit of 1 MiB"):
+        listed(store, folder=write("few.tgz", 4, 500_000))
+
+
 def test_a_link_in_a_tar_never_leads_out_of_it(tmp_path, store):
     (tmp_path / "outside.jpg").write_bytes(photo(9))
     with tarfile.open(file := packed(tmp_path, "tar", ["a/1.jpg", "b/1.jpg"]), "a") as archive:

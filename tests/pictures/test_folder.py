@@ -45,6 +45,29 @@ def test_both_unicode_forms_are_one_class(tmp_path, store):
     assert list(column(listing, "label").values()) == ["été", "été"]
 
 
+@pytest.mark.parametrize("kind", ["folder", "table"])
+def test_folders_that_never_end_are_refused_with_their_limit(tmp_path, store, kind):
+    write_files(tmp_path / "deep", ["a/" * 200 + "1.jpg"])
+    with pytest.raises(UserError, match=f"source.{kind}: .* limit of 128 levels"):
+        listed(store, **{kind: tmp_path / "deep"})
+
+    write_files(tmp_path / "25", ["1.jpg"])
+    for level in range(25):
+        (tmp_path / str(level)).mkdir()
+        for name in "ab":
+            (tmp_path / f"{level}/{name}").symlink_to(tmp_path / str(level + 1))
+    with pytest.raises(UserError, match=f"source.{kind}: links give more paths .* limit of 100"):
+        listed(store, **{kind: tmp_path / "0"})
+
+
+def test_the_deepest_folder_and_many_links_to_one_are_read(photos, tmp_path, store):
+    write_files(photos, [deep := "cat/" * 128 + "1.jpg"])
+    shared = write_files(tmp_path / "shared", ["1.jpg"])
+    for number in range(101):
+        (photos / f"dog/link{number}").symlink_to(shared)
+    assert {deep, "dog/link100/1.jpg"} < column(listed(store, folder=photos), "label").keys()
+
+
 def test_links_are_followed_but_not_in_circles(photos, tmp_path, store):
     (photos / "bird").symlink_to(write_files(tmp_path / "elsewhere", ["1.jpg"]))
     (photos / "dog/linked.jpg").symlink_to(photos / "cat/2.jpg")

@@ -11,6 +11,7 @@ import pyarrow as pa
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.progress import progress
+from imagepipeline_data.sources.descent import Descent
 from imagepipeline_data.sources.hashes import stamp_of
 from imagepipeline_data.sources.listing import SCHEMA, with_column, with_public_urls
 from imagepipeline_data.sources.settings import SPLIT_KEYS, FilesSettings
@@ -74,7 +75,7 @@ def find_files(settings: FilesSettings, setting: str) -> list[SourceFile]:
 def files_at(path: str, setting: str) -> list[tuple[Location, Entry]]:
     """A file, or the files below a folder, or those that a pattern matches."""
     location = Location.parse(path)
-    if files := [file for match in _matches(location) for file in _data_files(*match)]:
+    if files := [file for match in _matches(location) for file in _data_files(*match, setting)]:
         return files
     problem = (
         "holds no files" if location.exists() else "matches nothing" if "*" in path else "does not exist"
@@ -95,12 +96,18 @@ def _matches(pattern: Location) -> Iterator[tuple[Location, Entry]]:
                     yield folder / entry.name, entry
 
 
-def _data_files(location: Location, entry: Entry) -> Iterator[tuple[Location, Entry]]:
-    if entry.is_folder:
-        for child in filter(_is_data, location.entries()):
-            yield from _data_files(location / child.name, child)
-    elif not entry.is_special:
-        yield location, entry
+def _data_files(top: Location, entry: Entry, setting: str) -> Iterator[tuple[Location, Entry]]:
+    descent = Descent(top, setting)
+
+    def walk(location: Location, entry: Entry, prefix: str) -> Iterator[tuple[Location, Entry]]:
+        if entry.is_folder:
+            for child in filter(_is_data, location.entries()):
+                if not child.is_folder or descent.may_enter(prefix + child.name):
+                    yield from walk(location / child.name, child, f"{prefix}{child.name}/")
+        elif not entry.is_special:
+            yield location, entry
+
+    return walk(top, entry, "")
 
 
 def _is_data(entry: Entry) -> bool:

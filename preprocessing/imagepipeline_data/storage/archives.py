@@ -12,17 +12,21 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
-from typing import IO, Any, BinaryIO, NamedTuple, NoReturn, Protocol
+from typing import IO, Any, BinaryIO, NamedTuple, NoReturn, Protocol, cast
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.limits import MAX_ARCHIVE_MEMBERS, most_unpacked_bytes, too_many_bytes
-from imagepipeline_data.storage.filesystem import BadMember, Entry
+from imagepipeline_data.storage.filesystem import MAX_DEPTH, BadMember, Entry, too_deep
 
 _UTF8_NAMES = 0x800
 _ENCRYPTED = 0x1
 _SEEK_POINTS = 4096
 _BUFFER_BYTES = 64 << 10
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, NotImplementedError, ValueError)
+_HEADER_BYTES, _HEADER_BYTES_A_MEMBER = 1 << 20, 4 << 10
+_DAMAGE = (
+    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, NotImplementedError, ValueError),
+    RecursionError,  # From links, or headers, that each lead to another.
+)
 
 
 class _File(Hashable, Protocol):
@@ -56,14 +60,16 @@ class _Index:
                         f"{archive} expands to over {most >> 20:,} MiB or {MAX_ARCHIVE_MEMBERS:,} files, "
                         "which is the limit for an archive of its size. If you trust it, unpack it."
                     )
-                self._add(member)
+                path = posixpath.normpath("/" + member.path.replace("\\", "/").lstrip("/"))
+                if path.count("/") - bool(member.open) > MAX_DEPTH:
+                    raise UserError(too_deep(archive, path[1:]))
+                self._add(path, member)
         except (*_DAMAGE, OSError) as error:
             if getattr(error, "errno", None):
                 raise
             raise UserError(f"{archive} is not a whole archive ({error}). Get or write it again.") from None
 
-    def _add(self, member: _Member) -> None:
-        path = posixpath.normpath("/" + member.path.replace("\\", "/").lstrip("/"))
+    def _add(self, path: str, member: _Member) -> None:
         if member.open:
             self.files[path] = member
         is_folder = member.open is None
@@ -90,6 +96,23 @@ def _zip_members(stream: BinaryIO, _: Entry) -> Iterator[_Member]:
         yield _Member(name, info.file_size, info.CRC, opener)
 
 
+class _Headers:
+    """A tar file while it is listed. `tarfile` then reads only headers, at whatever size they claim."""
+
+    def __init__(self, stream: BinaryIO, name: str) -> None:
+        self._stream, self._name, self.allowance = stream, name, _HEADER_BYTES
+        self.seek, self.tell = stream.seek, stream.tell
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= self.allowance:
+            raise UserError(
+                f"The names and attributes in {self._name} are over the limit of {_HEADER_BYTES >> 20} MiB "
+                f"and {_HEADER_BYTES_A_MEMBER >> 10} KiB more for each file. If you trust it, unpack it."
+            )
+        self.allowance -= size
+        return self._stream.read(size)
+
+
 def _tar_members(stream: BinaryIO, entry: Entry) -> Iterator[_Member]:
     is_compressed = stream.read(2) == b"\x1f\x8b"
     stream.seek(0)
@@ -99,10 +122,13 @@ def _tar_members(stream: BinaryIO, entry: Entry) -> Iterator[_Member]:
         spacing = max(1 << 20, entry.size // _SEEK_POINTS)
         buffers = {"readbuf_size": _BUFFER_BYTES, "buffer_size": _BUFFER_BYTES}
         stream = IndexedGzipFile(fileobj=stream, spacing=spacing, **buffers)
-    archive = tarfile.TarFile(fileobj=stream, errors="backslashreplace")
+    headers = _Headers(stream, entry.name)
+    archive = tarfile.TarFile(fileobj=cast(BinaryIO, headers), errors="backslashreplace")
     for info in archive:
+        headers.allowance += _HEADER_BYTES_A_MEMBER
         opener = None if info.isdir() else functools.partial(archive.extractfile, info)
         yield _Member(info.name, info.size, entry.modified_ns, opener)
+    archive.fileobj = stream
     stream.seek(archive.offset)
     if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # `tarfile` would stop in silence.
         raise EOFError("it is cut short")
@@ -147,7 +173,7 @@ class ArchiveFileSystem:
                     raise ValueError(f"{reason} in an archive: unpack it")
                 stream.seek(0)
                 return io.BytesIO(stream.read())
-        except (*_DAMAGE, KeyError, RecursionError) as error:  # The last two are from links.
+        except (*_DAMAGE, KeyError) as error:  # The last is from a broken link.
             raise BadMember(f"{path[1:]} cannot be read from {self._archive}: {error}") from None
 
     def _refuse(self, *_: Any) -> NoReturn:

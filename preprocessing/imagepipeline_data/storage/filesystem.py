@@ -5,6 +5,16 @@ from typing import BinaryIO, Protocol
 
 from imagepipeline_data.errors import UserError
 
+MAX_DEPTH = 128
+"""Of folders within folders, in a source or an archive."""
+
+
+def too_deep(root: object, path: str) -> str:
+    return (
+        f'{root} has folders nested deeper than the limit of {MAX_DEPTH} levels, in "{path[:60]}...". '
+        "Move their files up, or remove them."
+    )
+
 
 class BadMember(UserError):
     """One file cannot be read from an archive, whose others may be whole."""

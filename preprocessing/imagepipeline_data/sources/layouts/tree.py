@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.descent import Descent
 from imagepipeline_data.sources.files import is_clutter, may_be_picture
 from imagepipeline_data.sources.hashes import file_record
 from imagepipeline_data.sources.listing import Record, Request
@@ -28,6 +29,7 @@ class Tree:
         self.hints: list[str] = []
         """Why a layout nearly fitted, in case none does."""
         self.entries = functools.lru_cache(maxsize=16)(self._entries)
+        self._descent = Descent(root, "source.folder")
 
     def _entries(self, prefix: str) -> list[Entry]:
         folder, store = Folder(self, prefix).location, self.request.store.root
@@ -40,6 +42,7 @@ class Tree:
             for entry in entries
             if not (is_clutter(entry.name) or self.ignores(prefix, entry.name))
             and not (entry.is_folder and folder / entry.name == store)
+            and (not entry.is_folder or self._descent.may_enter(prefix + entry.name))
         ]
 
     def ignores(self, prefix: str, name: str) -> bool:
@@ -73,8 +76,7 @@ class Folder:
 
     def folders(self) -> list[Folder]:
         names = (entry.name for entry in self.tree.entries(self.prefix) if entry.is_folder)
-        below = (Folder(self.tree, f"{self.prefix}{name}/") for name in names)
-        return [folder for folder in below if not folder._leads_back()]
+        return [Folder(self.tree, f"{self.prefix}{name}/") for name in names]
 
     def files(self) -> list[str]:
         entries = self.tree.entries(self.prefix)
@@ -103,8 +105,7 @@ class Folder:
         for entry in entries:
             key = self.prefix + entry.name
             if entry.is_folder:
-                if not (below := Folder(self.tree, f"{key}/"))._leads_back():
-                    yield from below.pictures(label, split)
+                yield from Folder(self.tree, f"{key}/").pictures(label, split)
             elif not may_be_picture(entry.name):
                 self.tree.others.update([suffix] if (suffix := posixpath.splitext(key)[1].lower()) else [])
             elif not key.isascii() and printable(key) != key:
@@ -119,17 +120,6 @@ class Folder:
                     yield Record(
                         printable(self.prefix + name), label, error="the link is broken", split=split
                     )
-
-    def _leads_back(self) -> bool:
-        """Whether this folder is a link to one that holds it, which would never end."""
-        if not self.location.is_local:
-            return False
-        parts = self.prefix.split("/")[:-1]
-        *above, here = (
-            os.path.realpath(posixpath.join(self.tree.root.path, *parts[:depth])) + "/"
-            for depth in range(len(parts) + 1)
-        )
-        return any(folder.startswith(here) for folder in above)
 
 
 def two_readings(doubt: str, *ways: tuple[str, str]) -> UserError:
