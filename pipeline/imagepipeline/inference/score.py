@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.artifacts.healing import despite_damage
+from imagepipeline.artifacts.jobs import texts_in
 from imagepipeline.artifacts.runs import StageResult
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.inference.output import check_writable, drafted_rows, real_place, schema_for
@@ -27,8 +28,8 @@ from imagepipeline_data.storage import Location, Store
 def score_source(version: Version, job: Job, store: Store, out: Location) -> dict[str, Any]:
     """Returns what `score --json` prints. The job gives only the source, and where to run."""
     check_writable(out, store)
-    _refuse_to_replace(out, _texts(job.model_dump(mode="json")), "the job")
-    _refuse_to_replace(out, _texts(version.facts.job), f"the job that trains {version.name}")
+    _refuse_to_replace(out, texts_in(job.model_dump(mode="json")), "the job")
+    _refuse_to_replace(out, texts_in(version.facts.job), f"the job that trains {version.name}")
     check_replaceable(out, store)
     return despite_damage(store, lambda: _score(version, job, store, out))
 
@@ -60,14 +61,6 @@ def _score(version: Version, job: Job, store: Store, out: Location) -> dict[str,
     summary |= {**survey.summary(), "page": survey.write_page(run).uri}
     run.record("score", StageResult(run.folder, summary, work))
     return {"run": run.folder.uri, **summary, "work": asdict(work)}
-
-
-def _texts(settings: Any) -> Iterator[str]:
-    if isinstance(settings, dict | list):
-        for value in settings.values() if isinstance(settings, dict) else settings:
-            yield from _texts(value)
-    elif isinstance(settings, str):
-        yield settings
 
 
 def _refuse_to_replace(out: Location, texts: Iterable[str], whose: str) -> None:

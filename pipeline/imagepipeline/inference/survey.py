@@ -12,7 +12,8 @@ from imagepipeline.inference.drift import Tally
 from imagepipeline.inference.model import words_in
 from imagepipeline.report.charts import UNIT, Axis, Chart
 from imagepipeline.report.findings import THUMBNAIL, add_thumbnails
-from imagepipeline.report.pages import add_links, templates
+from imagepipeline.report.pages import add_links
+from imagepipeline.report.rendering import templates
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Json

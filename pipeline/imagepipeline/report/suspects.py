@@ -14,7 +14,7 @@ from imagepipeline.artifacts.runs import Run
 from imagepipeline.tasks.opinions import Opinions
 from imagepipeline.tasks.probe import FOLDS
 from imagepipeline_data.cache import Cache
-from imagepipeline_data.sources.corrections.rounds import EARLIER_ROUND, REPORTED
+from imagepipeline_data.sources.dialects.suspects import EARLIER_ROUND, REPORTED
 from imagepipeline_data.sources.labelling import labelling_of
 
 _BATCH_BYTES = 8 << 20

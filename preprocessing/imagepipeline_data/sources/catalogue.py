@@ -21,7 +21,8 @@ from imagepipeline_data.sources.table import list_table
 
 def list_source(settings: SourceSettings, request: Request) -> Listing:
     labelling = request.labelling
-    request = replace(request, blank=None if settings.unlabelled == "skip" else labelling.none)
+    blank = None if settings.unlabelled == "skip" else labelling.none
+    request = replace(request, blank=blank, separator=settings.separator, has_pixels=bool(settings.pixels))
     selections: list[Listing] = []
     select = before_downloading(settings, request, selections)
     if settings.commons:

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.sources.columns import choose_columns
-from imagepipeline_data.sources.corrections.rounds import lists_suspects
+from imagepipeline_data.sources.dialects.suspects import lists_suspects
 from imagepipeline_data.sources.files import files_at
 from imagepipeline_data.sources.labelling import Labelling
-from imagepipeline_data.sources.listing import with_column
+from imagepipeline_data.sources.listing import public_keys, with_column
 from imagepipeline_data.sources.sheets import open_sheet
 from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.storage import Location
@@ -27,8 +27,8 @@ Selected = tuple[pa.Table, list[str]]
 
 
 def plain_keys(keys: pa.Array) -> pa.Array:
-    """One spelling of slashes and accents, for comparing keys from different files."""
-    return pc.utf8_normalize(pc.replace_substring(keys, "\\", "/"), "NFD")
+    """One spelling of slashes, accents and URLs, for comparing keys from different files."""
+    return pc.utf8_normalize(pc.replace_substring(public_keys(keys), "\\", "/"), "NFD")
 
 
 def plain_titles(keys: pa.Array) -> pa.Array:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from imagepipeline_data.errors import UserError, some_of
-from imagepipeline_data.sources.columns import PATH, ROLES, choose_columns, column_among
+from imagepipeline_data.sources.columns import PATH, ROLES, choose_columns
 from imagepipeline_data.sources.dialects import label_studio, picked, translated
+from imagepipeline_data.sources.dialects.suspects import EARLIER_ROUND, REPORTED, lists_suspects
 from imagepipeline_data.sources.files import files_at, is_clutter
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.settings import kind_of_file
@@ -19,10 +20,6 @@ from imagepipeline_data.storage import Location
 SETTING = "source.corrections"
 _USUAL = {**PATH, "label": ROLES["label"]}
 _COLUMNS = {**_USUAL, "key": ("key",), "sha1": ("sha1",)}
-REPORTED = "reported_label"
-"""The column of `suspects.csv` that repeats `label`, so that a row which nobody has edited can be told."""
-EARLIER_ROUND = "earlier round"
-"""The `split` of the rows of `suspects.csv` that repeat an earlier correction."""
 _OF_SUSPECTS = {name: (name,) for name in (REPORTED, "suggested", "split")}
 
 
@@ -69,12 +66,6 @@ def _by_name(file: Location) -> list[int | str]:
     """Puts `round2` before `round2 again`, and both before `round10`."""
     parts = re.split(r"(\d+)", file.path.rpartition(".")[0].casefold())
     return [int(part) if at % 2 else part for at, part in enumerate(parts)]
-
-
-def lists_suspects(sheet: Sheet) -> bool:
-    """Whether this is a report's `suspects.csv`, under any name and even if some columns were deleted."""
-    signs = ([REPORTED], ["suggested", "log_odds"], ["suggested", "split", "page"])
-    return any(all(column_among(sheet.names, [name]) for name in names) for names in signs)
 
 
 def read_round(file: Location, labelling: Labelling) -> Round:
