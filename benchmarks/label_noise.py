@@ -12,7 +12,7 @@ from benchmarks.photos import DATA
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.report.suspects import from_features
-from imagepipeline.tasks.single_label.opinions import ClassOpinions
+from imagepipeline.tasks.single_label.out_of_fold import SingleLabelOutOfFold
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.storage.outputs import Output
 
@@ -33,7 +33,9 @@ def shares_found(run: Run) -> list[float]:
         swapped = random.choice(len(labels), round(SWAPPED * len(labels)), replace=False)
         labels[swapped] = (labels[swapped] + random.integers(1, len(classes), len(swapped))) % len(classes)
         noisy = pictures.drop_columns("label").append_column("label", pa.array(classes).take(labels))
-        top = from_features(ClassOpinions, noisy, classes, cache, found).suspects()["key"][: len(swapped)]
+        top = from_features(SingleLabelOutOfFold, noisy, classes, cache, found).suspects()["key"][
+            : len(swapped)
+        ]
         shares.append(
             len(set(top.to_pylist()) & set(pictures["key"].take(swapped).to_pylist())) / len(swapped)
         )

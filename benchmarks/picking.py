@@ -23,10 +23,10 @@ from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.artifacts.conversions import backbone_key_of
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.model.head import new_head, standardise, standardiser
-from imagepipeline.picking.choice import SHORTLIST, most_doubtful_first, most_telling
+from imagepipeline.picking.choice import SHORTLIST, most_doubtful_first, most_informative
 from imagepipeline.spec.train import TrainSettings
 from imagepipeline.tasks.single_label.learning import Softmax, fit_temperature
-from imagepipeline.tasks.single_label.opinions import doubt
+from imagepipeline.tasks.single_label.out_of_fold import doubt
 from imagepipeline.training.examples import Examples, assign_folds
 from imagepipeline.training.regression import FOLDS, Block, Damping, Linear, choose_penalty, fit
 from imagepipeline.training.solving import SHARED_VARIANCE
@@ -75,7 +75,9 @@ def curves(rows: pa.Table, features: np.ndarray, seed: int) -> Iterator[tuple[st
         left = pool[~np.isin(pool, train)]
         scores = softmax(logits[left] / fit_temperature(labels[validation], logits[validation]), axis=1)
         doubtful = most_doubtful_first(doubts := doubt(scores))[: SHORTLIST * ROUND]
-        train = np.r_[train, left[doubtful][most_telling(features[left[doubtful]], doubts[doubtful], ROUND)]]
+        train = np.r_[
+            train, left[doubtful][most_informative(features[left[doubtful]], doubts[doubtful], ROUND)]
+        ]
         yield "picked", count, accuracy(logits := logits_after(train, rows, features))
         for many in (count, 2 * count):
             yield "random", many, accuracy(logits_after(np.r_[start, pool[: many - first]], rows, features))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from imagepipeline.artifacts.healing import despite_damage
+from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.artifacts.registry import Registry, VersionRow
 from imagepipeline.inference.model import Model
 from imagepipeline.inference.releases import Release
@@ -36,7 +36,7 @@ def run(
     spec = parse_job(job, overrides) if isinstance(job, Mapping) else load_job(os.fspath(job), overrides)
     opened = Store.at(store)
     # A stage remakes what the stages before it made, but only a new ingest can download again.
-    return despite_damage(opened, lambda: _run_stages(spec, opened, until or STAGES[-1]))
+    return retry_after_repair(opened, lambda: _run_stages(spec, opened, until or STAGES[-1]))
 
 
 def load(

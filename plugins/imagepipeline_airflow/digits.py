@@ -5,7 +5,7 @@ by E. Alpaydin and C. Kaynak, from the UCI Machine Learning Repository.
 """
 
 from imagepipeline.artifacts import layout
-from imagepipeline.artifacts.healing import despite_damage
+from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline_data.storage import Location, Store
 
 BACKBONE, SIZE = "resnet18", 64
@@ -15,7 +15,7 @@ BACKBONE, SIZE = "resnet18", 64
 def digits_folder(store: Store) -> Location:
     """Class folders in the store, written the first time that they are asked for."""
     example = layout.EXAMPLES.at(store)
-    despite_damage(store, lambda: store.build(example, _write).check())
+    retry_after_repair(store, lambda: store.build(example, _write).check())
     return example / "digits"
 
 

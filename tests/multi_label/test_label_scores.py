@@ -10,10 +10,10 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.gate_labels import coverage, promotion_rate
 from imagepipeline.artifacts.decisions import LabelDecision, Unknown
 from imagepipeline.report.advice import what_to_try
-from imagepipeline.tasks.multi_label.answers import LabelAnswers, texts_of
 from imagepipeline.tasks.multi_label.learning import Sigmoids
 from imagepipeline.tasks.multi_label.metrics import best_thresholds
-from imagepipeline.tasks.multi_label.opinions import LabelOpinions
+from imagepipeline.tasks.multi_label.out_of_fold import MultiLabelOutOfFold
+from imagepipeline.tasks.multi_label.predictions import MultiLabelPredictions, texts_of
 from imagepipeline.training.regression import Block, Linear, fit
 
 DECISION = LabelDecision(tuple("abc"), cuts=(0.5, 0.4, 0.2))
@@ -29,7 +29,7 @@ def drawn(count, seed=0):
 def test_scores_are_scikit_learns_on_the_cells_that_are_known():
     targets, logits = drawn(600)
     targets[::3, 1] = -1
-    answers = LabelAnswers(DECISION, targets, expit(logits))
+    answers = MultiLabelPredictions(DECISION, targets, expit(logits))
     scores = answers.measure()
     for at, label in enumerate("abc"):
         known, ours = targets[:, at] >= 0, scores.classes[label]
@@ -44,12 +44,12 @@ def test_scores_are_scikit_learns_on_the_cells_that_are_known():
         assert getattr(scores.headline, name) == pytest.approx(np.mean(each))
 
     logits[::3, 1] *= -1
-    assert LabelAnswers(DECISION, targets, expit(logits)).measure() == scores
+    assert MultiLabelPredictions(DECISION, targets, expit(logits)).measure() == scores
 
 
 def test_guessing_is_told_from_knowing_even_when_the_labels_go_together():
     def p_value(targets, logits):
-        return LabelAnswers(DECISION, targets, expit(logits)).measure().chance.p_value
+        return MultiLabelPredictions(DECISION, targets, expit(logits)).measure().chance.p_value
 
     assert p_value(*drawn(100)) < 0.001
     alike = [
@@ -91,16 +91,16 @@ def test_the_solved_head_is_one_logistic_regression_for_each_label():
 def test_the_label_is_the_likeliest_that_applies_or_none_or_unknown():
     decision = LabelDecision(("a", "b", "none"), None, Unknown(above=0.9, label="unknown"), (0.5, 0.4, 0.2))
     scores = np.float32([[0.45, 0.41, 0.3], [0.45, 0.3, 0.1], [0.9, 0.8, 0.7]])
-    told = decision.tell(np.tile(range(3), (3, 1)), scores, np.array([0, 0, 0.95]))
+    told = decision.to_columns(np.tile(range(3), (3, 1)), scores, np.array([0, 0, 0.95]))
     assert told["labels"] == [["b", "none"], [], []] and told["label"] == ["b", "(none)", "unknown"]
     assert told["score"] == pytest.approx([0.41, 0.45, 0.9])
 
 
 def test_a_version_is_compared_on_shared_labels_with_merged_ones_as_one():
     targets = np.int8([[1, 0, 1], [1, 1, 0], [0, 1, 0], [0, 0, 1]])
-    ours = LabelAnswers(DECISION, targets, np.float32(targets * [1, 1, 0]))
+    ours = MultiLabelPredictions(DECISION, targets, np.float32(targets * [1, 1, 0]))
     old = LabelDecision(("a1", "a2", "b"), cuts=(0.5,) * 3)
-    theirs = LabelAnswers(old, targets, np.float32([[1, 0, 0], [0, 1, 1], [0, 0, 0], [0, 0, 0]]))
+    theirs = MultiLabelPredictions(old, targets, np.float32([[1, 0, 0], [0, 1, 1], [0, 0, 0], [0, 0, 0]]))
     difference = ours.against(theirs, {"a1": "a", "a2": "a", "b": "b"})
     assert (difference.candidate, difference.version) == pytest.approx((1, (1 + 2 / 3) / 2))
 
@@ -122,10 +122,12 @@ def test_suspects_are_missing_and_wrong_labels_in_turn():
     pictures = pa.table(
         dict.fromkeys(["key", "split", "page", "sha1"], rows) | {"label": texts_of(flags, "abc")}
     )
-    opinions = LabelOpinions.from_features(pictures, list("abc"), lambda: [(rows, features)], rows % 10)
+    out_of_fold = MultiLabelOutOfFold.from_features(
+        pictures, list("abc"), lambda: [(rows, features)], rows % 10
+    )
 
-    top = opinions.suspects()[:20].to_pylist()
+    top = out_of_fold.suspects()[:20].to_pylist()
     assert len({row["key"] for row in top if row["missing"] == "a"} & {*missing}) >= 8
     assert len({row["key"] for row in top if row["wrong"] == "a"} & {*wrong}) >= 8
     assert all(("a" in row["suggested"]) == (row["missing"] == "a") for row in top[:10])
-    assert [pair["labels"] for pair in what_to_try(opinions)["pairs"]] == [["b", "c"]]
+    assert [pair["labels"] for pair in what_to_try(out_of_fold)["pairs"]] == [["b", "c"]]

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from imagepipeline.report.advice import what_to_try
 from imagepipeline.tasks.probe import FOLDS
-from imagepipeline.tasks.single_label.opinions import ClassOpinions, out_of_fold_odds
+from imagepipeline.tasks.single_label.out_of_fold import SingleLabelOutOfFold, out_of_fold_odds
 from tests.support import tiny
 
 
@@ -14,8 +14,8 @@ def advice(centres, sizes):
     random, truth = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
     features = (centres[truth] + random.normal(size=(len(truth), centres.shape[1]))).astype("float32")
     rows = np.arange(len(truth))
-    opinions = out_of_fold_odds(lambda: [(rows, features)], truth, rows % FOLDS, len(sizes))
-    return what_to_try(ClassOpinions(pa.table({}), "abcd"[: len(sizes)], truth, *opinions))
+    out_of_fold = out_of_fold_odds(lambda: [(rows, features)], truth, rows % FOLDS, len(sizes))
+    return what_to_try(SingleLabelOutOfFold(pa.table({}), "abcd"[: len(sizes)], truth, *out_of_fold))
 
 
 def test_the_curve_rises_while_labels_are_few_and_is_flat_once_they_are_enough():

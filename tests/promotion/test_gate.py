@@ -9,7 +9,7 @@ from imagepipeline.artifacts.metrics import Comparison, Difference, Scores
 from imagepipeline.gate.comparison import check_versions, next_baselines
 from imagepipeline.gate.floors import check_chance, check_floors
 from imagepipeline.spec.promote import Floors, PromoteSettings
-from imagepipeline.tasks.single_label.answers import ClassAnswers
+from imagepipeline.tasks.single_label.predictions import SingleLabelPredictions
 from imagepipeline_data.errors import UserError
 
 
@@ -110,8 +110,8 @@ def scores(not_finite=0, **classes):
     missed = np.concatenate([np.arange(size) >= hits for hits, size in classes.values()])
     predicted = (truth + missed) % len(classes)
     confidence = 1.0 * (np.arange(len(truth)) >= not_finite)
-    return ClassAnswers.measure(
-        ClassAnswers(Decision(tuple(classes)), truth, predicted[:, None], confidence[:, None])
+    return SingleLabelPredictions.measure(
+        SingleLabelPredictions(Decision(tuple(classes)), truth, predicted[:, None], confidence[:, None])
     )
 
 
@@ -149,7 +149,9 @@ def test_guessing_passes_for_knowledge_about_once_in_a_hundred(sizes, favours_th
 
     def is_promoted():
         guesses = random.choice(len(sizes), (len(truth), 1), p=shares)
-        answers = ClassAnswers(Decision(tuple("abcde")[: len(sizes)]), truth, guesses, np.ones(guesses.shape))
+        answers = SingleLabelPredictions(
+            Decision(tuple("abcde")[: len(sizes)]), truth, guesses, np.ones(guesses.shape)
+        )
         return not list(check_chance(answers.measure()))
 
     assert sum(is_promoted() for _ in range(100)) <= 3

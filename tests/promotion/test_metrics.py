@@ -11,14 +11,16 @@ from imagepipeline.artifacts.decisions import Decision, Threshold
 from imagepipeline.gate.detector import check_detector, tune
 from imagepipeline.spec.promote import DetectorSettings
 from imagepipeline.tasks.intervals import proportion
-from imagepipeline.tasks.single_label.answers import ClassAnswers
 from imagepipeline.tasks.single_label.comparison import paired_difference
+from imagepipeline.tasks.single_label.predictions import SingleLabelPredictions
 
 
 def answers_from(truth, probabilities):
     ranked = np.argsort(-probabilities, axis=1)
     scores = np.take_along_axis(probabilities, ranked, axis=1)
-    return ClassAnswers(Decision(tuple("abcd")[: probabilities.shape[1]]), np.asarray(truth), ranked, scores)
+    return SingleLabelPredictions(
+        Decision(tuple("abcd")[: probabilities.shape[1]]), np.asarray(truth), ranked, scores
+    )
 
 
 def simulated(pictures, shares, skill, seed=0):
@@ -66,14 +68,19 @@ def test_intervals_hold_the_true_score_about_nineteen_times_in_twenty():
         ]
 
     shares = [0.7, 0.2, 0.1]
-    truths = [each.value for each in estimates(ClassAnswers.measure(simulated(200_000, shares, 1.5)[0]))]
-    samples = [estimates(ClassAnswers.measure(simulated(200, shares, 1.5, seed)[0])) for seed in range(1, 61)]
+    truths = [
+        each.value for each in estimates(SingleLabelPredictions.measure(simulated(200_000, shares, 1.5)[0]))
+    ]
+    samples = [
+        estimates(SingleLabelPredictions.measure(simulated(200, shares, 1.5, seed)[0]))
+        for seed in range(1, 61)
+    ]
     held = [[e.low <= true <= e.high for e, true in zip(each, truths, strict=True)] for each in samples]
     assert 0.92 < np.mean(held) < 0.99
 
 
 def test_a_perfect_score_on_few_pictures_still_has_doubt():
-    scores = ClassAnswers.measure(answers_from([0, 1] * 5, np.eye(2)[[0, 1] * 5]))
+    scores = SingleLabelPredictions.measure(answers_from([0, 1] * 5, np.eye(2)[[0, 1] * 5]))
     for name in ("accuracy", "balanced_accuracy", "auc"):
         assert getattr(scores, name).value == 1
         assert getattr(scores, name).low < 0.8
@@ -89,7 +96,7 @@ def test_nan_predictions_are_counted_and_never_reach_a_score():
     rows = pa.table(
         {"label": ["a", "b"], "classes": [[0, 1], [0, 1]], "scores": [[0.9, 0.1], [np.nan, np.nan]]}
     )
-    scores = ClassAnswers.tuned(["a", "b"], rows).measure()
+    scores = SingleLabelPredictions.tuned(["a", "b"], rows).measure()
     assert scores.not_finite == 1
     assert np.isfinite([scores.auc.value, scores.calibration.error]).all()
 
@@ -117,7 +124,7 @@ def test_a_threshold_chosen_on_balanced_validation_keeps_its_precision_in_rare_t
     balanced, _ = simulated(400_000, [0.5, 0.5], 2.7, seed=3)
     traffic = balanced[(balanced.truth == 1) | (np.arange(len(balanced)) % 99 == 0)]
     shipped = replace(traffic, decision=replace(traffic.decision, threshold=threshold))
-    said = np.array(shipped.decision.words)[shipped.predicted]
+    said = np.array(shipped.decision.output_labels)[shipped.predicted]
 
     assert (traffic.truth[traffic.predicted == 0] == 0).mean() < 0.3
     assert 0.8 < (traffic.truth[np.array(said) == "a"] == 0).mean() < 0.92

@@ -282,7 +282,7 @@ def test_a_detectors_threshold_ships_with_a_new_version_of_the_same_weights(proj
     blue, _, red = np.eye(3)
     below, at = decision.threshold.score - 0.01, decision.threshold.score
     said = decision.decide(np.array([red * below, blue * below, red * at]), None)["label"]
-    assert [decision.words[each] for each in said] == ["unsure", "blue", "red"]
+    assert [decision.output_labels[each] for each in said] == ["unsure", "blue", "red"]
     assert "The area under the curve" in Path(result["report"]).read_text()
     assert '"label": "red"' in (project.registry.current().folder / "MODEL_CARD.md").read_bytes().decode()
 

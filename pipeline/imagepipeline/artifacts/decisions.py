@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field
 
-from imagepipeline.artifacts.novelty import LANDMARKS
+from imagepipeline.artifacts.novelty import QUANTILES
 from imagepipeline_data.storage.documents import Document
 
 UNSURE, UNKNOWN, NONE = "unsure", "unknown", "none"
@@ -46,7 +46,7 @@ class Unknown(Document):
     @property
     def cut(self) -> float:
         """Lies halfway between two values that a novelty can have, so rounding moves none across."""
-        return (math.floor(self.above * LANDMARKS + 1e-6) + 0.5) / LANDMARKS
+        return (math.floor(self.above * QUANTILES + 1e-6) + 0.5) / QUANTILES
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Decision:
     unknown: Unknown | None = None
 
     lists: ClassVar[tuple[str, ...]] = ()
-    """What `tell` gives besides a label and its score."""
+    """What `to_columns` gives besides a label and its score."""
 
     @property
     def key(self) -> object:
@@ -66,7 +66,7 @@ class Decision:
         return (self.threshold, self.unknown) if self.unknown else self.threshold
 
     @property
-    def words(self) -> tuple[str, ...]:
+    def output_labels(self) -> tuple[str, ...]:
         """All that the model can answer: its classes, and then its words for unsure and for unknown."""
         unsure = [self.threshold.below] if self.threshold else []
         return (*self.classes, *unsure, *([self.unknown.label] if self.unknown else []))
@@ -90,25 +90,31 @@ class Decision:
     def is_unknown(self, novelty: Any) -> Any:
         return novelty > self.unknown.cut if self.unknown and novelty is not None else np.False_
 
-    def answers(self, chosen: Any, scores: Any, novelty: Any, ops: Any = np) -> Any:
-        """Takes each picture's likeliest class and its probability, and gives a position in `words`."""
+    def label_indices(self, chosen: Any, scores: Any, novelty: Any, ops: Any = np) -> Any:
+        """Maps each picture's likeliest class and its probability to a position in `output_labels`."""
         if self.threshold:
             is_below = ops.asarray(scores, "float64") < self.threshold.score
             is_unsure = is_below & (chosen == self.classes.index(self.threshold.label))
             chosen = ops.where(is_unsure, len(self.classes), chosen)
-        return ops.where(self.is_unknown(novelty), len(self.words) - 1, chosen)
+        return ops.where(self.is_unknown(novelty), len(self.output_labels) - 1, chosen)
 
     def decide(self, probabilities: Any, novelty: Any, ops: Any = np) -> dict[str, Any]:
-        """Returns each picture's `label`, as a position in `words`, and its `score`."""
+        """Returns each picture's `label`, as a position in `output_labels`, and its `score`."""
         score = ops.max(probabilities, axis=1)
-        return {"label": self.answers(ops.argmax(probabilities, axis=1), score, novelty, ops), "score": score}
+        return {
+            "label": self.label_indices(ops.argmax(probabilities, axis=1), score, novelty, ops),
+            "score": score,
+        }
 
-    def tell(
+    def to_columns(
         self, ranked: np.ndarray, scores: np.ndarray, novelty: np.ndarray | None
     ) -> dict[str, list[Any]]:
         """Takes each picture's classes and probabilities, best first, and gives columns of plain values."""
-        answers = self.answers(ranked[:, 0], scores[:, 0], novelty)
-        return {"label": np.array(self.words, object)[answers].tolist(), "score": scores[:, 0].tolist()}
+        label_indices = self.label_indices(ranked[:, 0], scores[:, 0], novelty)
+        return {
+            "label": np.array(self.output_labels, object)[label_indices].tolist(),
+            "score": scores[:, 0].tolist(),
+        }
 
     @staticmethod
     def stored(
@@ -138,7 +144,7 @@ class LabelDecision(Decision):
         return self.cuts, self.unknown
 
     @property
-    def words(self) -> tuple[str, ...]:
+    def output_labels(self) -> tuple[str, ...]:
         return (*self.classes, _no_class(NONE, self.classes), *([self.unknown.label] if self.unknown else []))
 
     @property
@@ -163,18 +169,21 @@ class LabelDecision(Decision):
         has_any = ops.any(present, axis=1)
         eligible = probabilities * ops.asarray(present | ~ops.reshape(has_any, (-1, 1)), "float32")
         label = ops.where(has_any, ops.argmax(eligible, axis=1), len(self.classes))
-        label = ops.where(is_unknown, len(self.words) - 1, label)
+        label = ops.where(is_unknown, len(self.output_labels) - 1, label)
         return {"label": label, "score": ops.max(eligible, axis=1), "present": present}
 
-    def tell(
+    def to_columns(
         self, ranked: np.ndarray, scores: np.ndarray, novelty: np.ndarray | None
     ) -> dict[str, list[Any]]:
-        decided, words = self.decide(in_class_order(ranked, scores), novelty), np.array(self.words, object)
+        decided, output_labels = (
+            self.decide(in_class_order(ranked, scores), novelty),
+            np.array(self.output_labels, object),
+        )
         kept = np.take_along_axis(decided["present"], ranked, axis=1)
         return {
-            "label": words[decided["label"]].tolist(),
+            "label": output_labels[decided["label"]].tolist(),
             "score": decided["score"].tolist(),
-            "labels": [words[row[keep]].tolist() for row, keep in zip(ranked, kept, strict=True)],
+            "labels": [output_labels[row[keep]].tolist() for row, keep in zip(ranked, kept, strict=True)],
             "scores": [row[keep].tolist() for row, keep in zip(scores, kept, strict=True)],
         }
 

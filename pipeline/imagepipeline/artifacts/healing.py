@@ -11,7 +11,7 @@ from imagepipeline_data.storage.layout import DOWNLOADS
 T = TypeVar("T")
 
 
-def despite_damage(store: Store, work: Callable[[], T], remake: Callable[[], object] = lambda: None) -> T:
+def retry_after_repair(store: Store, work: Callable[[], T], remake: Callable[[], object] = lambda: None) -> T:
     """Does `work`. Whatever it finds damaged is set aside, and `work` starts again after `remake`.
 
     Raises Damaged for what cannot be made again, and for a file that is no better the second time.

@@ -152,7 +152,7 @@ class History:
         return self.promotions[self.current].baselines if self.current else ()
 
     @property
-    def rivals(self) -> list[int]:
+    def references(self) -> list[int]:
         """The versions that a candidate is held against: the baselines and, last, the current one."""
         return (
             [*(each for each in self.baselines if each != self.current), self.current] if self.current else []

@@ -183,13 +183,13 @@ def row_of(version: Version, history: History) -> VersionRow:
     }
 
 
-def rivals_at_hand(job: Job, store: Store) -> list[Version]:
+def usable_references(job: Job, store: Store) -> list[Version]:
     """The baselines and, last, the current version.
 
     With `promote.override` the damaged ones are left out, since that is how a model gets past them.
     """
     history = (registry := Registry(store, job.name)).history()
-    versions = [registry.version_in(history, number) for number in history.rivals]
+    versions = [registry.version_in(history, number) for number in history.references]
     overrides = history.may_override(job.promote.override)
     return [version for version in versions if not (overrides and version.damage())]
 

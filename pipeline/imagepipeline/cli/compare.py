@@ -16,7 +16,7 @@ from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Store
 
 if TYPE_CHECKING:
-    from imagepipeline.comparing.outcome import Outcome, Row
+    from imagepipeline.comparing.leaderboard import Leaderboard, LeaderboardRow
 
 _LONGEST_MINUTES = 365 * 24 * 60
 _CUT_SHORT = "The time ran out. Run the command again to go on from here."
@@ -44,42 +44,42 @@ def compare(
     if minutes is not None and not 0 < minutes <= _LONGEST_MINUTES:
         raise UserError(f"--minutes is {minutes:g}. Give a number above 0, and of at most a year.")
     with redirect_stdout(sys.stderr):  # Libraries and hooks print, and standard output is for the result.
-        outcome, page = compare_candidates(job, overrides or (), varied or (), minutes, Store.at(store))
+        leaderboard, page = compare_candidates(job, overrides or (), varied or (), minutes, Store.at(store))
     if not as_json:
-        _show(outcome)
+        _show(leaderboard)
         print(f"\nThe plot is in {page}")
         return
     log.info("The plot is in %s", page)
-    if outcome.is_cut_short:
+    if leaderboard.is_cut_short:
         log.warning("%s", _CUT_SHORT)
-    print_json([row.as_json() for row in outcome.rows])
+    print_json([row.as_json() for row in leaderboard.rows])
 
 
-def _show(outcome: Outcome) -> None:
+def _show(leaderboard: Leaderboard) -> None:
     """Keys that every candidate has become columns. Any others follow at the end of a line."""
-    choices = [dict(row.candidate.choices) for row in outcome.rows]
+    choices = [dict(row.candidate.choices) for row in leaderboard.rows]
     keys = [key for key in choices[0] if all(key in each for each in choices)]
-    score = outcome.score_name[0].upper() + outcome.score_name[1:].removesuffix(" accuracy")
+    score = leaderboard.score_name[0].upper() + leaderboard.score_name[1:].removesuffix(" accuracy")
     lines = []
-    for number, (row, own) in enumerate(zip(outcome.rows, choices, strict=True), 1):
+    for number, (row, own) in enumerate(zip(leaderboard.rows, choices, strict=True), 1):
         rest = " ".join(f"{key}={text}" for key, text in own.items() if key not in keys)
         lines.append(
             [str(number), *_cells(row), *map(own.__getitem__, keys), rest if own else row.candidate.title]
         )
     print_table(["", score, "Against the best", "s/1,000", "Trained on", *keys, ""], lines)
-    best = outcome.rows[0].standing
+    best = leaderboard.rows[0].standing
     method = "cross-validation" if best.trial.run.job.train.folds else "validation"
     print(f"\nBy {method} on {best.scored:,} pictures. Differences are in points, with 95% intervals.")
-    for title, reason in outcome.untried.items():
+    for title, reason in leaderboard.untried.items():
         print(f"Skipped {title}: {reason}")
-    if outcome.is_cut_short:
+    if leaderboard.is_cut_short:
         print(_CUT_SHORT)
-    for title, row in outcome.advice.items():
+    for title, row in leaderboard.advice.items():
         settings = "\n\n".join(row.to_paste) or "Leave the job as it is."
-        print(f"\n{title}, number {outcome.rows.index(row) + 1}:\n\n{textwrap.indent(settings, '  ')}")
+        print(f"\n{title}, number {leaderboard.rows.index(row) + 1}:\n\n{textwrap.indent(settings, '  ')}")
 
 
-def _cells(row: Row) -> list[str]:
+def _cells(row: LeaderboardRow) -> list[str]:
     standing, gap = row.standing, row.standing.difference
     value, low, high = (f"{100 * each:+z.1f}" for each in (gap.value, gap.low, gap.high))
     return [

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from imagepipeline.artifacts import layout
-from imagepipeline.artifacts.healing import despite_damage
+from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.comparing import page
 from imagepipeline.comparing.candidates import Candidate, candidates_of
-from imagepipeline.comparing.outcome import Outcome, Row, Status
+from imagepipeline.comparing.leaderboard import Leaderboard, LeaderboardRow, Status
 from imagepipeline.comparing.ranking import ranked
 from imagepipeline.comparing.rounds import Rounds, round_sizes
 from imagepipeline.comparing.timing import scoring_seconds
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 def compare_candidates(
     job: str, overrides: Sequence[str], varied: Sequence[str], minutes: float | None, store: Store
-) -> tuple[Outcome, Location]:
+) -> tuple[Leaderboard, Location]:
     """Returns the outcome and its page. Without a limit of time, every candidate trains on all pictures."""
     minutes = minutes or (None if varied else LADDER_MINUTES)
     deadline = time.monotonic() + 60 * minutes if minutes else None
@@ -39,37 +39,40 @@ def compare_candidates(
     for title, reason in refused.items():
         log.warning("Skipping %s. %s", title, reason)
     # A host that cannot download a backbone of the ladder can still compare the others.
-    excuses = (UserError,) if varied else (UserError, RetriableError)
-    return despite_damage(
-        store, lambda: _compare(Rounds(Runs(store, candidates), task, deadline, excuses), candidates, refused)
+    skippable_errors = (UserError,) if varied else (UserError, RetriableError)
+    return retry_after_repair(
+        store,
+        lambda: _compare(
+            Rounds(Runs(store, candidates), task, deadline, skippable_errors), candidates, refused
+        ),
     )
 
 
 def _compare(
     rounds: Rounds, candidates: Sequence[Candidate], refused: dict[str, str]
-) -> tuple[Outcome, Location]:
+) -> tuple[Leaderboard, Location]:
     job, dataset = candidates[0].job, rounds.runs.dataset(candidates[0])
     pictures = len(training_splits(dataset, job.train, None, rounds.task.learning).train)
-    rounds.play(candidates, round_sizes(pictures, len(dataset.classes)) if rounds.deadline else [None])
+    rounds.run(candidates, round_sizes(pictures, len(dataset.classes)) if rounds.deadline else [None])
 
     rows = _rows(rounds)
     tried = {row.candidate for row in rows}
     untried = refused | {each.title: str(error) for each, error in rounds.failures.items()}
     untried |= {each.title: "There was no time for it." for each in rounds.unfinished if each not in tried}
-    outcome = Outcome(job.name, rounds.task.score_name, rows, untried, bool(rounds.unfinished))
+    leaderboard = Leaderboard(job.name, rounds.task.score_name, rows, untried, bool(rounds.unfinished))
 
     def write(draft: Location) -> dict[str, object]:
-        (draft / PAGE).write_bytes(page.render(outcome).encode())
+        (draft / PAGE).write_bytes(page.render(leaderboard).encode())
         return {"name": job.name, "candidates": [row.as_json() for row in rows]}
 
     run = rows[0].standing.trial.run
     folder = run.pin(layout.RANKINGS.at(run.store, key_of(job.name, run.folder.name)))
     run.store.build(folder, write)
     rounds.runs.end()
-    return outcome, folder / PAGE
+    return leaderboard, folder / PAGE
 
 
-def _rows(rounds: Rounds) -> list[Row]:
+def _rows(rounds: Rounds) -> list[LeaderboardRow]:
     """Those that got further come first, then the more accurate, and then the cheaper."""
     latest = {trial.candidate: trial for trials in rounds.results for trial in trials}
     seconds = _costs(list(latest.values()))
@@ -83,7 +86,7 @@ def _rows(rounds: Rounds) -> list[Row]:
         return "finished" if is_whole else "dropped"
 
     return [
-        Row(standing, status(standing.trial), seconds[standing.trial.candidate])
+        LeaderboardRow(standing, status(standing.trial), seconds[standing.trial.candidate])
         for trials in reversed(rounds.results)
         for standing in ranked(sorted(trials, key=lambda trial: seconds[trial.candidate]), rounds.task)
         if latest[standing.trial.candidate] is standing.trial

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from imagepipeline.comparing.outcome import Outcome
+from imagepipeline.comparing.leaderboard import Leaderboard
 from imagepipeline.report.charts import Axis, Chart
 from imagepipeline.report.rendering import templates
 
@@ -10,8 +10,8 @@ _SAME_SPOT = 14
 """Points closer than this many pixels share a caption."""
 
 
-def render(outcome: Outcome) -> str:
-    rows = outcome.rows
+def render(leaderboard: Leaderboard) -> str:
+    rows = leaderboard.rows
     scores = [row.standing.score for row in rows]
     chart = Chart(
         Axis.around([0, max(row.seconds for row in rows)]),
@@ -28,6 +28,10 @@ def render(outcome: Outcome) -> str:
         templates()
         .get_template("compare.html")
         .render(
-            outcome=outcome, chart=chart, points=points, captions=captions, gaps=Axis.around([*ends, 0.01])
+            leaderboard=leaderboard,
+            chart=chart,
+            points=points,
+            captions=captions,
+            gaps=Axis.around([*ends, 0.01]),
         )
     )

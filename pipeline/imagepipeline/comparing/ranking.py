@@ -42,31 +42,36 @@ def ranked(trials: Sequence[Trial], task: LearningTask = SINGLE_LABEL) -> list[S
     """Returns the best first. Equals keep their order."""
     if not trials:
         return []
-    shared = trials[0].answers.select(["sha1", "label"])
+    shared = trials[0].results.select(["sha1", "label"])
     for trial in trials[1:]:
-        shared = shared.join(trial.answers, ["sha1", "label"], join_type="left semi")
+        shared = shared.join(trial.results, ["sha1", "label"], join_type="left semi")
     shared = shared.sort_by("sha1")
     if len(pc.unique(task.labelling.members(shared["label"]).names)) < 2:
         raise UserError(
             "The candidates cannot be ranked: they do not share two classes of validation pictures that they "
             "label alike and that no warm start has seen. Compare candidates that have the same pictures."
         )
-    if left_out := max(len(trial.answers) for trial in trials) - len(shared):
+    if left_out := max(len(trial.results) for trial in trials) - len(shared):
         log.warning(
             "%d pictures do not count, since a candidate lacks them or labels them otherwise", left_out
         )
-    marks = [
-        trial.answers["mark"].take(pc.index_in(shared["sha1"], trial.answers["sha1"])) for trial in trials
+    results = [
+        trial.results["result"].take(pc.index_in(shared["sha1"], trial.results["sha1"])) for trial in trials
     ]
 
     def difference(ours: pa.ChunkedArray, theirs: pa.ChunkedArray) -> Difference:
-        found = task.answers.compare_marks(shared["label"], ours, theirs)
+        found = task.predictions.paired_difference(shared["label"], ours, theirs)
         assert found
         return found
 
-    best = max(marks, key=lambda own: round(difference(own, own).candidate, _DIGITS))
+    best = max(results, key=lambda own: round(difference(own, own).candidate, _DIGITS))
     standings = [
-        Standing(trial, len(shared), difference(own, best), task.answers.score_marks(shared["label"], own))
-        for trial, own in zip(trials, marks, strict=True)
+        Standing(
+            trial,
+            len(shared),
+            difference(own, best),
+            task.predictions.scores_of_results(shared["label"], own),
+        )
+        for trial, own in zip(trials, results, strict=True)
     ]
     return sorted(standings, key=lambda each: -round(each.score, _DIGITS))

@@ -40,7 +40,7 @@ class Rounds:
     task: LearningTask
     deadline: float | None
     """On the monotonic clock."""
-    excuses: tuple[type[Exception], ...]
+    skippable_errors: tuple[type[Exception], ...]
     """The errors for which a candidate is skipped, while the others go on."""
     results: list[list[Trial]] = field(default_factory=list)
     """The trials of each round in which any ended."""
@@ -48,7 +48,7 @@ class Rounds:
     unfinished: list[Candidate] = field(default_factory=list)
     """Those that were still in the running when the time was up."""
 
-    def play(self, candidates: Sequence[Candidate], sizes: Sequence[int | None]) -> None:
+    def run(self, candidates: Sequence[Candidate], sizes: Sequence[int | None]) -> None:
         """After the first round the better ones go first, so that none gets further than a better one."""
         for size in sizes:
             if size and self.results and len(candidates) == 1:
@@ -77,7 +77,7 @@ class Rounds:
                 return trials, list(candidates[at:])
             except Damaged:
                 raise
-            except self.excuses as error:
+            except self.skippable_errors as error:
                 self.failures[candidate] = error
                 log.warning("Skipping %s. %s", candidate.title, error)
             else:

@@ -1,4 +1,4 @@
-"""A trial: one candidate, trained by the ordinary stages in a run of its own, and its answers."""
+"""A trial: one candidate, trained by the ordinary stages in a run of its own, and its results."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from imagepipeline.spec import Job
 from imagepipeline.stages import run_stage, steps_before
 from imagepipeline.stages.ingest import ingest
 from imagepipeline.tasks import task_of
-from imagepipeline.tasks.answers import joined
+from imagepipeline.tasks.predictions import joined
 from imagepipeline.training.examples import training_splits
 from imagepipeline.training.plan import discard_if_continued
 from imagepipeline_data.dataset import Dataset
@@ -35,8 +35,8 @@ class Trial:
     run: Run
     pictures: int
     """How many it trained on."""
-    answers: pa.Table
-    """`sha1`, `label` and the task's `mark` for each picture that it was scored on."""
+    results: pa.Table
+    """`sha1`, `label` and the task's `result` for each picture that it was scored on."""
 
 
 class Runs:
@@ -100,9 +100,9 @@ def _try(candidate: Candidate, run: Run) -> Trial:
     rows = rows.take(pc.index_in(pc.unique(rows["sha1"]), rows["sha1"]))
     labelled = dataset.manifest(["sha1", "label"])
     rows = rows.append_column("label", labelled["label"].take(pc.index_in(rows["sha1"], labelled["sha1"])))
-    marks = task.answers.tuned(classifier.classes, rows).marks()
-    answers = rows.select(["sha1", "label"]).append_column("mark", marks)
-    return Trial(candidate, run, len(splits.train), answers)
+    result = task.predictions.tuned(classifier.classes, rows).per_picture_results()
+    results = rows.select(["sha1", "label"]).append_column("result", result)
+    return Trial(candidate, run, len(splits.train), results)
 
 
 def _unless_inherited(run: Run, rows: pa.Table) -> pa.Table:

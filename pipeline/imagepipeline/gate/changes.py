@@ -44,18 +44,18 @@ def changes_between(
     )
     new_labels = _without(now.filter(is_known), then)
     if labelling.is_exclusive:
-        upset, gains = then.filter(pc.is_in(then["sha1"], new_labels["sha1"])), new_labels[:0]
+        changed, gains = then.filter(pc.is_in(then["sha1"], new_labels["sha1"])), new_labels[:0]
     else:  # A label that is new, or that was unknown, contradicts nothing.
-        upset = _without(stayed, now)
+        changed = _without(stayed, now)
         gains = new_labels.filter(pc.is_in(new_labels["label"], then["label"]))
         gains = _without(gains, _pairs(before, labelling.unknowns(before["label"])))
-    moves = upset.join(new_labels.rename_columns(["sha1", "to"]), "sha1", join_type="inner")
+    moves = changed.join(new_labels.rename_columns(["sha1", "to"]), "sha1", join_type="inner")
     moved_to: dict[str, Counter[str]] = defaultdict(Counter)
     for row in moves.group_by(["label", "to"]).aggregate([([], "count_all")]).sort_by("to").to_pylist():
         moved_to[row["label"]][row["to"]] = row["count_all"]
 
     arrived = now.filter(pc.invert(is_known))
-    known, present, added, relabelled, gained = map(_counts, (then, stayed, arrived, upset, gains))
+    known, present, added, relabelled, gained = map(_counts, (then, stayed, arrived, changed, gains))
     return [
         ClassChange(
             label=label,
@@ -102,13 +102,15 @@ def check_changes(
         yield Check(
             "noted", f"It keeps {the_classes(kept)} despite promote.retired, since the source still does."
         )
-    if upset := [each for each in changes if each.label in classes and is_upset(each, limit)]:
-        upset.sort(key=lambda each: -each.changed / each.known)
-        fates = "; ".join(map(_fate, upset[:8])) + (f"; and {len(upset) - 8} more" if upset[8:] else "")
+    if held := [each for each in changes if each.label in classes and exceeds_max_changed(each, limit)]:
+        held.sort(key=lambda each: -each.changed / each.known)
+        parts = "; ".join(map(_describe_change, held[:8])) + (
+            f"; and {len(held) - 8} more" if held[8:] else ""
+        )
         yield Check(
             "failed",
-            f"The data has changed too much since version {version} for any score to be trusted: {fates}.",
-            f"many pictures of {the_classes([each.label for each in upset])} have changed label or vanished",
+            f"The data has changed too much since version {version} for any score to be trusted: {parts}.",
+            f"many pictures of {the_classes([each.label for each in held])} have changed label or vanished",
             f"Check the source. If the change is meant, {advice}.",
         )
     yield Check("noted" if any(each.changed for each in changes) else "passed", _summary(changes, version))
@@ -135,14 +137,14 @@ def version_that_used_the_waiver(
         except Damaged:  # It may have needed it.
             return number
         if any(
-            each.label in version.classifier.classes and is_upset(each, DEFAULT_MAX_CHANGED)
+            each.label in version.classifier.classes and exceeds_max_changed(each, DEFAULT_MAX_CHANGED)
             for each in changes
         ):
             return number
     return None
 
 
-def is_upset(change: ClassChange, max_changed: float) -> bool:
+def exceeds_max_changed(change: ClassChange, max_changed: float) -> bool:
     return change.changed > max_changed * change.known and change.changed >= min(_FEW, change.known)
 
 
@@ -169,19 +171,19 @@ def _with_old_identities(after: pa.Table, before: pa.Table) -> pa.Table:
     pairs = near_pairs(as_matrix(fingerprints), first_new=len(vanished))
     old, new = pairs[pairs[:, 0] < len(vanished)].T
     copies = arrived[new - len(vanished)]
-    heirs = pa.table({"sha1": vanished["sha1"].take(old), "label": after["label"].take(copies)})
+    matched = pa.table({"sha1": vanished["sha1"].take(old), "label": after["label"].take(copies)})
     others = after.filter(~np.isin(np.arange(len(after)), copies))
-    return pa.concat_tables([others.select(["sha1", "label"]), heirs])
+    return pa.concat_tables([others.select(["sha1", "label"]), matched])
 
 
-def _fate(change: ClassChange) -> str:
-    fates = [f"{change.removed:,} vanished"] if change.removed else []
+def _describe_change(change: ClassChange) -> str:
+    parts = [f"{change.removed:,} vanished"] if change.removed else []
     if change.relabelled:
         others = " or ".join(f'"{label}"' for label in change.moved_to)
-        fates.append(f"{change.relabelled:,} became {others}" if others else f"{change.relabelled:,} lost it")
+        parts.append(f"{change.relabelled:,} became {others}" if others else f"{change.relabelled:,} lost it")
     if change.gained:
-        fates.append(f"{'' if fates else 'none changed, but '}{change.gained:,} others gained it")
-    return f'of the {pictures(change.known)} of "{change.label}", {" and ".join(fates)}'
+        parts.append(f"{'' if parts else 'none changed, but '}{change.gained:,} others gained it")
+    return f'of the {pictures(change.known)} of "{change.label}", {" and ".join(parts)}'
 
 
 def _advice_on_lost(lost: Sequence[ClassChange]) -> str:

@@ -53,13 +53,13 @@ def _strictness(count: float) -> float:
     return min(math.log(max(count, FEW_PICTURES) / FEW_PICTURES, MANY_PICTURES / FEW_PICTURES), 1)
 
 
-def _is_within_margin(gain: float, reach: float, count: float, margin: float) -> bool:
-    """`reach` is half the width of the interval."""
-    return gain - _strictness(count) * reach >= -margin - ROUNDING
+def _is_within_margin(gain: float, half_width: float, count: float, margin: float) -> bool:
+    """Tests for non-inferiority: the lower end of the interval must lie above minus the margin."""
+    return gain - _strictness(count) * half_width >= -margin - ROUNDING
 
 
-def _is_not_worse(gain: float, reach: float, count: float, margin: float) -> bool:
-    return gain >= -(margin + _strictness(count) * (reach - margin)) - ROUNDING
+def _is_not_worse(gain: float, half_width: float, count: float, margin: float) -> bool:
+    return gain >= -(margin + _strictness(count) * (half_width - margin)) - ROUNDING
 
 
 def _is_significantly_better(comparison: Comparison) -> bool:
@@ -70,30 +70,30 @@ def _check_version(
     comparison: Comparison, number: int, margin: float, *, baseline: bool, current: bool
 ) -> Check:
     role = "the baseline and current" if baseline and current else "the baseline" if baseline else "current"
-    rival, difference = f"version {number}", comparison.difference
+    version, difference = f"version {number}", comparison.difference
     if difference is None:
         why = comparison.damage or "they do not share two classes with test pictures that neither has seen."
         return Check(
             "failed",
-            f"It cannot be compared with {rival} ({role}): {why}",
-            f"it cannot be compared with {rival}",
+            f"It cannot be compared with {version} ({role}): {why}",
+            f"it cannot be compared with {version}",
             "To promote it all the same, set promote.override.",
         )
 
     def check(finding: str, advice: str = "") -> Check:
-        reason = f"It {finding} {rival} ({role}): {_evidence(comparison, difference)}."
-        return Check("failed" if advice else "passed", reason, f"it {finding} {rival}", advice)
+        reason = f"It {finding} {version} ({role}): {_evidence(comparison, difference)}."
+        return Check("failed" if advice else "passed", reason, f"it {finding} {version}", advice)
 
-    gain, reach = difference.value, difference.high - difference.value
+    gain, half_width = difference.value, difference.high - difference.value
     must_prove = baseline and not comparison.classes_differ
-    if (current or not must_prove) and not _is_not_worse(gain, reach, comparison.pictures, margin):
+    if (current or not must_prove) and not _is_not_worse(gain, half_width, comparison.pictures, margin):
         return check("is worse than", _advice_on_a_loss(comparison, difference))
-    if must_prove and not _is_within_margin(gain, reach, comparison.pictures, margin):
+    if must_prove and not _is_within_margin(gain, half_width, comparison.pictures, margin):
         if gain <= -margin:
             return check("is worse than", _advice_on_a_loss(comparison, difference))
         return check(
             f"could be more than {margin * 100:g} points worse than",
-            _advice_on_doubt(gain, reach, comparison.pictures, margin),
+            _advice_on_doubt(gain, half_width, comparison.pictures, margin),
         )
     if difference.low > 0:
         return check("is better than")
@@ -103,10 +103,10 @@ def _check_version(
 def _evidence(comparison: Comparison, difference: Difference) -> str:
     gain, low, high = (f"{100 * end:+z.1f}" for end in (difference.value, difference.low, difference.high))
     scope = " on their shared classes" if comparison.added or comparison.lost else ""
-    luck = ", which is within luck" if difference.low <= 0 < difference.value - 0.005 else ""
+    caveat = ", which is not significant" if difference.low <= 0 < difference.value - 0.005 else ""
     return (
         f"{difference.candidate:.1%} against {difference.version:.1%}{scope}, {gain} points "
-        f"(95% interval {low} to {high}) on {pictures(comparison.pictures)}{luck}"
+        f"(95% interval {low} to {high}) on {pictures(comparison.pictures)}{caveat}"
     )
 
 
@@ -121,14 +121,14 @@ def _advice_on_a_loss(comparison: Comparison, difference: Difference) -> str:
     return "To accept such a loss, set promote.override."
 
 
-def _advice_on_doubt(gain: float, reach: float, count: int, margin: float) -> str:
+def _advice_on_doubt(gain: float, half_width: float, count: int, margin: float) -> str:
     """The interval narrows with the square root of the pictures.
 
     A loss of half the margin would be significant before it was known to be within the margin.
     """
-    enough = f"raise promote.margin to {math.ceil(1000 * (_strictness(count) * reach - gain)) / 1000:g}"
+    enough = f"raise promote.margin to {math.ceil(1000 * (_strictness(count) * half_width - gain)) / 1000:g}"
     needed = float(count)
-    while not _is_within_margin(gain, reach * math.sqrt(count / needed), needed, margin):
+    while not _is_within_margin(gain, half_width * math.sqrt(count / needed), needed, margin):
         if gain <= -margin / 2 or (needed := needed * 1.01) > _MORE_THAN_ANYONE_LABELS:
             return f"More test pictures would hardly settle it. To accept it, {enough}."
     more = int(float(f"{max(needed - count, 1):.2g}"))

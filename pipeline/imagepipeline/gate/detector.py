@@ -7,13 +7,14 @@ import numpy as np
 from imagepipeline.artifacts.metrics import Detector, DetectorStatus, OperatingPoint, PrecisionCurve
 from imagepipeline.gate.checks import Check
 from imagepipeline.spec.promote import DetectorSettings
-from imagepipeline.tasks.answers import Answers, Detection
+from imagepipeline.tasks.predictions import Detection, LabelledPredictions
 
-_DOUBT = 0.05
+_ALPHA = 0.05
+"""The significance level of the one-sided bounds."""
 _CURVE_POINTS = 200
 
 
-def tune(validation: Answers, test: Answers, settings: DetectorSettings) -> Detector:
+def tune(validation: LabelledPredictions, test: LabelledPredictions, settings: DetectorSettings) -> Detector:
     """Chooses the threshold on validation, and says how it then does on test."""
     tuning, testing = validation.detection(settings.label), test.detection(settings.label)
     status, chosen = _choose(tuning, settings)
@@ -52,14 +53,14 @@ def _choose(detection: Detection, settings: DetectorSettings) -> tuple[DetectorS
 def _precision(
     hits: np.ndarray, positives: int, alarms: np.ndarray, negatives: int, prevalence: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The precision at the prevalence, and a lower bound from exact one-sided bounds on the two rates."""
+    """Returns the precision at the prevalence, and a lower bound from Clopper-Pearson bounds on the rates."""
     from scipy.special import betaincinv
 
     def from_rates(recall: np.ndarray, alarm_rate: np.ndarray) -> np.ndarray:
         return prevalence * recall / np.maximum(prevalence * recall + (1 - prevalence) * alarm_rate, 1e-300)
 
-    least_recall = np.where(hits > 0, betaincinv(hits, positives - hits + 1, _DOUBT), 0)
-    most_alarms = np.where(alarms < negatives, betaincinv(alarms + 1, negatives - alarms, 1 - _DOUBT), 1)
+    least_recall = np.where(hits > 0, betaincinv(hits, positives - hits + 1, _ALPHA), 0)
+    most_alarms = np.where(alarms < negatives, betaincinv(alarms + 1, negatives - alarms, 1 - _ALPHA), 1)
     return from_rates(hits / positives, alarms / negatives), from_rates(least_recall, most_alarms)
 
 
@@ -128,6 +129,7 @@ def check_detector(tuned: Detector, settings: DetectorSettings, least_score: flo
 
 
 def _negatives_needed(recall: float, settings: DetectorSettings) -> int:
+    """Applies the rule of three: no false alarm in n pictures bounds their rate by -ln(alpha) / n."""
     odds = settings.prevalence / (1 - settings.prevalence)
     alarm_rate = recall * odds * (1 - settings.precision) / settings.precision
-    return math.ceil(-math.log(_DOUBT) / alarm_rate)
+    return math.ceil(-math.log(_ALPHA) / alarm_rate)

@@ -9,8 +9,8 @@ from imagepipeline.tasks.intervals import wilson
 from imagepipeline_data.errors import some_of
 
 ENOUGH_TO_TELL_FROM_CHANCE = 30
-_LUCK = 0.01
-"""How often a model that knows nothing may pass for one that does. A schedule tries every week."""
+_ALPHA = 0.01
+"""The significance level of the test against chance. It is low because a schedule tries every week."""
 
 
 def check_floors(
@@ -48,7 +48,7 @@ def check_floors(
 def check_chance(scores: Scores) -> Iterator[Check]:
     if scores.pictures < ENOUGH_TO_TELL_FROM_CHANCE or not (scores.chance and scores.balanced_accuracy):
         return
-    if scores.chance.p_value > _LUCK:
+    if scores.chance.p_value > _ALPHA:
         yield Check(
             "failed",
             f"It is not significantly better than chance: {scores.balanced_accuracy.value:.1%} on "

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidateIdentity:
     run: Run
     classifier: Classifier
     decision: Decision
@@ -52,7 +52,7 @@ class Match(NamedTuple):
     """Unless this is `current`, the version is one that was rolled back."""
 
 
-def recognise(candidate: Candidate, registry: Registry, history: History) -> Match | None:
+def recognise(candidate: CandidateIdentity, registry: Registry, history: History) -> Match | None:
     if history.current is None:
         return None
     current = registry.version_in(history)
@@ -72,7 +72,7 @@ def recognise(candidate: Candidate, registry: Registry, history: History) -> Mat
     return None if any(twin and twin.how == "same weights" for twin in twins) else match
 
 
-def _is_version(candidate: Candidate, verdict: Verdict, version: Version) -> bool:
+def _is_version(candidate: CandidateIdentity, verdict: Verdict, version: Version) -> bool:
     if candidate.has_key_of(verdict):
         return True
     return (
@@ -83,7 +83,7 @@ def _is_version(candidate: Candidate, verdict: Verdict, version: Version) -> boo
     )
 
 
-def _match(candidate: Candidate, registry: Registry, history: History, number: int) -> Match | None:
+def _match(candidate: CandidateIdentity, registry: Registry, history: History, number: int) -> Match | None:
     verdict, version = history.promotions[number], registry.version_in(history, number)
     tests: dict[Likeness, Callable[[Verdict, Version], bool]] = {
         "same weights": candidate.has_weights_of,

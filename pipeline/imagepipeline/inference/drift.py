@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from imagepipeline.artifacts.novelty import LANDMARKS, NOVEL
+from imagepipeline.artifacts.novelty import NOVEL, QUANTILES
 
 _LEVELS = (NOVEL, 0.99)
 """The first notices many pictures that are a little strange, and the second a few that are very."""
@@ -18,10 +18,10 @@ class Tally:
 
     def __init__(self, validation_pictures: int) -> None:
         self._validated = validation_pictures
-        self.counts = np.zeros(LANDMARKS + 1, int)
+        self.counts = np.zeros(QUANTILES + 1, int)
 
     def add(self, novelty: np.ndarray) -> None:
-        self.counts += np.bincount(np.rint(novelty * LANDMARKS).astype(int), minlength=len(self.counts))
+        self.counts += np.bincount(np.rint(novelty * QUANTILES).astype(int), minlength=len(self.counts))
 
     @property
     def pictures(self) -> int:
@@ -37,7 +37,7 @@ class Tally:
         return any(self._is_too_many(level) for level in _LEVELS)
 
     def _above(self, level: float) -> int:
-        return int(self.counts[round(level * LANDMARKS) + 1 :].sum())
+        return int(self.counts[round(level * QUANTILES) + 1 :].sum())
 
     def _is_too_many(self, level: float) -> bool:
         """Validation is a sample too. How many familiar pictures pass its r-th strangest is beta-binomial."""

@@ -120,7 +120,7 @@ class Model:
     def _prediction(self, reading: Reading) -> Prediction:
         decision, (probabilities, novelty) = self.release.decision, reading
         ranked = np.argsort(-probabilities, kind="stable")
-        told = decision.tell(
+        told = decision.to_columns(
             ranked[None], probabilities[None, ranked], None if novelty is None else np.array([novelty])
         )
         prediction: Prediction = {"label": told["label"][0]}

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline.artifacts.healing import despite_damage
+from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.artifacts.jobs import texts_in
 from imagepipeline.artifacts.runs import StageResult
 from imagepipeline.artifacts.versions import Version
@@ -19,7 +19,7 @@ from imagepipeline.inference.survey import Survey
 from imagepipeline.runtime.predictions import ensure_predicted, read_predictions
 from imagepipeline.spec import Job
 from imagepipeline.stages.ingest import ingest
-from imagepipeline.tasks.answers import read_ranked
+from imagepipeline.tasks.predictions import read_ranked
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.selection import check_rejects
 from imagepipeline_data.storage import Location, Store
@@ -31,7 +31,7 @@ def score_source(version: Version, job: Job, store: Store, out: Location) -> dic
     _refuse_to_replace(out, texts_in(job.model_dump(mode="json")), "the job")
     _refuse_to_replace(out, texts_in(version.facts.job), f"the job that trains {version.name}")
     check_replaceable(out, store)
-    return despite_damage(store, lambda: _score(version, job, store, out))
+    return retry_after_repair(store, lambda: _score(version, job, store, out))
 
 
 def _score(version: Version, job: Job, store: Store, out: Location) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def _refuse_to_replace(out: Location, texts: Iterable[str], whose: str) -> None:
 
 def _rows_of(records: pa.Table, predictions: pa.RecordBatch, version: Version) -> pa.RecordBatch:
     schema, is_scored = schema_for(version.decision), np.asarray(predictions["scores"].is_valid())
-    told = version.decision.tell(*read_ranked(predictions.filter(is_scored)))
+    told = version.decision.to_columns(*read_ranked(predictions.filter(is_scored)))
     places = pa.array(is_scored.cumsum() - 1, mask=~is_scored)
     # A picture that the source could not give has a better reason than that it is missing from the cache.
     reason = pc.coalesce(records["error"].combine_chunks(), predictions["error"])

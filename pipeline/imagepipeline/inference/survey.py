@@ -5,7 +5,7 @@ from collections import Counter
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline.artifacts.novelty import LANDMARKS
+from imagepipeline.artifacts.novelty import QUANTILES
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.inference.drift import Tally
@@ -59,7 +59,7 @@ class Survey:
     def write_page(self, run: Run) -> Location:
         chart = None
         if (tally := self._tally) and tally.pictures:
-            counts = tally.counts[1:].reshape(_BARS, LANDMARKS // _BARS).sum(axis=1)
+            counts = tally.counts[1:].reshape(_BARS, QUANTILES // _BARS).sum(axis=1)
             counts[0] += tally.counts[0]
             bars = [(at / _BARS, count / tally.pictures) for at, count in enumerate(counts.tolist())]
             chart = Chart(UNIT, Axis.around([0, 2 / _BARS, *(share for _, share in bars)]), {"bars": bars})

@@ -32,7 +32,7 @@ def prune_versions(registry: Registry, keep: int, *, dry_run: bool = False) -> d
 
 def _spared(history: History, keep: int) -> set[int]:
     """A rollback to a spared version brings its baselines back into use, so those are spared too."""
-    spared = {*history.rivals, *sorted(history.promotions, reverse=True)[:keep]}
+    spared = {*history.references, *sorted(history.promotions, reverse=True)[:keep]}
     while more := {each for number in spared for each in history.promotions[number].baselines} - spared:
         spared |= more
     return spared

@@ -24,15 +24,15 @@ class Preset:
 
 
 @dataclass(frozen=True)
-class Application:
+class KerasApplication:
     """A network in `keras.applications`."""
 
     name: str
 
 
-SHORT_NAMES: dict[str, Preset | Application] = {
+SHORT_NAMES: dict[str, Preset | KerasApplication] = {
     "dinov2-small": Preset("hf://facebook/dinov2-small", square=True),
-    "mobilenetv2": Application("MobileNetV2"),
+    "mobilenetv2": KerasApplication("MobileNetV2"),
     "resnet18": Preset("hf://timm/resnet18.a1_in1k"),
     "resnet50": Preset("hf://timm/resnet50.a1_in1k"),
     "vit-base": Preset("hf://google/vit-base-patch16-224", size=224),
@@ -53,11 +53,11 @@ APPLICATIONS = (
 )
 
 
-def backbone_named(name: str) -> Preset | Application:
+def backbone_named(name: str) -> Preset | KerasApplication:
     """Case, dashes and underscores count only where they must: `ResNet50` is Keras's, `resnet50` timm's."""
     if name in APPLICATIONS:
-        return Application(name)
-    known = {**{each: Application(each) for each in APPLICATIONS}, **SHORT_NAMES}
+        return KerasApplication(name)
+    known = {**{each: KerasApplication(each) for each in APPLICATIONS}, **SHORT_NAMES}
     if found := {_plain(each): backbone for each, backbone in known.items()}.get(_plain(name)):
         return found
     if "://" in name or "_" in name:  # Only keras-hub knows its presets, and each has an underscore.

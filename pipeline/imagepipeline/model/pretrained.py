@@ -7,7 +7,7 @@ import keras
 
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.model import dinov2
-from imagepipeline.model.backbones import Application, Preset, backbone_named
+from imagepipeline.model.backbones import KerasApplication, Preset, backbone_named
 from imagepipeline.model.scaling import Scaling, scaling_of_function, scaling_of_preset
 from imagepipeline.model.weights import APPLICATION_FILE, stored_application_weights, stored_preset
 from imagepipeline_data.errors import UserError
@@ -66,7 +66,7 @@ def _load_preset(folder: Path, shape: Shape, with_weights: bool) -> keras.Model:
     return base
 
 
-def _application(run: Run, application: Application, shape: Shape) -> tuple[keras.Model, Scaling]:
+def _application(run: Run, application: KerasApplication, shape: Shape) -> tuple[keras.Model, Scaling]:
     settings, construct = run.job.model, getattr(keras.applications, application.name)
     base = construct(include_top=False, weights=None, input_shape=shape)
     if settings.pretrained:

@@ -8,7 +8,7 @@ import keras
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.model.backbones import Application, Preset
+from imagepipeline.model.backbones import KerasApplication, Preset
 from imagepipeline.model.hub import download_from_hugging_face
 from imagepipeline.names import name_from
 from imagepipeline_data.errors import RetriableError, UserError, did_you_mean
@@ -30,7 +30,9 @@ def stored_preset(run: Run, preset: Preset, *, with_weights: bool) -> Output:
     )
 
 
-def stored_application_weights(run: Run, application: Application, shape: tuple[int, int, int]) -> Output:
+def stored_application_weights(
+    run: Run, application: KerasApplication, shape: tuple[int, int, int]
+) -> Output:
     def download(folder: Path) -> None:
         model = getattr(keras.applications, application.name)(include_top=False, input_shape=shape)
         model.save_weights(folder / APPLICATION_FILE)

@@ -1,4 +1,4 @@
-"""The method: of the pictures that the model is least sure about, take those that speak for most others."""
+"""Chooses pictures to label: uncertainty sampling, then greedy variance reduction for diversity."""
 
 import math
 
@@ -15,20 +15,24 @@ def most_doubtful_first(doubts: np.ndarray) -> np.ndarray:
     return np.argsort(-doubts, kind="stable")
 
 
-def most_telling(features: np.ndarray, doubts: np.ndarray, count: int) -> np.ndarray:
+def most_informative(features: np.ndarray, doubts: np.ndarray, count: int) -> np.ndarray:
     """Returns the `count` rows, in ascending order, whose labels would settle most of the doubt in all."""
     if len(features) <= count:
         return np.arange(len(features))
-    # The cost grows with the cube of the count, so a large one is dealt out into parts.
+    # The cost grows with the cube of the count, so a large one is split into parts.
     parts = math.ceil(count / _MOST_AT_ONCE)
     chosen = [
-        part + parts * _in_turn(features[part::parts], doubts[part::parts], len(range(part, count, parts)))
+        part
+        + parts
+        * _greedy_variance_reduction(
+            features[part::parts], doubts[part::parts], len(range(part, count, parts))
+        )
         for part in range(parts)
     ]
     return np.sort(np.concatenate(chosen))
 
 
-def _in_turn(features: np.ndarray, doubts: np.ndarray, count: int) -> np.ndarray:
+def _greedy_variance_reduction(features: np.ndarray, doubts: np.ndarray, count: int) -> np.ndarray:
     """Takes the row that most lowers the variance of a Gaussian process at all rows, again and again.
 
     A doubtful row counts for more in that sum, and its label is taken to say more.

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline.artifacts.healing import despite_damage
+from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.picking import sheets, shortlist
-from imagepipeline.picking.choice import SHORTLIST, most_telling
-from imagepipeline.picking.learner import Learner
+from imagepipeline.picking.choice import SHORTLIST, most_informative
+from imagepipeline.picking.target import TargetModel
 from imagepipeline.spec import Job
 from imagepipeline.stages.ingest import ingest
 from imagepipeline_data.errors import UserError
@@ -39,14 +39,14 @@ class Order:
 
 def pick_pictures(order: Order, pool: Job, store: Store) -> dict[str, Any]:
     """Returns what `pick --json` prints. The pool's job gives only the source, and where to run."""
-    return despite_damage(store, lambda: _pick(order, pool, store))
+    return retry_after_repair(store, lambda: _pick(order, pool, store))
 
 
 def _pick(order: Order, job: Job, store: Store) -> dict[str, Any]:
-    learner = Learner.find(store, order.name, order.version, order.candidate)
-    classifier = learner.classifier
-    sheets.check_out(order.out, store, learner.job)
-    known = learner.known(every_split=order.for_test)
+    target = TargetModel.find(store, order.name, order.version, order.candidate)
+    classifier = target.classifier
+    sheets.check_out(order.out, store, target.job)
+    known = target.known(every_split=order.for_test)
     job = job.model_copy(update={"image": classifier.recipe})
     run, ingested = ingest(job, store, labelled=False, grouped=True)
     run.pin(classifier.folder)
@@ -54,25 +54,25 @@ def _pick(order: Order, job: Job, store: Store) -> dict[str, Any]:
     listed = run.pictures(["key", "sha1", "group", "error"])
     usable = listed.filter(pc.field("error").is_null())
     is_bound = pc.field("sha1").isin(known["sha1"]) | pc.field("group").isin(
-        learner.groups_outside(order.split)
+        target.groups_outside(order.split)
     )
-    new = learner.undecided(usable.filter(~is_bound).select(["key", "sha1"]), order.out)
+    new = target.undecided(usable.filter(~is_bound).select(["key", "sha1"]), order.out)
     distinct = new.take(pc.index_in(pc.unique(new["sha1"]), new["sha1"]))
     if order.for_test:
         shuffled = distinct.take(np.random.default_rng(0).permutation(len(distinct)))
         chosen, work = shortlist.first_distinct(run, shuffled, known, order.count)
     else:
-        chosen, work = _most_instructive(run, learner, distinct, known, order.count)
+        chosen, work = _most_instructive(run, target, distinct, known, order.count)
     if not len(chosen):
         raise UserError(
-            f'There is nothing to pick: "{learner.name}" knows {len(usable) - len(new):,} of the pool\'s '
+            f'There is nothing to pick: "{target.name}" knows {len(usable) - len(new):,} of the pool\'s '
             f"{len(listed):,} pictures, and any others are near-copies or unreadable. Give new ones."
         )
-    _hand_out(run, learner, chosen, order)
+    _hand_out(run, target, chosen, order)
 
     summary = {
-        "name": learner.name,
-        "version": learner.version,
+        "name": target.name,
+        "version": target.version,
         "picked": len(chosen),
         "pool": len(listed),
         "known": len(usable) - len(new),
@@ -86,18 +86,18 @@ def _pick(order: Order, job: Job, store: Store) -> dict[str, Any]:
 
 
 def _most_instructive(
-    run: Run, learner: Learner, pool: pa.Table, known: pa.Table, count: int
+    run: Run, target: TargetModel, pool: pa.Table, known: pa.Table, count: int
 ) -> tuple[pa.Table, Work]:
-    ranked, scoring = shortlist.by_doubt(run, learner.classifier, pool)
+    ranked, scoring = shortlist.by_doubt(run, target.classifier, pool)
     doubtful, decoding = shortlist.first_distinct(run, ranked, known, SHORTLIST * count)
     if len(doubtful) <= count:
         return doubtful, scoring + decoding
-    features, embedding = shortlist.features_of(run, learner.classifier, doubtful["sha1"])
-    chosen = most_telling(features, doubtful["doubt"].to_numpy(), count)
+    features, embedding = shortlist.features_of(run, target.classifier, doubtful["sha1"])
+    chosen = most_informative(features, doubtful["doubt"].to_numpy(), count)
     return doubtful.take(chosen), scoring + decoding + embedding
 
 
-def _hand_out(run: Run, learner: Learner, chosen: pa.Table, order: Order) -> None:
+def _hand_out(run: Run, target: TargetModel, chosen: pa.Table, order: Order) -> None:
     """The ledger comes before the file, so that no picture is labelled before it is bound to its split."""
     rows = chosen.to_pylist()
     places = sheets.places_of(shortlist.records_with(run, chosen["sha1"]), order.out)
@@ -109,10 +109,10 @@ def _hand_out(run: Run, learner: Learner, chosen: pa.Table, order: Order) -> Non
     fingerprints = {
         sha1: row["fingerprint"] for row in rows for sha1 in (row["sha1"], places[row["sha1"]].sha1)
     }
-    reserve(run.store, learner.name, fingerprints, order.split)
+    reserve(run.store, target.name, fingerprints, order.split)
     sheets.write(
         picks,
         order.out,
-        f"{learner.name} {learner.version or 'candidate'}",
-        labelling_of(learner.classifier.task),
+        f"{target.name} {target.version or 'candidate'}",
+        labelling_of(target.classifier.task),
     )

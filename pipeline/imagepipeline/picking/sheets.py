@@ -36,7 +36,7 @@ class Pick(NamedTuple):
     score: float | None = None
 
 
-class Place(NamedTuple):
+class PictureLink(NamedTuple):
     """Where a person can open a picture, and the `sha1` of what is there."""
 
     path: str
@@ -56,11 +56,13 @@ def check_out(out: Location, store: Store, job: Job) -> None:
         )
 
 
-def places_of(records: pa.Table, out: Location) -> dict[str, Place]:
+def places_of(records: pa.Table, out: Location) -> dict[str, PictureLink]:
     """Returns each record's place by its `sha1`. One inside a table or an archive is copied beside `out`."""
     paths = list(map(_own_path, records_of(records)))
     places = {
-        sha1: Place(path, sha1) for sha1, path in zip(records["sha1"].to_pylist(), paths, strict=True) if path
+        sha1: PictureLink(path, sha1)
+        for sha1, path in zip(records["sha1"].to_pylist(), paths, strict=True)
+        if path
     }
     inside = records.filter(pa.array([path is None for path in paths]))
     for record, data in zip(records_of(inside), read_pictures(inside), strict=True):
@@ -70,7 +72,7 @@ def places_of(records: pa.Table, out: Location) -> dict[str, Place]:
         copy = out.parent / f"{out.name.rpartition('.')[0]}_pictures/{record.sha1}.{suffix}"
         with drafted(copy) as draft:
             draft.write_bytes(data)
-        places[str(record.sha1)] = Place(copy.uri, sha1_of(data))
+        places[str(record.sha1)] = PictureLink(copy.uri, sha1_of(data))
     return places
 
 

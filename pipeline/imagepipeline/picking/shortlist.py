@@ -14,13 +14,13 @@ from imagepipeline.runtime.features import named, pass_pictures
 from imagepipeline.runtime.passes import ClassifierPasses, Hardware
 from imagepipeline.runtime.predictions import ensure_predicted, read_predictions
 from imagepipeline.tasks import task_of
-from imagepipeline.tasks.answers import read_ranked
+from imagepipeline.tasks.predictions import read_ranked
 from imagepipeline_data.cache import Sha1s
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.splits.duplicates import as_matrix, components, near_any, near_pairs
 
-_OPINIONS = pa.schema([("suggested", pa.string()), ("score", pa.float64()), ("doubt", pa.float64())])
+_SUGGESTED = pa.schema([("suggested", pa.string()), ("score", pa.float64()), ("doubt", pa.float64())])
 
 
 def by_doubt(run: Run, classifier: Classifier, pool: pa.Table) -> tuple[pa.Table, Work]:
@@ -33,14 +33,14 @@ def by_doubt(run: Run, classifier: Classifier, pool: pa.Table) -> tuple[pa.Table
             ranked, scores, _ = read_ranked(scored)
             if not scores.any(axis=1).all():
                 raise UserError("The model gives NaN, so its training diverged. Lower train.learning_rate.")
-            suggestions = task_of(classifier.task).opinions.suggest(classifier.classes, ranked, scores)
-            batches.append(pa.record_batch(list(suggestions), _OPINIONS))
-    pool, opinions = (
+            suggestions = task_of(classifier.task).out_of_fold.suggest(classifier.classes, ranked, scores)
+            batches.append(pa.record_batch(list(suggestions), _SUGGESTED))
+    pool, suggested = (
         pool.filter(pa.chunked_array(is_scored, pa.bool_())),
-        pa.Table.from_batches(batches, _OPINIONS),
+        pa.Table.from_batches(batches, _SUGGESTED),
     )
-    for name in _OPINIONS.names:
-        pool = pool.append_column(name, opinions[name])
+    for name in _SUGGESTED.names:
+        pool = pool.append_column(name, suggested[name])
     return pool.take(most_doubtful_first(pool["doubt"].to_numpy())), work
 
 

@@ -1,9 +1,9 @@
-"""What to try next, from the opinions of models that had not seen the pictures. None is a test picture."""
+"""What to try next, from out-of-fold predictions. None is a test picture."""
 
 import numpy as np
 
 from imagepipeline.tasks.intervals import wilson
-from imagepipeline.tasks.opinions import Opinions
+from imagepipeline.tasks.out_of_fold import OutOfFoldPredictions
 from imagepipeline.tasks.probe import FOLDS, FOLDS_LEARNT_FROM
 from imagepipeline_data.storage.documents import Json
 
@@ -11,15 +11,19 @@ _ROWS = 8
 _GOOD_RECALL = 0.95
 
 
-def what_to_try(opinions: Opinions) -> Json:
-    return {**_curve(opinions), "classes": _weak_classes(opinions), "pairs": _twins(opinions)}
+def what_to_try(out_of_fold: OutOfFoldPredictions) -> Json:
+    return {
+        **_curve(out_of_fold),
+        "classes": _weak_classes(out_of_fold),
+        "pairs": _confused_pairs(out_of_fold),
+    }
 
 
-def _curve(opinions: Opinions) -> Json:
-    gains = [gain for row in range(1, len(opinions.odds)) if (gain := opinions.gain(row, row - 1))]
+def _curve(out_of_fold: OutOfFoldPredictions) -> Json:
+    gains = [gain for row in range(1, len(out_of_fold.odds)) if (gain := out_of_fold.gain(row, row - 1))]
     if not gains:
         return {"curve": [], "gain": None}
-    labels = [round(opinions.odds.shape[1] * folds / FOLDS) for folds in FOLDS_LEARNT_FROM]
+    labels = [round(out_of_fold.odds.shape[1] * folds / FOLDS) for folds in FOLDS_LEARNT_FROM]
     scores, last = [gains[0].version, *(gain.candidate for gain in gains)], gains[-1]
     return {
         "curve": list(zip(labels, scores, strict=True)),
@@ -27,14 +31,14 @@ def _curve(opinions: Opinions) -> Json:
     }
 
 
-def _weak_classes(opinions: Opinions) -> list[Json]:
-    counts, recalls = opinions.recalls()
+def _weak_classes(out_of_fold: OutOfFoldPredictions) -> list[Json]:
+    counts, recalls = out_of_fold.recalls()
     if not counts.any():
         return []
     is_weak = (counts > 0) & (recalls[-1] < min(recalls[-1, counts > 0].mean(), _GOOD_RECALL))
     return [
         {
-            "label": opinions.classes[at],
+            "label": out_of_fold.classes[at],
             "pictures": int(counts[at]),
             "recall": wilson(recalls[-1, at], counts[at]).as_json(),
             "gain": float(recalls[-1, at] - recalls[-2, at]) if len(recalls) > 1 else None,
@@ -43,10 +47,13 @@ def _weak_classes(opinions: Opinions) -> list[Json]:
     ]
 
 
-def _twins(opinions: Opinions) -> list[Json]:
-    shares = opinions.twins()
+def _confused_pairs(out_of_fold: OutOfFoldPredictions) -> list[Json]:
+    shares = out_of_fold.confused_pairs()
     pairs: list[Json] = [
-        {"labels": [opinions.classes[one], opinions.classes[other]], "shares": [share, shares[other, one]]}
+        {
+            "labels": [out_of_fold.classes[one], out_of_fold.classes[other]],
+            "shares": [share, shares[other, one]],
+        }
         for (one, other), share in shares.items()
         if one < other and (other, one) in shares
     ]

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from PIL import Image
 
 from imagepipeline.artifacts.caches import stored_rows
-from imagepipeline.tasks.answers import Answers
 from imagepipeline.tasks.intervals import wilson
+from imagepipeline.tasks.predictions import LabelledPredictions
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.sources.labelling import Labelling
@@ -31,11 +31,11 @@ def gather(
     dataset: Dataset,
     labelling: Labelling,
     test: pa.Table,
-    answers: Answers,
+    predictions: LabelledPredictions,
     suspects: pa.Table,
     pictures: Cache,
 ) -> Json:
-    mistakes, doubted = _mistakes(test, answers), suspects.slice(0, _SUSPECTS).to_pylist()
+    mistakes, doubted = _mistakes(test, predictions), suspects.slice(0, _SUSPECTS).to_pylist()
     samples = _samples(dataset, labelling)
     add_thumbnails(pictures, [*mistakes, *doubted], THUMBNAIL)
     add_thumbnails(pictures, samples, _SAMPLE_THUMBNAIL)
@@ -45,18 +45,18 @@ def gather(
         "mistakes": mistakes,
         "suspects": doubted,
         "samples": samples,
-        **_by_category(test, answers.right),
+        **_by_category(test, predictions.right),
         "rejected": _by_reason(dataset.rejected()),
         "conflicts": {"pictures": len(conflicts), "keys": list(conflicts[:_ROWS])},
         "unscored": _by_reason(unscored),
     }
 
 
-def _mistakes(test: pa.Table, answers: Answers) -> list[Json]:
+def _mistakes(test: pa.Table, predictions: LabelledPredictions) -> list[Json]:
     pictures = test.select(["key", "label", "page", "sha1"])
     return [
         {**pictures.slice(at, 1).to_pylist()[0], "predicted": predicted, "score": score}
-        for at, predicted, score in answers.mistakes(_MISTAKES)
+        for at, predicted, score in predictions.mistakes(_MISTAKES)
     ]
 
 

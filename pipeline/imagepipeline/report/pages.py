@@ -14,7 +14,7 @@ from imagepipeline.artifacts.evaluations import FINDINGS
 from imagepipeline.artifacts.metrics import ClassChange, Comparison, Scores
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.trainings import TrainingSummary, epochs_of
-from imagepipeline.gate.changes import is_upset, limit_on_changes
+from imagepipeline.gate.changes import exceeds_max_changed, limit_on_changes
 from imagepipeline.gate.judgement import Evidence, Judgement
 from imagepipeline.report.charts import UNIT, Axis, Chart, label_curve, learning_curve
 from imagepipeline.report.markup import short_names
@@ -63,7 +63,9 @@ def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
         classes=_classes(dataset, metrics.test, findings),
         curves={metric: learning_curve(epochs, metric, kept) for metric in ("loss", "accuracy")},
         kept_epoch=kept,
-        confusion=_confusion([*Decision(tuple(dataset.classes), cut, metrics.unknown).words], metrics.test),
+        confusion=_confusion(
+            [*Decision(tuple(dataset.classes), cut, metrics.unknown).output_labels], metrics.test
+        ),
         label_curve=label_curve(findings["advice"]["curve"]),
         phase_ends=[at for at in range(1, len(epochs)) if epochs[at]["phase"] != epochs[at - 1]["phase"]],
         square=Chart(UNIT, UNIT, {}),
@@ -107,7 +109,7 @@ def _classes(dataset: Dataset, test: Scores, findings: Json) -> list[Json]:
 def _changes(changes: Sequence[ClassChange], max_changed: float) -> list[Json]:
     """The classes that have changed most come first."""
     ordered = sorted(changes, key=lambda each: (-each.changed / max(each.known, 1), -each.added))
-    return [dict(each) | {"is_upset": is_upset(each, max_changed)} for each in ordered]
+    return [dict(each) | {"exceeds_max_changed": exceeds_max_changed(each, max_changed)} for each in ordered]
 
 
 def _confusion(columns: list[str], test: Scores) -> Json:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.tasks.opinions import Opinions
+from imagepipeline.tasks.out_of_fold import OutOfFoldPredictions
 from imagepipeline.tasks.probe import FOLDS
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.sources.dialects.suspects import EARLIER_ROUND, REPORTED
@@ -21,8 +21,12 @@ _BATCH_BYTES = 8 << 20
 
 
 def from_features(
-    kind: type[Opinions], pictures: pa.Table, classes: Sequence[str], cache: Cache, found: pa.Table
-) -> Opinions:
+    kind: type[OutOfFoldPredictions],
+    pictures: pa.Table,
+    classes: Sequence[str],
+    cache: Cache,
+    found: pa.Table,
+) -> OutOfFoldPredictions:
     """`found` has each picture's row in the feature cache's index."""
     order = pc.sort_indices(found, [("segment", "ascending"), ("offset", "ascending")]).to_numpy()
     step = max(_BATCH_BYTES // found["length"][0].as_py(), 1)

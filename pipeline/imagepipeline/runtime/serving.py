@@ -27,7 +27,7 @@ def write_saved_model(classifier: Classifier, target: Location, decision: Decisi
         probabilities = head(features, training=False)
         outputs = {"novelty": novelty(features, keras.ops)} if novelty else {}
         outputs |= decision.decide(probabilities, outputs.get("novelty"), tf.experimental.numpy)
-        label = tf.gather(tf.constant(decision.words), outputs["label"])
+        label = tf.gather(tf.constant(decision.output_labels), outputs["label"])
         # TensorFlow Serving wants every output to have a row for each picture.
         names = tf.broadcast_to(tf.constant(classifier.classes), tf.shape(probabilities))
         return outputs | {"label": label, "classes": names, "probabilities": probabilities}

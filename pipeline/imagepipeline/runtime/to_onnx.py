@@ -24,7 +24,7 @@ _OPSET = 18
 _LARGE_WEIGHT = 4096
 """tf2onnx copies its graph for every pass. So larger weights are inputs until it has finished."""
 _TOLERANCE = 1e-3
-_LANDMARKS_APART = 0.05
+_NOVELTY_TOLERANCE = 0.05
 """A novelty is a rank, which rounding moves by whole steps."""
 
 Function = Callable[[Any], Any]
@@ -45,7 +45,7 @@ def with_head(backbone: bytes, head: keras.Model, novelty: Novelty | None) -> by
     parts = {"head/": _converted(head, head.weights, sample, "features", "probabilities")}
     if novelty:
         ranks = functools.partial(novelty, ops=keras.ops)
-        parts["novelty/"] = _converted(ranks, [], sample, "features", "novelty", _LANDMARKS_APART)
+        parts["novelty/"] = _converted(ranks, [], sample, "features", "novelty", _NOVELTY_TOLERANCE)
     whole = onnx.load_from_string(backbone)
     whole.graph.value_info.append(whole.graph.output.pop())
     for prefix, data in parts.items():

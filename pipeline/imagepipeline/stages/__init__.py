@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any, Literal, get_args
 
-from imagepipeline.artifacts.healing import despite_damage
+from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.artifacts.old_formats import upgrade
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.launch.devices import share_gpu_memory
@@ -39,7 +39,7 @@ def run_stage(run: Run, stage: str, fold: int | None = None) -> StageResult:
     def perform() -> StageResult:
         return run.result(_name_of(stage, fold)) or _perform(run, stage, fold)
 
-    result = despite_damage(run.store, perform, remake_inputs)
+    result = retry_after_repair(run.store, perform, remake_inputs)
     return replace(result, work=result.work + work)
 
 

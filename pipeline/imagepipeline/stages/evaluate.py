@@ -23,14 +23,14 @@ from imagepipeline.artifacts.metrics import CrossValidation, ExtraScores, FoldSc
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import HELD_OUT_PREDICTIONS
-from imagepipeline.gate import rivals
+from imagepipeline.gate import references
 from imagepipeline.gate.detector import tune
 from imagepipeline.report import findings, suspects
 from imagepipeline.report.advice import what_to_try
 from imagepipeline.spreadsheets import write_csv
 from imagepipeline.tasks import LearningTask, task_of
-from imagepipeline.tasks.answers import Answers, joined
-from imagepipeline.tasks.opinions import Opinions
+from imagepipeline.tasks.out_of_fold import OutOfFoldPredictions
+from imagepipeline.tasks.predictions import LabelledPredictions, joined
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.pictures import picture_cache
@@ -76,7 +76,7 @@ def _evaluate(candidate: _Candidate, extra: pa.Table, output: Location) -> Work:
 
     run, classifier, dataset = candidate.run, candidate.classifier, candidate.dataset
     registry = Registry(run.store, run.job.name)
-    others = rivals.unscored(run, output, rivals.rivals_of(run, registry, registry.history())[0])
+    others = references.unscored(run, output, references.references_of(run, registry, registry.history())[0])
     readable = extra.filter(pc.field("sha1").is_valid())
     own = {
         "test": dataset.split("test", [*_COLUMNS, "fingerprint", "category_path", "depth"]),
@@ -84,12 +84,14 @@ def _evaluate(candidate: _Candidate, extra: pa.Table, output: Location) -> Work:
         "extra": readable.filter(candidate.task.labelling.speak_of(readable["label"], classifier.classes)),
     }
     requests = [(classifier, pictures) for pictures in own.values()]
-    requests += [(rival.version.classifier, rival.shared_pictures(own["test"])) for rival in others]
+    requests += [
+        (reference.version.classifier, reference.shared_pictures(own["test"])) for reference in others
+    ]
     tables, work = predict_pictures(run, "evaluate", requests)
     rows = {name: joined(own[name], table) for name, table in zip(own, tables, strict=False)}
     run.store.build(output, lambda draft: _write(draft, candidate, rows, extra))
-    for rival, predictions in zip(others, tables[len(own) :], strict=True):
-        rivals.store_comparison(run, output, rival, predictions)
+    for reference, predictions in zip(others, tables[len(own) :], strict=True):
+        references.store_comparison(run, output, reference, predictions)
     return work
 
 
@@ -97,23 +99,23 @@ def _write(
     draft: Location, candidate: _Candidate, rows: dict[str, pa.Table], extra: pa.Table
 ) -> EvaluationSummary:
     run, classifier, test = candidate.run, candidate.classifier, rows["test"]
-    classes, settings, seen = classifier.classes, run.job.promote, rivals.seen_by(classifier, test)
+    classes, settings, seen = classifier.classes, run.job.promote, references.seen_by(classifier, test)
     read, unknown = (
-        candidate.task.answers.of,
+        candidate.task.predictions.of,
         Unknown.among(classes, settings.unknown) if settings.unknown else None,
     )
-    validation = candidate.task.answers.tuned(classes, rows["validation"], unknown)
+    validation = candidate.task.predictions.tuned(classes, rows["validation"], unknown)
     decision, tuned = validation.decision, []
     for target in settings.targets:
         tuned.append(tune(validation, read(decision, test)[~seen], target))
         decision = decision.with_threshold(target.label, tuned[-1].threshold)
-    answers = read(decision, test)
-    opinions = _opinions(candidate, rows["validation"])
-    method, fullest = next(iter(opinions)), max(opinions.values(), key=lambda each: len(each.odds))
-    doubted = opinions[method].suspects()
+    predictions = read(decision, test)
+    out_of_fold = _out_of_fold_predictions(candidate, rows["validation"])
+    method, fullest = next(iter(out_of_fold)), max(out_of_fold.values(), key=lambda each: len(each.odds))
+    doubted = out_of_fold[method].suspects()
     metrics = Metrics(
-        test=answers.measure(),
-        unseen=answers[~seen].measure() if seen.any() else None,
+        test=predictions.measure(),
+        unseen=predictions[~seen].measure() if seen.any() else None,
         test_sets=_test_sets(candidate, rows["extra"], extra, decision),
         detector=tuned[0] if settings.detector else None,
         detectors=tuned[bool(settings.detector) :] or None,
@@ -128,7 +130,7 @@ def _write(
     write_csv(draft / SUSPECTS, suspects.with_earlier_rounds(doubted, run))
     write_csv(draft / PREDICTIONS, pa.concat_tables(_sheet(each, read(decision, each)) for each in named))
     pictures = picture_cache(run.store, classifier.recipe)
-    found = findings.gather(candidate.dataset, candidate.task.labelling, test, answers, doubted, pictures)
+    found = findings.gather(candidate.dataset, candidate.task.labelling, test, predictions, doubted, pictures)
     found |= {"suspect_count": len(doubted), "suspect_method": method, "advice": what_to_try(fullest)}
     write_json(draft / FINDINGS, found)
     return EvaluationSummary(metrics=metrics.headlines)
@@ -142,10 +144,10 @@ def _test_sets(
     if not names:
         return {}
     cached = stored_rows(picture_cache(candidate.run.store, classifier.recipe), rows["sha1"], ["fingerprint"])
-    unseen = ~rivals.seen_by(classifier, cached)
-    answers, scores = candidate.task.answers.of(decision, rows), {}
+    unseen = ~references.seen_by(classifier, cached)
+    predictions, scores = candidate.task.predictions.of(decision, rows), {}
     for name in names:
-        counted = answers[unseen & pc.equal(rows["test_set"], name).to_numpy(zero_copy_only=False)]
+        counted = predictions[unseen & pc.equal(rows["test_set"], name).to_numpy(zero_copy_only=False)]
         members = listed.filter(pc.field("test_set") == name)
         unknown = set(classes_of(members, f"test_sets.{name}", candidate.task.labelling)) - set(
             classifier.classes
@@ -165,7 +167,7 @@ def _cross_validation(candidate: _Candidate, decision: Decision) -> CrossValidat
         rows = rows.append_column(
             "label", pictures["label"].take(pc.index_in(rows["sha1"], pictures["sha1"]))
         )
-        scores = candidate.task.answers.of(decision, rows).measure().headline
+        scores = candidate.task.predictions.of(decision, rows).measure().headline
         folds.append(FoldScores.model_validate({"index": index, **dict(scores)}))
 
     def spread(values: list[float]) -> Spread:
@@ -178,11 +180,11 @@ def _cross_validation(candidate: _Candidate, decision: Decision) -> CrossValidat
     )
 
 
-def _opinions(candidate: _Candidate, validation: pa.Table) -> dict[str, Opinions]:
-    """The out-of-fold opinions that cost no pass through a backbone, by their method, and the best first."""
+def _out_of_fold_predictions(candidate: _Candidate, validation: pa.Table) -> dict[str, OutOfFoldPredictions]:
+    """Returns those that cost no pass through a backbone, by their method, and the best first."""
     run, classifier = candidate.run, candidate.classifier
     pictures = candidate.dataset.manifest([*_COLUMNS, "duplicate_group"]).filter(pc.field("split") != "test")
-    kind, opinions = candidate.task.opinions, {}
+    kind, out_of_fold = candidate.task.out_of_fold, {}
     if candidate.folds:
         columns = ["sha1", "classes", "scores"]
         held_out = pa.concat_tables(
@@ -192,7 +194,7 @@ def _opinions(candidate: _Candidate, validation: pa.Table) -> dict[str, Opinions
         held_out = held_out.take(pc.index_in(rows["sha1"], held_out["sha1"]))
         for name in columns[1:]:
             rows = rows.append_column(name, held_out[name])
-        opinions["folds"] = kind.from_predictions(rows, classifier.classes)
+        out_of_fold["folds"] = kind.from_predictions(rows, classifier.classes)
     # A fine-tuned model has no features of its own, but may have started from a backbone that has.
     if backbone_key := classifier.backbone_key or export_summary(run.output("export")).backbone_key:
         cache = feature_cache(run.store, backbone_key)
@@ -201,15 +203,15 @@ def _opinions(candidate: _Candidate, validation: pa.Table) -> dict[str, Opinions
         cached = pc.is_valid(found["sha1"])
         if found["sha1"].null_count < len(pictures) / 2:
             pictures, found = pictures.filter(cached), found.filter(cached)
-            opinions["features"] = suspects.from_features(kind, pictures, classifier.classes, cache, found)
-    return opinions or {"validation": kind.from_predictions(validation, classifier.classes)}
+            out_of_fold["features"] = suspects.from_features(kind, pictures, classifier.classes, cache, found)
+    return out_of_fold or {"validation": kind.from_predictions(validation, classifier.classes)}
 
 
-def _sheet(rows: pa.Table, answers: Answers) -> pa.Table:
+def _sheet(rows: pa.Table, predictions: LabelledPredictions) -> pa.Table:
     return pa.table(
         {
             **{name: rows[name] for name in ("key", "label")},
-            **answers.sheet(),
+            **predictions.sheet(),
             "test_set": rows["test_set"],
             "novelty": pc.round(rows["novelty"].cast(pa.float64()), 3),
         }

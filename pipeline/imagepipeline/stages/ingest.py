@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.added_classes import with_added_classes
-from imagepipeline.artifacts.healing import despite_damage
+from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.artifacts.old_formats import forget_misread_pictures, upgrade
-from imagepipeline.artifacts.registry import Registry, rivals_at_hand
+from imagepipeline.artifacts.registry import Registry, usable_references
 from imagepipeline.artifacts.runs import Run, StageResult, Work, downloads_pinned
 from imagepipeline.gate.renames import refuse_misspelt_classes
 from imagepipeline.hooks import code_files, forget_code, load_hook
@@ -53,7 +53,7 @@ def _ingest(
     as_of = asked if _can_look_back(job) else None
     upgraded, versions = upgrade(store), []
     if labelled:
-        versions = rivals_at_hand(job, store)
+        versions = usable_references(job, store)
         if versions and job.source.commons:
             job = with_added_classes(job, versions[-1].job)
         refuse_unknown_preset(job.model)
@@ -86,7 +86,7 @@ def _ingest(
     for warning in listing.warnings:
         log.warning("%s", warning)
     if upgraded.has_format_1_pictures:
-        despite_damage(store, partial(forget_misread_pictures, store, listing.records, recipes))
+        retry_after_repair(store, partial(forget_misread_pictures, store, listing.records, recipes))
     run = Run.freeze(store, job, min(as_of or now, now), listing)
     downloads = listing.records.filter(pc.field("reader") == "span")["uri"].unique().to_pylist()
     for cache in {Location.parse(segment).parent for segment in downloads}:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.datasets import dataset_key
-from imagepipeline.artifacts.registry import Registry, rivals_at_hand
+from imagepipeline.artifacts.registry import Registry, usable_references
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.gate.renames import names_in
 from imagepipeline.runtime.decoding import lazy_runner
@@ -69,7 +69,7 @@ def run(run: Run) -> StageResult:
 
 def _split(run: Run, selection: Selection) -> tuple[Assignment, pa.Table]:
     """Returns the splits, and the rejects together with the pictures of classes that are too small."""
-    job, versions = run.job, rivals_at_hand(run.job, run.store)
+    job, versions = run.job, usable_references(run.job, run.store)
     ledger, labelling = ledger_journal(run.store, job.name), labelling_of(job.task)
     if (
         versions

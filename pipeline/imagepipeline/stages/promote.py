@@ -21,9 +21,9 @@ from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import TrainingSummary
 from imagepipeline.gate import changes
-from imagepipeline.gate.identity import Candidate, recognise
+from imagepipeline.gate.identity import CandidateIdentity, recognise
 from imagepipeline.gate.judgement import Evidence, Judgement, judge_by_history, judge_by_scores
-from imagepipeline.gate.rivals import compare
+from imagepipeline.gate.references import ensure_comparisons
 from imagepipeline.model.origins import has_plain_ancestor
 from imagepipeline.packaging.versions import package
 from imagepipeline.stages import evaluate
@@ -77,7 +77,9 @@ def _decide(run: Run, registry: Registry, history: History) -> tuple[Verdict, Wo
     """Publishes everything that the verdict refers to, and returns it for appending."""
     evaluated, settings = _evaluation_by_this_release(run), run.job.promote
     classifier, evidence, work = Classifier.open(run.output("train")), _own_evidence(run), evaluated.work
-    candidate = Candidate(run, classifier, evidence.metrics.decision(classifier.classes), training_keys(run))
+    candidate = CandidateIdentity(
+        run, classifier, evidence.metrics.decision(classifier.classes), training_keys(run)
+    )
     basis = key_of(
         evaluated.output.name,
         keyed.listed(settings, keyed.PROMOTE),
@@ -87,7 +89,7 @@ def _decide(run: Run, registry: Registry, history: History) -> tuple[Verdict, Wo
         history, recognise(candidate, registry, history), run.as_of, evidence, settings
     )
     if judgement is None:
-        comparisons, spent = compare(run, registry, history)
+        comparisons, spent = ensure_comparisons(run, registry, history)
         evidence = replace(
             evidence,
             comparisons=comparisons,

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from imagepipeline.tasks.answers import Answers
 from imagepipeline.tasks.learning import Learning
-from imagepipeline.tasks.multi_label.answers import LabelAnswers
 from imagepipeline.tasks.multi_label.learning import Sigmoids
-from imagepipeline.tasks.multi_label.opinions import LabelOpinions
-from imagepipeline.tasks.opinions import Opinions
-from imagepipeline.tasks.single_label.answers import ClassAnswers
+from imagepipeline.tasks.multi_label.out_of_fold import MultiLabelOutOfFold
+from imagepipeline.tasks.multi_label.predictions import MultiLabelPredictions
+from imagepipeline.tasks.out_of_fold import OutOfFoldPredictions
+from imagepipeline.tasks.predictions import LabelledPredictions
 from imagepipeline.tasks.single_label.learning import Softmax
-from imagepipeline.tasks.single_label.opinions import ClassOpinions
+from imagepipeline.tasks.single_label.out_of_fold import SingleLabelOutOfFold
+from imagepipeline.tasks.single_label.predictions import SingleLabelPredictions
 from imagepipeline_data.sources.labelling import ONE_LABEL, SEVERAL_LABELS, Labelling
 
 
@@ -20,16 +20,18 @@ class LearningTask:
     """What the text in a `label` column means."""
     learning: Learning
     """Targets, weights, loss, activation and calibration."""
-    answers: type[Answers]
+    predictions: type[LabelledPredictions]
     """The decision that ships, its scores, and the comparison of two models."""
-    opinions: type[Opinions]
-    """Which labels to doubt, and what to label next."""
+    out_of_fold: type[OutOfFoldPredictions]
+    """Finds suspect labels, and what to label next."""
     score_name: str
     """What the gate and `compare` go by."""
 
 
-SINGLE_LABEL = LearningTask(ONE_LABEL, Softmax(), ClassAnswers, ClassOpinions, "balanced accuracy")
-MULTI_LABEL = LearningTask(SEVERAL_LABELS, Sigmoids(), LabelAnswers, LabelOpinions, "mean F1")
+SINGLE_LABEL = LearningTask(
+    ONE_LABEL, Softmax(), SingleLabelPredictions, SingleLabelOutOfFold, "balanced accuracy"
+)
+MULTI_LABEL = LearningTask(SEVERAL_LABELS, Sigmoids(), MultiLabelPredictions, MultiLabelOutOfFold, "mean F1")
 
 
 def task_of(name: str) -> LearningTask:

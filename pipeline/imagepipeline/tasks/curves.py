@@ -21,10 +21,13 @@ def areas_under_roc(columns: Iterable[Column], pictures: int) -> tuple[dict[int,
             continue
         beats = _share_below(scores[outside], scores[inside])
         beaten = 1 - _share_below(scores[inside], scores[outside])
-        area, pull = beats.mean(), np.zeros(pictures)
-        pull[inside], pull[outside] = (beats - area) / len(beats), (beaten - area) / len(beaten)
-        areas[at] = from_variance(area, float(pull @ pull), min(len(beats), len(beaten)))
-        influence += pull
+        area, own_influence = beats.mean(), np.zeros(pictures)
+        own_influence[inside], own_influence[outside] = (
+            (beats - area) / len(beats),
+            (beaten - area) / len(beaten),
+        )
+        areas[at] = from_variance(area, float(own_influence @ own_influence), min(len(beats), len(beaten)))
+        influence += own_influence
     if not areas:
         return {}, None
     mean = float(np.mean([area.value for area in areas.values()]))
@@ -38,6 +41,7 @@ def _share_below(others: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def calibration_of(probabilities: np.ndarray, came_true: np.ndarray) -> Calibration:
+    """Returns a reliability diagram of equal-width bins, and the expected calibration error."""
     positions = np.minimum((probabilities * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
     bins, error = [], 0.0
     for position in np.unique(positions):

@@ -18,7 +18,7 @@ Metric = Callable[[np.ndarray, np.ndarray], float]
 TEMPERATURES = (0.02, 50.0)
 
 
-class Calibration(NamedTuple):
+class Calibrator(NamedTuple):
     """Changes logits so that a probability of 0.9 is right nine times in ten."""
 
     temperature: float = 1.0
@@ -73,7 +73,7 @@ class Learning(ABC):
         """Makes logits of the Keras tensor in which a user's own model ends."""
 
     @abstractmethod
-    def calibrate(self, targets: np.ndarray, logits: np.ndarray) -> Calibration: ...
+    def calibrate(self, targets: np.ndarray, logits: np.ndarray) -> Calibrator: ...
 
     @abstractmethod
     def right(self, targets: np.ndarray, logits: np.ndarray) -> np.ndarray:

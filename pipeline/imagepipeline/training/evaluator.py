@@ -8,7 +8,7 @@ from imagepipeline.training.context import Context
 from imagepipeline.training.loop import validation_scores
 from imagepipeline.training.plan import Phase, checkpoints_of
 from imagepipeline.training.reporting import format_metrics
-from imagepipeline.training.step import Forward
+from imagepipeline.training.step import ReplicatedForward
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Json, encode_json, read_json
 
@@ -18,14 +18,14 @@ log = logging.getLogger(__name__)
 
 
 def evaluate_checkpoints(context: Context) -> None:
-    forwards: dict[str, Forward] = {}
+    forwards: dict[str, ReplicatedForward] = {}
     while not context.task.output.exists():
         time.sleep(_POLL_SECONDS)
         for phase in context.phases:
             names = context.checkpoints(phase).names()
             if names and len(context.splits.validation) and not _file(context, phase, names[-1]).exists():
                 if phase.name not in forwards:
-                    forwards[phase.name] = Forward(context.model(phase))
+                    forwards[phase.name] = ReplicatedForward(context.model(phase))
                 _score(context, phase, forwards[phase.name])
 
 
@@ -39,7 +39,7 @@ def _file(context: Context, phase: Phase, checkpoint: str) -> Location:
     return checkpoints_of(context.task) / f"evaluator/{context.phases.index(phase)}-{checkpoint}.json"
 
 
-def _score(context: Context, phase: Phase, forward: Forward) -> None:
+def _score(context: Context, phase: Phase, forward: ReplicatedForward) -> None:
     if checkpoint := context.checkpoints(phase).latest():
         examples, step = context.splits.validation, checkpoint.progress.step
         context.model(phase).set_weights(checkpoint.weights)

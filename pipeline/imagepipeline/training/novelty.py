@@ -1,16 +1,16 @@
-"""Learns what a model's own pictures look like, from their features."""
+"""Fits the novelty score: class means and a shared low-rank covariance, for a Mahalanobis distance."""
 
 from dataclasses import replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from imagepipeline.artifacts.novelty import LANDMARKS, Novelty, unit_length
+from imagepipeline.artifacts.novelty import QUANTILES, Novelty, unit_length
 from imagepipeline.training.axes import main_axes
 
 _AXES = 128
 _ROUNDING = 1e-3
-"""Lifts the landmarks, so that another runtime's rounding cannot move a validation picture past its own."""
+"""Lifts the quantiles, so that another runtime's rounding cannot move a validation picture past its own."""
 
 
 @threadpool_limits.wrap(1, "blas")  # Too little work to share, and LAPACK's threads spin on a busy host.
@@ -25,12 +25,16 @@ def fit_novelty(
     means = np.stack([points[labels == label].mean(axis=0) for label in present])
     points -= means[positions]
     axes = _axes(points)
-    pulls = means.T - axes @ (axes.T @ means.T)
+    class_weights = means.T - axes @ (axes.T @ means.T)
     total = None if counts.sum() == len(validation) else len(validation)
-    unranked = Novelty(centre, axes, 2 * pulls, (means.T * pulls).sum(axis=0), np.empty(0), counts, total)
+    unranked = Novelty(
+        centre, axes, 2 * class_weights, (means.T * class_weights).sum(axis=0), np.empty(0), counts, total
+    )
     distances = unranked.distances(validation)
-    quantiles = np.quantile(distances, (np.arange(LANDMARKS) + 0.5) / LANDMARKS, method="inverted_cdf")
-    return replace(unranked, landmarks=(quantiles + _ROUNDING * np.abs(quantiles)).astype(np.float32))
+    quantiles = np.quantile(distances, (np.arange(QUANTILES) + 0.5) / QUANTILES, method="inverted_cdf")
+    return replace(
+        unranked, distance_quantiles=(quantiles + _ROUNDING * np.abs(quantiles)).astype(np.float32)
+    )
 
 
 def _axes(residuals: np.ndarray) -> np.ndarray:

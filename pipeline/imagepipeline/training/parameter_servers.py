@@ -19,7 +19,7 @@ from tensorflow.python.eager import context, executor
 from imagepipeline.launch import Topology
 from imagepipeline.training.batches import RECORDS, Batch, Decoder, ReplicaBatch
 from imagepipeline.training.readers import Reader
-from imagepipeline.training.step import Forward, Learner, StepResult, Update
+from imagepipeline.training.step import Learner, ReplicatedForward, StepResult, Update
 from imagepipeline_data.errors import RetriableError
 
 _CHIEF = "/job:chief/replica:0/task:0/device:CPU:0"
@@ -121,7 +121,7 @@ class _Coordinated:
         self, learner: Learner, decoder: Decoder, dispatcher: Dispatcher, local_model: keras.Model
     ) -> None:
         self.learner, self._decoder, self._dispatcher = learner, decoder, dispatcher
-        self._local_model, self._forward = local_model, Forward(local_model)
+        self._local_model, self._forward = local_model, ReplicatedForward(local_model)
 
     def prepare(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         return batches

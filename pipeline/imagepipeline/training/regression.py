@@ -56,9 +56,17 @@ class Linear(NamedTuple):
 
 
 class Damping(NamedTuple):
-    """Shrinks the axes along which features vary most, so that a penalty does not spare them.
+    """Partial ZCA whitening: shrinks the main axes of the features, so that a penalty does not spare them.
 
-    A fit on damped features takes fewer passes, and does a little better on new pictures.
+    Let X [n, d] be the centred features, U [d, k] their k principal axes, and v [k] the variances along
+    those, each plus the mean variance of a feature as a ridge. Then
+
+        factors = (v[k] / v) ** (1/4)
+        damped X = X + X U diag(factors - 1) U^T
+
+    so the k-th axis and all lesser ones keep their scale. A power of 1/2 would be full whitening, which
+    gives the k axes one variance; 1/4 goes halfway on a log scale. The map is symmetric, so it folds into
+    a kernel. A fit on damped features takes fewer passes, and does a little better on new pictures.
     """
 
     axes: np.ndarray

@@ -29,7 +29,7 @@ from imagepipeline.training.loop import PhaseResult, validation_scores
 from imagepipeline.training.novelty import fit_novelty
 from imagepipeline.training.readers import windows_of
 from imagepipeline.training.reporting import TENSORBOARD, Board, class_coverage, format_metrics
-from imagepipeline.training.step import Forward
+from imagepipeline.training.step import ReplicatedForward
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Json, read_table, write_json, write_table
@@ -152,7 +152,7 @@ def _keep_board(
 
 def _logits(context: Context, *splits: Examples) -> list[np.ndarray]:
     phase = context.phases[-1]
-    forward = Forward(context.model(phase))
+    forward = ReplicatedForward(context.model(phase))
     return [
         forward.outputs(context.reader(phase, split), phase.validation_batch(context.job)) for split in splits
     ]
@@ -174,7 +174,7 @@ def _features(context: Context, examples: Examples) -> Iterator[np.ndarray]:
     if not phase.on_pictures:
         yield from windows_of(context.reader(phase, examples))
         return
-    backbone, size = Forward(context.network.get_layer("backbone")), _rows_in_memory(context)
+    backbone, size = ReplicatedForward(context.network.get_layer("backbone")), _rows_in_memory(context)
     for block in np.split(np.arange(len(examples)), range(size, len(examples), size)):
         yield backbone.outputs(
             context.reader(phase, examples.take(block)), phase.validation_batch(context.job)

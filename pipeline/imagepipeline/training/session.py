@@ -21,7 +21,7 @@ from imagepipeline.training.readers import Reader, RecordReader, own_shards, win
 from imagepipeline.training.reporting import SAMPLES, Board, Reporter, open_board
 from imagepipeline.training.results import publish_classifier, publish_fold
 from imagepipeline.training.solving import solve_head
-from imagepipeline.training.step import Forward
+from imagepipeline.training.step import ReplicatedForward
 from imagepipeline_data.errors import RetriableError
 
 _STANDARDISING_SAMPLE = 512
@@ -131,7 +131,7 @@ def _standardise_head(context: Context, phase: Phase, reader: Reader) -> None:
     head = context.network.get_layer("head")
     if phase.on_pictures:
         sample = context.reader(phase, reader.examples.first(_STANDARDISING_SAMPLE))
-        backbone = Forward(context.network.get_layer("backbone"))
+        backbone = ReplicatedForward(context.network.get_layer("backbone"))
         standardise(head, [backbone.outputs(sample, phase.validation_batch(context.job))])
     else:
         standardise(head, windows_of(reader))

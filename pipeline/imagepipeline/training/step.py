@@ -228,7 +228,7 @@ def all_reduce_strategy(job: Job, topology: Topology, gpus: int) -> tf.distribut
     return tf.distribute.MultiWorkerMirroredStrategy(resolver, communication_of(job, gpus))
 
 
-class Forward:
+class ReplicatedForward:
     """Runs a model over features or records, each replica over its part of a batch."""
 
     def __init__(
@@ -277,7 +277,7 @@ class Replicated:
         rank: int = 0,
         waiting: Waiting = nullcontext,
     ) -> None:
-        self.learner, self._forward = learner, Forward(learner.model, strategy, rank, waiting)
+        self.learner, self._forward = learner, ReplicatedForward(learner.model, strategy, rank, waiting)
         self.replicas, self.local_replicas = self._forward.replicas, self._forward.local_replicas
         self._decode = decoding(decoder)
         signature = [self._forward.signature, tf.TensorSpec([3], tf.float64)]

@@ -13,10 +13,10 @@ from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, has_ended
 from imagepipeline.comparing import compare, rounds
 from imagepipeline.comparing.candidates import candidates_of
-from imagepipeline.comparing.outcome import Outcome, Row
+from imagepipeline.comparing.leaderboard import Leaderboard, LeaderboardRow
 from imagepipeline.comparing.ranking import ranked
 from imagepipeline.comparing.trials import Trial
-from imagepipeline.picking.learner import Learner
+from imagepipeline.picking.target import TargetModel
 from imagepipeline.spec import load_job
 from imagepipeline.spec.train import TrainSettings
 from imagepipeline.stages import run_stage
@@ -63,7 +63,7 @@ def test_it_ranks_on_validation_and_leaves_the_test_split_and_the_registry_alone
         for cache in (feature_cache(store, classifier.backbone_key), prediction_cache(store, classifier)):
             assert len(cache.missing(test)) == len(test)
     assert all(has_ended(store, "tiny", each.name) for each in (store / "runs/tiny").entries())
-    assert Learner.find(store, "tiny", candidate=True).latest.result("promote")
+    assert TargetModel.find(store, "tiny", candidate=True).latest.result("promote")
 
 
 def test_a_second_time_trains_nothing_and_the_settings_can_be_pasted(cli, job, store, untimed):
@@ -199,7 +199,7 @@ def test_rounds_grow_fourfold_from_enough_pictures_for_every_class():
 
 
 def test_a_sample_keeps_the_classes_in_proportion_and_holds_every_smaller_one(job, store):
-    dataset = Dataset.open(Learner.find(store, "tiny").latest.output("preprocess"))
+    dataset = Dataset.open(TargetModel.find(store, "tiny").latest.output("preprocess"))
     samples = [
         training_splits(dataset, TrainSettings(max_pictures=count), None) for count in (1, 30, 90, None)
     ]
@@ -214,7 +214,11 @@ def test_a_sample_keeps_the_classes_in_proportion_and_holds_every_smaller_one(jo
 
 
 def trial(right, labels="ab" * 50):
-    answers = {"sha1": list(map(str, range(len(right)))), "label": list(labels[: len(right)]), "mark": right}
+    answers = {
+        "sha1": list(map(str, range(len(right)))),
+        "label": list(labels[: len(right)]),
+        "result": right,
+    }
     return Trial(None, None, 0, pa.table(answers))
 
 
@@ -233,8 +237,13 @@ def test_only_pictures_that_all_candidates_label_alike_count():
 
 def test_the_cheaper_choice_is_one_that_is_not_significantly_worse():
     standings = ranked([trial([at >= wrong for at in range(100)]) for wrong in (0, 2, 30)])
-    rows = [Row(each, "finished", seconds) for each, seconds in zip(standings, (40, 20, 5), strict=True)]
-    assert [row.seconds for row in Outcome("tiny", "balanced accuracy", rows, {}, False).advice.values()] == [
+    rows = [
+        LeaderboardRow(each, "finished", seconds)
+        for each, seconds in zip(standings, (40, 20, 5), strict=True)
+    ]
+    assert [
+        row.seconds for row in Leaderboard("tiny", "balanced accuracy", rows, {}, False).advice.values()
+    ] == [
         40,
         20,
     ]

@@ -12,7 +12,7 @@ from PIL import Image
 
 import imagepipeline
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.picking.choice import SHORTLIST, most_telling
+from imagepipeline.picking.choice import SHORTLIST, most_informative
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 from tests.support import tiny
@@ -190,17 +190,17 @@ def test_a_model_that_was_never_trained_is_refused(cli, job, store, pool, tmp_pa
 def test_the_choice_from_a_shortlist_has_every_kind_however_many_are_alike():
     kinds = np.repeat(np.arange(4), [90, 4, 3, 3])
     features = np.eye(4)[kinds] + np.random.default_rng(0).normal(0, 0.01, (100, 4))
-    assert set(kinds[most_telling(features, np.ones(100), 100 // SHORTLIST)]) == {0, 1, 2, 3}
-    assert len(set(most_telling(np.ones((10, 4)), np.zeros(10), 5))) == 5
+    assert set(kinds[most_informative(features, np.ones(100), 100 // SHORTLIST)]) == {0, 1, 2, 3}
+    assert len(set(most_informative(np.ones((10, 4)), np.zeros(10), 5))) == 5
 
 
 def test_the_choice_passes_over_a_lone_oddity_and_a_kind_that_the_model_is_sure_of():
     kinds = np.repeat(np.arange(4), [1, 30, 30, 30])
     features = np.eye(4)[kinds] + np.random.default_rng(0).normal(0, 0.01, (91, 4))
     doubts = np.array([1, 0.5, 0.5, 0.0001])[kinds]
-    assert kinds[most_telling(features, doubts, 2)].tolist() == [1, 2]
+    assert kinds[most_informative(features, doubts, 2)].tolist() == [1, 2]
 
 
 def test_a_large_choice_has_as_many_distinct_pictures_as_were_asked_for():
     random = np.random.default_rng(0)
-    assert len(set(most_telling(random.normal(size=(500, 8)), random.random(500), 401))) == 401
+    assert len(set(most_informative(random.normal(size=(500, 8)), random.random(500), 401))) == 401

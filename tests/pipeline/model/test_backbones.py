@@ -9,7 +9,7 @@ import pytest
 
 import imagepipeline
 from imagepipeline.artifacts.classifier import MODEL, Classifier
-from imagepipeline.model.backbones import APPLICATIONS, Application, Preset, backbone_named
+from imagepipeline.model.backbones import APPLICATIONS, KerasApplication, Preset, backbone_named
 from imagepipeline.model.network import load_model, save_classifier
 from imagepipeline.model.scaling import scaling_of_function
 from imagepipeline_data.errors import RetriableError, UserError
@@ -41,9 +41,9 @@ def preset(tmp_path):
 
 
 def test_names_are_forgiving_where_they_are_not_ambiguous():
-    assert backbone_named("MobileNet_V2") == backbone_named("mobilenetv2") == Application("MobileNetV2")
+    assert backbone_named("MobileNet_V2") == backbone_named("mobilenetv2") == KerasApplication("MobileNetV2")
     assert backbone_named("resnet-50") == Preset("hf://timm/resnet50.a1_in1k")
-    assert backbone_named("ResNet50") == Application("ResNet50")
+    assert backbone_named("ResNet50") == KerasApplication("ResNet50")
     assert backbone_named("densenet_121_imagenet") == Preset("densenet_121_imagenet")
 
 

@@ -86,7 +86,7 @@ def test_a_version_works_without_our_package_and_agrees_with_predict(tmp_path, s
     np.testing.assert_allclose(served["stored"]["probabilities"], scores, atol=1e-5)
     assert served["stored"]["classes"] == classes
     assert np.mean(served["originals"]["labels"] == labels) >= 0.98
-    hedged = [decision.words[at] for at in decision.decide(np.array(scores), None)["label"]]
+    hedged = [decision.output_labels[at] for at in decision.decide(np.array(scores), None)["label"]]
     assert served["detector"]["labels"] == hedged and {"unsure", "coffee"} <= set(hedged)
 
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from imagepipeline.hooks import load_hook
 from imagepipeline.spec import Job
 from imagepipeline.spec.train import CROSSENTROPIES
-from imagepipeline.tasks.learning import TEMPERATURES, Calibration, Learning, Loss
+from imagepipeline.tasks.learning import TEMPERATURES, Calibrator, Learning, Loss
 from imagepipeline_data.sources.labelling import SEVERAL_LABELS, Labels
 
 UNKNOWN = -1
@@ -99,12 +99,12 @@ class Sigmoids(Learning):
             keras.ops.log(scores + 1e-7) - keras.ops.log(1 - scores + 1e-7) if are_probabilities else scores
         )
 
-    def calibrate(self, targets: np.ndarray, logits: np.ndarray) -> Calibration:
+    def calibrate(self, targets: np.ndarray, logits: np.ndarray) -> Calibrator:
         """Platt's scaling for each label. The offsets undo what the weights for rare labels did."""
         from scipy.optimize import minimize
 
         if not len(targets) or not np.isfinite(logits).all():
-            return Calibration()
+            return Calibrator()
         labels, is_known, logits = logits.shape[1], targets != UNKNOWN, logits.astype(float)
         positives, negatives = ((targets == value).sum(axis=0) for value in (1, 0))
         # n pictures leave a doubt of 1 in n + 2, or a split without mistakes would drive every score to 1.
@@ -125,7 +125,7 @@ class Sigmoids(Learning):
         best = minimize(objective, np.zeros(len(spreads)), jac=True, bounds=bounds, options={"ftol": 1e-7}).x
         shared, factors, offsets = np.split(best, [1, 1 + labels])
         corrections = tuple(zip(np.exp(factors).tolist(), offsets.tolist(), strict=True))
-        return Calibration(float(np.exp(-shared[0])), corrections)
+        return Calibrator(float(np.exp(-shared[0])), corrections)
 
     def right(self, targets: np.ndarray, logits: np.ndarray) -> np.ndarray:
         return ((targets == (logits > 0)) | (targets == UNKNOWN)).all(axis=1)

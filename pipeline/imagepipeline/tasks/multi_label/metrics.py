@@ -14,26 +14,28 @@ from imagepipeline.tasks.curves import areas_under_roc, calibration_of
 from imagepipeline.tasks.intervals import Z, f1_of, from_variance, proportion, wilson
 from imagepipeline.tasks.multi_label.learning import UNKNOWN
 
-_DEALS, _DEALT_PICTURES = 4000, 1000
+_PERMUTATIONS, _PERMUTED_PICTURES = 4000, 1000
 
 
 class Ratios(NamedTuple):
     """For each label, one sum over the pictures divided by another."""
 
     values: np.ndarray
-    pulls: np.ndarray
-    """How much each would fall without each picture."""
+    jackknife_influence: np.ndarray
+    """Of shape [pictures, labels]: how much each ratio would fall without each picture."""
 
     @classmethod
-    def of(cls, above: np.ndarray, below: np.ndarray) -> Self:
-        above, below = above.astype(np.float32), below.astype(np.float32)
-        totals = below.sum(axis=0, dtype=float)
-        values = above.sum(axis=0, dtype=float) / np.maximum(totals, 0.5)
-        return cls(values, (above - values * below) / np.maximum(totals - below, 0.5))
+    def of(cls, numerators: np.ndarray, denominators: np.ndarray) -> Self:
+        numerators, denominators = numerators.astype(np.float32), denominators.astype(np.float32)
+        totals = denominators.sum(axis=0, dtype=float)
+        values = numerators.sum(axis=0, dtype=float) / np.maximum(totals, 0.5)
+        return cls(values, (numerators - values * denominators) / np.maximum(totals - denominators, 0.5))
 
     def mean(self, weights: np.ndarray, trials_if_perfect: float) -> Estimate:
-        pull = self.pulls @ (weights / weights.sum())
-        return from_variance(np.average(self.values, weights=weights), pull @ pull, trials_if_perfect)
+        influence = self.jackknife_influence @ (weights / weights.sum())
+        return from_variance(
+            np.average(self.values, weights=weights), influence @ influence, trials_if_perfect
+        )
 
 
 def f1(targets: np.ndarray, present: np.ndarray) -> Ratios:
@@ -44,19 +46,23 @@ def f1(targets: np.ndarray, present: np.ndarray) -> Ratios:
 def balanced_accuracies(targets: np.ndarray, present: np.ndarray) -> Ratios:
     """Returns the mean of each label's recall and of its recall of the pictures without it."""
     has, lacks = targets == 1, targets == 0
-    found, spared = Ratios.of(has & present, has), Ratios.of(lacks & ~present, lacks)
+    sensitivity, specificity = Ratios.of(has & present, has), Ratios.of(lacks & ~present, lacks)
     share = np.where(lacks.any(axis=0), 0.5, 1)
-    return Ratios(*(share * one + (1 - share) * other for one, other in zip(found, spared, strict=True)))
+    return Ratios(
+        *(share * one + (1 - share) * other for one, other in zip(sensitivity, specificity, strict=True))
+    )
 
 
 def paired_difference(targets: np.ndarray, candidate: np.ndarray, version: np.ndarray) -> Difference | None:
-    """Compares two models' labels by the mean F1."""
+    """Compares two models' labels by the mean F1, with a Wald interval from the jackknife."""
     if not (counts := (targets == 1).any(axis=0)).any():
         return None
     ours, theirs = (f1(targets[:, counts], present[:, counts]) for present in (candidate, version))
-    reach = Z * float(np.linalg.norm((ours.pulls - theirs.pulls).mean(axis=1)))
+    half_width = Z * float(
+        np.linalg.norm((ours.jackknife_influence - theirs.jackknife_influence).mean(axis=1))
+    )
     new, old = float(ours.values.mean()), float(theirs.values.mean())
-    return Difference(candidate=new, version=old, low=new - old - reach, high=new - old + reach)
+    return Difference(candidate=new, version=old, low=new - old - half_width, high=new - old + half_width)
 
 
 def best_thresholds(targets: np.ndarray, probabilities: np.ndarray) -> tuple[float, ...]:
@@ -93,18 +99,20 @@ def measure(
         "recall": Ratios.of(has & given, has),
         "f1": f1(targets, present),
     }
-    worth = min(len(tested) ** 2 / (1 / support[tested]).sum(), len(targets))
+    effective_sample_size = min(len(tested) ** 2 / (1 / support[tested]).sum(), len(targets))
     macro, weighted = (
-        Averages(**{name: each.mean(weights, worth) for name, each in ratios.items()})
+        Averages(**{name: each.mean(weights, effective_sample_size) for name, each in ratios.items()})
         for weights in (support > 0, support)
     )
-    scatter = sum(value * (1 - value) / support[at] for at, value in precisions.items()) / len(tested) ** 2
+    variance = sum(value * (1 - value) / support[at] for at, value in precisions.items()) / len(tested) ** 2
     return Scores(
         pictures=len(targets),
         not_finite=0,
-        balanced_accuracy=balanced_accuracies(targets, present).mean(support > 0, worth),
+        balanced_accuracy=balanced_accuracies(targets, present).mean(support > 0, effective_sample_size),
         auc=mean_area,
-        average_precision=from_variance(float(np.mean([*precisions.values()])), scatter, worth),
+        average_precision=from_variance(
+            float(np.mean([*precisions.values()])), variance, effective_sample_size
+        ),
         macro=macro,
         weighted=weighted,
         classes={
@@ -124,14 +132,15 @@ def measure(
 
 
 def _chance(targets: np.ndarray, present: np.ndarray) -> Chance:
-    """Deals whole answers out to the pictures at random, which keeps together the labels that go together."""
+    """Runs a permutation test against chance. It permutes whole predictions, to keep labels correlated."""
     random = np.random.default_rng(0)
-    some = random.permutation(len(targets))[:_DEALT_PICTURES]
+    some = random.permutation(len(targets))[:_PERMUTED_PICTURES]
     has, lacks = targets[some] == 1, targets[some] == 0
-    worth = has / np.maximum(has.sum(axis=0), 1) - lacks / np.maximum(lacks.sum(axis=0), 1)
-    worth *= has.any(axis=0) & lacks.any(axis=0)
-    gains, pictures = worth @ present[some].T, np.arange(len(some))  # For each picture, of each answer.
+    weights = has / np.maximum(has.sum(axis=0), 1) - lacks / np.maximum(lacks.sum(axis=0), 1)
+    weights *= has.any(axis=0) & lacks.any(axis=0)
+    gains, pictures = weights @ present[some].T, np.arange(len(some))  # For each picture, of each answer.
     as_good = sum(
-        gains[pictures, random.permutation(pictures)].sum() >= gains.trace() - 1e-9 for _ in range(_DEALS)
+        gains[pictures, random.permutation(pictures)].sum() >= gains.trace() - 1e-9
+        for _ in range(_PERMUTATIONS)
     )
-    return Chance(balanced_accuracy=0.5, p_value=(as_good + 1) / (_DEALS + 1))
+    return Chance(balanced_accuracy=0.5, p_value=(as_good + 1) / (_PERMUTATIONS + 1))

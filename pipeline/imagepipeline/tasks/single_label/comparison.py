@@ -9,7 +9,10 @@ _BORROWED_PICTURES = 2
 
 
 def paired_difference(truth: np.ndarray, candidate: np.ndarray, version: np.ndarray) -> Difference | None:
-    """Takes each picture's class, and whether each of the two models got it right."""
+    """Takes each picture's class, and whether each of the two models got it right.
+
+    The interval is Wald's for a stratified mean of paired differences, with the classes as strata.
+    """
     counts = np.bincount(truth)
     classes, sizes = (np.cumsum(counts > 0) - 1)[truth], counts[counts > 0]
     if len(sizes) < 2:
@@ -17,8 +20,8 @@ def paired_difference(truth: np.ndarray, candidate: np.ndarray, version: np.ndar
     gains = candidate.astype(float) - version
     class_gains = np.bincount(classes, gains) / sizes
     scatter = np.bincount(classes, (gains - class_gains[classes]) ** 2)
-    # A small class often shows no disagreement by luck, so each borrows a little from the overall rate.
+    # A small class often shows no disagreement by chance, so each variance shrinks towards the overall one.
     variances = (scatter + _BORROWED_PICTURES * np.mean(gains**2)) / (sizes - 1 + _BORROWED_PICTURES)
-    gain, reach = float(class_gains.mean()), Z * float(np.sqrt((variances / sizes).sum())) / len(sizes)
+    gain, half_width = float(class_gains.mean()), Z * float(np.sqrt((variances / sizes).sum())) / len(sizes)
     ours, theirs = (float((np.bincount(classes, right) / sizes).mean()) for right in (candidate, version))
-    return Difference(candidate=ours, version=theirs, low=gain - reach, high=gain + reach)
+    return Difference(candidate=ours, version=theirs, low=gain - half_width, high=gain + half_width)

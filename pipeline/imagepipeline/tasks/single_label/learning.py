@@ -10,7 +10,7 @@ import pyarrow as pa
 from imagepipeline.hooks import load_hook
 from imagepipeline.spec import Job
 from imagepipeline.spec.train import ACCURACIES, CROSSENTROPIES
-from imagepipeline.tasks.learning import TEMPERATURES, Calibration, Learning, Loss
+from imagepipeline.tasks.learning import TEMPERATURES, Calibrator, Learning, Loss
 
 
 class Softmax(Learning):
@@ -81,8 +81,8 @@ class Softmax(Learning):
             scores = keras.layers.Concatenate(name="both_classes")([first, scores])
         return keras.ops.log(scores + 1e-12) if are_probabilities else scores
 
-    def calibrate(self, targets: np.ndarray, logits: np.ndarray) -> Calibration:
-        return Calibration(fit_temperature(targets, logits))
+    def calibrate(self, targets: np.ndarray, logits: np.ndarray) -> Calibrator:
+        return Calibrator(fit_temperature(targets, logits))
 
     def right(self, targets: np.ndarray, logits: np.ndarray) -> np.ndarray:
         return logits.argmax(axis=1) == targets

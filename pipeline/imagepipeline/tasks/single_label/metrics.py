@@ -13,18 +13,18 @@ from imagepipeline.tasks.curves import areas_under_roc
 from imagepipeline.tasks.intervals import f1_of, from_variance, proportion, wilson
 
 _RESAMPLES = 400
-_DEALS = 4000
+_SIMULATIONS = 4000
 
 
 def measure(
-    words: Sequence[str], truth: np.ndarray, predicted: np.ndarray, score_of: Callable[[int], np.ndarray]
+    labels: Sequence[str], truth: np.ndarray, predicted: np.ndarray, score_of: Callable[[int], np.ndarray]
 ) -> Scores:
-    """`truth` and `predicted` have positions in `words`."""
+    """`truth` and `predicted` have positions in `labels`."""
     cells, counts = np.unique(np.stack([truth, predicted]), axis=1, return_counts=True)
-    hits, support, named = _totals(cells, counts, len(words))
+    hits, support, named = _totals(cells, counts, len(labels))
     columns = ((at, score_of(at), truth == at, truth != at) for at in np.flatnonzero(support).tolist())
     areas, macro_area = areas_under_roc(columns, len(truth))
-    macro, weighted = _averages_with_intervals(cells, counts, len(words))
+    macro, weighted = _averages_with_intervals(cells, counts, len(labels))
     return Scores(
         pictures=len(truth),
         not_finite=0,
@@ -34,7 +34,7 @@ def measure(
         macro=macro,
         weighted=weighted,
         classes={
-            words[at]: ClassScores(
+            labels[at]: ClassScores(
                 pictures=int(support[at]),
                 precision=proportion(hits[at], named[at]),
                 recall=wilson(hits[at] / support[at], support[at]),
@@ -44,7 +44,7 @@ def measure(
             for at in np.flatnonzero(support).tolist()
         },
         confusion=[
-            Cell(label=words[row], predicted=words[column], pictures=count)
+            Cell(label=labels[row], predicted=labels[column], pictures=count)
             for (row, column), count in zip(cells.T.tolist(), counts.tolist(), strict=True)
         ],
         chance=_chance(macro.recall.value, support, named),
@@ -59,20 +59,23 @@ def _totals(cells: np.ndarray, counts: np.ndarray, classes: int) -> tuple[np.nda
 
 
 def _averages(cells: np.ndarray, counts: np.ndarray, classes: int) -> np.ndarray:
-    """Macro and weighted, by precision, recall and F1."""
+    """Returns rows for the macro and the weighted average, with columns for precision, recall and F1."""
     hits, support, named = _totals(cells, counts, classes)
     each = hits / np.maximum([named, support, (support + named) / 2], 0.5)
     return np.array([np.average(each, axis=1, weights=weights) for weights in (support > 0, support)])
 
 
 def _averages_with_intervals(cells: np.ndarray, counts: np.ndarray, classes: int) -> list[Averages]:
-    """Macro and weighted. Resampling the matrix's cells is resampling the pictures, but far cheaper."""
+    """Returns the macro and the weighted averages, with variances from the bootstrap.
+
+    Resampling the matrix's cells is resampling the pictures, but far cheaper.
+    """
     random, pictures = np.random.default_rng(0), int(counts.sum())
     draws = (random.multinomial(pictures, counts / pictures) for _ in range(_RESAMPLES))
     variances = np.var([_averages(cells, draw, classes) for draw in draws], axis=0)
     values = _averages(cells, counts, classes)
     support = _totals(cells, counts, classes)[1]
-    worth = (support > 0).sum() ** 2 / (1 / support[support > 0]).sum(), pictures
+    effective_sample_sizes = (support > 0).sum() ** 2 / (1 / support[support > 0]).sum(), pictures
     return [
         Averages(
             **{
@@ -80,16 +83,19 @@ def _averages_with_intervals(cells: np.ndarray, counts: np.ndarray, classes: int
                 for column, metric in enumerate(("precision", "recall", "f1"))
             }
         )
-        for row, trials in enumerate(worth)
+        for row, trials in enumerate(effective_sample_sizes)
     ]
 
 
 def _chance(balanced_accuracy: float, support: np.ndarray, named: np.ndarray) -> Chance:
-    """Deals out answers at random, each as often as the model gives it. A formula fails on small classes."""
+    """Runs a Monte Carlo test against guessing each class as often as the model predicts it.
+
+    A normal approximation fails on small classes.
+    """
     sizes, shares = support[support > 0].astype(int), (named / named.sum())[support > 0]
     random = np.random.default_rng(0)
-    dealt = sum(
-        random.binomial(size, share, _DEALS) / size for size, share in zip(sizes, shares, strict=True)
+    summed_recalls = sum(
+        random.binomial(size, share, _SIMULATIONS) / size for size, share in zip(sizes, shares, strict=True)
     )
-    as_good = np.count_nonzero(dealt / len(sizes) >= balanced_accuracy - 1e-9)
-    return Chance(balanced_accuracy=shares.mean(), p_value=(as_good + 1) / (_DEALS + 1))
+    as_good = np.count_nonzero(summed_recalls / len(sizes) >= balanced_accuracy - 1e-9)
+    return Chance(balanced_accuracy=shares.mean(), p_value=(as_good + 1) / (_SIMULATIONS + 1))

@@ -16,7 +16,7 @@ from imagepipeline.artifacts.runs import Run, Work
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.gate.renames import names_in
 from imagepipeline.tasks import task_of
-from imagepipeline.tasks.answers import Answers, joined
+from imagepipeline.tasks.predictions import LabelledPredictions, joined
 from imagepipeline_data.sources.labels import renamed
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import read_table, write_table
@@ -24,7 +24,7 @@ from imagepipeline_data.storage.outputs import Output
 
 
 @dataclass(frozen=True)
-class Rival:
+class ReferenceVersion:
     """A version that the candidate is held against."""
 
     version: Version
@@ -40,23 +40,25 @@ class Rival:
         return comparison_folder(run, evaluation, self.version, self.names)
 
 
-def rivals_of(run: Run, registry: Registry, history: History) -> tuple[list[Rival], dict[int, str]]:
+def references_of(
+    run: Run, registry: Registry, history: History
+) -> tuple[list[ReferenceVersion], dict[int, str]]:
     """The baselines and the current version, or none if the run's data is too old for scores to matter.
 
     Those that cannot be compared are returned apart, with the reason by their number.
     """
     if history.current is None or history.is_older_than(history.current, run.as_of):
         return [], {}
-    versions = [registry.version_in(history, number) for number in history.rivals]
+    versions = [registry.version_in(history, number) for number in history.references]
     obstacles = {each.number: obstacle for each in versions if (obstacle := _obstacle(run, history, each))}
     classes = Classifier.open(run.output("train")).classes
     latest = {} if history.current in obstacles else names_in(run.job, classes, versions[-1])
 
-    def rival(version: Version) -> Rival:
+    def reference(version: Version) -> ReferenceVersion:
         today = {label: history.name_today(label, version.number) for label in version.classifier.classes}
-        return Rival(version, {label: latest.get(name, name) for label, name in today.items()})
+        return ReferenceVersion(version, {label: latest.get(name, name) for label, name in today.items()})
 
-    return [rival(each) for each in versions if each.number not in obstacles], obstacles
+    return [reference(each) for each in versions if each.number not in obstacles], obstacles
 
 
 def _obstacle(run: Run, history: History, version: Version) -> str | None:
@@ -77,33 +79,40 @@ def seen_by(classifier: Classifier, pictures: pa.Table) -> np.ndarray:
     return same | near_any(pictures["fingerprint"].to_pylist(), trained_on["fingerprint"].to_pylist())
 
 
-def unscored(run: Run, evaluation: Location, rivals: Sequence[Rival]) -> list[Rival]:
-    return [each for each in rivals if not run.store.finished(each.folder(run, evaluation))]
+def unscored(
+    run: Run, evaluation: Location, references: Sequence[ReferenceVersion]
+) -> list[ReferenceVersion]:
+    return [each for each in references if not run.store.finished(each.folder(run, evaluation))]
 
 
-def store_comparison(run: Run, evaluation: Location, rival: Rival, predictions: pa.Table) -> None:
-    """`predictions` are the rival's, for its `shared_pictures`."""
-    candidate, version = Classifier.open(run.output("train")), rival.version
+def store_comparison(
+    run: Run, evaluation: Location, reference: ReferenceVersion, predictions: pa.Table
+) -> None:
+    """`predictions` are the reference's, for its `shared_pictures`."""
+    candidate, version = Classifier.open(run.output("train")), reference.version
     task = task_of(candidate.task)
 
     def write(draft: Location) -> Comparison:
         write_table(draft / TEST_PREDICTIONS, predictions)
-        rows = rival.shared_pictures(read_table(evaluation / TEST_PREDICTIONS))
+        rows = reference.shared_pictures(read_table(evaluation / TEST_PREDICTIONS))
         old_labels = renamed(
-            rows.select(["label"]), {new: old for old, new in rival.names.items()}, task.labelling
+            rows.select(["label"]), {new: old for old, new in reference.names.items()}, task.labelling
         )
-        theirs = task.answers.of(version.decision, joined(old_labels, predictions))
+        theirs = task.predictions.of(version.decision, joined(old_labels, predictions))
         rows = rows.filter(pc.is_null(predictions["error"]))
-        ours = task.answers.of(Metrics.read(evaluation / METRICS).decision(candidate.classes), rows)
+        ours = task.predictions.of(Metrics.read(evaluation / METRICS).decision(candidate.classes), rows)
         fair = ~(rows["seen"].to_numpy(zero_copy_only=False) | seen_by(version.classifier, rows))
-        return _comparison(ours[fair], theirs[fair], rival.names)
+        return _comparison(ours[fair], theirs[fair], reference.names)
 
-    run.store.build(rival.folder(run, evaluation), write)
+    run.store.build(reference.folder(run, evaluation), write)
 
 
-def _comparison(ours: Answers, theirs: Answers, names: dict[str, str]) -> Comparison:
+def _comparison(ours: LabelledPredictions, theirs: LabelledPredictions, names: dict[str, str]) -> Comparison:
     classes, known = set(ours.decision.classes), set(names.values())
-    shipped, uncut = ours.against(theirs, names), ours.unhedged().against(theirs.unhedged(), names)
+    shipped, uncut = (
+        ours.against(theirs, names),
+        ours.without_abstention().against(theirs.without_abstention(), names),
+    )
     return Comparison(
         pictures=len(ours),
         difference=shipped,
@@ -114,21 +123,21 @@ def _comparison(ours: Answers, theirs: Answers, names: dict[str, str]) -> Compar
     )
 
 
-def compare(run: Run, registry: Registry, history: History) -> tuple[dict[int, Comparison], Work]:
-    """The stored comparisons, by version. One that became current after evaluate is scored now."""
+def ensure_comparisons(run: Run, registry: Registry, history: History) -> tuple[dict[int, Comparison], Work]:
+    """Returns the comparisons by version. Launches a task to score one that became current since."""
     evaluation, work = run.output("evaluate"), Work()
-    rivals, obstacles = rivals_of(run, registry, history)
-    if late := unscored(run, evaluation, rivals):
+    references, obstacles = references_of(run, registry, history)
+    if late := unscored(run, evaluation, references):
         from imagepipeline.runtime.predictions import predict_pictures
 
         test = read_table(evaluation / TEST_PREDICTIONS, ["sha1", "label"])
         requests = [(each.version.classifier, each.shared_pictures(test)) for each in late]
         tables, work = predict_pictures(run, "evaluate", requests)
-        for rival, predictions in zip(late, tables, strict=True):
-            store_comparison(run, evaluation, rival, predictions)
+        for reference, predictions in zip(late, tables, strict=True):
+            store_comparison(run, evaluation, reference, predictions)
     found = {
         each.version.number: Output.open(each.folder(run, evaluation)).summary_as(Comparison)
-        for each in rivals
+        for each in references
     }
     for number, obstacle in obstacles.items():
         found[number] = Comparison(pictures=0, difference=None, damage=obstacle)

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.artifacts.metrics import Difference
-from imagepipeline.tasks.opinions import SUSPECT_COLUMNS, Opinions, Suggestions
+from imagepipeline.tasks.out_of_fold import SUSPECT_COLUMNS, OutOfFoldPredictions, Suggestions
 from imagepipeline.tasks.probe import FOLDS_LEARNT_FROM, Batches, out_of_fold_logits, whitened
-from imagepipeline.tasks.single_label.answers import ClassAnswers
 from imagepipeline.tasks.single_label.comparison import paired_difference
+from imagepipeline.tasks.single_label.predictions import SingleLabelPredictions
 
 _TINY = 1e-12
 _MUTUAL_SHARE, _MUTUAL_PICTURES = 0.2, 3
@@ -20,7 +20,7 @@ _MUTUAL_SHARE, _MUTUAL_PICTURES = 0.2, 3
 
 
 @dataclass(frozen=True)
-class ClassOpinions(Opinions):
+class SingleLabelOutOfFold(OutOfFoldPredictions):
     pictures: pa.Table
     classes: Sequence[str]
     truth: np.ndarray
@@ -36,9 +36,9 @@ class ClassOpinions(Opinions):
 
     @classmethod
     def from_predictions(cls, rows: pa.Table, classes: Sequence[str]) -> Self:
-        answers = ClassAnswers.tuned(classes, rows)
-        odds = np.log((answers.confidence + _TINY) / (answers.score_of(answers.truth) + _TINY))
-        return cls(rows, classes, answers.truth, answers.predicted, odds[None])
+        predictions = SingleLabelPredictions.tuned(classes, rows)
+        odds = np.log((predictions.confidence + _TINY) / (predictions.score_of(predictions.truth) + _TINY))
+        return cls(rows, classes, predictions.truth, predictions.predicted, odds[None])
 
     @staticmethod
     def suggest(classes: Sequence[str], ranked: np.ndarray, scores: np.ndarray) -> Suggestions:
@@ -60,7 +60,7 @@ class ClassOpinions(Opinions):
     def gain(self, row: int, earlier: int) -> Difference | None:
         return paired_difference(self.truth, self.odds[row] <= 0, self.odds[earlier] <= 0)
 
-    def twins(self) -> dict[tuple[int, int], float]:
+    def confused_pairs(self) -> dict[tuple[int, int], float]:
         counts, doubted = np.bincount(self.truth), self.odds[-1] > 0
         cells, sizes = np.unique(np.stack([self.truth, self.others])[:, doubted], axis=1, return_counts=True)
         return {
@@ -71,7 +71,7 @@ class ClassOpinions(Opinions):
 
 
 def doubt(scores: np.ndarray) -> np.ndarray:
-    """Returns how unsure the model is of each row of probabilities: 1 if its best two classes tie."""
+    """Returns 1 minus the margin between the two best classes of each row, as in margin sampling."""
     second, best = np.sort(scores, axis=1)[:, -2:].T
     return 1 - (best.astype(np.float64) - second)
 
@@ -99,6 +99,7 @@ def out_of_fold_odds(
 
 
 def _fit(products: np.ndarray, sums: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fits linear discriminant analysis from sufficient statistics, and returns its weights and biases."""
     means = sums / np.maximum(counts, 1)[:, None]
     weights = whitened(products - means.T @ sums, counts.sum(), means)
     priors = np.where(counts > 0, np.log(np.maximum(counts, 1)), -np.inf)

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from imagepipeline.artifacts.decisions import in_class_order
 from imagepipeline.artifacts.metrics import Difference
-from imagepipeline.tasks.multi_label.answers import LabelAnswers, texts_of
 from imagepipeline.tasks.multi_label.learning import UNKNOWN, Sigmoids, cells_of
 from imagepipeline.tasks.multi_label.metrics import best_thresholds, paired_difference
-from imagepipeline.tasks.opinions import SUSPECT_COLUMNS, Opinions, Suggestions
+from imagepipeline.tasks.multi_label.predictions import MultiLabelPredictions, texts_of
+from imagepipeline.tasks.out_of_fold import SUSPECT_COLUMNS, OutOfFoldPredictions, Suggestions
 from imagepipeline.tasks.probe import FOLDS_LEARNT_FROM, Batches, out_of_fold_logits, whitened
 from imagepipeline_data.sources.labelling import SEPARATOR, SEVERAL_LABELS, Choices
 
@@ -24,12 +24,12 @@ _TOGETHER_SHARE, _TOGETHER_PICTURES = 0.9, 5
 
 
 @dataclass(frozen=True)
-class LabelOpinions(Opinions):
+class MultiLabelOutOfFold(OutOfFoldPredictions):
     pictures: pa.Table
     classes: Sequence[str]
     targets: np.ndarray
     odds: np.ndarray
-    """Has a cell for each label of each picture. It is NaN where there is no label or no opinion."""
+    """Has a cell for each label of each picture. It is NaN where there is no label or no prediction."""
 
     @classmethod
     def from_features(
@@ -52,9 +52,9 @@ class LabelOpinions(Opinions):
     def from_predictions(cls, rows: pa.Table, classes: Sequence[str]) -> Self:
         from scipy.special import logit
 
-        answers = LabelAnswers.tuned(classes, rows)
-        logits = logit(answers.probabilities.clip(1e-7, 1 - 1e-7))
-        return cls(rows, classes, answers.targets, _against(answers.targets, logits[None]))
+        predictions = MultiLabelPredictions.tuned(classes, rows)
+        logits = logit(predictions.probabilities.clip(1e-7, 1 - 1e-7))
+        return cls(rows, classes, predictions.targets, _against(predictions.targets, logits[None]))
 
     @staticmethod
     def suggest(classes: Sequence[str], ranked: np.ndarray, scores: np.ndarray) -> Suggestions:
@@ -99,7 +99,7 @@ class LabelOpinions(Opinions):
     def gain(self, row: int, earlier: int) -> Difference | None:
         return paired_difference(self.targets, self._present(row), self._present(earlier))
 
-    def twins(self) -> dict[tuple[int, int], float]:
+    def confused_pairs(self) -> dict[tuple[int, int], float]:
         has = (self.targets == 1).astype(np.float32)
         both = (has.T @ has).astype(float)
         shares = both / np.maximum(both.diagonal(), 1)[:, None]
@@ -117,7 +117,10 @@ def _against(targets: np.ndarray, logits: np.ndarray) -> np.ndarray:
 
 
 def _fit(products: np.ndarray, sums: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The groups are each label's pictures, those of which it is unknown, and all pictures."""
+    """Fits a linear discriminant for each label.
+
+    The groups are each label's pictures, those of which it is unknown, and all pictures.
+    """
     sizes = _inside_and_outside(counts)
     inside, outside = _inside_and_outside(sums) / np.maximum(sizes, 1)[..., None]
     scatter = products - np.outer(sums[-1], sums[-1]) / max(counts[-1], 1)

@@ -12,15 +12,15 @@ import pyarrow.compute as pc
 
 from imagepipeline.artifacts.decisions import Decision, Unknown
 from imagepipeline.artifacts.metrics import Difference, Scores
-from imagepipeline.tasks.answers import Answers, Detection, Mistake, read_ranked
 from imagepipeline.tasks.curves import calibration_of
+from imagepipeline.tasks.predictions import Detection, LabelledPredictions, Mistake, read_ranked
 from imagepipeline.tasks.single_label.comparison import paired_difference
 from imagepipeline.tasks.single_label.metrics import measure
 from imagepipeline_data.sources.labelling import Labels
 
 
 @dataclass(frozen=True)
-class ClassAnswers(Answers):
+class SingleLabelPredictions(LabelledPredictions):
     decision: Decision
     truth: np.ndarray
     """Each picture's label, as a position in `classes`."""
@@ -54,8 +54,8 @@ class ClassAnswers(Answers):
 
     @property
     def predicted(self) -> np.ndarray:
-        """The answer that a user gets for each picture, as a position in the decision's words."""
-        return self.decision.answers(self.likeliest, self.confidence, self.novelty)
+        """The answer that a user gets for each picture, as a position in the decision's `output_labels`."""
+        return self.decision.label_indices(self.likeliest, self.confidence, self.novelty)
 
     @property
     def confidence(self) -> np.ndarray:
@@ -76,14 +76,16 @@ class ClassAnswers(Answers):
             "not_finite": int((self.confidence == 0).sum()),
             "calibration": calibration_of(self.confidence, self.likeliest == self.truth),
         }
-        return measure(self.decision.words, self.truth, self.predicted, self.score_of).model_copy(update=rest)
+        return measure(self.decision.output_labels, self.truth, self.predicted, self.score_of).model_copy(
+            update=rest
+        )
 
     def detection(self, label: str) -> Detection:
         at = self.decision.classes.index(label)
         unlimited = replace(self, decision=replace(self.decision, threshold=None))
         return Detection(self.truth == at, self.score_of(at), unlimited.predicted == at)
 
-    def unhedged(self) -> Self:
+    def without_abstention(self) -> Self:
         return replace(self, decision=Decision(self.decision.classes))
 
     def against(self, theirs: Self, names: Mapping[str, str]) -> Difference | None:
@@ -101,33 +103,33 @@ class ClassAnswers(Answers):
         """
         allowed = np.array([label in names for label in self.decision.classes])[self.ranked]
         chosen = np.arange(len(self)), allowed.argmax(axis=1)
-        name_of = np.array([names.get(word) for word in self.decision.words], object)
-        answers = self.decision.answers(self.ranked[chosen], self.scores[chosen], self.novelty)
-        return name_of[answers] == name_of[self.truth]
+        name_of = np.array([names.get(word) for word in self.decision.output_labels], object)
+        predictions = self.decision.label_indices(self.ranked[chosen], self.scores[chosen], self.novelty)
+        return name_of[predictions] == name_of[self.truth]
 
-    def marks(self) -> pa.Array:
+    def per_picture_results(self) -> pa.Array:
         return pa.array(self.right, pa.bool_())
 
     @staticmethod
-    def compare_marks(labels: Labels, ours: Labels, theirs: Labels) -> Difference | None:
+    def paired_difference(labels: Labels, ours: Labels, theirs: Labels) -> Difference | None:
         truth = pc.index_in(labels, pc.unique(labels)).to_numpy()
         return paired_difference(truth, np.asarray(ours), np.asarray(theirs))
 
     @staticmethod
-    def score_marks(labels: Labels, marks: Labels) -> dict[str, float]:
-        found = ClassAnswers.compare_marks(labels, marks, marks)
+    def scores_of_results(labels: Labels, results: Labels) -> dict[str, float]:
+        found = SingleLabelPredictions.paired_difference(labels, results, results)
         return {"balanced_accuracy": found.candidate} if found else {}
 
     def mistakes(self, count: int) -> list[Mistake]:
         """The pictures that a detector was unsure of come last."""
-        wrong, predicted, words = np.flatnonzero(~self.right), self.predicted, self.decision.words
+        wrong, predicted, words = np.flatnonzero(~self.right), self.predicted, self.decision.output_labels
         sureness = self.confidence - (predicted != self.likeliest)
         worst = wrong[np.argsort(-sureness[wrong], kind="stable")[:count]]
         return [Mistake(at, words[predicted[at]], float(self.confidence[at])) for at in worst.tolist()]
 
     def sheet(self) -> dict[str, Labels | np.ndarray]:
         return {
-            "predicted": pa.array(self.decision.words).take(self.predicted),
+            "predicted": pa.array(self.decision.output_labels).take(self.predicted),
             "score": self.confidence.astype(float).round(6),
             "label_score": self.score_of(self.truth).astype(float).round(6),
         }

@@ -1,4 +1,4 @@
-"""What a model said about labelled pictures, as evaluation asks for it under any task."""
+"""A model's predictions beside the true labels: the interface through which any task is evaluated."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Mistake(NamedTuple):
     score: float
 
 
-class Answers(ABC):
+class LabelledPredictions(ABC):
     decision: Decision
     """The one that ships with the model. An answer that is no class is never right."""
 
@@ -42,7 +42,7 @@ class Answers(ABC):
     @classmethod
     @abstractmethod
     def tuned(cls, classes: Sequence[str], validation: pa.Table, unknown: Unknown | None = None) -> Self:
-        """Reads such rows under the decision that suits them, before any detector has its say."""
+        """Reads such rows under the decision that suits them, before any detector's threshold is set."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -61,24 +61,25 @@ class Answers(ABC):
     def detection(self, label: str) -> Detection: ...
 
     @abstractmethod
-    def unhedged(self) -> Self:
-        """Returns the answers of the same model if it never said unsure or unknown."""
+    def without_abstention(self) -> Self:
+        """Returns the predictions of the same model if it never said unsure or unknown."""
 
     @abstractmethod
     def against(self, theirs: Self, names: Mapping[str, str]) -> Difference | None:
         """Compares on the shared classes. `names` has our name for each of their classes."""
 
     @abstractmethod
-    def marks(self) -> pa.Array:
-        """Returns what `compare_marks` needs to know of each picture's answer."""
+    def per_picture_results(self) -> pa.Array:
+        """Returns what `paired_difference` needs to know of each picture's prediction."""
 
     @staticmethod
     @abstractmethod
-    def compare_marks(labels: Labels, ours: Labels, theirs: Labels) -> Difference | None: ...
+    def paired_difference(labels: Labels, ours: Labels, theirs: Labels) -> Difference | None:
+        """Compares two models' `per_picture_results` by the task's score, with a paired 95% interval."""
 
     @staticmethod
     @abstractmethod
-    def score_marks(labels: Labels, marks: Labels) -> dict[str, float]:
+    def scores_of_results(labels: Labels, results: Labels) -> dict[str, float]:
         """Returns the scores that `compare` prints."""
 
     @abstractmethod
@@ -87,7 +88,7 @@ class Answers(ABC):
 
     @abstractmethod
     def sheet(self) -> dict[str, Labels | np.ndarray]:
-        """Returns the answers as columns of `predictions.csv`."""
+        """Returns the predictions as columns of `predictions.csv`."""
 
 
 def joined(pictures: pa.Table, predictions: pa.Table) -> pa.Table:

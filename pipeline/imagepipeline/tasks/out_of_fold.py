@@ -1,4 +1,4 @@
-"""What models made of training pictures that they had not seen, as the report asks for it under any task."""
+"""Predictions for training pictures by models that did not train on them: the interface for any task."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class Suggestions(NamedTuple):
     doubts: np.ndarray
 
 
-class Opinions(ABC):
+class OutOfFoldPredictions(ABC):
     pictures: pa.Table
     classes: Sequence[str]
     odds: np.ndarray
@@ -56,5 +56,5 @@ class Opinions(ABC):
         """Compares two rows of `odds` by the task's score."""
 
     @abstractmethod
-    def twins(self) -> dict[tuple[int, int], float]:
-        """Returns pairs whose first class is, for this large share of its pictures, like the second."""
+    def confused_pairs(self) -> dict[tuple[int, int], float]:
+        """Maps (a, b) to the share of class a that is predicted as b, or labelled b too, if it is large."""

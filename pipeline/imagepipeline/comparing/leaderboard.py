@@ -19,7 +19,7 @@ Status = Literal["finished", "dropped", "out of time", "failed"]
 
 
 @dataclass(frozen=True)
-class Row:
+class LeaderboardRow:
     standing: Standing
     """In the last round that the candidate finished."""
     status: Status
@@ -57,17 +57,17 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Leaderboard:
     name: str
     score_name: str
-    rows: list[Row]
+    rows: list[LeaderboardRow]
     """The best first."""
     untried: Mapping[str, str]
     """For the title of each candidate that has no row, or that failed in a later round, the reason."""
     is_cut_short: bool
 
     @property
-    def advice(self) -> dict[str, Row]:
+    def advice(self) -> dict[str, LeaderboardRow]:
         """Gives the best row, and a cheaper one if there is one that is not significantly worse."""
         best, *others = self.rows
         close = [row for row in others if not row.standing.is_worse and row.status == best.status]

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Learner:
+class TargetModel:
     store: Store
     name: str
     classifier: Classifier
@@ -41,7 +41,9 @@ class Learner:
     latest: Run | None
 
     @classmethod
-    def find(cls, store: Store, name: str, version: int | None = None, candidate: bool = False) -> "Learner":
+    def find(
+        cls, store: Store, name: str, version: int | None = None, candidate: bool = False
+    ) -> "TargetModel":
         """Takes that version or the current one. Failing that, or if asked, the newest trained candidate."""
         if candidate and version is not None:
             raise UserError("--candidate and --version each name a model. Keep one of them.")

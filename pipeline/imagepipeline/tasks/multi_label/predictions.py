@@ -13,15 +13,15 @@ import pyarrow.compute as pc
 
 from imagepipeline.artifacts.decisions import Decision, LabelDecision, Unknown, in_class_order
 from imagepipeline.artifacts.metrics import Difference, Scores
-from imagepipeline.tasks.answers import Answers, Detection, Mistake, read_ranked
 from imagepipeline.tasks.intervals import proportion
 from imagepipeline.tasks.multi_label import metrics
 from imagepipeline.tasks.multi_label.learning import UNKNOWN, cells_of
+from imagepipeline.tasks.predictions import Detection, LabelledPredictions, Mistake, read_ranked
 from imagepipeline_data.sources.labelling import SEPARATOR, SEVERAL_LABELS, Labels
 
 
 @dataclass(frozen=True)
-class LabelAnswers(Answers):
+class MultiLabelPredictions(LabelledPredictions):
     decision: LabelDecision
     targets: np.ndarray
     probabilities: np.ndarray
@@ -36,9 +36,9 @@ class LabelAnswers(Answers):
 
     @classmethod
     def tuned(cls, classes: Sequence[str], validation: pa.Table, unknown: Unknown | None = None) -> Self:
-        answers = cls.of(LabelDecision(tuple(classes), unknown=unknown), validation)
-        thresholds = metrics.best_thresholds(answers.targets, answers.probabilities)
-        return replace(answers, decision=replace(answers.decision, cuts=thresholds))
+        predictions = cls.of(LabelDecision(tuple(classes), unknown=unknown), validation)
+        thresholds = metrics.best_thresholds(predictions.targets, predictions.probabilities)
+        return replace(predictions, decision=replace(predictions.decision, cuts=thresholds))
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -78,26 +78,26 @@ class LabelAnswers(Answers):
         told = self[self.targets[:, at] != UNKNOWN]
         return Detection(told.targets[:, at] == 1, told.probabilities[:, at], told._is_familiar)
 
-    def unhedged(self) -> Self:
+    def without_abstention(self) -> Self:
         return replace(self, decision=replace(self.decision, unknown=None))
 
     def against(self, theirs: Self, names: Mapping[str, str]) -> Difference | None:
         """Labels that have been merged count as given if any of them is."""
-        heirs = np.array([names[label] for label in theirs.decision.classes])
-        becomes = heirs[:, None] == np.array(self.decision.classes)
+        renamed = np.array([names[label] for label in theirs.decision.classes])
+        becomes = renamed[:, None] == np.array(self.decision.classes)
         shared, given = becomes.any(axis=0), theirs.present.astype(np.float32) @ becomes > 0
         return metrics.paired_difference(self.targets[:, shared], self.present[:, shared], given[:, shared])
 
-    def marks(self) -> pa.Array:
+    def per_picture_results(self) -> pa.Array:
         return pa.array(texts_of(self.present, self.decision.classes), pa.string())
 
     @staticmethod
-    def compare_marks(labels: Labels, ours: Labels, theirs: Labels) -> Difference | None:
-        return metrics.paired_difference(*_read_marks(labels, ours, theirs))
+    def paired_difference(labels: Labels, ours: Labels, theirs: Labels) -> Difference | None:
+        return metrics.paired_difference(*_read_results(labels, ours, theirs))
 
     @staticmethod
-    def score_marks(labels: Labels, marks: Labels) -> dict[str, float]:
-        targets, present = _read_marks(labels, marks)
+    def scores_of_results(labels: Labels, results: Labels) -> dict[str, float]:
+        targets, present = _read_results(labels, results)
         scores = {"f1": metrics.f1, "balanced_accuracy": metrics.balanced_accuracies}
         return {name: float(score(targets, present).values.mean()) for name, score in scores.items()}
 
@@ -117,7 +117,7 @@ class LabelAnswers(Answers):
 
     def _said(self) -> list[str]:
         texts = zip(texts_of(self.present, self.decision.classes), self._is_familiar, strict=True)
-        return [text if is_familiar else self.decision.words[-1] for text, is_familiar in texts]
+        return [text if is_familiar else self.decision.output_labels[-1] for text, is_familiar in texts]
 
 
 def texts_of(flags: np.ndarray, classes: Sequence[str]) -> list[str]:
@@ -125,6 +125,6 @@ def texts_of(flags: np.ndarray, classes: Sequence[str]) -> list[str]:
     return [SEPARATOR.join(sorted(itertools.compress(classes, row))) or SEPARATOR for row in flags.tolist()]
 
 
-def _read_marks(labels: Labels, *marks: Labels) -> list[np.ndarray]:
+def _read_results(labels: Labels, *results: Labels) -> list[np.ndarray]:
     classes = pc.unique(SEVERAL_LABELS.members(labels).names).to_pylist()
-    return [cells_of(labels, classes), *(cells_of(each, classes) == 1 for each in marks)]
+    return [cells_of(labels, classes), *(cells_of(each, classes) == 1 for each in results)]
