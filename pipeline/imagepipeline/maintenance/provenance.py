@@ -3,12 +3,15 @@
 import unicodedata
 from collections.abc import Iterator
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.artifacts.registry import Registry, model_names
 from imagepipeline.artifacts.versions import Version
+from imagepipeline_data.credentials import public_url
 from imagepipeline_data.sources.hashes import sha1_of
+from imagepipeline_data.sources.listing import public_keys
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import Json
@@ -44,13 +47,19 @@ def _uses_in(versions: list[Version], picture: str) -> list[Json]:
         return []
     uses, is_wanted = [], pc.field("sha1").isin(sorted(sha1s))
     for version in versions:
-        rows = version.manifest(["key", "label", "split", "sha1"]).filter(is_wanted)
+        rows = _manifest(version, ["key", "label", "split", "sha1"]).filter(is_wanted)
         found = rows.to_pylist()
         trained_on = version.classifier.trained_on().filter(is_wanted)["sha1"].to_pylist()
         for sha1 in sorted(set(trained_on) - {row["sha1"] for row in found if row["split"] != "test"}):
             found.append({"key": None, "label": None, "split": INHERITED, "sha1": sha1})
         uses += [{"name": version.name, "version": version.number, **row} for row in found]
     return uses
+
+
+def _manifest(version: Version, columns: list[str]) -> pa.Table:
+    """The keys of older versions may have a URL's credentials."""
+    rows = version.manifest(columns)
+    return rows.set_column(rows.column_names.index("key"), "key", public_keys(rows["key"]))
 
 
 def _content_hash(picture: str) -> Iterator[str]:
@@ -61,6 +70,7 @@ def _content_hash(picture: str) -> Iterator[str]:
 
 
 def _hashes_by_name(version: Version, name: str) -> list[str]:
-    rows, name = version.manifest(["key", "page", "sha1"]), unicodedata.normalize("NFC", name)
-    named = (pc.field("key") == name) | (pc.field("page") == name) | (pc.field("sha1") == name.lower())
+    rows, name = _manifest(version, ["key", "page", "sha1"]), unicodedata.normalize("NFC", name)
+    is_key = pc.field("key") == public_url(name)
+    named = is_key | (pc.field("page") == name) | (pc.field("sha1") == name.lower())
     return rows.filter(named)["sha1"].to_pylist()

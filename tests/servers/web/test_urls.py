@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import imagepipeline
+from imagepipeline.maintenance.provenance import uses_of
 from imagepipeline.picking.sheets import places_of
 from imagepipeline.spec import load_job
 from imagepipeline_airflow.forms import SourceForm
@@ -119,6 +120,7 @@ def test_urls_become_a_model_and_are_fetched_once_through_a_gc_and_a_new_signatu
     first = imagepipeline.run(file, settings, store=store.root.uri)
     assert (first["version"], first["work"]["downloaded"]) == (1, 240)
     assert files_with("hunter", store.root.path) == []
+    assert [use["key"] for use in uses_of(store, *signed(urls[:1], "any"))[0]] == urls[:1]
 
     tiny.imagepipeline("gc", "--older-than", 0, "--store", store.root, check=True)
     assert json.loads(tiny.imagepipeline("verify", "--store", store.root, "--json").stdout)["problems"] == []
@@ -244,9 +246,14 @@ def test_corrections_and_exclusions_may_have_keys_with_an_old_signature(site, ma
 
 def test_pick_hands_out_a_copy_of_a_picture_whose_url_needs_credentials(site, manifest, store, tmp_path):
     free, closed = site.urls(1)
-    records = listed(store, manifest=manifest([free, *signed([closed], "hunter")])).records
+    file = manifest([free, *signed([closed], "hunter")])
+    records = listed(store, manifest=file).records
     link, copy = places_of(records, Location.parse(tmp_path / "round.csv")).values()
     assert (link.path, Path(copy.path).read_bytes()) == (free, picture_at(closed))
+
+    (tmp_path / "round.csv").write_text(f"key,label,path,sha1\n{closed},red,{copy.path},{copy.sha1}\n")
+    corrected = listed(store, manifest=file, corrections=tmp_path / "round.csv")
+    assert column(corrected, "label") == {free: "red", closed: "red"}
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"])
