@@ -34,7 +34,7 @@ class ReferenceVersion:
     def shared_pictures(self, test: pa.Table) -> pa.Table:
         """Returns the test pictures that this version can be right or wrong about."""
         labelling = task_of(self.version.classifier.task).labelling
-        return test.filter(labelling.speak_of(test["label"], self.names.values()))
+        return test.filter(labelling.is_scorable(test["label"], self.names.values()))
 
     def folder(self, run: Run, evaluation: Location) -> Location:
         return comparison_folder(run, evaluation, self.version, self.names)

@@ -45,7 +45,7 @@ def _records_at(path: str, store: Store) -> pa.Table:
         return table_of([Record(path, error=_MISSING)])
     if not entry.is_folder:
         return table_of([file_record(path, None, location.uri, entry, None)])
-    request = Request(store, "predict", shorter_side=0, labelled=False)
+    request = Request(store, "predict", min_side=0, labelled=False)
     records = list_folder(FolderSettings(path=location.uri), request).records
     keys = pc.binary_join_element_wise(posixpath.join(path, ""), records["key"], "")
     return records.set_column(0, "key", keys)

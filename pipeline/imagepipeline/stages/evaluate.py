@@ -81,7 +81,7 @@ def _evaluate(candidate: _Candidate, extra: pa.Table, output: Location) -> Work:
     own = {
         "test": dataset.split("test", [*_COLUMNS, "fingerprint", "category_path", "depth"]),
         "validation": dataset.split("validation", _COLUMNS),
-        "extra": readable.filter(candidate.task.labelling.speak_of(readable["label"], classifier.classes)),
+        "extra": readable.filter(candidate.task.labelling.is_scorable(readable["label"], classifier.classes)),
     }
     requests = [(classifier, pictures) for pictures in own.values()]
     requests += [

@@ -132,9 +132,9 @@ def scan_files(files: Sequence[SourceFile], scan: Callable[[SourceFile], pa.Tabl
         return pa.concat_tables(pool.map(scan_one, files))
 
 
-def remembered(store: Store, file: SourceFile, question: object, scan: Callable[[], pa.Table]) -> pa.Table:
-    """What `scan` says of this file, from the store while the file and the question are unchanged."""
-    keys = key_of(file.location.uri), key_of(file.name, file.stamp, question)
+def cached_scan(store: Store, file: SourceFile, key: object, scan: Callable[[], pa.Table]) -> pa.Table:
+    """Returns what `scan` says of this file, from the store while the file and `key` are unchanged."""
+    keys = key_of(file.location.uri), key_of(file.name, file.stamp, key)
     for kind in (SCANS, FORMAT_1_SCANS):
         if (answer := store.read_or_set_aside(kind.at(store, *keys), read_table)) is not None:
             records = with_public_urls(answer := answer.cast(SCHEMA))

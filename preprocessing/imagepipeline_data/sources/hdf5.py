@@ -17,7 +17,7 @@ from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.limits import MAX_PIXELS
 from imagepipeline_data.sources.arrays import CHANNELS, encode_array
 from imagepipeline_data.sources.columns import column_among, labelled_record
-from imagepipeline_data.sources.files import SourceFile, find_files, remembered, scan_files
+from imagepipeline_data.sources.files import SourceFile, cached_scan, find_files, scan_files
 from imagepipeline_data.sources.hashes import identified, stamp_of
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.listing import Listing, Record, Request, table_of
@@ -37,15 +37,17 @@ def list_hdf5(settings: Hdf5Settings, request: Request) -> Listing:
     notes = set()
 
     def scan(file: SourceFile) -> pa.Table:
-        question: list[object] = ["hdf5", settings.images, settings.labels, settings.range, request.labelled]
+        scan_key: list[object] = ["hdf5", settings.images, settings.labels, settings.range, request.labelled]
         labels = _file_of_labels(file, files, only_labels, settings) if request.labelled else None
         if labels and labels != file.location and (entry := labels.stat()):
             notes.add(f"Read the labels of {file.name} from {labels.name}.")
-            question += labels.uri, stamp_of(entry)
-        question += [settings.weights] if settings.weights else []
-        question += request.labelling.key
+            scan_key += labels.uri, stamp_of(entry)
+        scan_key += [settings.weights] if settings.weights else []
+        scan_key += request.labelling.key
         records = _records(file, labels, settings, request)
-        return remembered(request.store, file, (*question, *(request.range or ())), lambda: table_of(records))
+        return cached_scan(
+            request.store, file, (*scan_key, *(request.range or ())), lambda: table_of(records)
+        )
 
     return Listing(scan_files(files, scan), tuple(sorted(notes)))
 

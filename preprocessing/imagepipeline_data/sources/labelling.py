@@ -96,7 +96,7 @@ class Labelling:
         """Returns the class by which each picture is sampled, so that a sample has some of every class."""
         return labels
 
-    def speak_of(self, labels: Labels, classes: Iterable[str]) -> np.ndarray:
+    def is_scorable(self, labels: Labels, classes: Iterable[str]) -> np.ndarray:
         """Returns whether a model of these classes can be right or wrong about each picture."""
         return np.asarray(pc.is_in(labels, pa.array(classes, pa.string())))
 
@@ -170,7 +170,7 @@ class SeveralLabels(Labelling):
             pa.string(),
         )
 
-    def speak_of(self, labels: Labels, classes: Iterable[str]) -> np.ndarray:
+    def is_scorable(self, labels: Labels, classes: Iterable[str]) -> np.ndarray:
         return np.asarray(pc.is_valid(labels))
 
     def merged(self, records: pa.Table) -> pa.Table:

@@ -142,7 +142,7 @@ class Request:
     store: Store
     name: str
     """The model's name, under which a source may remember choices in the store."""
-    shorter_side: int
+    min_side: int
     """The fewest pixels that a picture's shorter side should have, for sources that offer several sizes."""
     as_of: datetime | None = None
     """Leave out what was added later, for sources that know. None means everything."""

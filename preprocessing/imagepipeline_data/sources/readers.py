@@ -22,10 +22,10 @@ _GONE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionErr
 Pictures = Iterator[bytes | UnreadablePicture]
 
 
-def read_pictures(records: pa.Table, shorter_side: int = 0) -> Pictures:
+def read_pictures(records: pa.Table, min_side: int = 0) -> Pictures:
     """Each record's file, in order. Records that follow each other in one file share their reads.
 
-    A thumbnail is refused if it has less than `shorter_side` pixels and its original has more.
+    A thumbnail is refused if it has less than `min_side` pixels and its original has more.
     """
     addresses = records_of(records.select(["key", "sha1", *ADDRESS_COLUMNS]))
     for (reader, uri), run in itertools.groupby(addresses, lambda record: (record.reader, record.uri)):
@@ -36,7 +36,7 @@ def read_pictures(records: pa.Table, shorter_side: int = 0) -> Pictures:
         elif reader == "file":
             yield from (_read_file(Location.parse(uri), record) for record in run)
         elif reader == "span":
-            yield from _read_thumbnails(Location.parse(uri), run, shorter_side)
+            yield from _read_thumbnails(Location.parse(uri), run, min_side)
         else:
             yield from _read_inside(Location.parse(uri), list(run), _container_reader(reader))
 
@@ -52,11 +52,11 @@ def _read_file(file: Location, record: Record) -> bytes | UnreadablePicture:
     return data if untouched or sha1_of(data) == record.sha1 else _changed(file)
 
 
-def _read_thumbnails(segment: Location, records: Iterator[Record], shorter_side: int) -> Pictures:
+def _read_thumbnails(segment: Location, records: Iterator[Record], min_side: int) -> Pictures:
     while some := list(itertools.islice(records, _SPANS_AT_ONCE)):
         files = read_values([Span(segment, record.offset or 0, record.length or 0) for record in some])
         for record, data in zip(some, files, strict=True):
-            is_too_small = record.member is not None and int(record.member) < shorter_side
+            is_too_small = record.member is not None and int(record.member) < min_side
             yield UnreadableForNow("its thumbnail is too small for this image size") if is_too_small else data
 
 

@@ -26,7 +26,7 @@ from imagepipeline_data.sources.columns import (
     roles_for,
 )
 from imagepipeline_data.sources.dialects import one_hot
-from imagepipeline_data.sources.files import SourceFile, find_files, remembered, scan_files
+from imagepipeline_data.sources.files import SourceFile, cached_scan, find_files, scan_files
 from imagepipeline_data.sources.hashes import identified
 from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling
 from imagepipeline_data.sources.listing import (
@@ -68,8 +68,8 @@ def list_table(settings: TableSettings, request: Request, section: str = "source
             if file == files[0]:
                 remarks.on_columns(columns, file.location)
             rows = _rows(table, columns, file, labelling, flags)
-            question = ("table", columns, *labelling.key, *flags)
-            records = remembered(request.store, file, question, lambda: _hashed(file, rows))
+            scan_key = ("table", columns, *labelling.key, *flags)
+            records = cached_scan(request.store, file, scan_key, lambda: _hashed(file, rows))
         if (label := columns.get("label")) in classes:
             return as_hugging_face_means(records, classes[label], file, settings, remarks, labelling)
         return records
@@ -89,13 +89,13 @@ def with_pixels(
         with open_table(file.location) as table:
             required = {"image", "key", *named}
             columns = choose_columns(table.names, wanted, required, file.location, "source.pixels.columns")
-            rows = remembered(store, file, ("keys", columns), lambda: table_of(_rows(table, columns, file)))
+            rows = cached_scan(store, file, ("keys", columns), lambda: table_of(_rows(table, columns, file)))
         # The table may hold a whole wiki, so only the pictures that are asked for are ever read.
         hits = rows.filter(pc.is_in(spelling(rows["key"].combine_chunks()), value_set=keys))
         if not len(hits):
             return hits
-        question = ("hits", columns, key_of_rows(hits["key"].to_pylist()))
-        return remembered(store, file, question, lambda: _hashed(file, records_of(hits)))
+        scan_key = ("hits", columns, key_of_rows(hits["key"].to_pylist()))
+        return cached_scan(store, file, scan_key, lambda: _hashed(file, records_of(hits)))
 
     found = scan_files(find_files(settings, "source.pixels"), scan)
     found = found.filter(pc.is_null(found["error"]))

@@ -16,7 +16,7 @@ from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.records import DamagedRecord, decode_example, read_records
 from imagepipeline_data.sources.arrays import CHANNELS, encode_array
-from imagepipeline_data.sources.files import SourceFile, find_files, remembered, scan_files
+from imagepipeline_data.sources.files import SourceFile, cached_scan, find_files, scan_files
 from imagepipeline_data.sources.hashes import identified
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.listing import Listing, Record, Request, table_of, with_column
@@ -42,11 +42,11 @@ Example = Mapping[str, Sequence[Any]]
 
 def list_tfrecords(settings: TfrecordSettings, request: Request) -> Listing:
     labels = _label_features(settings) if request.labelled else ()
-    question = ("tfrecords", settings.image, labels, settings.shape, settings.range, settings.dtype)
+    scan_key = ("tfrecords", settings.image, labels, settings.shape, settings.range, settings.dtype)
 
     def scan(file: SourceFile) -> pa.Table:
-        asked = (*question, *request.labelling.key)
-        return remembered(
+        asked = (*scan_key, *request.labelling.key)
+        return cached_scan(
             request.store, file, asked, lambda: _scan(file, settings, labels, request.labelling)
         )
 

@@ -7,7 +7,7 @@ from imagepipeline_data.errors import UserError
 from imagepipeline_data.progress import progress
 from imagepipeline_data.sources.commons.manifest import read_files
 from imagepipeline_data.sources.commons.settings import ClassSettings, CommonsSettings, ParentSettings
-from imagepipeline_data.sources.commons.stored import Memory
+from imagepipeline_data.sources.commons.stored import SavedChoices
 from imagepipeline_data.sources.commons.tree import CategoryPath, Walker
 from imagepipeline_data.sources.commons.wiki import Category, Wiki
 from imagepipeline_data.sources.listing import Request
@@ -39,8 +39,8 @@ class Candidates:
 
 
 class ClassFinder:
-    def __init__(self, wiki: Wiki, settings: CommonsSettings, request: Request, memory: Memory) -> None:
-        self._wiki, self._settings, self._request, self._memory = wiki, settings, request, memory
+    def __init__(self, wiki: Wiki, settings: CommonsSettings, request: Request, saved: SavedChoices) -> None:
+        self._wiki, self._settings, self._request, self._saved = wiki, settings, request, saved
         self._walker = Walker(wiki, settings.hidden)
         self._renamed: set[str] = set()
         self.notes: list[str] = []
@@ -83,12 +83,12 @@ class ClassFinder:
     def _locate(self, title: str) -> Category:
         """The category of that name. A rename that left no redirect is made to look as if it had."""
         (category,) = self._wiki.categories([title])
-        if category.page_id is None and title in self._memory.pages:
-            (name,) = self._wiki.names_now([self._memory.pages[title]])
+        if category.page_id is None and title in self._saved.pages:
+            (name,) = self._wiki.names_now([self._saved.pages[title]])
             category = category._replace(redirect=name)
             self._renamed.add(category.name)
         if page_id := self._walker.chain(category)[-1].page_id:
-            self._memory.pages[title] = page_id
+            self._saved.pages[title] = page_id
         return category
 
     def _explain_empty(self, root: Category, depth: int) -> str:
@@ -126,7 +126,7 @@ class ClassFinder:
                 continue
             name = earlier[target] = earlier.get(target) or self._new_name(target)
             if name not in named:
-                self._memory.classes[name] = target.page_id or chain[0].page_id or 0
+                self._saved.classes[name] = target.page_id or chain[0].page_id or 0
                 found = Candidates(name, settings.exclude, settings.cap, min_pictures=parent.min_pictures)
                 classes.setdefault(name, found).add_tree(
                     walker.walk(chain[0], settings.depth, settings.exclude)
@@ -139,18 +139,18 @@ class ClassFinder:
 
     def _earlier_classes(self) -> dict[Category, str]:
         """The class of each category that was one before, under whichever name."""
-        remembered = self._memory.classes
+        remembered = self._saved.classes
         titles = zip(remembered, self._wiki.names_now(list(remembered.values())), strict=True)
         alive = {name: title for name, title in titles if title}
         chains = map(self._walker.chain, self._wiki.categories(list(alive.values())))
         # When one class was merged into another, the one that stayed put comes last and keeps its name.
         ordered = sorted(zip(alive, chains, strict=True), key=lambda pair: -len(pair[1]))
-        self._memory.classes = {name: remembered[name] for name in alive}
+        self._saved.classes = {name: remembered[name] for name in alive}
         return {chain[-1]: name for name, chain in ordered}
 
     def _new_name(self, category: Category) -> str:
         """A renamed category keeps its class, even from a new one that has taken its old title."""
-        taken = category.name in self._memory.classes
+        taken = category.name in self._saved.classes
         return f"{category.name} ({category.page_id})" if taken else category.name
 
     def _list_members(self, classes: list[Candidates]) -> None:

@@ -35,10 +35,8 @@ class Place(NamedTuple):
 
 
 class Downloads:
-    def __init__(
-        self, store: Store, settings: CommonsSettings, files: Sequence[File], shorter_side: int
-    ) -> None:
-        self._store, self._settings, self._side = store, settings, shorter_side
+    def __init__(self, store: Store, settings: CommonsSettings, files: Sequence[File], min_side: int) -> None:
+        self._store, self._settings, self._side = store, settings, min_side
         self._files = {file.sha1: file for file in files}
         self._cache = download_cache(store)
         self._fetcher = Fetcher(

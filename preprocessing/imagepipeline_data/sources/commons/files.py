@@ -33,9 +33,9 @@ class File(NamedTuple):
         """Goes by the file's media type, since a sound has a thumbnail too: an icon."""
         return self.media_type in ("BITMAP", "DRAWING")
 
-    def width_for(self, shorter_side: int) -> int:
+    def width_for(self, min_side: int) -> int:
         """The smallest width on offer that gives the shorter side so many pixels, or all that it has."""
-        needed = math.ceil(shorter_side * max(1, self.width / max(1, self.height)))
+        needed = math.ceil(min_side * max(1, self.width / max(1, self.height)))
         if self.media_type == "BITMAP":  # A drawing can be rendered at any size.
             needed = min(needed, self.width)
         fitting = (width for width in WIDTHS if width * self._stretch(width) >= needed)

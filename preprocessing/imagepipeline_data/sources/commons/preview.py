@@ -25,8 +25,8 @@ def preview_commons(
     found = survey(settings, request, remember=False)
     ready = [chosen for chosen in found.classes if not chosen.waits]
     records, misses = records_and_misses(ready, request.labelling, select)
-    missing = Downloads(request.store, settings, misses, request.shorter_side).missing()
-    size = sum(_thumbnail_bytes(file, request.shorter_side) for file in missing)
+    missing = Downloads(request.store, settings, misses, request.min_side).missing()
+    size = sum(_thumbnail_bytes(file, request.min_side) for file in missing)
     kept = set(records["key"].to_pylist())
     limits = settings.limits
     fetching = max(
@@ -59,6 +59,6 @@ def _largest(chosen: Chosen, files: list[File]) -> list[dict[str, Any]]:
     return [{"category": path[-1], "depth": len(path) - 1, "pictures": counts[path]} for path in largest]
 
 
-def _thumbnail_bytes(file: File, shorter_side: int) -> float:
-    width = min(file.width_for(shorter_side), file.width)
+def _thumbnail_bytes(file: File, min_side: int) -> float:
+    width = min(file.width_for(min_side), file.width)
     return width * width * file.height / max(1, file.width) * _BYTES_PER_PIXEL

@@ -10,7 +10,7 @@ from imagepipeline_data.progress import progress
 from imagepipeline_data.sources.commons.classes import Candidates, ClassFinder
 from imagepipeline_data.sources.commons.files import File
 from imagepipeline_data.sources.commons.settings import CommonsSettings
-from imagepipeline_data.sources.commons.stored import Memory, remembering
+from imagepipeline_data.sources.commons.stored import SavedChoices, saved_choices
 from imagepipeline_data.sources.commons.titles import FILE, matches
 from imagepipeline_data.sources.commons.wiki import Wiki, open_wiki
 from imagepipeline_data.sources.listing import Request
@@ -48,8 +48,8 @@ class Survey:
 
 def survey(settings: CommonsSettings, request: Request, *, remember: bool = True) -> Survey:
     """Chooses each class's files, and downloads nothing."""
-    with open_wiki(settings, request) as wiki, remembering(settings.api, request, keep=remember) as memory:
-        finder = ClassFinder(wiki, settings, request, memory)
+    with open_wiki(settings, request) as wiki, saved_choices(settings.api, request, keep=remember) as saved:
+        finder = ClassFinder(wiki, settings, request, saved)
         found = finder.find()
         listed = [Chosen(one) for one in found if not one.random]
         # Taken before the overlaps and the cap: whatever those leave out is still no negative example.
@@ -59,7 +59,7 @@ def survey(settings: CommonsSettings, request: Request, *, remember: bool = True
         _share(listed)
         drawn = [Chosen(one) for one in (*found, *_random_negatives(settings, request, listed)) if one.random]
         for chosen in drawn:
-            _draw(wiki, settings, chosen, memory, taken)
+            _draw(wiki, settings, chosen, saved, taken)
     return Survey(listed + drawn, overlaps, finder.notes)
 
 
@@ -148,11 +148,13 @@ def _random_negatives(settings: CommonsSettings, request: Request, listed: list[
     return [Candidates(name, settings.exclude, None, random=len(own[0].files))]
 
 
-def _draw(wiki: Wiki, settings: CommonsSettings, chosen: Chosen, memory: Memory, taken: set[int]) -> None:
+def _draw(
+    wiki: Wiki, settings: CommonsSettings, chosen: Chosen, saved: SavedChoices, taken: set[int]
+) -> None:
     """Takes what was drawn before, and draws only what is lacking."""
     one = chosen.candidates
     assert one.name and one.random
-    drawn = memory.draws.setdefault(one.name, [])
+    drawn = saved.draws.setdefault(one.name, [])
     kept = [page_id for page_id in drawn if page_id not in taken]
     chosen.files += islice(_usable(wiki, settings, chosen, kept), one.random)
     taken.update(drawn)

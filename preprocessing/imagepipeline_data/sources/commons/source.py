@@ -25,7 +25,7 @@ def list_commons(settings: CommonsSettings, request: Request, select: Select | N
         _refuse_empty_classes(found, request)
     classes = [chosen for chosen in found.classes if not (chosen.waits and request.labelled)]
     records, misses = records_and_misses(classes, request.labelling, select)
-    downloads = Downloads(request.store, settings, misses, request.shorter_side)
+    downloads = Downloads(request.store, settings, misses, request.min_side)
     downloads.complete()
     return Listing(
         table_of(_placed(record, downloads) for record in records_of(records)),

@@ -15,7 +15,7 @@ from imagepipeline_data.storage.layout import COMMONS_CHOICES, Kind
 
 
 @dataclass
-class Memory:
+class SavedChoices:
     """The choices that a model's source makes once."""
 
     pages: dict[str, int] = field(default_factory=dict)
@@ -26,19 +26,19 @@ class Memory:
     """The files of each random class, in the order drawn."""
 
 
-def asker(api: str, request: Request) -> str:
+def cache_key(api: str, request: Request) -> str:
     """Page ids belong to one wiki, and scoring must not disturb what training remembers."""
     return key_of(api, request.name, request.labelled)
 
 
 @contextmanager
-def remembering(api: str, request: Request, *, keep: bool) -> Iterator[Memory]:
-    stored = Latest(request.store, COMMONS_CHOICES, asker(api, request))
-    memory = Memory(**stored.read())
-    before = asdict(memory)
-    yield memory
-    if keep and asdict(memory) != before:
-        stored.write(asdict(memory))
+def saved_choices(api: str, request: Request, *, keep: bool) -> Iterator[SavedChoices]:
+    stored = Latest(request.store, COMMONS_CHOICES, cache_key(api, request))
+    saved = SavedChoices(**stored.read())
+    before = asdict(saved)
+    yield saved
+    if keep and asdict(saved) != before:
+        stored.write(asdict(saved))
 
 
 def remove_older_than(store: Store, kind: Kind, seconds: float) -> None:

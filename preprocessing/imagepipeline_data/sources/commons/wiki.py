@@ -16,7 +16,7 @@ from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.commons.api import Api, Json, batches, joined, open_api
 from imagepipeline_data.sources.commons.files import File, describe
 from imagepipeline_data.sources.commons.settings import CommonsSettings, Limits
-from imagepipeline_data.sources.commons.stored import asker, remove_older_than
+from imagepipeline_data.sources.commons.stored import cache_key, remove_older_than
 from imagepipeline_data.sources.commons.titles import CATEGORY, category_name
 from imagepipeline_data.sources.listing import Request
 from imagepipeline_data.storage.latest import Latest
@@ -189,7 +189,7 @@ def open_wiki(settings: CommonsSettings, request: Request) -> Iterator[Wiki]:
             yield Wiki(api, settings.limits, Answers())
             return
         remove_older_than(request.store, COMMONS_LISTINGS, SHARED_SECONDS)
-        stored = Latest(request.store, COMMONS_LISTINGS, asker(settings.api, request))
+        stored = Latest(request.store, COMMONS_LISTINGS, cache_key(settings.api, request))
         adapter = TypeAdapter(Answers)
         answers, now = adapter.validate_python(stored.read()), time.time()
         # A listing from the future was made under a fast clock, and would otherwise stay fresh for too long.
