@@ -31,6 +31,12 @@ def serve(
     max_megabytes: Annotated[int, typer.Option(min=1, help="In one request.")] = Limits.megabytes,
     max_pictures: Annotated[int, typer.Option(min=1, help="In one request.")] = Limits.pictures,
     max_requests: Annotated[int, typer.Option(min=1, help="Waiting or under way.")] = Limits.requests,
+    max_megapixels: Annotated[
+        int, typer.Option(min=1, help="In one picture. A JPEG may have four times as many.")
+    ] = Limits.megapixels,
+    max_seconds: Annotated[
+        float, typer.Option(min=1, help="To answer a request. One picture may take a sixth of it to decode.")
+    ] = Limits.seconds,
     poll_seconds: Annotated[float, typer.Option(min=0.1, help="Between looks for a new version.")] = 10,
     threads: Annotated[int | None, typer.Option(min=1, help="Default: one for each core.")] = None,
     store: StoreOption = None,
@@ -46,7 +52,7 @@ def serve(
 
     token = _token(token_file)
     follower = Follower(lambda: Release.find(model, version, store), threads)
-    limits = Limits(max_megabytes, max_pictures, max_requests)
+    limits = Limits(max_megabytes, max_pictures, max_requests, max_megapixels, max_seconds)
     listen(follower, (host, port), limits, token, poll_seconds, announce)
 
 

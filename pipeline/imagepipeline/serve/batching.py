@@ -1,50 +1,78 @@
-"""Passes the pictures of all waiting requests through the model together."""
+"""Passes the pictures of waiting requests through the model together."""
 
 import itertools
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from typing import NamedTuple
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
 
-from imagepipeline.inference.model import Decoded, Model, Prediction
+from imagepipeline.inference.model import Model, Prediction
+from imagepipeline_data.images.decode import Prepared, UnreadablePicture, pixels
+
+Pictures = Sequence[Prepared | UnreadablePicture]
 
 
-class _Work(NamedTuple):
+@dataclass(eq=False)
+class _Work:
     model: Model
-    pictures: Sequence[Decoded]
-    answer: Future[list[Prediction]]
+    pictures: Pictures
+    predictions: list[Prediction] = field(default_factory=list)
+    answer: Future[list[Prediction]] = field(default_factory=Future)
+
+    @property
+    def left(self) -> Pictures:
+        return self.pictures[len(self.predictions) :]
 
 
 class Batcher:
-    """It never waits for company: a batch is whatever arrived while the one before it ran."""
+    """It never waits for company: a batch is up to `size` of the pictures that wait when it starts.
 
-    def __init__(self, on_batch: Callable[[int], None]) -> None:
-        self._waiting: queue.SimpleQueue[_Work] = queue.SimpleQueue()
-        self._on_batch = on_batch
+    Requests with the fewest pictures left go first, so a small one waits for one batch and not for a queue
+    of large ones. An answer can be cancelled at any time, and its pictures are then in no later batch.
+    """
+
+    def __init__(self, size: int, on_batch: Callable[[int], None]) -> None:
+        self._arriving: queue.SimpleQueue[_Work] = queue.SimpleQueue()
+        self._waiting: list[_Work] = []
+        self._size, self._on_batch = size, on_batch
         threading.Thread(target=self._run, name="batcher", daemon=True).start()
 
-    def submit(self, model: Model, pictures: Sequence[Decoded]) -> Future[list[Prediction]]:
-        self._waiting.put(work := _Work(model, pictures, Future()))
+    def submit(self, model: Model, pictures: Pictures) -> Future[list[Prediction]]:
+        self._arriving.put(work := _Work(model, pictures))
         return work.answer
 
     def _run(self) -> None:
         while True:
-            self._answer_waiting()
+            while not (self._waiting and self._arriving.empty()):
+                self._waiting.append(self._arriving.get())
+            self._answer(self._next_batch())
+            self._waiting = [work for work in self._waiting if not work.answer.done()]
 
-    def _answer_waiting(self) -> None:
-        waiting = [self._waiting.get(), *(self._waiting.get() for _ in range(self._waiting.qsize()))]
-        wanted = [work for work in waiting if work.answer.set_running_or_notify_cancel()]
-        for model, group in itertools.groupby(wanted, lambda work: work.model):
-            self._answer(model, list(group))
+    def _next_batch(self) -> dict[_Work, Pictures]:
+        wanted = sorted((each for each in self._waiting if not each.answer.done()), key=lambda w: len(w.left))
+        batch, room = {}, self._size
+        for work in wanted:
+            if room and work.model is wanted[0].model:
+                batch[work] = work.left[:room]
+                room -= len(batch[work])
+        return batch
 
-    def _answer(self, model: Model, batch: list[_Work]) -> None:
-        self._on_batch(sum(len(work.pictures) for work in batch))
-        predictions = model.classify(picture for work in batch for picture in work.pictures)
+    def _answer(self, batch: dict[_Work, Pictures]) -> None:
+        if not batch:
+            return
+        pictures = list(itertools.chain.from_iterable(batch.values()))
+        self._on_batch(len(pictures))
+        decoded = (pixels(each.jpeg) if isinstance(each, Prepared) else each for each in pictures)
+        predictions = next(iter(batch)).model.classify(decoded)
         try:
-            for work in batch:
-                work.answer.set_result(list(itertools.islice(predictions, len(work.pictures))))
+            for work, taken in batch.items():
+                work.predictions += itertools.islice(predictions, len(taken))
+                if not work.left:
+                    with suppress(InvalidStateError):  # It was cancelled meanwhile.
+                        work.answer.set_result(work.predictions)
         except Exception as error:  # noqa: BLE001  (each request raises it, and this thread must live on)
             for work in batch:
-                if not work.answer.done():
+                with suppress(InvalidStateError):
                     work.answer.set_exception(error)

@@ -8,6 +8,7 @@ import numpy as np
 
 from imagepipeline.inference.model import Model
 from imagepipeline.inference.releases import Release
+from imagepipeline_data.beam.runner import usable_cores
 from imagepipeline_data.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -17,7 +18,7 @@ class Follower:
     """A request reads `model` once, so it is answered by one version even if that is replaced meanwhile."""
 
     def __init__(self, wanted: Callable[[], Release], threads: int | None = None) -> None:
-        self._wanted, self._threads = wanted, threads
+        self._wanted, self.threads = wanted, threads or usable_cores()
         self.model = self._warmed_up(wanted())
         self.trouble: str | None = None
         """Why the last look at the store or the folder failed."""
@@ -41,7 +42,7 @@ class Follower:
             self.model = self._warmed_up(release)
 
     def _warmed_up(self, release: Release) -> Model:
-        model = Model(release, self._threads)
+        model = Model(release, self.threads)
         if error := model.predict(np.zeros((8, 8), np.uint8))[0].get("error"):
             raise UserError(f"Version {model.version} fails on a blank picture: {error}")
         log.info("Serving version %d of %s, on %s", model.version, model.name, model.runtime)

@@ -1,4 +1,4 @@
-"""What the server takes on, which bounds its memory."""
+"""What the server takes on, which bounds its memory and how long a request can occupy it."""
 
 from dataclasses import dataclass
 
@@ -10,5 +10,19 @@ class Limits:
     pictures: int = 64
     """In one request."""
     requests: int = 32
-    """That are being read, waiting or being answered."""
+    """That have arrived whole, and have no answer yet."""
+    megapixels: int = 64
+    """In one picture. A JPEG may have four times as many."""
+    seconds: float = 60
+    """From a request's last byte to its answer."""
     upload_seconds: float = 30
+
+    @property
+    def held_bytes(self) -> int:
+        """Of all bodies together, until their pictures are decoded."""
+        return max(2, self.requests // 4) * self.megabytes << 20
+
+    @property
+    def picture_seconds(self) -> float:
+        """To decode one picture."""
+        return self.seconds / 6

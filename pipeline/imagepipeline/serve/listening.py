@@ -1,5 +1,6 @@
-"""Runs the server until it is told to stop, and then finishes the requests that it has."""
+"""Runs the server until it is told to stop, and then gives the requests that it has a moment to finish."""
 
+import asyncio
 import ipaddress
 import logging
 import socket
@@ -9,10 +10,16 @@ from contextlib import suppress
 
 import uvicorn
 
+from imagepipeline.serve.admission import Admission
+from imagepipeline.serve.connections import Connection
 from imagepipeline.serve.following import Follower
 from imagepipeline.serve.limits import Limits
 from imagepipeline.serve.routes import make_app
 from imagepipeline_data.errors import UserError
+
+_GRACE_SECONDS = 5
+_BACKLOG = 2048
+_ACCEPTED_AT_ONCE = 16
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +38,43 @@ def listen(
     if not token and not ipaddress.ip_address(host).is_loopback:
         log.warning("Whoever can reach this port can use the model. --token-file requires a token.")
     threading.Thread(target=follower.follow, args=(poll_seconds, stopping), daemon=True).start()
-    config = uvicorn.Config(make_app(follower, limits, token), lifespan="off", log_level="warning")
+    admission = Admission(limits)
+    config = uvicorn.Config(
+        make_app(follower, limits, admission, token),
+        http=Connection,
+        loop="asyncio",
+        ws="none",
+        lifespan="off",
+        log_level="warning",
+        backlog=_ACCEPTED_AT_ONCE,
+        timeout_graceful_shutdown=_GRACE_SECONDS + 2,
+    )
     announce(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
     with suppress(KeyboardInterrupt):  # uvicorn raises the signal again when it has finished.
-        uvicorn.Server(config).run([listener])
+        _Server(config, admission).run([listener])
     stopping.set()
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, admission: Admission) -> None:
+        super().__init__(config)
+        self._admission = admission
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """asyncio accepts a whole backlog before any connection can be closed, so it is told a small one."""
+        await super().startup(sockets)
+        for listener in sockets or ():
+            listener.listen(_BACKLOG)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._admission.end_all)
+        await super().shutdown(sockets)
 
 
 def _listener(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         raise UserError(f"Cannot listen on {host}, port {port}: {error}. Change --host or --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

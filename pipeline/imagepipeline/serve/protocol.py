@@ -1,38 +1,44 @@
 """Reads the pictures out of a request in KServe's V1 protocol."""
 
-import asyncio
 import base64
 import json
+import re
+import string
+from collections.abc import Callable
 from http import HTTPStatus
 
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from imagepipeline.serve.limits import Limits
 from imagepipeline_data.images.unreadable import UnreadablePicture
 
 _FORM = '{"instances": [{"image": BASE64}]}'
+_SPARE_VALUES, _VALUES_A_PICTURE = 100_000, 10
+_DATA_URL = re.compile(r"\s*data:[^,]{0,200};base64,", re.IGNORECASE)
+_FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
-async def read_body(request: Request, limits: Limits) -> bytearray:
+async def read_body(request: Request, limits: Limits, hold: Callable[[int], None]) -> bytearray:
+    """`hold` is told the body's size whenever that grows."""
+
     def check(size: int) -> None:
         if size > limits.megabytes << 20:
             raise _too_large(f"{limits.megabytes} MB", "--max-megabytes")
 
     check(int(request.headers.get("content-length", 0)))
     body = bytearray()
-    try:
-        async with asyncio.timeout(limits.upload_seconds):
-            async for piece in request.stream():
-                body += piece
-                check(len(body))
-    except (TimeoutError, ClientDisconnect):
-        problem = f"The request did not arrive whole within {limits.upload_seconds:g} s."
-        raise HTTPException(HTTPStatus.REQUEST_TIMEOUT, problem) from None
+    async for piece in request.stream():
+        check(len(body) + len(piece))
+        hold(len(body) + len(piece))
+        body += piece
     return body
 
 
 def files_in(body: bytearray, limits: Limits) -> list[bytes | UnreadablePicture]:
+    # A parsed value takes up to fifty times its text. Each but the first follows one of these marks.
+    if sum(map(body.count, b"[,:")) > (most := _SPARE_VALUES + _VALUES_A_PICTURE * limits.pictures):
+        raise HTTPException(HTTPStatus.BAD_REQUEST, f"The body has over {most:,} JSON values. Send {_FORM}.")
     try:
         content = json.loads(body)
     except (ValueError, RecursionError) as error:
@@ -49,12 +55,19 @@ def _file_in(instance: object) -> bytes | UnreadablePicture:
     match instance:  # The other two are how clients of TF Serving write bytes.
         case {"image": str(text)} | {"image": {"b64": str(text)}} | {"image_bytes": {"b64": str(text)}}:
             try:
-                return base64.b64decode("".join(text.split()), validate=True)
+                return _from_base64(text)
             except ValueError:
                 return UnreadablePicture(
                     "`image` must be a file's bytes in base64, and never a URL or a path"
                 )
     return UnreadablePicture('an instance must be {"image": BASE64}')
+
+
+def _from_base64(text: str) -> bytes:
+    """Takes either alphabet, with or without padding, line breaks, and the prefix of a `data:` URL."""
+    start = prefix.end() if (prefix := _DATA_URL.match(text)) else 0
+    letters = text.encode("ascii")[start:].translate(_FROM_URL_SAFE, string.whitespace.encode()).rstrip(b"=")
+    return base64.b64decode(letters + b"=" * (-len(letters) % 4), validate=True)
 
 
 def _too_large(limit: str, flag: str) -> HTTPException:

@@ -3,31 +3,37 @@
 import asyncio
 import hmac
 import time
+import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from http import HTTPStatus
 from importlib import resources
 
 import prometheus_client
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from imagepipeline.inference.model import Decoded, Model, Prediction
+from imagepipeline.inference.model import Model, Prediction
 from imagepipeline.serve import protocol
+from imagepipeline.serve.admission import Admission, Ticket
 from imagepipeline.serve.batching import Batcher
+from imagepipeline.serve.decoding import Decoding
 from imagepipeline.serve.following import Follower
 from imagepipeline.serve.limits import Limits
 from imagepipeline.serve.metrics import Metrics
-from imagepipeline_data.beam.runner import usable_cores
 
 _PAGE = resources.files(__package__).joinpath("static/index.html")
+_CLIENT_LEFT = 499
+"""As nginx counts it. Only the metrics see this status."""
+_SMALLEST_BATCH, _BATCH_FOR_A_CORE = 32, 8
 
 
-def make_app(follower: Follower, limits: Limits, token: str | None) -> Starlette:
-    server = _Server(follower, limits, token)
+def make_app(follower: Follower, limits: Limits, admission: Admission, token: str | None) -> Starlette:
+    server = _Server(follower, limits, admission, token)
     routes = [
         Route("/", server.root),
         Route("/health", server.health),
@@ -41,13 +47,14 @@ def make_app(follower: Follower, limits: Limits, token: str | None) -> Starlette
 
 
 class _Server:
-    def __init__(self, follower: Follower, limits: Limits, token: str | None) -> None:
-        self._follower, self._limits, self._token = follower, limits, token
+    def __init__(self, follower: Follower, limits: Limits, admission: Admission, token: str | None) -> None:
+        self._follower, self._limits, self._admission, self._token = follower, limits, admission, token
         self._metrics = Metrics(follower)
-        self._batcher = Batcher(self._metrics.batches.observe)
-        self._decoding = ThreadPoolExecutor(usable_cores(), "decoding")
-        self._admitted = 0
-        self._metrics.in_progress.set_function(lambda: self._admitted)
+        self._metrics.in_progress.set_function(admission.__len__)
+        self._parsing = ThreadPoolExecutor(1, "parsing")  # It holds the GIL, and several copies of a body.
+        self._decoding = Decoding(limits, follower.threads)
+        batch_size = max(_SMALLEST_BATCH, _BATCH_FOR_A_CORE * follower.threads)
+        self._batcher = Batcher(batch_size, self._metrics.batches.observe)
 
     async def root(self, request: Request) -> Response:
         """A browser gets the page. KServe's client asks here whether the server lives."""
@@ -79,6 +86,7 @@ class _Server:
             status = HTTPStatus.OK
         except HTTPException as refusal:
             status = refusal.status_code
+            _forget_frames(refusal)
             raise
         finally:
             self._metrics.requests.labels(int(status)).inc()
@@ -87,21 +95,22 @@ class _Server:
         return JSONResponse({"name": model.name, "version": model.version, "predictions": predictions})
 
     async def _predictions(self, model: Model, request: Request) -> list[Prediction]:
-        if self._admitted >= self._limits.requests:
-            problem = f"The server is busy with {self._admitted} requests. Try again in a moment."
-            raise HTTPException(HTTPStatus.TOO_MANY_REQUESTS, problem, {"Retry-After": "1"})
-        self._admitted += 1
-        try:
-            body = await protocol.read_body(request, self._limits)
-            pictures = await asyncio.wrap_future(self._decoding.submit(self._decoded, model, body))
-            return await asyncio.wrap_future(self._batcher.submit(model, pictures))
-        finally:
-            self._admitted -= 1
-
-    def _decoded(self, model: Model, body: bytearray) -> list[Decoded]:
-        files = protocol.files_in(body, self._limits)
-        body.clear()  # The request may wait long for the model.
-        return list(model.decode(files))
+        async with self._admission.ticket() as ticket:
+            try:
+                body = await protocol.read_body(request, self._limits, partial(self._admission.hold, ticket))
+            except ClientDisconnect:
+                raise _client_left() from None
+            watching = asyncio.create_task(_end_when_client_leaves(request, ticket))
+            try:
+                self._admission.seat(ticket)
+                files = await asyncio.wrap_future(self._parsing.submit(protocol.files_in, body, self._limits))
+                body.clear()
+                pictures = await self._decoding.prepare(ticket, files, model.release.classifier.recipe)
+                files.clear()  # The request may wait long for the model.
+                self._admission.hold(ticket, 0)
+                return await asyncio.wrap_future(self._batcher.submit(model, pictures))
+            finally:
+                watching.cancel()
 
     def _model_for(self, request: Request) -> Model:
         self._check_token(request)
@@ -115,6 +124,22 @@ class _Server:
         if self._token and not (is_right and scheme.lower() == "bearer"):
             problem = "Send the server's token, as the header `Authorization: Bearer TOKEN`."
             raise HTTPException(HTTPStatus.UNAUTHORIZED, problem, {"WWW-Authenticate": "Bearer"})
+
+
+async def _end_when_client_leaves(request: Request, ticket: Ticket) -> None:
+    await request.receive()  # After the body, nothing else can come.
+    ticket.end(_client_left())
+
+
+def _forget_frames(error: BaseException | None) -> None:
+    """They hold the request's body, often in a cycle that only a rare full collection would free."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+
+
+def _client_left() -> HTTPException:
+    return HTTPException(_CLIENT_LEFT, "The client has left.")
 
 
 async def _refusal(_: Request, error: HTTPException) -> Response:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import struct
 import sys
@@ -11,15 +12,24 @@ from PIL import Image, PngImagePlugin
 
 from imagepipeline_data.images.decode import UnreadablePicture, prepare
 from imagepipeline_data.images.framing import Bounds
-from imagepipeline_data.images.unreadable import UnreadableForNow
+from imagepipeline_data.images.unreadable import TooManyPixels, UnreadableForNow
 from imagepipeline_data.limits import MAX_PIXELS
 
-REQUEST = struct.Struct("<Q")
-"""The length of the file that follows."""
-REPLY = struct.Struct("<II?")
+REQUEST = struct.Struct("<Qd")
+"""The length of the file that follows, and the seconds that the parent will wait for it."""
+REPLY = struct.Struct("<IIB")
 """The lengths of the JPEG and the fingerprint that follow. With no JPEG, the second part is the reason,
-and the flag says whether the failure is transient."""
+and the last number is the failure's place in `FAILURES`."""
+FAILURES = (UnreadableForNow, TooManyPixels, UnreadablePicture)
 READY = b"\0ready"
+
+
+class Budget(NamedTuple):
+    """What one picture may take."""
+
+    pixels: int = MAX_PIXELS
+    memory: int | None = None
+    """In bytes, for the whole process. It catches what no header shows, but only Linux enforces it."""
 
 
 class _Frame(NamedTuple):
@@ -34,8 +44,17 @@ def raise_pillows_limits() -> None:
     PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Photoshop writes megabytes of XMP.
 
 
-def serve(frame: _Frame, hang_seconds: float) -> None:
+def _cap_memory(most: int) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Some libraries abort when they get no memory.
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if soft == resource.RLIM_INFINITY or most < soft:
+        resource.setrlimit(resource.RLIMIT_DATA, (most, hard))
+
+
+def serve(frame: _Frame, budget: Budget) -> None:
     raise_pillows_limits()
+    if budget.memory and sys.platform == "linux":
+        _cap_memory(budget.memory)
     requests = sys.stdin.buffer
     with os.fdopen(os.dup(1), "wb") as replies:
         # From here on, what C libraries print about bad files must reach neither the replies nor the log.
@@ -44,21 +63,22 @@ def serve(frame: _Frame, hang_seconds: float) -> None:
         replies.write(READY)
         replies.flush()
         while header := requests.read(REQUEST.size):
-            data = requests.read(*REQUEST.unpack(header))
+            length, seconds = REQUEST.unpack(header)
+            data = requests.read(length)
             # The parent times each file. This ends a hung decoder whose parent was killed.
-            signal.setitimer(signal.ITIMER_REAL, 2 * hang_seconds)
-            is_transient = False
+            signal.setitimer(signal.ITIMER_REAL, 2 * seconds + 1)
+            failure = 0
             try:
-                jpeg, rest = prepare(data, frame)
+                jpeg, rest = prepare(data, frame, budget.pixels)
             except UnreadablePicture as error:
                 jpeg, rest = b"", str(error).encode(errors="replace")
-                is_transient = isinstance(error, UnreadableForNow)
+                failure = [isinstance(error, kind) for kind in FAILURES].index(True)
             signal.setitimer(signal.ITIMER_REAL, 0)
-            replies.write(REPLY.pack(len(jpeg), len(rest), is_transient) + jpeg + rest)
+            replies.write(REPLY.pack(len(jpeg), len(rest), failure) + jpeg + rest)
             replies.flush()
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
-    (height, width, channels), resize, bounds, seconds = json.loads(sys.argv[1])
-    serve(_Frame((height, width, channels), resize, bounds), seconds)
+    (height, width, channels), resize, bounds, budget = json.loads(sys.argv[1])
+    serve(_Frame((height, width, channels), resize, bounds), Budget(*budget))

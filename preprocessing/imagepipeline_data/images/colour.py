@@ -23,7 +23,7 @@ def opaque(picture: Image.Image, bounds: Bounds | None = None) -> Image.Image:
         picture = _from_deep_grey(picture, bounds)
     if picture.has_transparency_data:
         mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
-        layer = picture.convert(f"{mode}A")
+        layer = picture if picture.mode == f"{mode}A" else picture.convert(f"{mode}A")
         picture = Image.new(mode, layer.size, "white")
         picture.paste(layer, mask=layer)
     if picture.mode in _PLAIN_MODES:

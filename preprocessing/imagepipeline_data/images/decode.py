@@ -13,11 +13,12 @@ from PIL import Image
 
 from imagepipeline_data.images.colour import in_srgb, opaque
 from imagepipeline_data.images.fingerprint import SIDE, fingerprint
-from imagepipeline_data.images.formats import open_picture
+from imagepipeline_data.images.formats import JPEG_FORMATS, open_picture
 from imagepipeline_data.images.framing import Bitmap, Bounds, Frame
 from imagepipeline_data.images.progressive import without_fine_detail
 from imagepipeline_data.images.scans import check_whole, closed, may_end_early
 from imagepipeline_data.images.unreadable import ChangedPicture, UnreadableForNow, UnreadablePicture
+from imagepipeline_data.limits import MAX_PIXELS
 
 if TYPE_CHECKING:
     import numpy as np
@@ -43,10 +44,10 @@ class Prepared(NamedTuple):
     fingerprint: bytes
 
 
-def prepare(data: bytes, recipe: Frame) -> Prepared:
+def prepare(data: bytes, recipe: Frame, max_pixels: int = MAX_PIXELS) -> Prepared:
     """The stored form of a picture file. Raises UnreadablePicture."""
     try:
-        bitmap = Bitmap(_as_seen(data, decoded_side(recipe), recipe.range))
+        bitmap = Bitmap(_as_seen(data, decoded_side(recipe), recipe.range, max_pixels))
     except UnreadablePicture:
         raise
     except MemoryError:
@@ -72,10 +73,10 @@ def pixels(jpeg: bytes) -> np.ndarray:
     return np.atleast_3d(np.asarray(Image.open(io.BytesIO(jpeg), formats=["JPEG"])))
 
 
-def _as_seen(data: bytes, side: int, bounds: Bounds | None) -> Image.Image:
+def _as_seen(data: bytes, side: int, bounds: Bounds | None, max_pixels: int) -> Image.Image:
     """The whole first frame, upright, in RGB or L, and reduced as far as keeps both sides above `side`."""
-    original = open_picture(data, side, bounds)
-    if original.format in ("JPEG", "MPO"):
+    original = open_picture(data, side, bounds, max_pixels)
+    if original.format in JPEG_FORMATS:
         original = _decoded_jpeg(original, data, side)
     picture = opaque(original, bounds)
     if (factor := min(picture.size) // (2 * side)) > 1:

@@ -11,6 +11,9 @@ from imagepipeline_data.limits import MAX_PIXELS, too_many_bytes
 
 # Pillow knows more, among them EPS, for which it would run Ghostscript on a stranger's file.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000", "ICO", "PSD")
+JPEG_FORMATS = ("JPEG", "MPO")
+_JPEG_ALLOWANCE = 4
+"""A JPEG is decoded at a reduced size, so it may have this many times a lowered limit on pixels."""
 _HEIF = re.compile(rb"....ftyp(he[iv][cxms]|mif1|msf1)", re.DOTALL)
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _DEEP_COLOUR_PNG = re.compile(rb"\x89PNG.{20}\x10[\x02\x06]", re.DOTALL)
@@ -26,7 +29,9 @@ _LOOKALIKES = {
 }
 
 
-def open_picture(data: bytes, side: int, bounds: Bounds | None = None) -> Image.Image:
+def open_picture(
+    data: bytes, side: int, bounds: Bounds | None = None, max_pixels: int = MAX_PIXELS
+) -> Image.Image:
     """The first frame, not yet loaded where the format allows. A drawing's shorter side becomes `side`."""
     if not data:
         raise UnreadablePicture("the file is empty")
@@ -37,10 +42,10 @@ def open_picture(data: bytes, side: int, bounds: Bounds | None = None) -> Image.
 
         return render_svg(data, side)
     try:
-        picture = _open_raster(data, bounds)
+        picture = _open_raster(data, bounds, max_pixels)
     except Image.DecompressionBombError:
         raise UnreadablePicture(f"the picture has more pixels than the limit of {MAX_PIXELS:,}") from None
-    check_size(*picture.size)
+    check_size(*picture.size, max_pixels * (_JPEG_ALLOWANCE if picture.format in JPEG_FORMATS else 1))
     return _deep_colour_png(data, bounds) if bounds and _DEEP_COLOUR_PNG.match(data) else picture
 
 
@@ -55,12 +60,12 @@ def _deep_colour_png(data: bytes, bounds: Bounds) -> Image.Image:
     return Image.fromarray(np.dstack([eight_bits(colours, bounds), (alpha >> 8).astype(np.uint8)]))
 
 
-def _open_raster(data: bytes, bounds: Bounds | None) -> Image.Image:
+def _open_raster(data: bytes, bounds: Bounds | None, max_pixels: int) -> Image.Image:
     if is_tiff := data.startswith(TIFF_STARTS):
         from imagepipeline_data.images.tiff import is_beyond_pillow, read_tiff
 
         if is_beyond_pillow(data):
-            return read_tiff(data, bounds)
+            return read_tiff(data, bounds, max_pixels)
     try:
         return Image.open(io.BytesIO(data), formats=_FORMATS)
     except UnidentifiedImageError:
@@ -70,6 +75,6 @@ def _open_raster(data: bytes, bounds: Bounds | None) -> Image.Image:
 
         return HeifImageFile(io.BytesIO(data))
     if is_tiff:
-        return read_tiff(data, bounds)
+        return read_tiff(data, bounds, max_pixels)
     reasons = (reason for start, reason in _LOOKALIKES.items() if re.match(start, data, re.DOTALL))
     raise UnreadablePicture(next(reasons, "the file is not a picture in any known format"))

@@ -28,7 +28,7 @@ _START_SECONDS = 300.0
 _FILES_AHEAD = 32
 _BYTES_AHEAD = 16 << 20
 _PIPE_BYTES = 1 << 20
-_children: weakref.WeakSet[_Child] = weakref.WeakSet()
+_children: weakref.WeakSet[Child] = weakref.WeakSet()
 
 
 def prepare_all(
@@ -70,7 +70,7 @@ def _stop_all(decoders: list[_Decoder]) -> None:
         decoder.stop()
 
 
-class _Lost(Exception):
+class Lost(Exception):
     """The child gave no answer. The message says how."""
 
 
@@ -81,7 +81,7 @@ class _Decoder:
         self.waiting: deque[bytes | UnreadablePicture] = deque()
         self._bytes = 0
         self._recipe, self._hang_seconds = recipe, hang_seconds
-        self._child: _Child | None = None
+        self._child: Child | None = None
 
     def results(self, items: Iterable[bytes | UnreadablePicture]) -> Iterator[Prepared | UnreadablePicture]:
         for item in items:
@@ -97,7 +97,7 @@ class _Decoder:
 
     def submit(self, item: bytes | UnreadablePicture) -> None:
         if isinstance(item, bytes):
-            self._running().send(item)
+            self._running().send(item, self._hang_seconds)
             self._bytes += len(item)
         self.waiting.append(item)
 
@@ -115,19 +115,19 @@ class _Decoder:
         # A child can be lost through no fault of the file, so the file gets a second one.
         for _ in range(2):
             try:
-                return self._running().receive()
-            except _Lost as lost:
+                return self._running().receive(self._hang_seconds)
+            except Lost as lost:
                 self.stop()
                 reason = str(lost)
         return UnreadableForNow(reason)
 
-    def _running(self) -> _Child:
+    def _running(self) -> Child:
         if self._child is None or self._child not in _children:
-            self._child = _Child(self._recipe, self._hang_seconds)
+            self._child = Child(self._recipe, child.Budget())
             self._child.await_start()
             for item in self.waiting:
                 if isinstance(item, bytes):
-                    self._child.send(item)
+                    self._child.send(item, self._hang_seconds)
         return self._child
 
     def stop(self) -> None:
@@ -136,10 +136,11 @@ class _Decoder:
             self._child = None
 
 
-class _Child:
-    def __init__(self, recipe: Frame, hang_seconds: float) -> None:
-        self._hang_seconds = hang_seconds
-        arguments = json.dumps([recipe.shape, recipe.resize, recipe.range, hang_seconds])
+class Child:
+    """One decoding process. It answers the files that it is sent, in order."""
+
+    def __init__(self, recipe: Frame, budget: child.Budget) -> None:
+        arguments = json.dumps([recipe.shape, recipe.resize, recipe.range, budget])
         # Under pex, and on some Beam runners, the interpreter alone would not find this package.
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
         self._process = subprocess.Popen(
@@ -156,7 +157,7 @@ class _Child:
         self._poll = select.poll()
         self._poll.register(self._replies, select.POLLIN)
         self._received = bytearray()
-        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[tuple[bytes, float] | None] = queue.SimpleQueue()
         self._feeder = threading.Thread(target=self._feed, daemon=True)
         self._feeder.start()
         _children.add(self)
@@ -166,18 +167,21 @@ class _Child:
             printed = b""  # A site's start-up hooks may print before the child has its say.
             while not printed.endswith(child.READY):
                 printed += self._read(1, _START_SECONDS)
-        except _Lost as lost:
+        except Lost as lost:
             raise RetriableError(f"The decoding process did not start: {lost}.") from None
 
-    def send(self, data: bytes) -> None:
-        self._outbox.put(data)
+    def send(self, data: bytes, seconds: float) -> None:
+        """The child ends itself if the file takes much longer than `seconds`."""
+        self._outbox.put((data, seconds))
 
-    def receive(self) -> Prepared | UnreadablePicture:
-        *lengths, is_transient = child.REPLY.unpack(self._read(child.REPLY.size, self._hang_seconds))
-        jpeg, rest = (self._read(length, self._hang_seconds) for length in lengths)
-        if jpeg:
-            return Prepared(jpeg, rest)
-        return (UnreadableForNow if is_transient else UnreadablePicture)(rest.decode())
+    def has_news(self, within_seconds: float) -> bool:
+        """Whether an answer has begun, or the child has died."""
+        return bool(self._received or self._poll.poll(within_seconds * 1000))
+
+    def receive(self, seconds: float) -> Prepared | UnreadablePicture:
+        *lengths, failure = child.REPLY.unpack(self._read(child.REPLY.size, seconds))
+        jpeg, rest = (self._read(length, seconds) for length in lengths)
+        return Prepared(jpeg, rest) if jpeg else child.FAILURES[failure](rest.decode())
 
     def disown(self) -> None:
         """Closes the copies of the pipes that a fork made. The child goes on working for its own parent."""
@@ -196,10 +200,10 @@ class _Child:
 
     def _feed(self) -> None:
         with suppress(BrokenPipeError), self._requests:
-            while (data := self._outbox.get()) is not None:
-                self._write(child.REQUEST.pack(len(data)))
-                self._write(data)
-                del data  # The next file may be long in coming.
+            while (sent := self._outbox.get()) is not None:
+                self._write(child.REQUEST.pack(len(sent[0]), sent[1]))
+                self._write(sent[0])
+                del sent  # The next file may be long in coming.
 
     def _write(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -209,11 +213,11 @@ class _Child:
     def _read(self, length: int, seconds: float) -> bytes:
         while len(self._received) < length:
             if not self._poll.poll(seconds * 1000):
-                raise _Lost(f"the decoder hung for {seconds:g} seconds")
+                raise Lost(f"the decoder hung for {seconds:g} seconds")
             if not (piece := os.read(self._replies.fileno(), 1 << 16)):
                 status = self._process.wait()
                 cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-                raise _Lost(f"the decoder crashed ({cause})")
+                raise Lost(f"the decoder crashed ({cause})")
             self._received += piece
         wanted = bytes(self._received[:length])
         del self._received[:length]

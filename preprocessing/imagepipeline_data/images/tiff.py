@@ -29,13 +29,13 @@ def is_beyond_pillow(data: bytes) -> bool:
     return False
 
 
-def read_tiff(data: bytes, bounds: Bounds | None = None) -> Image.Image:
+def read_tiff(data: bytes, bounds: Bounds | None, max_pixels: int) -> Image.Image:
     """The first page, on white."""
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
         page = tiff.pages.first
         if _is_raw(data, page):
             raise UnreadablePicture(RAW)
-        check_size(page.imagewidth, page.imagelength)
+        check_size(page.imagewidth, page.imagelength, max_pixels)
         mode = _mode_of(page)
         samples = page.asarray(maxworkers=1)
         samples = np.atleast_3d(np.moveaxis(samples, 0, -1) if page.axes[0] == "S" else samples)

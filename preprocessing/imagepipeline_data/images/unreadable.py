@@ -18,8 +18,10 @@ class ChangedPicture(UnreadableForNow):
     """The source no longer has what was listed."""
 
 
-def check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise UnreadablePicture(
-            f"the picture has {width} x {height} pixels, over the limit of {MAX_PIXELS:,}"
-        )
+class TooManyPixels(UnreadablePicture):
+    """The header shows it, so nothing was decoded."""
+
+
+def check_size(width: int, height: int, max_pixels: int) -> None:
+    if width * height > (limit := min(max_pixels, MAX_PIXELS)):
+        raise TooManyPixels(f"the picture has {width} x {height} pixels, over the limit of {limit:,}")

@@ -12,8 +12,10 @@ from PIL import Image
 
 import imagepipeline
 from imagepipeline.serve.batching import Batcher
+from imagepipeline_data.images.decode import prepare
 from tests.support import tiny
 from tests.support.forks import in_a_fork
+from tests.support.sources import encoded
 
 
 @pytest.fixture(scope="module")
@@ -82,18 +84,20 @@ def test_versions_gives_what_models_list_prints(cli, store):
         imagepipeline.versions("tini", store.root.uri)
 
 
-def test_requests_that_arrive_during_a_batch_make_the_next_one(model):
-    sizes, started, go_on = [], threading.Event(), threading.Event()
-    batcher = Batcher(lambda size: (sizes.append(size), started.set(), go_on.wait()))
-    colours = ("red", "green", "blue")
-    pixels = [np.asarray(tiny.picture(colour, 0, (tiny.SIZE, tiny.SIZE))) for colour in colours]
-    answers = [batcher.submit(model, pixels[:1])]
+def test_a_batch_takes_what_waits_with_small_requests_first_and_cancelled_ones_never(model):
+    sizes, started, go_on, finished = [], threading.Event(), threading.Event(), []
+    batcher = Batcher(4, lambda size: (sizes.append(size), started.set(), go_on.wait()))
+
+    def submit(colour, count):
+        picture = prepare(encoded(tiny.picture(colour, 0), "PNG"), model.release.classifier.recipe)
+        answer = batcher.submit(model, [picture] * count)
+        answer.add_done_callback(lambda _: finished.append(colour))
+        return answer
+
+    begun = submit("yellow", 20)
     started.wait()
-    answers += [batcher.submit(model, [each] * 2) for each in pixels[1:]]
+    large, small = submit("red", 5), submit("blue", 2)
+    begun.cancel()
     go_on.set()
-    assert [[each["label"] for each in answer.result()] for answer in answers] == [
-        ["red"],
-        ["green"] * 2,
-        ["blue"] * 2,
-    ]
-    assert sizes == [1, 4]
+    assert [each["label"] for each in large.result() + small.result()] == ["red"] * 5 + ["blue"] * 2
+    assert sizes == [4, 4, 3] and finished[:2] == ["yellow", "blue"]

@@ -81,6 +81,16 @@ def test_a_bad_picture_fails_only_itself_and_no_url_is_fetched(server, files, pr
     assert server.predict()["predictions"] == []
 
 
+def test_every_spelling_of_base64_is_read(server, files, predicted):
+    for file in (files[0].read_bytes() + b"\0" * extra for extra in range(3)):
+        plain, url_safe = base64.b64encode(file).decode(), base64.urlsafe_b64encode(file).decode()
+        wrapped = base64.encodebytes(file).decode().replace("\n", "\r\n")
+        spellings = [url_safe, plain.rstrip("="), url_safe.rstrip("="), wrapped, wrapped.replace("=", "")]
+        spellings += [f"data:image/jpeg;base64,{plain}", f"DATA:;charset=utf-8;base64,{wrapped}"]
+        answer = server.post(json={"instances": [{"image": each} for each in spellings]}).json()
+        assert url_safe != plain and answer["predictions"] == predicted[:1] * len(spellings)
+
+
 @pytest.mark.parametrize("content", [b"", b"\xff", b"[1]", b'{"instances": {}}', b"[" * 100_000], ids=len)
 def test_a_body_of_another_form_is_told_the_right_one(server, content):
     answer = server.post(content=content)

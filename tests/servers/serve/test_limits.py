@@ -2,6 +2,7 @@ import http.client
 import json
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from tests.support import tiny
@@ -23,16 +24,28 @@ def test_too_much_at_once_gets_413_without_being_read(server):
     assert len(server.predict(*[b""] * 32)["predictions"]) == 32
 
 
-def test_a_full_queue_gets_429_and_clients_that_leave_free_their_places(server):
-    with ExitStack() as stack:
-        for _ in range(8):
-            stack.callback(begun(server, b"never sent").close)
-        server.wait_for("requests_in_progress", 8)
-        refused = server.post(json=body_of())
-        assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
-    server.wait_for("requests_in_progress", 0)
-    assert server.post(json=body_of()).status_code == 200
-    assert "Traceback" not in server.log.read_text()
+def test_a_full_queue_gets_429_and_uploads_take_no_place_in_it(trained, files, tmp_path):
+    body = json.dumps(body_of(files[0].read_bytes())).encode()
+    with serving(tmp_path, trained / "exported", "--max-requests=2", "--threads=2") as server:
+        with ExitStack() as stack:
+            for _ in range(3):
+                stack.callback(begun(server, b"never sent").close)
+            server.wait_for("requests_in_progress", 3)
+            assert server.post(content=body).status_code == 200
+            with ThreadPoolExecutor(12) as clients:
+                crowd = body_of(*[files[0].read_bytes()] * 64)
+                answers = list(clients.map(lambda _: server.post(json=crowd), range(24)))
+            assert {(each.status_code, each.headers.get("Retry-After")) for each in answers} == {
+                (200, None),
+                (429, "1"),
+            }
+        server.wait_for("requests_in_progress", 0)
+        assert "Traceback" not in server.log.read_text()
+
+
+def test_json_of_too_many_values_is_refused_unparsed(server):
+    refused = server.post(content=b'{"instances": [], "x": [' + b"[]," * 300_000 + b"0]}")
+    assert refused.status_code == 400 and "JSON values" in refused.json()["error"]
 
 
 def test_sigterm_lets_a_request_finish(trained, files, tmp_path):
