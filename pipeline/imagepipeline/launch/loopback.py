@@ -4,7 +4,7 @@ TensorFlow 2.22 listens on every interface, whatever address it is given, and ha
 lets us confine its socket without privileges, in two steps:
 
 1. Before it starts, a guard listens on the same port, with SO_REUSEPORT. A BPF program hands the connections
-   that arrive over loopback to TensorFlow's socket, and all others to the guard, which drops every packet.
+   that arrive over loopback to TensorFlow's socket, and all others to the guard, which accepts none.
 2. Once it has started, its socket is bound to the loopback device, and the guard closes.
 
 The second step alone would leave the port open for as long as TensorFlow waits for its peers.
@@ -16,7 +16,7 @@ import socket
 import struct
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -24,12 +24,9 @@ from imagepipeline_data.errors import UserError
 
 _DEVICE = "lo"
 # From Linux's socket.h and filter.h.
-_SO_ATTACH_FILTER, _SO_ATTACH_REUSEPORT_CBPF = 26, 51
+_SO_ATTACH_REUSEPORT_CBPF = 51
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _ARRIVAL_INTERFACE = 0xFFFFF008  # SKF_AD_OFF + SKF_AD_IFINDEX
-
-Instruction = tuple[int, int, int, int]
-"""Classic BPF: the operation, how many instructions to skip if true and if false, and the operand."""
 
 
 @contextmanager
@@ -54,21 +51,31 @@ def _guard(port: int) -> socket.socket:
     guard.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
     guard.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, True)
     guard.bind(("", port))
-    # The result is a socket's place in the order in which they began to listen.
-    choice = [
+    guard.listen(1)
+    # With its queue full it ignores connections, so a peer that comes before TensorFlow listens tries again.
+    # A filter that drops packets would do the same, but recent kernels allow that only to root.
+    for _ in range(2):
+        with suppress(TimeoutError):
+            socket.create_connection(("127.0.0.1", port), timeout=1).close()
+    try:
+        _steer_by_interface(guard)
+    except OSError as error:
+        guard.close()
+        raise _refusal(f"this kernel refuses SO_ATTACH_REUSEPORT_CBPF ({error.strerror})") from None
+    return guard
+
+
+def _steer_by_interface(guard: socket.socket) -> None:
+    """Attaches a classic BPF program, whose result is a socket's place in the order of listening."""
+    program = [  # The operation, how many instructions to skip if true and if false, and the operand.
         (_LOAD, 0, 0, _ARRIVAL_INTERFACE),
         (_JUMP_IF_EQUAL, 0, 1, socket.if_nametoindex(_DEVICE)),
         (_RETURN, 0, 0, 1),
         (_RETURN, 0, 0, 0),
     ]
-    try:
-        _attach(guard, _SO_ATTACH_FILTER, [(_RETURN, 0, 0, 0)])
-        guard.listen()
-        _attach(guard, _SO_ATTACH_REUSEPORT_CBPF, choice)
-    except OSError as error:
-        guard.close()
-        raise _refusal(f"this kernel refuses socket filters ({error.strerror})") from None
-    return guard
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
+    sock_fprog = struct.pack("HP", len(program), ctypes.addressof(code))
+    guard.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_REUSEPORT_CBPF, sock_fprog)
 
 
 def _has_ipv6_loopback() -> bool:
@@ -78,11 +85,6 @@ def _has_ipv6_loopback() -> bool:
     except OSError:
         return False
     return True
-
-
-def _attach(target: socket.socket, option: int, program: list[Instruction]) -> None:
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
-    target.setsockopt(socket.SOL_SOCKET, option, struct.pack("HP", len(program), ctypes.addressof(code)))
 
 
 def _bind_to_device(port: int, but: int) -> bool:
