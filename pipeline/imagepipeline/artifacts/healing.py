@@ -24,7 +24,7 @@ def retry_after_repair(store: Store, work: Callable[[], T], remake: Callable[[],
             return work()
         except Damaged as damage:
             found = layout.locate(store, damage.file)
-            if not found or found[0].way_out or damage.file in met:
+            if not found or not found[0].is_rebuildable or damage.file in met:
                 raise with_way_out(damage) from None
             met.add(damage.file)
             store.set_aside(found[1], damage)
@@ -37,5 +37,5 @@ def with_way_out(damage: Damaged) -> Damaged:
     elif kind == DOWNLOADS:  # A run holds offsets into its downloads.
         advice = "Start a new run, which downloads its pictures again."
     else:
-        advice = kind.way_out or "Run `imagepipeline verify --repair`, and then try again."
+        advice = kind.recovery_advice or "Run `imagepipeline verify --repair`, and then try again."
     return damage if advice in str(damage) else type(damage)(f"{damage} {advice}", damage.file.uri)

@@ -111,7 +111,7 @@ def _perform(checks: list[_Check], repair: bool) -> Iterator[Problem]:
 
 def _advised(damage: Damaged, check: _Check) -> Damaged | str:
     kind = layout.kind_of(damage.file)
-    if check.repair and not (kind and kind.way_out):
+    if check.repair and (kind is None or kind.is_rebuildable):
         return f"{damage} `imagepipeline verify --repair` sets it aside."
     return with_way_out(damage)
 

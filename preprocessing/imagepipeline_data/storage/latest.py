@@ -12,13 +12,13 @@ from imagepipeline_data.storage.store import Store
 
 class Latest:
     def __init__(self, store: Store, kind: Kind, name: str) -> None:
-        self._journal, self._is_dispensable = Journal(store, kind.at(store, name)), kind.way_out is None
+        self._journal, self._is_rebuildable = Journal(store, kind.at(store, name)), kind.is_rebuildable
 
     def read(self) -> Json:
         if not (numbers := self._journal.numbers()):
             return {}
         newest = self._journal.entry(numbers[-1])
-        if self._is_dispensable:
+        if self._is_rebuildable:
             return self._journal.store.read_or_set_aside(newest, read_json) or {}
         return read_json(newest)
 

@@ -43,8 +43,12 @@ class Kind:
     """A kind of stored file or folder. Whatever does not match a kind's path in full is not ours."""
 
     path: str
-    way_out: str | None = None
-    """What the user can do when one is damaged. None for a kind that is simply made again."""
+    recovery_advice: str | None = None
+    """What the user can do when one is damaged. A kind that is simply made again needs none."""
+
+    @property
+    def is_rebuildable(self) -> bool:
+        return self.recovery_advice is None
 
     @property
     def top(self) -> str:
