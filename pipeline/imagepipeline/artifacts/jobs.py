@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import re
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from imagepipeline.spec import Job
+from imagepipeline_data.credentials import public_url
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Document, Json
@@ -19,7 +19,6 @@ from imagepipeline_data.storage.documents import Document, Json
 REDACTED = "(secret)"
 _SECRET_SETTINGS = ("env", "headers", "options", "java_options", "params")
 _ADDRESS_SETTINGS = ("api", "proxy", "tracking_uri")
-_LOGIN = re.compile(r"(?<=://)[^/]*@")
 
 Path = tuple[str, ...]
 
@@ -117,7 +116,7 @@ def _public(value: Any) -> Any:
         return dict.fromkeys(value, REDACTED)
     if isinstance(value, list):
         return [REDACTED] * len(value)
-    return _LOGIN.sub("", value) if isinstance(value, str) else value
+    return public_url(value) if isinstance(value, str) else value
 
 
 def _section_of(settings: Json, path: Path) -> Json:
