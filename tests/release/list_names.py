@@ -16,6 +16,9 @@ def python_names(package):
     for name in package.__all__:
         value, path = getattr(package, name), f"{package.__name__}.{name}"
         yield path
+        if inspect.isclass(value):
+            members = {*vars(value), *getattr(value, "__annotations__", ())}
+            yield from (f"{path}.{member}" for member in members if not member.startswith("_"))
         for at, each in enumerate(
             inspect.signature(value).parameters.values()
             if callable(value) and not inspect.isclass(value)
@@ -56,9 +59,6 @@ def job_keys(schema, definitions, path):
 def airflow_names(dags_folder):
     from airflow.dag_processing.dagbag import DagBag
 
-    from imagepipeline_airflow.links import URL_PREFIX
-    from imagepipeline_airflow.pages import app as pages
-
     bag = DagBag(dags_folder)
     assert not bag.import_errors, bag.import_errors
     for dag in bag.dags.values():
@@ -66,7 +66,6 @@ def airflow_names(dags_folder):
             yield f"DAG {dag.dag_id}"
             yield from (f"DAG {dag.dag_id} task {task}" for task in dag.task_ids)
             yield from (f"DAG {dag.dag_id} param {param}" for param in dag.params)
-    yield from (f"{method} {URL_PREFIX}{route.path}" for route in pages.routes for method in route.methods)
 
 
 if __name__ == "__main__":

@@ -8,16 +8,19 @@ import signal
 import subprocess
 import sys
 import tarfile
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow.parquet as pq
 from PIL import Image
 
-from tests.support import tiny
+from imagepipeline_data.records import decode_example, read_records
+from tests.support import collages, damage, tiny
 
 REPOSITORY = Path(__file__).parents[2]
-FIRST_RELEASE = "dd5d8a5"
+FIRST_RELEASE, SECOND_RELEASE = RELEASES = "dd5d8a5", "dd01702"
 SOURCE_ROOTS = {
     "imagepipeline": "pipeline",
     "imagepipeline_airflow": "plugins",
@@ -36,6 +39,17 @@ def kill(labels, probabilities):
     if str(next(epochs)) == os.environ.get("KILL_IN_EPOCH"):
         os.kill(os.getpid(), signal.SIGKILL)
     return 0.0
+"""
+
+_COMMAND_LOOP = """
+import json, sys
+from typer.testing import CliRunner
+from imagepipeline.cli import app
+
+for line in sys.stdin:
+    done = CliRunner().invoke(app, json.loads(line), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    print(json.dumps(json.loads(done.stdout)), flush=True)
 """
 
 
@@ -67,16 +81,27 @@ class Release:
             done = self.python("-c", f"import {package}; print({package}.__file__)")
             assert done.stdout.strip() == str(self.tree / root / package / "__init__.py"), done
 
+    def _options(self, env=None):
+        path = os.pathsep.join(str(self.tree / root) for root in SOURCE_ROOTS.values())
+        return {"cwd": self.tree, "env": os.environ | (env or {}) | {"PYTHONPATH": path}, "text": True}
+
     def python(self, *arguments, env=None):
         """Runs the interpreter with this tree's packages. `env` adds to the environment."""
-        path = os.pathsep.join(str(self.tree / root) for root in SOURCE_ROOTS.values())
         return subprocess.run(
-            [sys.executable, *map(str, arguments)],
-            cwd=self.tree,
-            env=os.environ | (env or {}) | {"PYTHONPATH": path},
-            capture_output=True,
-            text=True,
+            [sys.executable, *map(str, arguments)], capture_output=True, **self._options(env)
         )
+
+    @contextmanager
+    def one_process(self):
+        """Yields a function like `answer`, whose commands share a process and so one start of TensorFlow."""
+
+        def answer(*arguments):
+            print(json.dumps([*map(str, arguments), "--json"]), file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
+
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen([sys.executable, "-c", _COMMAND_LOOP], **pipes, **self._options()) as process:
+            yield answer
 
     def command(self, *arguments, env=None):
         """Runs this tree's command line, and returns the ended process."""
@@ -101,22 +126,29 @@ class OldStore:
 
     The model `unfinished` has no version. Its one run, of `unfinished_job`, was killed in the fourth of six
     epochs. Left alone, it would have reached the weights of `tiny`'s second version.
+
+    From the second release on, `SECRET` is in `params` too, and the model `collages` has one version: of several
+    labels, in int8, with a named backbone and the default head.
     """
 
+    commit: str
     release: Release
+    answer: Callable
+    """Runs a command of that release."""
     folder: Path
     """Holds the store and every input."""
-    results: dict
+    results: dict = field(default_factory=dict)
     """What `run` printed, by version."""
-    predictions: dict
-    """What `predict` printed for `probes`, by version."""
-    splits: dict
+    predictions: dict = field(default_factory=dict)
+    """What `predict` printed for `probes`, by model and version."""
+    splits: dict = field(default_factory=dict)
     """The split of each picture of the second version, by SHA-1."""
 
     store = property(lambda self: self.folder / "store")
     photos = property(lambda self: self.folder / "photos")
     probes = property(lambda self: self.folder / "probes")
     job = property(lambda self: self.folder / "tiny.yaml")
+    collages_job = property(lambda self: self.folder / "collages/tiny.yaml")
     unfinished_job = property(lambda self: self.folder / "unfinished.yaml")
 
     @property
@@ -125,11 +157,13 @@ class OldStore:
 
     def then(self, *arguments):
         """Returns the release's JSON answer to a command on this store."""
-        return self.release.answer(*arguments, "--store", self.store)
+        return self.answer(*arguments, "--store", self.store)
 
     def now(self, *arguments):
         """Returns today's JSON answer to a command on this store."""
-        return TODAY.answer(*arguments, "--store", self.store)
+        done = damage.command(*arguments, "--json", "--store", self.store)
+        assert done.code == 0, done
+        return json.loads(done.stdout)
 
     def restore(self, original):
         """Replaces `folder` with a copy of `original`. It keeps its path, since a store records paths."""
@@ -143,15 +177,24 @@ def splits_of(result):
     return dict(zip(manifest["sha1"], manifest["split"], strict=True))
 
 
+def stored_pictures(result):
+    found = set()
+    for shard in Path(result["dataset"]["uri"]).rglob("*.tfrecord*"):
+        with shard.open("rb") as stream:
+            found |= {decode_example(record)["image/encoded"][0] for _, record in read_records(stream)}
+    assert len(found) == result["dataset"]["images"]
+    return found
+
+
 def readable_files_with(text, folder):
     """Returns the files that hold the text, and that another user could read."""
     files = filter(Path.is_file, Path(folder).rglob("*"))
     return [file for file in files if file.stat().st_mode & 0o077 and text.encode() in file.read_bytes()]
 
 
-def build_store(release, folder):
-    old = OldStore(release, folder, {}, {}, {})
-    tiny.write_job(folder, cluster={"env": {"API_TOKEN": SECRET}})
+def fill_store(old):
+    params = {} if old.commit == FIRST_RELEASE else {"params": {"password": SECRET}}
+    tiny.write_job(old.folder, cluster={"env": {"API_TOKEN": SECRET}}, **params)
     (old.photos / "red/corrupt.jpg").write_bytes((old.photos / "red/000.jpg").read_bytes()[:700])
     _write_probes(old.probes)
 
@@ -161,10 +204,28 @@ def build_store(release, folder):
     old.splits.update(splits_of(old.results[2]))
     for version, result in old.results.items():
         assert (result["version"], result["dataset"]["rejected"]) == (version, 1), result
-        old.predictions[version] = old.then("predict", "tiny", old.probes, "--version", version)
+        old.predictions["tiny", version] = old.then("predict", "tiny", old.probes, "--version", version)
     assert old.then("models", "rollback", "tiny", "--reason", "It was worse in use.")["version"] == 1
     _kill_a_run(old)
+    if old.commit != FIRST_RELEASE:
+        _write_preset(old.collages_job.parent / "preset")
+        model = {"backbone": "dinov2-small", "weights": "preset", "precision": "int8"}
+        sections = {"name": "collages", "image": {"size": 56}, "model": model, "train": {}}
+        collages.write_job(old.collages_job.parent, **sections, **params)
+        assert old.then("run", old.collages_job)["version"] == 1
+        old.predictions["collages", 1] = old.then("predict", "collages", old.probes)
     return old
+
+
+def _write_preset(folder):
+    """Writes a very small DINOv2, which takes the default backbone's path through the code."""
+    import keras
+    import keras_hub
+
+    keras.utils.set_random_seed(0)
+    shapes = {"image_shape": (56, 56, 3), "position_embedding_shape": (56, 56)}
+    keras_hub.models.DINOV2Backbone(14, 1, 32, 2, 32, **shapes).save_to_preset(folder)
+    keras_hub.layers.ImageConverter(scale=[1 / 64] * 3, offset=[-2] * 3).save_to_preset(folder)
 
 
 def _write_probes(folder):

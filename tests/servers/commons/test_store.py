@@ -8,10 +8,12 @@ import pytest
 import imagepipeline
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.stages import run_stage
+from imagepipeline_data.images.recipe import Recipe
+from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.storage import Store
 from tests.support import photos, tiny
 from tests.support.damage import WAYS, command, damage
-from tests.support.release import FIRST_RELEASE, TODAY, Release, splits_of
+from tests.support.release import FIRST_RELEASE, TODAY, Release, splits_of, stored_pictures
 from tests.support.wiki import jpeg
 from tests.support.wiki_proxy import reply
 
@@ -62,6 +64,35 @@ def test_small_thumbnails_neither_handicap_a_large_version_nor_blur_a_later_data
     large, fresh = run(224, until="preprocess"), run(224, Store.at(tmp_path / "fresh"), "preprocess")
     assert shards_of(large) == shards_of(fresh)
     assert compared[0]["pictures"] == list(splits_of(large).values()).count("test")
+
+
+def test_what_the_first_release_blurred_is_decoded_again_and_nothing_else_is(job, wiki, store, tmp_path):
+    def arguments(size, until, where=store):
+        model = tiny.write_model_json(tmp_path / f"{size}.json", 2, size=size)
+        settings = [f"model.json={model}", f"image.size={size}", "train.epochs=1", "promote.override=few"]
+        return "run", file, *(f"--set={each}" for each in settings), "--until", until, "--store", where.root
+
+    def today(where=store):
+        return json.loads(command(*arguments(224, "preprocess", where), "--json").stdout)
+
+    def add(numbers):
+        for subject in ("temple", "motorcycle"):
+            crops = {f"Old {subject} {each}.jpg": photos.crop(subject, each, (600, 450)) for each in numbers}
+            wiki.add_pictures(f"Old {subject}", {name: jpeg(crop) for name, crop in crops.items()})
+
+    add(range(12))
+    file = job(classes=["Old temple", "Old motorcycle"])
+    with Release.unpack(FIRST_RELEASE, tmp_path / "release").one_process() as then:
+        then(*arguments(24, "preprocess"))  # So sharp pictures have a small thumbnail too.
+        assert then(*arguments(224, "promote"))["version"] == 1
+        add(range(12, 30))
+        then(*arguments(24, "evaluate"))  # It decodes the new test pictures for version 1.
+    assert len(picture_cache(store, Recipe(size=224)).index()) > 24
+
+    result = today()
+    assert result["work"]["decoded"] == 36
+    assert stored_pictures(result) == stored_pictures(today(Store.at(tmp_path / "fresh")))
+    assert today()["work"]["decoded"] == 0
 
 
 @pytest.fixture
