@@ -127,8 +127,8 @@ class OldStore:
     The model `unfinished` has no version. Its one run, of `unfinished_job`, was killed in the fourth of six
     epochs. Left alone, it would have reached the weights of `tiny`'s second version.
 
-    From the second release on, `SECRET` is in `params` too, and the model `collages` has one version: of several
-    labels, in int8, with a named backbone and the default head.
+    From the second release on, `SECRET` is in `params` too, and the model `collages` has one version:
+    of several labels, in int8, with a named backbone and the default head.
     """
 
     commit: str
