@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from imagepipeline.artifacts.classifier import MODEL, Classifier
+from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.runs import Run, StageResult
 from imagepipeline.spec import parse_job
 from imagepipeline.stages import run_stage
@@ -64,7 +64,7 @@ class Trained:
     def model(self):
         from imagepipeline.model.network import load_model
 
-        return load_model(Classifier.open(self.outcome.output), MODEL)
+        return load_model(Classifier.open(self.outcome.output))
 
     def changed(self):
         """The names of the weights that differ from the exported ones."""

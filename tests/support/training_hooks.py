@@ -35,7 +35,7 @@ def frozen(shape, classes):
 
 
 def under_our_head(shape, classes):
-    from imagepipeline.model.head import new_head
+    from imagepipeline.model.network import new_head
 
     return keras.Sequential(
         [keras.Input(shape), *frozen(shape, classes).layers[:-1], new_head(8, classes, None)]

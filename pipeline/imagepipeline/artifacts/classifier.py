@@ -1,21 +1,27 @@
-"""A trained model in the store, as far as it can be known without TensorFlow."""
+"""A trained model in the store, as far as it can be known without TensorFlow.
+
+A model on a frozen backbone is a head and the key of a stored backbone. Any other holds all its weights.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import io
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
+import numpy as np
 from pydantic import Field
 
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.backbones import backbone_folder
 from imagepipeline.artifacts.novelty import NOVELTY, Novelty
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.keys import key_of
-from imagepipeline_data.storage import Location
+from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import IF_ANY, Document, read_table
 from imagepipeline_data.storage.outputs import SUMMARY, Output
 
@@ -23,16 +29,24 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 DESCRIPTION = "classifier.json"
+ARCHITECTURE = "model.json"
+"""The network from pixels to logits, whose two layers are the models `backbone` and `head`."""
+HEAD_WEIGHTS = "head.npz"
+"""Only beside a stored backbone."""
 MODEL = "model.keras"
-"""From pixels of 0 to 255 to calibrated probabilities."""
-HEAD = "head.keras"
-"""From cached features to the same probabilities. Only beside a `backbone_key`."""
+"""From pixels of 0 to 255 to calibrated probabilities. Only without a stored backbone."""
+BACKBONE_ONNX = "backbone.onnx"
+"""From `pixels` to `features`."""
+HEAD_ONNX = "head.onnx"
+"""From `features` to calibrated `probabilities`."""
 ONNX = "model.onnx"
-"""As `MODEL`, by way of a tensor called `features`, and with `novelty`. Only in a version that converts."""
+"""Both in one, with `novelty`. Only in an exported folder, and in a version of format 2."""
 INT8 = "int8"
-"""A folder with the backbone in OpenVINO's format, and its probe. Only beside `quantized_from`."""
+"""A folder with the backbone in OpenVINO's format, and its probe."""
 TRAINED_ON = "trained_on.parquet"
 """`sha1` and `fingerprint` of every picture that trained or tuned this model or a warm-start ancestor."""
+EXPORTED = "version.json"
+"""The summary of an exported folder: what `Version.describe` gives, and each file's checksum."""
 
 
 class Description(Document):
@@ -46,6 +60,7 @@ class Description(Document):
     has_novelty: bool = False
     task: str = Field("single_label", exclude_if=lambda task: task == "single_label")
     corrections: Annotated[tuple[tuple[float, float], ...] | None, IF_ANY] = None
+    has_linear_head: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,16 +74,18 @@ class Classifier:
     recipe: Recipe
     temperature: float
     backbone_key: str | None
-    """Names the feature cache that its backbone fills. None if the backbone was trained."""
+    """Names its frozen backbone, and the feature cache that this fills. None if the backbone was trained."""
     weights: str | None = None
     """The key of its weights. Format 1 did not store it: see `weights_key`."""
     quantized_from: str | None = None
-    """If it runs in int8, the key of the float32 backbone that `MODEL` and `ONNX` hold."""
+    """If it runs in int8, the key of the float32 backbone."""
     has_novelty: bool = False
     """Those of format 1 have none."""
     task: str = "single_label"
     corrections: tuple[tuple[float, float], ...] | None = None
     """For each of several labels, a factor and an offset for its logit, which follow the temperature."""
+    has_linear_head: bool = False
+    """Whether `HEAD_WEIGHTS` are those of a `LinearHead`."""
 
     @classmethod
     def open(cls, folder: Location) -> Classifier:
@@ -87,37 +104,78 @@ class Classifier:
 
     @property
     def files(self) -> Output:
-        """An exported folder has no summary, so its files are only checked for being well formed."""
-        return Output.open(self.folder) if (self.folder / SUMMARY).exists() else Output(self.folder, {}, None)
+        return Output.open(self.folder, EXPORTED if (self.folder / EXPORTED).exists() else SUMMARY)
+
+    @property
+    def store(self) -> Store | None:
+        """The store that holds it. An exported folder has none."""
+        return layout.store_of(self.folder, layout.TRAININGS, layout.VERSIONS)
+
+    def stored_backbones(self) -> dict[str, Location]:
+        """Returns each form of a stored backbone that it cannot do without, by the form's name."""
+        if not ((files := self.files).has(HEAD_WEIGHTS) and (store := self.store)):
+            return {}
+        key = str(self.backbone_key)
+        forms = {"keras": backbone_folder(store, "keras", self.quantized_from or key)}
+        if self.quantized_from:
+            return forms | {"int8": backbone_folder(store, "int8", key)}
+        return forms | ({"onnx": backbone_folder(store, "onnx", key)} if files.has(HEAD_ONNX) else {})
 
     def novelty(self) -> Novelty | None:
         return Novelty.read(self.files) if self.has_novelty else None
 
     def trained_on(self) -> pa.Table:
-        return read_table(self.folder / TRAINED_ON, ["sha1", "fingerprint"])
+        """A version leaves its own pictures' fingerprints to the ledger, so without that they are null."""
+        from imagepipeline_data.splits.ledger import with_fingerprints
+
+        pictures = read_table(self.folder / TRAINED_ON, ["sha1", "fingerprint"])
+        store = layout.store_of(self.folder, layout.VERSIONS)
+        return with_fingerprints(pictures, store, self.folder.parent.parent.name) if store else pictures
 
     def weights_key(self) -> str:
         if self.weights:
             return self.weights
         with self.files.local_copy(MODEL) as file:
-            return key_of_weights(file, self.classes)
+            return key_of_weights(digests_in_model(file), self.classes)
 
     def describe(self) -> None:
         (self.folder / DESCRIPTION).write_bytes(Description.model_validate(vars(self)).encode())
 
 
-def key_of_weights(model_file: Path, classes: Sequence[str]) -> str:
-    """Goes by the numbers alone, since a .keras file also holds its date and names that Keras made up."""
+def encode_head(weights: Sequence[np.ndarray]) -> bytes:
+    np.savez(file := io.BytesIO(), *weights, allow_pickle=False)
+    return file.getvalue()
+
+
+def read_head(files: Output) -> list[np.ndarray]:
+    """Returns the weights in the order of Keras's `get_weights`."""
+    return list(np.load(io.BytesIO(files.read_bytes(HEAD_WEIGHTS))).values())
+
+
+def key_of_weights(digests: Iterable[str], classes: Sequence[str]) -> str:
+    """Goes by the numbers alone, so it is the same whichever files hold them."""
+    return key_of(sorted(digests), classes)
+
+
+def digest_of(array: np.ndarray) -> str:
+    return hashlib.sha256(array.tobytes()).hexdigest()
+
+
+def digests_in_weights(file: Path | BinaryIO) -> list[str]:
+    """Returns the digest of each array in a `.weights.h5` file."""
     import h5py
 
     digests = []
 
     def add(_: str, node: object) -> None:
         if isinstance(node, h5py.Dataset):
-            digests.append(hashlib.sha256(node[()].tobytes()).hexdigest())
+            digests.append(digest_of(node[()]))
 
-    with zipfile.ZipFile(model_file) as archive:
-        stream = io.BytesIO(archive.read("model.weights.h5"))
-    with h5py.File(stream) as weights:
+    with h5py.File(file) as weights:
         weights.visititems(add)
-    return key_of(sorted(digests), classes)
+    return digests
+
+
+def digests_in_model(file: Path) -> list[str]:
+    with zipfile.ZipFile(file) as archive:
+        return digests_in_weights(io.BytesIO(archive.read("model.weights.h5")))

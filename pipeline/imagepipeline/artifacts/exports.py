@@ -1,21 +1,24 @@
-"""An export: the untrained network, as Keras's JSON with its initial weights."""
+"""An export: the untrained network, as Keras's JSON with its initial weights or a stored backbone."""
 
 import hashlib
 from collections.abc import Iterable
 from typing import Annotated
 
 from imagepipeline.artifacts import keyed
+from imagepipeline.artifacts.backbones import backbone_folder, damage_in
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.hooks import code_key
 from imagepipeline.spec import Job
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import IF_ANY, Document
 from imagepipeline_data.storage.outputs import Output
 
-ARCHITECTURE = "model.json"
 INITIAL_WEIGHTS = "initial.weights.h5"
+"""Only without a stored backbone. With one, a head that is not new has `HEAD_WEIGHTS`."""
 WARM_START = "warm_start.json"
 
 BUILDER_VERSION = 1
@@ -30,14 +33,27 @@ class WarmStartCounts(Document):
 class ExportSummary(Document):
     backbone: str | None
     backbone_key: str | None
-    """Names the feature cache. None if the backbone has weights to train."""
+    """Names the stored backbone and its feature cache. None if the backbone has weights to train."""
     feature_width: int
     parameters: int
     warm_start: Annotated[WarmStartCounts | None, IF_ANY] = None
+    has_new_head: bool = False
+    """Whether the head is ours, and no warm start has given it weights."""
 
 
 def export_summary(folder: Location) -> ExportSummary:
     return Output.open(folder).summary_as(ExportSummary)
+
+
+def check_backbone(run: Run, export: Location, *, quick: bool = False) -> None:
+    """Pins the export's frozen backbone. Without it the export is damaged, and making it stores one."""
+    if (key := export_summary(export).backbone_key) is None:
+        return
+    damage = damage_in(run.pin(backbone_folder(run.store, "keras", key)), quick=quick)
+    if Output.open(export).has(INITIAL_WEIGHTS):
+        raise Damaged(f"{export} has its own copy of a backbone, as format 2 kept it.", export.uri)
+    if damage:
+        raise Damaged(f"{export} has lost its backbone: {damage}", export.uri)
 
 
 def export_key(job: Job, recipe: Recipe, classes: int, warm_start: object) -> str:
@@ -55,6 +71,15 @@ def export_key(job: Job, recipe: Recipe, classes: int, warm_start: object) -> st
         job.train.seed,
         *labelling_of(job.task).key,
     )
+
+
+def key_of_named_backbone(job: Job, recipe: Recipe) -> str | None:
+    """Stands for all that builds a named, frozen backbone. None if the job has another kind."""
+    settings = job.model
+    if not (settings.backbone_name and settings.pretrained) or settings.warm_start:
+        return None
+    weights = key_of_files(_files_at(settings.weights)) if settings.weights else None
+    return key_of(BUILDER_VERSION, settings.backbone_name, weights, settings.mean, settings.scale, recipe.key)
 
 
 def key_of_files(files: Iterable[Location]) -> str:

@@ -41,6 +41,11 @@ VERSIONS = Kind(
     "Restore this version from a backup. Or leave it behind: go back to another with `imagepipeline models "
     "rollback`, or train a new one with a new reason in promote.override.",
 )
+BACKBONES = Kind(
+    "registry/@backbones/{name_and_key}",
+    "Restore this backbone from a backup, or run a job that uses it, which stores it again.",
+)
+"""No model can have this name. They lie in the registry, so that a backup of the versions holds them."""
 SECRETS = Kind(
     "secrets/{name}/{run}.json", "Restore it from a backup, or train the model again from its job file."
 )
@@ -72,8 +77,8 @@ _INSIDE_OTHERS = (STAGE_RESULTS, PINS, REQUESTS, SCORING_PAGES, PREDICTION_SEGME
 
 ALL = (
     *_INSIDE_OTHERS,  # First, so that a file is known by its innermost kind.
-    *(RUNS, *OUTPUTS, CHECKPOINTS, *SCRATCH, *CACHES, *NOTES_ON_SOURCES, data.DAMAGED, TRASH),
-    *(HISTORIES, VERSIONS, SECRETS, data.LEDGERS, data.LEASES, WEIGHTS, EXAMPLES),
+    *(RUNS, *OUTPUTS, CHECKPOINTS, *SCRATCH, *CACHES, *NOTES_ON_SOURCES, data.DAMAGED, data.UPGRADED, TRASH),
+    *(HISTORIES, VERSIONS, BACKBONES, SECRETS, data.LEDGERS, data.LEASES, WEIGHTS, EXAMPLES),
     *(data.COMMONS_CHOICES, data.COMMONS_LISTINGS, data.COMMONS_PAUSES),
 )
 
@@ -88,6 +93,14 @@ def locate(store: Store, file: Location) -> tuple[Kind, Location] | None:
 def kind_of(file: Location) -> Kind | None:
     """What the path would be in a store, wherever that begins."""
     return next((kind for kind in ALL if re.search(f"/{kind.pattern}(/|$)", file.path)), None)
+
+
+def store_of(thing: Location, *kinds: Kind) -> Store | None:
+    """Returns the store in which this is a thing of one of these kinds, if any."""
+    for kind in kinds:
+        if found := re.fullmatch(f"(.*)/{kind.pattern}", thing.path, re.DOTALL):
+            return Store(Location(thing.origin, found[1] or "/"))
+    return None
 
 
 def is_ours(kind: Kind, thing: Location) -> bool:

@@ -15,7 +15,6 @@ from imagepipeline.artifacts.datasets import in_blocks
 from imagepipeline.artifacts.metrics import FoldScores
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.hooks import code_key
-from imagepipeline.spec.train import TrainSettings
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.keys import key_of, key_of_rows
 from imagepipeline_data.sources.labelling import labelling_of
@@ -81,10 +80,7 @@ class TrainingKeys:
         So it leaves out what must not lift the bar: rejects, file names, credits, settings at their
         default, `fresh_start` and the trainer's version.
         """
-        return self._inputs(self.run.job.train)
-
-    def _inputs(self, train: TrainSettings) -> str:
-        settings = keyed.listed(train, keyed.TRAIN, with_defaults=False)
+        settings = keyed.listed(self.run.job.train, keyed.TRAIN, with_defaults=False)
         return key_of(
             self._pictures, sorted(self._dataset.classes), self._export.name, settings, *self._setup
         )
@@ -94,13 +90,10 @@ class TrainingKeys:
         old = self.format_1(fold)
         if any(kind.at(self.run.store, old).exists() for kind in (layout.TRAININGS, layout.CHECKPOINTS)):
             return old
-        return self.with_settings(self.run.job.train, fold)
-
-    def with_settings(self, train: TrainSettings, fold: int | None) -> str:
-        """Names the output that this run would have under other settings, with the same batch sizes."""
+        train = self.run.job.train
         return key_of(
             TRAINER_VERSION,
-            self._inputs(train),
+            self.inputs,
             *self._features,
             self.run.folder.name if train.fresh_start else None,
             None if fold is None else (fold, train.folds),

@@ -8,10 +8,19 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated
 
-from pydantic import Field
-
 from imagepipeline.artifacts import layout
-from imagepipeline.artifacts.classifier import HEAD, INT8, MODEL, ONNX, TRAINED_ON, Classifier
+from imagepipeline.artifacts.backbones import damage_in
+from imagepipeline.artifacts.classifier import (
+    ARCHITECTURE,
+    BACKBONE_ONNX,
+    HEAD_ONNX,
+    HEAD_WEIGHTS,
+    INT8,
+    MODEL,
+    ONNX,
+    TRAINED_ON,
+    Classifier,
+)
 from imagepipeline.artifacts.decisions import Decision, Threshold, Unknown
 from imagepipeline.artifacts.jobs import Secrets, redact, thaw
 from imagepipeline.artifacts.metrics import Headlines
@@ -31,11 +40,16 @@ SAVED_MODEL = "saved_model"
 CARD = "MODEL_CARD.md"
 ATTRIBUTION = "attribution.csv"
 
-EXPORTED = "version.json"
-"""In an exported folder, what `Version.describe` gives."""
+SAMPLE = "sample.parquet"
+"""Says where the originals of some test pictures are. Exported forms are checked on those."""
 
 PRUNED = "pruned.json"
-MODEL_FILES = (MODEL, HEAD, ONNX, INT8, NOVELTY, SAVED_MODEL)
+OLD_HEAD = "head.keras"
+"""Formats 1 and 2 stored this, the SavedModel and the credits in each version."""
+MODEL_FILES = (
+    *(ARCHITECTURE, HEAD_WEIGHTS, MODEL, BACKBONE_ONNX, HEAD_ONNX, NOVELTY, SAMPLE),
+    *(OLD_HEAD, ONNX, INT8, SAVED_MODEL, ATTRIBUTION),
+)
 """What `models prune` frees."""
 _SAVED_MODEL_FILES = (
     "saved_model.pb",
@@ -56,15 +70,6 @@ class DatasetFacts(Document):
     images: int
 
 
-class Agreement(Document):
-    """How one exported form answered some test pictures, beside `predict`."""
-
-    pictures: int
-    same_label: int
-    largest_gap: float
-    """Between the two probabilities of any class, for any picture."""
-
-
 class VersionFacts(Document):
     job: Json
     """Format 1 kept the job's secrets in here."""
@@ -79,8 +84,6 @@ class VersionFacts(Document):
     thresholds: Annotated[dict[str, float] | None, IF_ANY] = None
     details: Json
     """What the source wanted kept."""
-    agreement: dict[str, Agreement] = Field(default_factory=dict)
-    """By the form's file name."""
 
 
 class Pruned(Document):
@@ -138,7 +141,11 @@ class Version:
         return redact(self.job)[0]
 
     def manifest(self, columns: Sequence[str] | None = None) -> pa.Table:
-        return read_table(self.folder / MANIFEST, columns)
+        """A `fingerprint` comes from the ledger, and is null if that has been lost."""
+        from imagepipeline_data.splits.ledger import with_fingerprints
+
+        rows = read_table(self.folder / MANIFEST, columns)
+        return with_fingerprints(rows, self.store, self.name) if "fingerprint" in (columns or ()) else rows
 
     def weights_key(self) -> str | None:
         return Pruned.read(self.folder / PRUNED).weights if self.is_pruned else self.classifier.weights_key()
@@ -153,6 +160,12 @@ class Version:
 
     def check(self, *, quick: bool = False) -> None:
         """Raises Damaged. A quick check goes by the files' sizes, which format 1 does not have."""
+        self.check_own_files(quick=quick)
+        for folder in () if self.is_pruned else self.classifier.stored_backbones().values():
+            if damage := damage_in(folder, quick=quick):
+                raise damage
+
+    def check_own_files(self, *, quick: bool = False) -> None:
         files = self.files
         if self.is_pruned:
             Pruned.read(self.folder / PRUNED)
@@ -160,7 +173,7 @@ class Version:
             kept = files.files and {path: each for path, each in files.files.items() if path not in freed}
             files = replace(files, files=kept)
         elif files.files is None:
-            files.require(MODEL, *([HEAD] if self.classifier.backbone_key else []), *_OTHER_FILES)
+            files.require(MODEL, *([OLD_HEAD] if self.classifier.backbone_key else []), *_OTHER_FILES)
         if quick and files.files:
             files.check_sizes()
         else:
@@ -176,7 +189,7 @@ class Version:
     def describe(self) -> Json:
         """Plain values that are fit to publish. The job is left out: it names a site's hosts and paths."""
         facts = self.facts.model_copy(update={"threshold": self.decision.threshold}).as_json()
-        published = ("threshold", "thresholds", "unknown", "metrics", "agreement", "dataset", "run", "code")
+        published = ("threshold", "thresholds", "unknown", "metrics", "dataset", "run", "code")
         return {
             "name": self.name,
             "version": self.number,

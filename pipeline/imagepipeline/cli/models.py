@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
@@ -97,19 +98,35 @@ def export(
     version: VersionOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
-    model_only: Annotated[
-        bool, typer.Option("--model-only", help="Leave out every file that lists or shows pictures.")
+    with_records: Annotated[
+        bool,
+        typer.Option(
+            "--with-records/--model-only",
+            help="Also write the report, the credits and the other files that list or show pictures.",
+        ),
     ] = False,
+    forms: Annotated[
+        str, typer.Option(metavar="NAMES", help="The forms to write, separated by commas.")
+    ] = "onnx,saved_model,keras",
 ) -> None:
-    """Copy a version out of the store: the model in each form, its card, credits, report and CSV files."""
-    from imagepipeline.packaging import versions
+    """Write a version as ONNX, a SavedModel and a Keras file, each checked against predict, with a card."""
+    from imagepipeline.packaging.export import export
+    from imagepipeline.packaging.forms import FORMS
 
+    names = [form.strip() for form in forms.split(",")]
+    for form in (form for form in names if form not in FORMS):
+        raise UserError(f'--forms: there is no form "{form}". Choose from {", ".join(FORMS)}.')
     chosen, target = Registry(Store.at(store), name).version(version), Location.parse(folder)
-    versions.export(chosen, target, model_only=model_only)
+    with redirect_stdout(sys.stderr):  # Libraries print, and standard output is for the result.
+        written = export(chosen, target, names, with_records=with_records)
+    shipped = [form for form, file in FORMS.items() if file in written.agreement]
     if as_json:
-        print_json({"name": chosen.name, "version": chosen.number, "folder": target.uri})
+        left_out = {form: written.left_out[file] for form, file in FORMS.items() if file in written.left_out}
+        place = {"name": chosen.name, "version": chosen.number, "folder": target.uri}
+        print_json(place | {"forms": shipped, "left_out": left_out})
     else:
         print(f"Exported version {chosen.number} of {chosen.name} to {target}")
+        print(f"Forms: {', '.join(shipped) or 'none but the one that `serve` and `load` run'}")
 
 
 @app.command()

@@ -18,6 +18,9 @@ JobArgument = Annotated[
     str, typer.Argument(metavar="JOB", help="A job file, a folder of class folders or a manifest.")
 ]
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="A model in the registry.")]
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="NAME|FOLDER", help="A model in the registry, or an exported folder.")
+]
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a setting: a dotted key, a YAML value."),

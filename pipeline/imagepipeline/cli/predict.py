@@ -10,8 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from imagepipeline.artifacts.novelty import NOVEL
-from imagepipeline.artifacts.registry import Registry
-from imagepipeline.cli.options import JsonOption, NameArgument, StoreOption, VersionOption
+from imagepipeline.cli.options import JsonOption, ModelArgument, StoreOption, VersionOption
 from imagepipeline_data.errors import UserError, some_of
 from imagepipeline_data.storage import Store
 
@@ -19,17 +18,17 @@ log = logging.getLogger(__name__)
 
 
 def predict(
-    name: NameArgument,
+    name: ModelArgument,
     images: Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Picture files, or folders.")],
     store: StoreOption = None,
     version: VersionOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Classify pictures with a promoted model."""
+    """Classify pictures with a promoted model, or an exported one."""
     from imagepipeline.inference.predict import list_files, predict_files
+    from imagepipeline.inference.releases import Release
 
-    home = Store.at(store)
-    results = predict_files(Registry(home, name).version(version), list_files(images, home))
+    results = predict_files(Release.find(name, version, store), list_files(images, Store.at(store)))
     first = next(results)
     is_any_read = False
 

@@ -7,11 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
-from imagepipeline.artifacts.registry import Registry
 from imagepipeline.cli.options import (
     JobArgument,
     JsonOption,
-    NameArgument,
+    ModelArgument,
     SetOption,
     StoreOption,
     VersionOption,
@@ -23,7 +22,7 @@ from imagepipeline_data.storage import Location, Store
 
 
 def score(
-    name: NameArgument,
+    name: ModelArgument,
     job: JobArgument,
     out: Annotated[
         str, typer.Option(metavar="FILE", help="A .parquet or .csv file, local, on HDFS or on S3.")
@@ -33,12 +32,13 @@ def score(
     version: VersionOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Score every picture of a source with a promoted model. The source needs no labels."""
+    """Score every picture of a source with a promoted or exported model. The source needs no labels."""
+    from imagepipeline.inference.releases import Release
     from imagepipeline.inference.score import score_source
 
     home = Store.at(store)
     with redirect_stdout(sys.stderr):  # Libraries print, and standard output is for the result.
-        chosen = Registry(home, name).version(version)
+        chosen = Release.find(name, version, store)
         result = score_source(chosen, load_job(job, overrides or ()), home, Location.parse(out))
     if as_json:
         print_json(result)

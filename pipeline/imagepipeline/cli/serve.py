@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from imagepipeline.cli.options import JsonOption, StoreOption
+from imagepipeline.cli.options import JsonOption, ModelArgument, StoreOption
 from imagepipeline.inference.releases import Release
 from imagepipeline.serve.limits import Limits
 from imagepipeline_data.errors import UserError
@@ -16,9 +16,7 @@ TOKEN_VARIABLE = "IMAGEPIPELINE_SERVE_TOKEN"
 
 
 def serve(
-    model: Annotated[
-        str, typer.Argument(metavar="NAME|FOLDER", help="A model in the registry, or an exported folder.")
-    ],
+    model: ModelArgument,
     host: Annotated[str, typer.Option(help="0.0.0.0 lets other hosts in.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
     version: Annotated[int | None, typer.Option(help="Default: follow the current version.")] = None,

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.classifier import Classifier
-from imagepipeline.artifacts.conversions import onnx_of
+from imagepipeline.artifacts.conversions import find_converted
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.launch import LaunchSpec, Topology, launch
 from imagepipeline.runtime import features
-from imagepipeline.runtime.converting import ensure_onnx
-from imagepipeline.runtime.passes import ClassifierPasses, Pass
-from imagepipeline.runtime.worker import hardware_for
+from imagepipeline.runtime.converting import ensure_converted
+from imagepipeline.runtime.hardware import Hardware, devices_for
+from imagepipeline.runtime.runners import ClassifierRunner, ModelRunner
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.pictures import picture_cache
@@ -38,7 +38,7 @@ def scoring_seconds(runs: Sequence[Run]) -> list[float]:
     networks = [each.backbone_key or each.identity for each in classifiers]
     timed = {network: at for at, network in enumerate(networks)}
     for at in timed.values():
-        ensure_onnx(runs[at], classifiers[at])
+        ensure_converted(runs[at], classifiers[at])
     paths = {network: store.relative(runs[at].folder) for network, at in timed.items()}
     output = runs[0].pin(layout.RANKINGS.at(store, key_of(paths)))
     launch(
@@ -52,21 +52,20 @@ def measure(task: LaunchSpec, topology: Topology) -> None:
     store = task.run.store
     runs = {network: Run.open((store / path).uri) for network, path in task.arguments.items()}
     classifiers = {network: Classifier.open(run.output("train")) for network, run in runs.items()}
-    hardware = hardware_for(
-        task.run.job, topology, all(onnx_of(each, store) for each in classifiers.values())
-    )
+    is_converted = all(map(find_converted, classifiers.values()))
+    hardware = Hardware.of(task.run.job, devices_for(task.run.job, topology, is_converted=is_converted))
     seconds = {}
     for network, classifier in classifiers.items():
         sample = Dataset.open(runs[network].output("preprocess")).split("train", ["sha1"])["sha1"][:_PICTURES]
         cache = picture_cache(store, classifier.recipe)
         jpegs = list(cache.read(features.rows_as_stored(cache, sample)))
-        model = ClassifierPasses(classifier, onnx_of(classifier, store), hardware).backbone
+        model = ClassifierRunner(classifier, find_converted(classifier), hardware).backbone
         # The quickest burst is the one least upset by warming up, and by other programs.
         seconds[network] = float(f"{1000 * min(_seconds_each(model, jpegs) for _ in range(_BURSTS)):.3g}")
     store.build(task.output, lambda _: {"seconds": seconds})
 
 
-def _seconds_each(model: Pass, jpegs: list[bytes]) -> float:
+def _seconds_each(model: ModelRunner, jpegs: list[bytes]) -> float:
     start = time.perf_counter()
     more = itertools.takewhile(lambda _: time.perf_counter() - start < _BURST_SECONDS, itertools.cycle(jpegs))
     count = sum(1 for _ in model(features.decoded(itertools.chain(jpegs[:1], more), model.decoders)))

@@ -12,8 +12,7 @@ import tensorflow as tf
 from keras import layers
 
 from imagepipeline.doctor.findings import Finding
-from imagepipeline.model.head import new_head
-from imagepipeline.model.network import join
+from imagepipeline.model.network import join, new_head
 from imagepipeline.runtime.forward import GPU_BATCH, Forward
 from imagepipeline.spec import parse_job
 from imagepipeline.training.batches import Batch, ReplicaBatch

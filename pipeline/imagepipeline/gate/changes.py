@@ -164,6 +164,7 @@ def _counts(rows: pa.Table) -> Counter[str]:
 def _with_old_identities(after: pa.Table, before: pa.Table) -> pa.Table:
     """Gives a new picture the `sha1` of a vanished one that it copies, as after resizing a whole folder."""
     vanished = before.filter(pc.invert(pc.is_in(before["sha1"], after["sha1"])))
+    vanished = vanished.filter(pc.field("fingerprint").is_valid())
     arrived = np.flatnonzero(~pc.is_in(after["sha1"], before["sha1"]).to_numpy(zero_copy_only=False))
     if not (len(vanished) and len(arrived)):
         return after

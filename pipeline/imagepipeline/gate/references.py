@@ -76,7 +76,9 @@ def seen_by(classifier: Classifier, pictures: pa.Table) -> np.ndarray:
 
     trained_on = classifier.trained_on()
     same = pc.is_in(pictures["sha1"], trained_on["sha1"]).to_numpy(zero_copy_only=False)
-    return same | near_any(pictures["fingerprint"].to_pylist(), trained_on["fingerprint"].to_pylist())
+    return same | near_any(
+        pictures["fingerprint"].to_pylist(), trained_on["fingerprint"].drop_null().to_pylist()
+    )
 
 
 def unscored(

@@ -8,11 +8,12 @@ from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
-from imagepipeline.artifacts.classifier import ONNX
-from imagepipeline.artifacts.conversions import onnx_of
+from imagepipeline.artifacts.classifier import MODEL, ONNX
+from imagepipeline.artifacts.conversions import find_converted
 from imagepipeline.inference.releases import Release
+from imagepipeline.runtime.hardware import Hardware
 from imagepipeline.runtime.libraries import refuse_inherited_tensorflow
-from imagepipeline.runtime.passes import ClassifierPasses, Hardware, Reading
+from imagepipeline.runtime.runners import ClassifierRunner, ModelOutput
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.decode import UnreadablePicture, pixels
 from imagepipeline_data.images.in_memory import Picture, as_files
@@ -40,25 +41,30 @@ class Model:
 
     def __init__(self, release: Release, threads: int | None = None) -> None:
         classifier, hardware = release.classifier, Hardware(threads=threads)
-        onnx = onnx_of(classifier, release.store)
-        if onnx is None and hardware.suits_openvino and not find_spec("tensorflow"):
+        converted = find_converted(classifier)
+        if converted is None and not (classifier.files.has(MODEL) or classifier.stored_backbones()):
+            raise UserError(
+                f"{classifier.folder} has no form that ImagePipeline can run, since this model does not "
+                "convert to ONNX. Export it again with `--forms keras`."
+            )
+        if converted is None and hardware.suits_openvino and not find_spec("tensorflow"):
             raise UserError(
                 f'Version {release.number} of "{release.name}" has no {ONNX}, so it needs TensorFlow. '
                 "Install the `train` extra, or run `imagepipeline models export` on a host that has it."
             )
-        self._needs_tensorflow = onnx is None or not hardware.suits_openvino
+        self._needs_tensorflow = converted is None or not hardware.suits_openvino
         self._check_runtime()
         self.release = release
         self.name: str = release.name
         self.version: int = release.number
         self.classes: list[str] = list(classifier.classes)
         self._decoders = Decoders(classifier.recipe)
-        self._passes = ClassifierPasses(classifier, onnx, hardware, on_the_spot=True)
+        self._runner = ClassifierRunner(classifier, converted, hardware, on_the_spot=True)
         with ThreadPoolExecutor(1) as meanwhile:  # An empty file starts a decoder.
             meanwhile.submit(list, self.decode([b""]))
-            self._passes.load()
-        self.runtime: str = self._passes.backbone.runtime
-        novelty = self._passes.novelty
+            self._runner.load()
+        self.runtime: str = self._runner.backbone.runtime
+        novelty = self._runner.novelty
         self.validation_counts: list[int] | None = novelty.counts.tolist() if novelty else None
         """The pictures of each class that a novelty is ranked among."""
         self.validation_pictures: int = novelty.pictures if novelty else 0
@@ -86,7 +92,7 @@ class Model:
                     raise UserError(f"The picture at index {position} cannot be embedded: {each}.")
                 yield each
 
-        rows = list(self._passes.backbone(readable()))
+        rows = list(self._runner.backbone(readable()))
         return np.stack(rows) if rows else np.empty((0, 0), np.float32)
 
     def decode(self, files: Iterable[bytes | UnreadablePicture]) -> Iterator[Decoded]:
@@ -107,7 +113,7 @@ class Model:
                     waiting.append(None)
                     yield each
 
-        for reading in self._passes.read_pixels(readable()):
+        for reading in self._runner.predict_pixels(readable()):
             while failure := waiting.popleft():
                 yield failure
             yield self._prediction(reading)
@@ -117,7 +123,7 @@ class Model:
         if self._needs_tensorflow:
             refuse_inherited_tensorflow()
 
-    def _prediction(self, reading: Reading) -> Prediction:
+    def _prediction(self, reading: ModelOutput) -> Prediction:
         decision, (probabilities, novelty) = self.release.decision, reading
         ranked = np.argsort(-probabilities, kind="stable")
         told = decision.to_columns(

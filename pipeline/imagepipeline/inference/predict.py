@@ -9,7 +9,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline.artifacts.versions import Version
 from imagepipeline.inference.model import Model
 from imagepipeline.inference.releases import Release
 from imagepipeline_data.errors import UserError
@@ -51,9 +50,9 @@ def _records_at(path: str, store: Store) -> pa.Table:
     return records.set_column(0, "key", keys)
 
 
-def predict_files(version: Version, records: pa.Table) -> Iterator[dict[str, Any]]:
+def predict_files(release: Release, records: pa.Table) -> Iterator[dict[str, Any]]:
     """Streams `image` with `label` and `scores`, or with `error`, for each record in order."""
-    model = Model(Release.of(version))
+    model = Model(release)
     log.info("Version %d of %s runs on %s", model.version, model.name, model.runtime)
     for key, prediction in zip(records["key"], model.classify(model.decode(_files(records))), strict=True):
         yield {"image": key.as_py(), **prediction}

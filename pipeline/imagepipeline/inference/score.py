@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.artifacts.jobs import texts_in
 from imagepipeline.artifacts.runs import StageResult
-from imagepipeline.artifacts.versions import Version
 from imagepipeline.inference.output import check_writable, drafted_rows, real_place, schema_for
 from imagepipeline.inference.receipts import check_replaceable, replace_with
+from imagepipeline.inference.releases import Release
 from imagepipeline.inference.survey import Survey
 from imagepipeline.runtime.predictions import ensure_predicted, read_predictions
 from imagepipeline.spec import Job
@@ -25,39 +25,39 @@ from imagepipeline_data.selection import check_rejects
 from imagepipeline_data.storage import Location, Store
 
 
-def score_source(version: Version, job: Job, store: Store, out: Location) -> dict[str, Any]:
+def score_source(release: Release, job: Job, store: Store, out: Location) -> dict[str, Any]:
     """Returns what `score --json` prints. The job gives only the source, and where to run."""
     check_writable(out, store)
     _refuse_to_replace(out, texts_in(job.model_dump(mode="json")), "the job")
-    _refuse_to_replace(out, texts_in(version.facts.job), f"the job that trains {version.name}")
+    _refuse_to_replace(out, texts_in(release.job), f"the job that trains {release.name}")
     check_replaceable(out, store)
-    return retry_after_repair(store, lambda: _score(version, job, store, out))
+    return retry_after_repair(store, lambda: _score(release, job, store, out))
 
 
-def _score(version: Version, job: Job, store: Store, out: Location) -> dict[str, Any]:
-    classifier = version.classifier
-    run, ingested = ingest(job.model_copy(update={"image": classifier.recipe}), store, labelled=False)
+def _score(release: Release, job: Job, store: Store, out: Location) -> dict[str, Any]:
+    run, ingested = ingest(job.model_copy(update={"image": release.classifier.recipe}), store, labelled=False)
+    classifier = release.in_store_of(run)
     files = run.pictures(["uri"])["uri"]
     tables = files.filter(pc.match_substring_regex(files, r"\.(parquet|csv)$", ignore_case=True))
     _refuse_to_replace(out, tables.unique().to_pylist(), "the source")
     records = run.pictures(["key", "sha1", "error"])
     work = ingested.work + ensure_predicted(run, "score", [(classifier, records)])
-    counts, survey = {"scored": 0, "rejected": 0}, Survey(version)
+    counts, survey = {"scored": 0, "rejected": 0}, Survey(release)
     rejects: list[pa.RecordBatch] = []
 
     def rows() -> Iterator[pa.RecordBatch]:
         for predictions in read_predictions(store, classifier, records["sha1"]):
-            batch = _rows_of(records.slice(sum(counts.values()), len(predictions)), predictions, version)
+            batch = _rows_of(records.slice(sum(counts.values()), len(predictions)), predictions, release)
             counts["scored"] += batch["error"].null_count
             counts["rejected"] += len(batch) - batch["error"].null_count
             rejects.append(batch.select(["key", "error"]).drop_null().rename_columns(["key", "reason"]))
             survey.add(batch.append_column("sha1", predictions["sha1"]))
             yield batch
 
-    with drafted_rows(out, schema_for(version.decision), rows()) as draft:
+    with drafted_rows(out, schema_for(release.decision), rows()) as draft:
         check_rejects(pa.Table.from_batches(rejects), len(records), job.preprocess.max_rejected)
         replace_with(draft, out, store)
-    summary = {**counts, "name": version.name, "version": version.number, "out": out.uri}
+    summary = {**counts, "name": release.name, "version": release.number, "out": out.uri}
     summary |= {**survey.summary(), "page": survey.write_page(run).uri}
     run.record("score", StageResult(run.folder, summary, work))
     return {"run": run.folder.uri, **summary, "work": asdict(work)}
@@ -74,15 +74,15 @@ def _refuse_to_replace(out: Location, texts: Iterable[str], whose: str) -> None:
                 raise UserError(f"--out {out} is part of {whose}, and would be replaced. Name another file.")
 
 
-def _rows_of(records: pa.Table, predictions: pa.RecordBatch, version: Version) -> pa.RecordBatch:
-    schema, is_scored = schema_for(version.decision), np.asarray(predictions["scores"].is_valid())
-    told = version.decision.to_columns(*read_ranked(predictions.filter(is_scored)))
+def _rows_of(records: pa.Table, predictions: pa.RecordBatch, release: Release) -> pa.RecordBatch:
+    schema, is_scored = schema_for(release.decision), np.asarray(predictions["scores"].is_valid())
+    told = release.decision.to_columns(*read_ranked(predictions.filter(is_scored)))
     places = pa.array(is_scored.cumsum() - 1, mask=~is_scored)
     # A picture that the source could not give has a better reason than that it is missing from the cache.
     reason = pc.coalesce(records["error"].combine_chunks(), predictions["error"])
     columns = {
         "key": records["key"].combine_chunks(),
-        "version": pa.repeat(pa.scalar(version.number, pa.int32()), len(records)),
+        "version": pa.repeat(pa.scalar(release.number, pa.int32()), len(records)),
         "error": pc.if_else(is_scored, None, reason),
         "novelty": predictions["novelty"],
         **{name: pa.array(values, schema.field(name).type).take(places) for name, values in told.items()},

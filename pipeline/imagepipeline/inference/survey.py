@@ -7,9 +7,9 @@ import pyarrow.compute as pc
 
 from imagepipeline.artifacts.novelty import QUANTILES
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.artifacts.versions import Version
 from imagepipeline.inference.drift import Tally
 from imagepipeline.inference.model import words_in
+from imagepipeline.inference.releases import Release
 from imagepipeline.report.charts import UNIT, Axis, Chart
 from imagepipeline.report.findings import THUMBNAIL, add_thumbnails
 from imagepipeline.report.pages import add_links
@@ -25,9 +25,9 @@ _BARS = 20
 
 
 class Survey:
-    def __init__(self, version: Version) -> None:
-        self._version, self._labels = version, Counter[str]()
-        novelty, classes = version.classifier.novelty(), version.classifier.classes
+    def __init__(self, release: Release) -> None:
+        self._release, self._labels = release, Counter[str]()
+        novelty, classes = release.classifier.novelty(), release.classifier.classes
         self._validated = dict(zip(classes, novelty.counts.tolist(), strict=True)) if novelty else {}
         self._scored, self._validation = 0, novelty.pictures if novelty else 0
         self._tally = Tally(self._validation) if novelty else None
@@ -36,7 +36,7 @@ class Survey:
     def add(self, rows: pa.RecordBatch) -> None:
         """Takes rows of the output, with a `sha1`."""
         scored = rows.filter(rows["error"].is_null())
-        answers = scored.select(["label", *self._version.decision.lists]).to_pylist()
+        answers = scored.select(["label", *self._release.decision.lists]).to_pylist()
         self._labels.update(word for answer in answers for word in words_in(answer))
         self._scored += len(scored)
         if self._tally and len(scored):
@@ -65,7 +65,7 @@ class Survey:
             chart = Chart(UNIT, Axis.around([0, 2 / _BARS, *(share for _, share in bars)]), {"bars": bars})
         page = templates().get_template("survey.html")
         text = page.render(
-            version=self._version,
+            version=self._release,
             run=run,
             scored=self._scored,
             validated=self._validation,
@@ -92,7 +92,7 @@ class Survey:
 
     def _pictures(self, run: Run) -> list[Json]:
         """A prediction can outlive its decoded picture in the store, and then has no thumbnail."""
-        cache = picture_cache(run.store, self._version.classifier.recipe)
+        cache = picture_cache(run.store, self._release.classifier.recipe)
         run.pin(cache.folder)
         rows = self._strangest
         sha1s = pa.array([row["sha1"] for row in rows], pa.string())

@@ -20,9 +20,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.backbones import folders_of
 from imagepipeline.artifacts.caches import feature_cache
-from imagepipeline.artifacts.classifier import Classifier
-from imagepipeline.artifacts.conversions import backbone_folder, int8_folder
+from imagepipeline.artifacts.classifier import HEAD_ONNX, ONNX, Classifier
+from imagepipeline.artifacts.conversions import calibration_folder, classifier_folder
 from imagepipeline.artifacts.evaluations import VerdictSummary
 from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.artifacts.history import History
@@ -105,7 +106,16 @@ def _garbage(store: Store, grace: timedelta, expiry: timedelta, *, repair: bool)
 
     settled = min(old, now - _SETTLING_SECONDS)
     deadlines = dict.fromkeys(
-        (layout.RUNS, *layout.OUTPUTS, layout.CHECKPOINTS, layout.VERSIONS, layout.SECRETS, DAMAGED), old
+        (
+            layout.RUNS,
+            *layout.OUTPUTS,
+            layout.CHECKPOINTS,
+            layout.VERSIONS,
+            layout.BACKBONES,
+            layout.SECRETS,
+            DAMAGED,
+        ),
+        old,
     ) | dict.fromkeys(layout.SCRATCH, min(settled, needs.live_since))
     for kind, deadline in deadlines.items():
         for thing, _ in kind.find(store):
@@ -185,23 +195,29 @@ def _add_model(needs: _Needs, registry: Registry) -> None:
 
 
 def _add_version(needs: _Needs, folder: Location, *, is_current: bool) -> None:
-    """The current version keeps what its job names, its features and its converted backbone, to retrain."""
-    store = needs.store
-    needs.things |= {folder, layout.SECRETS.at(store, folder.parent.parent.name, folder.name)}
+    """The current version also keeps what its job names, its features and its calibration, to retrain."""
+    store, name = needs.store, folder.parent.parent.name
+    needs.things |= {folder, layout.SECRETS.at(store, name, folder.name)}
     if (folder / PRUNED).exists():
         return
     try:
         classifier, sha1s = Classifier.open(folder), read_table(folder / MANIFEST, ["sha1"])["sha1"]
         if is_current:
             _add_named(needs, Output.open(folder).summary_as(VersionFacts).job)
+        if not any(map(classifier.files.has, (HEAD_ONNX, ONNX))):
+            needs.things.add(classifier_folder(store, classifier))  # It was converted after it was packaged.
     except Damaged as damage:
-        log.warning("%s", with_way_out(damage))
+        log.warning("%s Every backbone is spared.", with_way_out(damage))
+        needs.things |= {backbone for backbone, _ in layout.BACKBONES.find(store)}
         return
+    for key in filter(None, (classifier.backbone_key, classifier.quantized_from)):
+        needs.things |= folders_of(store, key)
     caches = [picture_cache(store, classifier.recipe)]
     if is_current and classifier.backbone_key:
         caches.append(feature_cache(store, classifier.backbone_key))
-        key = classifier.quantized_from or classifier.backbone_key
-        needs.things |= {backbone_folder(store, key), int8_folder(store, key, folder.parent.parent.name)}
+        needs.things.add(
+            calibration_folder(store, classifier.quantized_from or classifier.backbone_key, name)
+        )
     needs.add_pictures({cache.folder for cache in caches}, sha1s)
 
 

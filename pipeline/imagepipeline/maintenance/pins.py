@@ -27,7 +27,7 @@ def repair_pin(store: Store, damage: Damaged) -> Location | None:
 
 
 def _target_of(store: Store, pin: Location) -> Location | None:
-    kinds = (*layout.OUTPUTS, layout.CHECKPOINTS, layout.VERSIONS, layout.WEIGHTS)
+    kinds = (*layout.OUTPUTS, layout.CHECKPOINTS, layout.VERSIONS, layout.BACKBONES, layout.WEIGHTS)
     things = {thing for kind in kinds for thing, _ in kind.find(store)}
     things |= {segment.parent for kind in layout.CACHES for segment, _ in kind.find(store)}
     return next((thing for thing in things if pin.name == f"{key_of(store.relative(thing))}.json"), None)

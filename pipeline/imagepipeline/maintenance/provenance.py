@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from imagepipeline.artifacts.classifier import TRAINED_ON
 from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.artifacts.registry import Registry, model_names
 from imagepipeline.artifacts.versions import Version
@@ -14,7 +15,7 @@ from imagepipeline_data.sources.hashes import sha1_of
 from imagepipeline_data.sources.listing import public_keys
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.damage import Damaged
-from imagepipeline_data.storage.documents import Json
+from imagepipeline_data.storage.documents import Json, read_table
 
 INHERITED = "warm start"
 
@@ -35,8 +36,13 @@ def uses_of(store: Store, picture: str) -> tuple[list[Json], list[Damaged]]:
 
 def _with_readable_lists(version: Version) -> Version:
     version.manifest([])
-    version.classifier.trained_on()
+    _trained_on(version)
     return version
+
+
+def _trained_on(version: Version) -> pa.Table:
+    """Reads no fingerprints, so a damaged ledger does not stop a search."""
+    return read_table(version.folder / TRAINED_ON, ["sha1"])
 
 
 def _uses_in(versions: list[Version], picture: str) -> list[Json]:
@@ -49,7 +55,7 @@ def _uses_in(versions: list[Version], picture: str) -> list[Json]:
     for version in versions:
         rows = _manifest(version, ["key", "label", "split", "sha1"]).filter(is_wanted)
         found = rows.to_pylist()
-        trained_on = version.classifier.trained_on().filter(is_wanted)["sha1"].to_pylist()
+        trained_on = _trained_on(version).filter(is_wanted)["sha1"].to_pylist()
         for sha1 in sorted(set(trained_on) - {row["sha1"] for row in found if row["split"] != "test"}):
             found.append({"key": None, "label": None, "split": INHERITED, "sha1": sha1})
         uses += [{"name": version.name, "version": version.number, **row} for row in found]

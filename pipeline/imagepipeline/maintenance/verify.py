@@ -8,17 +8,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from imagepipeline.artifacts import layout
-from imagepipeline.artifacts.classifier import INT8, ONNX
-from imagepipeline.artifacts.conversions import BACKBONE
+from imagepipeline.artifacts.classifier import ARCHITECTURE, BACKBONE_ONNX, HEAD_ONNX, INT8, ONNX, Classifier
 from imagepipeline.artifacts.evaluations import METRICS, REPORT, TEST_PREDICTIONS
-from imagepipeline.artifacts.exports import ARCHITECTURE
 from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.artifacts.jobs import Secrets
 from imagepipeline.artifacts.old_formats import Upgraded, upgrade
 from imagepipeline.artifacts.registry import Registry, histories, model_names, read_entry
 from imagepipeline.artifacts.runs import Pin, StageRecord
 from imagepipeline.artifacts.trainings import HISTORY
-from imagepipeline.artifacts.versions import Version
+from imagepipeline.artifacts.versions import PRUNED, Version
 from imagepipeline.maintenance import repairs
 from imagepipeline.maintenance.pins import pins_of
 from imagepipeline.training.checkpoints import SUFFIX, read_checkpoint
@@ -87,7 +85,11 @@ def verify_store(
 
 def _used_by(store: Store, name: str) -> set[Location]:
     runs = [run for run, _ in layout.RUNS.find(store, name)]
-    return {*runs, *(thing for run in runs for thing in pins_of(store, run, repair=False))}
+    return {
+        *runs,
+        *_backbones_of_versions(store, name),
+        *(thing for run in runs for thing in pins_of(store, run, repair=False)),
+    }
 
 
 def _perform(checks: list[_Check], repair: bool) -> Iterator[Problem]:
@@ -146,7 +148,8 @@ def _version_checks(store: Store, name: str) -> Iterator[_Check]:
 
 
 def _check_version(version: Version, _: Location) -> None:
-    version.check()
+    version.check_own_files()
+    version.check(quick=True)  # Its backbone is read once, for all the versions that share it.
     if version.facts.has_secrets and not version.is_pruned:
         Secrets.read(version.secrets_file)
 
@@ -173,6 +176,9 @@ def _other_checks(store: Store) -> Iterator[_Check]:
             if thing in reports or is_cache or not _is_or_was_ours(kind, thing):
                 continue
             yield dispensable(thing, read)
+    needed = _backbones_of_versions(store)
+    for folder, _ in layout.BACKBONES.find(store):
+        yield _Check(folder, _check_output) if folder in needed else dispensable(folder, _check_output)
     for file, _ in layout.PINS.find(store):
         yield _Check(file, Pin.read, functools.partial(repairs.pin_again, store))
     for folder, _ in layout.CHECKPOINTS.find(store):
@@ -188,7 +194,7 @@ def _other_checks(store: Store) -> Iterator[_Check]:
 def _is_or_was_ours(kind: Kind, thing: Location) -> bool:
     """An output that has lost its summary still has other files by which it is known."""
     known = (MANIFEST, ARCHITECTURE, HISTORY, METRICS, TEST_PREDICTIONS, "environment.tar", "digits")
-    converted = (BACKBONE, ONNX, INT8)
+    converted = (BACKBONE_ONNX, HEAD_ONNX, ONNX, INT8)
     return (
         kind == layout.WEIGHTS
         or layout.is_ours(kind, thing)
@@ -209,6 +215,18 @@ def _reports_of_versions(store: Store) -> set[Location]:
     return {
         (store / each.report).parent for history in whole.values() for each in history.promotions.values()
     }
+
+
+def _backbones_of_versions(store: Store, *name: str) -> set[Location]:
+    needed: set[Location] = set()
+    for folder, _ in layout.VERSIONS.find(store, *name):
+        try:
+            needed |= set(
+                () if (folder / PRUNED).exists() else Classifier.open(folder).stored_backbones().values()
+            )
+        except Damaged:  # It may need any of them.
+            return {backbone for backbone, _ in layout.BACKBONES.find(store)}
+    return needed
 
 
 def _check_output(folder: Location) -> None:

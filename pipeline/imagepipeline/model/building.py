@@ -1,23 +1,38 @@
 """Builds a job's untrained network, writes it, and checks that what was written comes back the same."""
 
 import json
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from imagepipeline.artifacts.classifier import TRAINED_ON
-from imagepipeline.artifacts.exports import (
+from imagepipeline.artifacts.backbones import (
+    KERAS_ARCHITECTURE,
+    KERAS_WEIGHTS,
+    BackboneSummary,
+    backbone_folder,
+    ensure_stored,
+)
+from imagepipeline.artifacts.classifier import (
     ARCHITECTURE,
+    HEAD_WEIGHTS,
+    TRAINED_ON,
+    digests_in_weights,
+    encode_head,
+)
+from imagepipeline.artifacts.exports import (
     INITIAL_WEIGHTS,
     WARM_START,
     ExportSummary,
     WarmStartCounts,
 )
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.model.head import new_head
-from imagepipeline.model.network import join, key_of_backbone, network_from, save_network
+from imagepipeline.model import dinov2
+from imagepipeline.model.layers import layer_rows
+from imagepipeline.model.network import is_new, join, key_of_backbone, new_head, read_model, save_model
 from imagepipeline.model.origins import Origin
 from imagepipeline.model.own import own_model, root_cause
 from imagepipeline.model.pretrained import named_backbone
@@ -26,45 +41,79 @@ from imagepipeline.model.warm_start import warm_start
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import write_json
+from imagepipeline_data.storage.documents import write_json, write_table
+from imagepipeline_data.storage.outputs import Output
+
+
+def store_named_backbone(run: Run, recipe: Recipe, settings_key: str) -> str:
+    """Builds and stores the job's pretrained backbone, and returns its key."""
+    with _building(run):
+        backbone = named_backbone(run, str(run.job.model.backbone_name), recipe.shape)
+        return _store_backbone(run, backbone, recipe, settings_key)
 
 
 def write_network(
     run: Run, recipe: Recipe, classes: Sequence[str], origin: Origin | None, folder: Location
 ) -> ExportSummary:
     """Fills the export stage's output folder, and returns its summary."""
-    with tf.device("/CPU:0"):  # This process may live on beside the trainers, and the cards are theirs.
-        return _write_network(run, recipe, classes, origin, folder)
-
-
-def _write_network(
-    run: Run, recipe: Recipe, classes: Sequence[str], origin: Origin | None, folder: Location
-) -> ExportSummary:
-    network = _build(run, recipe, len(classes))
-    backbone, counts = network.get_layer("backbone"), None
-    loaded: list[keras.Variable] = []
-    if origin:
-        transfer, loaded = warm_start(network, origin, classes)
-        write_json(folder / WARM_START, vars(transfer))
-        counts = WarmStartCounts(loaded=len(transfer.loaded), skipped=len(transfer.skipped))
-        if origin.classifier:
-            origin.classifier.files.copy_to(TRAINED_ON, folder / TRAINED_ON)
-    record_unready(network, run.job.model, loaded, folder)
-    save_network(network, folder)
-    _check_reload(network, folder)
+    with _building(run):
+        network = _build(run, recipe, len(classes))
+        backbone, head, counts, key = network.get_layer("backbone"), network.get_layer("head"), None, None
+        loaded: list[keras.Variable] = []
+        if origin:
+            transfer, loaded = warm_start(network, origin, classes)
+            write_json(folder / WARM_START, vars(transfer))
+            counts = WarmStartCounts(loaded=len(transfer.loaded), skipped=len(transfer.skipped))
+            if origin.classifier:
+                write_table(folder / TRAINED_ON, origin.classifier.trained_on())
+        record_unready(network, run.job.model, loaded, folder)
+        if backbone.trainable_weights:
+            _save_checked(network, folder, ARCHITECTURE, INITIAL_WEIGHTS)
+        else:
+            with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:
+                _save_checked(head, Location.parse(scratch), ARCHITECTURE, INITIAL_WEIGHTS)
+            key = _store_backbone(run, backbone, recipe, None)
+            (folder / ARCHITECTURE).write_bytes(network.to_json().encode())
+            (folder / HEAD_WEIGHTS).write_bytes(encode_head(head.get_weights()))
     return ExportSummary(
         backbone=run.job.model.backbone_name,
-        backbone_key=None if backbone.trainable_weights else key_of_backbone(backbone, recipe),
+        backbone_key=key,
         feature_width=backbone.output_shape[-1],
         parameters=network.count_params(),
         warm_start=counts,
+        has_new_head=is_new(head),
     )
+
+
+@contextmanager
+def _building(run: Run) -> Iterator[None]:
+    keras.backend.clear_session(free_memory=False)  # Unnamed layers get the same names in every process.
+    keras.utils.set_random_seed(run.job.train.seed)
+    with tf.device("/CPU:0"):  # This process may live on beside the trainers, and the cards are theirs.
+        yield
+
+
+def _store_backbone(run: Run, backbone: keras.Model, recipe: Recipe, settings_key: str | None) -> str:
+    def write(draft: Location) -> BackboneSummary:
+        _save_checked(backbone, draft, KERAS_ARCHITECTURE, KERAS_WEIGHTS)
+        with (draft / KERAS_WEIGHTS).local_copy() as file:
+            digests = digests_in_weights(file)
+        return BackboneSummary(
+            settings_key=settings_key,
+            feature_width=backbone.output_shape[-1],
+            parameters=backbone.count_params(),
+            layers=layer_rows(backbone),
+            digests=digests,
+        )
+
+    dinov2.keep_trained_positions(backbone)
+    key = key_of_backbone(backbone, recipe)
+    ensure_stored(run.store, run.pin(backbone_folder(run.store, "keras", key)), write)
+    return key
 
 
 def _build(run: Run, recipe: Recipe, classes: int) -> keras.Model:
     job = run.job
-    keras.backend.clear_session(free_memory=False)  # Unnamed layers get the same names in every process.
-    keras.utils.set_random_seed(job.train.seed)
     if job.model.backbone_name is None:
         return join(*own_model(job, recipe.shape, classes))
     backbone = named_backbone(run, job.model.backbone_name, recipe.shape)
@@ -72,25 +121,23 @@ def _build(run: Run, recipe: Recipe, classes: int) -> keras.Model:
     return join(backbone, new_head(backbone.output_shape[-1], classes, job.model.dropout))
 
 
-def _check_reload(network: keras.Model, folder: Location) -> None:
-    architecture = (folder / ARCHITECTURE).read_bytes().decode()
+def _save_checked(model: keras.Model, folder: Location, architecture: str, weights: str) -> None:
+    save_model(model, folder / architecture, folder / weights)
+    described = (folder / architecture).read_bytes().decode()
     for name, registered in keras.saving.get_custom_objects().items():
-        if json.dumps(name) in architecture and not registered.__module__.startswith(
-            ("keras.", "keras_hub.")
-        ):
+        if json.dumps(name) in described and not registered.__module__.startswith(("keras.", "keras_hub.")):
             raise UserError(
                 f'The model uses "{name}" from {registered.__module__}, and would load only where that is '
                 "imported. Build it from layers of Keras and keras-hub, and from keras.ops."
             )
     try:
-        with (folder / INITIAL_WEIGHTS).local_copy() as weights:
-            reloaded = network_from(architecture.encode(), weights)
+        reloaded = read_model(Output(folder, {}, None), architecture, weights)
     except (ValueError, TypeError) as error:
         raise UserError(
             f"The model cannot be loaded again once it is saved: {root_cause(error)}\n"
             "Build it from layers of Keras and keras-hub, without Python lambdas."
         ) from None
-    for before, after in zip(network.weights, reloaded.weights, strict=True):
+    for before, after in zip(model.weights, reloaded.weights, strict=True):
         if not np.isfinite(before.numpy()).all():
             raise UserError(f"{before.path} starts with NaN or infinite values. Start from other weights.")
         if not np.allclose(before.numpy(), after.numpy(), atol=1e-6):

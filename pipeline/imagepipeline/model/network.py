@@ -7,18 +7,29 @@ import functools
 import hashlib
 import json
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
-from imagepipeline.artifacts.classifier import HEAD, MODEL, Classifier, key_of_weights
-from imagepipeline.artifacts.exports import ARCHITECTURE, INITIAL_WEIGHTS
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.backbones import KERAS_ARCHITECTURE, KERAS_WEIGHTS, backbone_folder
+from imagepipeline.artifacts.classifier import (
+    ARCHITECTURE,
+    HEAD_WEIGHTS,
+    MODEL,
+    Classifier,
+    digests_in_model,
+    key_of_weights,
+    read_head,
+)
+from imagepipeline.artifacts.exports import INITIAL_WEIGHTS, export_summary
 from imagepipeline.model import dinov2
+from imagepipeline.model.head import STANDARDISER, head_architecture
 from imagepipeline.tasks import task_of
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.keys import key_of
-from imagepipeline_data.storage import Location
+from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.outputs import Output
 
 _NAMING_KEYS = ("name", "keras_history", "input_layers", "output_layers")
@@ -31,58 +42,86 @@ def join(backbone: keras.Model, head: keras.Model) -> keras.Model:
     return keras.Model(pixels, head(backbone(pixels)), name="network")
 
 
-def save_network(network: keras.Model, folder: Location) -> None:
-    dinov2.keep_trained_positions(network)
-    (folder / ARCHITECTURE).write_bytes(network.to_json().encode())
-    with folder.local_draft() as draft:
-        network.save_weights(draft / INITIAL_WEIGHTS)
+def new_head(width: int, classes: int, dropout: float | None) -> keras.Model:
+    return keras.saving.deserialize_keras_object(head_architecture(width, classes, dropout))
+
+
+def is_new(head: keras.Model) -> bool:
+    """Whether this is our head, and neither training nor a warm start has given it weights."""
+    is_ours = any(layer.name == STANDARDISER for layer in head.layers)
+    return is_ours and not any(np.any(weight.numpy()) for weight in head.trainable_weights)
+
+
+def save_model(model: keras.Model, architecture: Location, weights: Location) -> None:
+    """Writes two files in one folder."""
+    dinov2.keep_trained_positions(model)
+    architecture.write_bytes(model.to_json().encode())
+    with weights.parent.local_draft() as draft:
+        model.save_weights(draft / weights.name)
+
+
+def read_model(files: Output, architecture: str, weights: str) -> keras.Model:
+    model = keras.models.model_from_json(files.read_bytes(architecture))
+    with files.local_copy(weights) as file:
+        model.load_weights(file)
+    return model
 
 
 def load_network(folder: Location) -> keras.Model:
-    """A new copy of what the export stage made. Its two layers are the models `backbone` and `head`."""
-    export = Output.open(folder)
-    with export.local_copy(INITIAL_WEIGHTS) as weights:
-        return network_from(export.read_bytes(ARCHITECTURE), weights)
+    """Returns a new copy of what the export stage made. Its two layers are `backbone` and `head`."""
+    export, store = Output.open(folder), layout.store_of(folder, layout.EXPORTS)
+    if export.has(INITIAL_WEIGHTS) or not store:
+        return read_model(export, ARCHITECTURE, INITIAL_WEIGHTS)
+    return _on_stored_backbone(
+        export, backbone_folder(store, "keras", str(export_summary(folder).backbone_key))
+    )
 
 
-def network_from(architecture: bytes, weights: Path) -> keras.Model:
-    network = keras.models.model_from_json(architecture)
-    network.load_weights(weights)
+def load_backbone(store: Store, key: str) -> keras.Model:
+    return read_model(Output.open(backbone_folder(store, "keras", key)), KERAS_ARCHITECTURE, KERAS_WEIGHTS)
+
+
+def _on_stored_backbone(files: Output, backbone: Location) -> keras.Model:
+    """The layers' names are this network's own. Only the weights are shared."""
+    network = keras.models.model_from_json(files.read_bytes(ARCHITECTURE))
+    with Output.open(backbone).local_copy(KERAS_WEIGHTS) as weights:
+        network.get_layer("backbone").load_weights(weights)
+    if files.has(HEAD_WEIGHTS):
+        network.get_layer("head").set_weights(read_head(files))
     return network
 
 
+def calibrated(network: keras.Model, classifier: Classifier) -> keras.Model:
+    """Returns the model from pixels to probabilities."""
+    pixels = keras.Input(classifier.recipe.shape, name="pixels")
+    logits = network.get_layer("head")(network.get_layer("backbone")(pixels))
+    logits = keras.layers.Rescaling(1 / classifier.temperature, name="temperature", dtype="float32")(logits)
+    if classifier.corrections:
+        factors, offsets = map(list, zip(*classifier.corrections, strict=True))
+        logits = keras.layers.Rescaling(factors, offsets, name="corrections", dtype="float32")(logits)
+    activation = task_of(classifier.task).learning.activation("probabilities")
+    return keras.Model(pixels, activation(logits), name="classifier")
+
+
 def save_classifier(network: keras.Model, classifier: Classifier) -> None:
-    backbone, head = network.get_layer("backbone"), network.get_layer("head")
-
-    def calibrated(logits: keras.KerasTensor) -> keras.KerasTensor:
-        logits = keras.layers.Rescaling(1 / classifier.temperature, name="temperature", dtype="float32")(
-            logits
-        )
-        if classifier.corrections:
-            factors, offsets = map(list, zip(*classifier.corrections, strict=True))
-            logits = keras.layers.Rescaling(factors, offsets, name="corrections", dtype="float32")(logits)
-        return task_of(classifier.task).learning.activation("probabilities")(logits)
-
+    """Saves a model that shares no backbone, with all its weights."""
     dinov2.keep_trained_positions(network)
     with classifier.folder.local_draft() as draft:
-        pixels = keras.Input(classifier.recipe.shape, name="pixels")
-        keras.Model(pixels, calibrated(head(backbone(pixels))), name="classifier").save(draft / MODEL)
-        if classifier.backbone_key:
-            features = keras.Input(backbone.output_shape[1:], name="features")
-            keras.Model(features, calibrated(head(features)), name="classifier").save(draft / HEAD)
-        weights = key_of_weights(draft / MODEL, classifier.classes)
+        calibrated(network, classifier).save(draft / MODEL)
+        weights = key_of_weights(digests_in_model(draft / MODEL), classifier.classes)
     replace(classifier, weights=weights).describe()
 
 
-def load_model(classifier: Classifier, name: str) -> keras.Model:
-    with classifier.files.local_copy(name) as path:
+def load_model(classifier: Classifier) -> keras.Model:
+    """Returns the model from pixels to probabilities."""
+    if stored := classifier.stored_backbones():
+        return calibrated(_on_stored_backbone(classifier.files, stored["keras"]), classifier)
+    with classifier.files.local_copy(MODEL) as path:
         return keras.saving.load_model(path, compile=False)
 
 
-@functools.lru_cache(maxsize=1)
-def shared_model(classifier: Classifier) -> keras.Model:
-    """Loads the model from pixels to probabilities. Stages in one process share it: leave it unchanged."""
-    return load_model(classifier, MODEL)
+shared_model = functools.lru_cache(maxsize=1)(load_model)
+"""Stages in one process share this copy: leave it unchanged."""
 
 
 def above_backbone(classifier: keras.Model) -> keras.Model:

@@ -7,11 +7,10 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from imagepipeline.artifacts.classifier import DESCRIPTION, MODEL, TRAINED_ON, Classifier
+from imagepipeline.artifacts.classifier import DESCRIPTION, EXPORTED, MODEL, TRAINED_ON, Classifier
 from imagepipeline.artifacts.exports import key_of_files
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, is_run
-from imagepipeline.artifacts.versions import EXPORTED
 from imagepipeline.spec.model import WarmStartSettings
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
@@ -44,6 +43,8 @@ class Origin:
 
     @property
     def key(self) -> str:
+        if self.classifier and self.classifier.stored_backbones():
+            return key_of(self.classifier.weights, self.names)
         if self.classifier:
             self.classifier.files.check(MODEL)
         return key_of(key_of_files(self.files), self.names)
@@ -61,8 +62,10 @@ def find_origin(settings: WarmStartSettings, store: Store) -> Origin:
         if (folder / EXPORTED).exists() and not (folder / TRAINED_ON).exists():
             raise UserError(
                 f"model.warm_start: {folder} does not list the pictures that it has seen, which the gate "
-                "must leave out. Export it again without --model-only."
+                "must leave out. Export it again with --with-records."
             )
+        if (folder / EXPORTED).exists() and not (folder / MODEL).exists():
+            raise UserError(f"model.warm_start: {folder} has no {MODEL}. Start from the version by its name.")
         return Origin(folder / MODEL, Classifier.open(folder), names)
     if path.name.endswith(KERAS_SUFFIXES) and path.exists():
         if path.name == MODEL and (path.parent / EXPORTED).exists():

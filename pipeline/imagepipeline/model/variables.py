@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
+from imagepipeline.model.network import load_model
 from imagepipeline.model.origins import KERAS_SUFFIXES, Origin
 from imagepipeline.model.own import root_cause
 from imagepipeline_data.errors import UserError
@@ -56,10 +57,11 @@ def _walk(layer: keras.Layer, around: tuple[str, ...]) -> Iterator[Weight]:
 
 def read_variables(origin: Origin) -> list[Stored]:
     try:
+        if origin.classifier:
+            return _variables_of(load_model(origin.classifier))
         if origin.path.name.endswith(".keras"):
             with origin.path.local_copy() as file:
-                model = keras.saving.load_model(file, compile=False)
-            return [Stored(each.name, each.variable.numpy()) for each in weights_of(model)]
+                return _variables_of(keras.saving.load_model(file, compile=False))
         if origin.path.name.endswith(KERAS_SUFFIXES):
             with origin.path.local_copy() as file, h5py.File(file) as root:
                 return list(_read_group(root, ()))
@@ -68,6 +70,10 @@ def read_variables(origin: Origin) -> list[Stored]:
         if isinstance(error, OSError) and error.errno:  # The disk or the store, not the file.
             raise
         raise UserError(f"model.warm_start: {origin.path} cannot be read: {root_cause(error)}") from None
+
+
+def _variables_of(model: keras.Model) -> list[Stored]:
+    return [Stored(each.name, each.variable.numpy()) for each in weights_of(model)]
 
 
 def _read_group(group: h5py.Group, path: tuple[str, ...]) -> Iterator[Stored]:

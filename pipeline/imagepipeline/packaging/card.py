@@ -1,56 +1,51 @@
-"""The model card: what somebody who deploys a version must know without ImagePipeline at hand."""
+"""The model card: what somebody who deploys a version must know without ImagePipeline at hand.
 
-import json
+A version stores the part about the model. An export adds the part about the forms that it has.
+"""
+
+import re
 import zipfile
-from functools import partial
 from importlib import resources
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from pathlib import Path
 
 from imagepipeline.artifacts.classifier import MODEL, Classifier
 from imagepipeline.artifacts.metrics import Metrics
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.artifacts.versions import VersionFacts
+from imagepipeline.artifacts.versions import CARD, Version, VersionFacts
 from imagepipeline.model.origins import has_plain_ancestor
+from imagepipeline.packaging.forms import Forms
+from imagepipeline.report.rendering import templates
+from imagepipeline_data.storage.documents import Json
+
+_ABOUT_FORMS = re.compile(r"^## (Which form to use|`saved_model/`)", re.MULTILINE)
+"""Where that part began in formats 2 and 1, whose versions stored their forms."""
 
 
-def model_card(
-    run: Run, classifier: Classifier, facts: VersionFacts, metrics: Metrics, *, has_onnx: bool
-) -> str:
-    with (classifier.folder / MODEL).open() as stream, zipfile.ZipFile(stream) as archive:
-        needs_keras_hub = b'"keras_hub' in archive.read("config.json")
-    return (
-        _templates()
-        .get_template("card.md")
-        .render(
-            job=run.job,
-            classifier=classifier,
-            facts=facts.as_json(),
-            metrics=metrics,
-            cut=facts.threshold
-            if facts.threshold and facts.threshold.applies_among(classifier.classes)
-            else None,
-            needs_keras_hub=needs_keras_hub,
-            has_onnx=has_onnx,
-            may_know_test_pictures=has_plain_ancestor(run.job.model.warm_start, run.store),
-        )
+def model_card(run: Run, classifier: Classifier, facts: VersionFacts, metrics: Metrics) -> str:
+    applies = facts.threshold and facts.threshold.applies_among(classifier.classes)
+    card = templates(__package__).get_template("card.md")
+    return card.render(
+        job=run.job,
+        classifier=classifier,
+        facts=facts.as_json(),
+        metrics=metrics,
+        cut=facts.threshold if applies else None,
+        may_know_test_pictures=has_plain_ancestor(run.job.model.warm_start, run.store),
     )
 
 
-def onnx_section() -> str:
-    return _templates().get_template("onnx.md").render()
-
-
-def _templates() -> Environment:
-    """Class names are the only free text, and the card writes them as JSON in code blocks."""
-    templates = Environment(
-        loader=PackageLoader(__package__),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
+def exported_card(version: Version, forms: Forms, code: Json, folder: Path) -> str:
+    """`code` has the releases that wrote the forms in `folder`."""
+    needs_keras_hub = False
+    if MODEL in forms.agreement:
+        with zipfile.ZipFile(folder / MODEL) as archive:
+            needs_keras_hub = b'"keras_hub' in archive.read("config.json")
+    about_forms = templates(__package__).get_template("forms.md")
+    about_model = _ABOUT_FORMS.split(version.files.read_bytes(CARD).decode())[0]
+    return f"{about_model.rstrip()}\n\n" + about_forms.render(
+        classifier=version.classifier,
+        forms=forms,
+        code=code,
+        needs_keras_hub=needs_keras_hub,
+        example=resources.files(__package__).joinpath("card_example.py").read_text().strip(),
     )
-    templates.filters["json"] = partial(json.dumps, ensure_ascii=False)
-    templates.globals["example"] = (
-        resources.files(__package__).joinpath("card_example.py").read_text().strip()
-    )
-    return templates

@@ -3,21 +3,26 @@
 import importlib.util
 import logging
 import os
-from collections.abc import Iterator
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-from imagepipeline.artifacts.evaluations import LINKED_FROM_REPORT, METRICS, REPORT
+from imagepipeline.artifacts.evaluations import LINKED_FROM_REPORT, METRICS, REPORT, VERDICT
 from imagepipeline.artifacts.history import Verdict
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.trainings import epochs_of
-from imagepipeline.artifacts.versions import ATTRIBUTION, Version
-from imagepipeline.packaging.versions import deployed
+from imagepipeline.artifacts.versions import Version
+from imagepipeline.packaging.export import export, public_text
 from imagepipeline.spec import Job
 from imagepipeline.spec.promote import MlflowSettings
+from imagepipeline_data.credentials import without_credentials
 from imagepipeline_data.keys import key_of
-from imagepipeline_data.storage.documents import Json
+from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.documents import Json, read_json
 from imagepipeline_data.storage.leases import hold
 from imagepipeline_data.storage.outputs import Output
 
@@ -74,7 +79,9 @@ def _log_verdict(
     found = client.get_experiment_by_name(name)
     experiment = found.experiment_id if found else client.create_experiment(name)
     tags = {_KEY_TAG: key, "imagepipeline.run": verdict.run, "imagepipeline.outcome": verdict.outcome}
-    tags["mlflow.note.content"] = "\n\n".join(verdict.reasons)
+    files = Output.open((registry.store / verdict.report).parent)
+    reasons = verdict.reasons if settings.with_records else _without_notes(verdict.reasons, files)
+    tags["mlflow.note.content"] = without_credentials("\n\n".join(reasons))
     earlier = client.search_runs([experiment], f"tags.`{_KEY_TAG}` = '{key}'")
     info = (
         earlier[0] if earlier else client.create_run(experiment, tags=tags, run_name=_last(verdict.run))
@@ -94,14 +101,16 @@ def _log_verdict(
         info.run_id,
         metrics=[Metric(name, value, at, step) for name, value, step in curves + scores if value is not None],
         params=[
-            Param(f"{section}.{setting}", str(value))
+            Param(f"{section}.{setting}", str(value) if settings.with_records else _without_folders(value))
             for section, values in sections.items()
             for setting, value in values.items()
         ],
     )
-    files = Output.open((registry.store / verdict.report).parent)
-    for name in filter(files.has, (REPORT, METRICS, *LINKED_FROM_REPORT)):
-        _upload(client, info.run_id, files, name)
+    records = (REPORT, *LINKED_FROM_REPORT) if settings.with_records else ()
+    with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:
+        for name in filter(files.has, (METRICS, *records)):
+            Path(scratch, name).write_bytes(public_text(files, name))
+        client.log_artifacts(info.run_id, scratch)
     client.set_terminated(info.run_id)
     return info
 
@@ -118,25 +127,29 @@ def _log_current_version(client: Any, registry: Registry, settings: MlflowSettin
         mirrored = known[0]
     else:
         info = _log_verdict(client, registry, settings, history.promotions[version.number], version.job, [])
-        mirrored = _register(client, version, info, key)
+        mirrored = _register(client, version, info, key, settings)
     client.set_registered_model_alias(registry.name, ALIAS, mirrored.version)
 
 
-def _register(client: Any, version: Version, run: Any, key: str) -> Any:
-    for name in (*deployed(version), ATTRIBUTION):
-        _upload(client, run.run_id, version.files, name, "model")
+def _register(client: Any, version: Version, run: Any, key: str, settings: MlflowSettings) -> Any:
+    with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:
+        export(version, Location.parse(scratch), with_records=settings.with_records)
+        client.log_artifacts(run.run_id, scratch, "model")
     if not client.search_registered_models(f"name = '{version.name}'"):
         client.create_registered_model(version.name)
     tags = {_KEY_TAG: key, VERSION_TAG: str(version.number)}
     return client.create_model_version(version.name, f"{run.artifact_uri}/model", run.run_id, tags=tags)
 
 
-def _upload(client: Any, run_id: str, output: Output, name: str, folder: str | None = None) -> None:
-    with output.local_copy(name) as path:
-        if path.is_dir():
-            client.log_artifacts(run_id, str(path), f"{folder}/{name}")
-        else:
-            client.log_artifact(run_id, str(path), folder)
+def _without_notes(reasons: Sequence[str], files: Output) -> list[str]:
+    """Leaves out what the gate only noted, since a note about the source may name its files."""
+    checks = read_json(files.folder / VERDICT).get("checks", []) if files.has(VERDICT) else []
+    judged = [each["reason"] for each in checks if each["result"] != "noted"]
+    return [reasons[0], *(each for each in reasons[1:] if any(map(each.startswith, judged)))]
+
+
+def _without_folders(value: object) -> str:
+    return re.sub(r"""(?:(?:hdfs|s3)://|(?<![^\s'"])/)[^'"]*/""", "", str(value))
 
 
 def _last(path: str) -> str:

@@ -6,13 +6,14 @@ import pyarrow.compute as pc
 
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.artifacts.classifier import Classifier
-from imagepipeline.artifacts.conversions import onnx_of
+from imagepipeline.artifacts.conversions import find_converted
 from imagepipeline.artifacts.runs import Run, Work
 from imagepipeline.picking.choice import most_doubtful_first
 from imagepipeline.runtime.decoding import ensure_decoded
 from imagepipeline.runtime.features import named, pass_pictures
-from imagepipeline.runtime.passes import ClassifierPasses, Hardware
+from imagepipeline.runtime.hardware import Hardware
 from imagepipeline.runtime.predictions import ensure_predicted, read_predictions
+from imagepipeline.runtime.runners import ClassifierRunner
 from imagepipeline.tasks import task_of
 from imagepipeline.tasks.predictions import read_ranked
 from imagepipeline_data.cache import Sha1s
@@ -46,7 +47,10 @@ def by_doubt(run: Run, classifier: Classifier, pool: pa.Table) -> tuple[pa.Table
 
 def first_distinct(run: Run, ranked: pa.Table, known: pa.Table, count: int) -> tuple[pa.Table, Work]:
     """Returns the first `count` pictures that copy neither a known nor an earlier one, with `fingerprint`."""
-    cache, known_fingerprints = picture_cache(run.store, run.job.image), known["fingerprint"].to_pylist()
+    cache, known_fingerprints = (
+        picture_cache(run.store, run.job.image),
+        known["fingerprint"].drop_null().to_pylist(),
+    )
     looked_at, work = count + count // 4, Work()
     while True:
         some = ranked.slice(0, looked_at)
@@ -70,7 +74,7 @@ def features_of(run: Run, classifier: Classifier, sha1s: Sha1s) -> tuple[np.ndar
         if not (rows := cache.find(sha1s))["sha1"].null_count:
             return np.stack([np.frombuffer(value, np.float32) for value in cache.read(rows)]), Work()
     hardware = Hardware(threads=run.job.train.threads.intra_op)
-    backbone = ClassifierPasses(classifier, onnx_of(classifier, run.store), hardware).backbone
+    backbone = ClassifierRunner(classifier, find_converted(classifier), hardware).backbone
     embedded = dict(named(*pass_pictures(run.store, backbone, classifier.recipe, sha1s)))
     return np.stack([embedded[sha1].ravel() for sha1 in sha1s.to_pylist()]), Work(embedded=len(sha1s))
 

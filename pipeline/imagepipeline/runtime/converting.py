@@ -1,16 +1,15 @@
-"""Makes sure that the store has a model's conversion. Only a missing one imports TensorFlow."""
+"""Makes sure that the store has a model's conversion. A stored backbone is converted once."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
-from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from imagepipeline.artifacts import conversions
+from imagepipeline.artifacts import backbones, conversions
 from imagepipeline.artifacts.caches import stored_rows
-from imagepipeline.artifacts.classifier import ONNX, Classifier
-from imagepipeline.artifacts.conversions import BACKBONE, ConversionSummary
+from imagepipeline.artifacts.classifier import BACKBONE_ONNX, HEAD_ONNX, INT8, Classifier
+from imagepipeline.artifacts.conversions import ConversionSummary, Converted, NotConvertible
 from imagepipeline.artifacts.exports import export_summary, key_of_files
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.runtime.cpu import INT8_GRAPH, INT8_WEIGHTS
@@ -23,112 +22,116 @@ from imagepipeline_data.progress import activity
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.outputs import Output
 
-if TYPE_CHECKING:
-    import keras
-
 _CALIBRATION_PICTURES = 64
-_CONVERTERS = ("tensorflow", "tf2onnx", "onnxruntime", "openvino")
 
 log = logging.getLogger(__name__)
 
 
 def ensure_backbone(run: Run) -> None:
     """Converts the run's frozen backbone, and calibrates it if the job asks for int8."""
-    export = run.output("export")
-    key = str(export_summary(export).backbone_key)
-
-    def backbone() -> keras.Model:
-        from imagepipeline.model.network import load_network
-
-        return load_network(export).get_layer("backbone")
-
+    store, key = run.store, str(export_summary(run.output("export")).backbone_key)
     if run.job.model.precision == "float32":
-        _backbone(run, key, backbone)
+        with _staying_on_tensorflow():
+            _stored_onnx(run, key)
         return
-    folder = run.pin(conversions.int8_folder(run.store, key, run.job.name))
-    run.store.build(folder, lambda draft: _calibrate(run, _backbone(run, key, backbone), draft))
+    folder = run.pin(conversions.calibration_folder(store, key, run.job.name))
+    calibration = store.build(folder, lambda draft: _calibrate(run, key, draft))
+
+    def copy(draft: Location) -> ConversionSummary:
+        calibration.copy_to(INT8, draft / INT8)
+        return ConversionSummary()
+
+    int8_key = str(calibration.summary_as(ConversionSummary).backbone_key)
+    backbones.ensure_stored(store, run.pin(backbones.backbone_folder(store, "int8", int8_key)), copy)
 
 
-def ensure_onnx(run: Run, classifier: Classifier) -> Output | None:
-    """Returns the folder with the classifier's `model.onnx`, or None if it cannot have one."""
-    if own := conversions.onnx_of(classifier):
-        return own
+def ensure_converted(run: Run, classifier: Classifier) -> Converted | None:
+    """Returns None for a classifier that does not convert."""
+    if classifier.store != run.store:  # An exported folder has all that it will ever have.
+        return conversions.find_converted(classifier)
+    folder, stored = conversions.classifier_folder(run.store, classifier), classifier.stored_backbones()
+    for each in stored.values():
+        run.pin(each)
 
-    def backbone(model: keras.Model) -> bytes:
-        from imagepipeline.runtime.to_onnx import NotConvertible, backbone_to_onnx
-
-        if (key := classifier.quantized_from or classifier.backbone_key) is None:
-            return backbone_to_onnx(model)
-        shared = _backbone(run, key, lambda: model)
-        if not (shared and shared.has(BACKBONE)):
-            raise NotConvertible(_refusal(shared))
-        return shared.read_bytes(BACKBONE)
-
-    folder = conversions.classifier_folder(run.store, classifier)
-    _ensure(run, folder, ONNX, None, lambda: whole_onnx(classifier, backbone))
-    return conversions.onnx_of(classifier, run.store)
-
-
-def whole_onnx(classifier: Classifier, convert: Callable[[keras.Model], bytes] | None = None) -> bytes:
-    """Raises NotConvertible. `convert` may know a quicker way to the backbone's ONNX."""
-    from imagepipeline.model.network import above_backbone, shared_model
-    from imagepipeline.runtime.to_onnx import backbone_to_onnx, with_head
-
-    model = shared_model(classifier)
-    backbone = (convert or backbone_to_onnx)(model.get_layer("backbone"))
-    return with_head(backbone, above_backbone(model), classifier.novelty())
-
-
-def missing_converter() -> str | None:
-    return next((name for name in _CONVERTERS if not find_spec(name)), None)
-
-
-def _backbone(run: Run, key: str, backbone: Callable[[], keras.Model]) -> Output | None:
-    def convert() -> bytes:
-        from imagepipeline.runtime.to_onnx import backbone_to_onnx
-
-        return backbone_to_onnx(backbone())
-
-    return _ensure(run, conversions.backbone_folder(run.store, key), BACKBONE, key, convert)
-
-
-def _ensure(
-    run: Run, folder: Location, file: str, backbone_key: str | None, convert: Callable[[], bytes]
-) -> Output | None:
     def write(draft: Location) -> ConversionSummary:
-        import tensorflow as tf
+        return write_conversion(classifier, draft, with_backbone=not (stored or classifier.quantized_from))
 
-        from imagepipeline.runtime.to_onnx import NotConvertible
-
-        try:
-            with activity(f"making {file}"), tf.device("/CPU:0"):  # The cards are the trainers'.
-                (draft / file).write_bytes(convert())
-        except NotConvertible as refusal:
-            return ConversionSummary(backbone_key=backbone_key, refusal=str(refusal))
-        return ConversionSummary(backbone_key=backbone_key)
-
-    output = run.store.finished(run.pin(folder))
-    if not output and not missing_converter():
-        output = run.store.build(folder, write)
-    if not (output and output.has(file)):
-        log.warning("There will be no %s, so this model stays on TensorFlow: %s", file, _refusal(output))
-    return output
+    with _staying_on_tensorflow():
+        if stored and not classifier.quantized_from:
+            _stored_onnx(run, str(classifier.backbone_key))
+        run.pin(folder)
+        if not conversions.find_converted(classifier):
+            _unless_refused(run, folder, lambda: run.store.build(folder, write))
+    return conversions.find_converted(classifier)
 
 
-def _refusal(output: Output | None) -> str:
-    if output is None:
-        return f"{missing_converter()} is not installed. It comes with the `train` extra"
-    return str(output.summary_as(ConversionSummary).refusal)
+def write_conversion(classifier: Classifier, folder: Location, *, with_backbone: bool) -> ConversionSummary:
+    """Raises NotConvertible. Our own head needs no TensorFlow."""
+    from imagepipeline.runtime.graphs import linear_head_to_onnx
+
+    if classifier.has_linear_head:
+        (folder / HEAD_ONNX).write_bytes(linear_head_to_onnx(classifier))
+    if with_backbone or not classifier.has_linear_head:
+        from imagepipeline.model.network import above_backbone, shared_model
+        from imagepipeline.runtime.to_onnx import backbone_to_onnx, head_to_onnx, on_the_cpu
+
+        with activity("converting the model to ONNX"), on_the_cpu():
+            model = shared_model(classifier)
+            if with_backbone:
+                (folder / BACKBONE_ONNX).write_bytes(backbone_to_onnx(model.get_layer("backbone")))
+            if not classifier.has_linear_head:
+                (folder / HEAD_ONNX).write_bytes(head_to_onnx(above_backbone(model)))
+    return ConversionSummary()
 
 
-def _calibrate(run: Run, converted: Output | None, draft: Location) -> ConversionSummary:
+def _stored_onnx(run: Run, key: str) -> Output:
+    def write(draft: Location) -> ConversionSummary:
+        from imagepipeline.model.network import load_backbone
+        from imagepipeline.runtime.to_onnx import backbone_to_onnx, on_the_cpu
+
+        with activity(f"making {BACKBONE_ONNX}"), on_the_cpu():
+            (draft / BACKBONE_ONNX).write_bytes(backbone_to_onnx(load_backbone(run.store, key)))
+        return ConversionSummary()
+
+    folder = run.pin(backbones.backbone_folder(run.store, "onnx", key))
+    if not backbones.damage_in(folder):
+        return Output.open(folder)
+    return _unless_refused(run, folder, lambda: backbones.ensure_stored(run.store, folder, write))
+
+
+def _unless_refused(run: Run, conversion: Location, convert: Callable[[], Output]) -> Output:
+    """Stores a refusal, so that each run does not try again. No other failure is stored."""
+    folder = run.pin(conversions.refusal_folder(run.store, conversion))
+    if refused := run.store.finished(folder):
+        raise NotConvertible(refused.summary_as(ConversionSummary).refusal)
+    try:
+        return convert()
+    except NotConvertible as refusal:
+        summary = ConversionSummary(refusal=str(refusal))
+        run.store.build(folder, lambda _: summary)
+        raise
+    except ModuleNotFoundError as error:
+        raise NotConvertible(f"{error.name} is not installed. It comes with the `train` extra") from None
+
+
+@contextmanager
+def _staying_on_tensorflow() -> Iterator[None]:
+    try:
+        yield
+    except NotConvertible as refusal:
+        log.warning("This model does not convert to ONNX, so it stays on TensorFlow: %s", refusal)
+
+
+def _calibrate(run: Run, key: str, draft: Location) -> ConversionSummary:
     from imagepipeline.runtime.to_int8 import write_int8
 
-    if not (converted and converted.has(BACKBONE)):
+    try:
+        converted = _stored_onnx(run, key)
+    except NotConvertible as refusal:
         raise UserError(
-            f"int8 needs a backbone that converts to ONNX, and this one does not: {_refusal(converted)}. "
+            f"int8 needs a backbone that converts to ONNX, and this one does not: {refusal}. "
             "Set model.precision to float32."
-        )
+        ) from None
     dataset = Dataset.open(run.output("preprocess"))
     cache = picture_cache(run.store, dataset.recipe)
     run.pin(cache.folder)

@@ -98,14 +98,23 @@ def read_graph(files: Output, *paths: str) -> Graph:
         raise Damaged.of(files.folder / paths[-1], "OpenVINO cannot read it") from None
 
 
-def cut_at_features(whole: Graph) -> tuple[Graph, Graph]:
-    """Returns the backbone, and the head as far as the probabilities. They take over the nodes of `whole`."""
-    ov = openvino()
-    [features] = [each for node in whole.get_ops() for each in node.outputs() if "features" in each.names]
+def up_to_features(graph: Graph) -> Graph:
+    """Returns the backbone of a graph that may have a head too."""
+    return openvino().Model([_features_in(graph)], graph.get_parameters())
+
+
+def from_features(graph: Graph) -> Graph:
+    """Returns the head, as far as the probabilities. It takes over the nodes of `graph`."""
+    ov, features = openvino(), _features_in(graph)
     start = ov.opset13.parameter([-1, features.partial_shape[1].get_length()], np.float32)
     for reader in features.get_target_inputs():
         reader.replace_source_output(start.output(0))
-    return ov.Model([features], whole.get_parameters()), ov.Model(whole.get_results()[:1], [start])
+    return ov.Model(graph.get_results()[:1], [start])
+
+
+def _features_in(graph: Graph) -> Any:
+    nodes = (node for node in graph.get_ops() if node.get_type_name() != "Result")
+    return next(each for node in nodes for each in node.outputs() if "features" in each.names)
 
 
 def int8_backbone(files: Output, threads: int | None = None) -> Streams:

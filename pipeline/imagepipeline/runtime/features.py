@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from imagepipeline.artifacts.caches import feature_cache, stored_rows
 from imagepipeline.launch.topology import Topology
-from imagepipeline.runtime.passes import Pass
+from imagepipeline.runtime.runners import ModelRunner
 from imagepipeline_data.cache import Cache, Sha1s
 from imagepipeline_data.errors import counted
 from imagepipeline_data.images.recipe import Recipe
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 def embed_share(
     store: Store,
-    backbone: Callable[[], Pass],
+    backbone: Callable[[], ModelRunner],
     backbone_key: str,
     recipe: Recipe,
     sha1s: Sha1s,
@@ -53,7 +53,7 @@ def missing_share(cache: Cache, sha1s: Sha1s, topology: Topology) -> Sha1s:
 
 
 def pass_pictures(
-    store: Store, model: Pass, recipe: Recipe, sha1s: Sha1s
+    store: Store, model: ModelRunner, recipe: Recipe, sha1s: Sha1s
 ) -> tuple[pa.Table, Iterator[np.ndarray]]:
     """These decoded pictures in the order that is quickest to read, and the model's output for each."""
     log.info("Passing %s through %s", counted(len(sha1s), "picture"), model.runtime)

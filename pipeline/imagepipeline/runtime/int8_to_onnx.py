@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from imagepipeline.artifacts.conversions import NotConvertible
 from imagepipeline.runtime.cpu import Graph
 from imagepipeline.runtime.libraries import openvino
 
@@ -20,10 +21,6 @@ Node = Any
 """An `openvino.Node`."""
 Value = Any
 """An array if it is the same for all pictures, and otherwise the name of an ONNX tensor."""
-
-
-class UnknownOperation(Exception):
-    """The message names it."""
 
 
 class _Writer:
@@ -86,7 +83,7 @@ def _translated(write: _Writer, node: Node, inputs: list[Value]) -> Value | list
     if kind in _RENAMED:
         return write(_RENAMED[kind], *inputs)
     if kind not in _REWRITTEN:
-        raise UnknownOperation(f"OpenVINO's operation {kind} has no translation to ONNX")
+        raise NotConvertible(f"OpenVINO's operation {kind} has no translation to ONNX")
     return _REWRITTEN[kind](write, node, *inputs)
 
 
@@ -165,7 +162,7 @@ def _layer_norm(write: _Writer, node: Node, x: Value, axes: np.ndarray) -> str:
         or not given["normalize_variance"]
         or given["eps_mode"] != "INSIDE_SQRT"
     ):
-        raise UnknownOperation("OpenVINO's operation MVN has a translation to ONNX only as a layer norm")
+        raise NotConvertible("OpenVINO's operation MVN has a translation to ONNX only as a layer norm")
     ones = write("Expand", np.float32(1), write("Shape", x, start=first))
     return write("LayerNormalization", x, ones, axis=first, epsilon=given["eps"])
 

@@ -11,7 +11,7 @@ from imagepipeline.artifacts.caches import feature_cache, prediction_cache, pred
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.runs import Run, Work
 from imagepipeline.launch import LaunchSpec, launch
-from imagepipeline.runtime.converting import ensure_onnx
+from imagepipeline.runtime.converting import ensure_converted
 from imagepipeline.runtime.decoding import ensure_decoded
 from imagepipeline_data.cache import Sha1s
 from imagepipeline_data.keys import key_of, key_of_rows
@@ -52,7 +52,7 @@ def ensure_predicted(run: Run, name: str, requests: Sequence[Request]) -> Work:
         wanted, newly_decoded = _decode_for(run, classifier, rows["sha1"])
         decoded += newly_decoded
         if len(wanted):
-            ensure_onnx(run, classifier)
+            ensure_converted(run, classifier)
             file = run.request_file(f"{output.name}-{number}.parquet")
             run.store.replace(file, encode_table(pa.table({"sha1": wanted})))
             parts.append([run.store.relative(classifier.folder), run.store.relative(file)])

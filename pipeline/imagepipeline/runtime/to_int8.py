@@ -10,8 +10,7 @@ from contextlib import redirect_stdout
 import numpy as np
 from PIL import Image
 
-from imagepipeline.artifacts.classifier import INT8
-from imagepipeline.artifacts.conversions import BACKBONE
+from imagepipeline.artifacts.classifier import BACKBONE_ONNX, INT8
 from imagepipeline.runtime import cpu
 from imagepipeline.runtime.libraries import nncf, openvino
 from imagepipeline_data.errors import UserError
@@ -26,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def write_int8(converted: Output, pictures: Sequence[np.ndarray], folder: Location) -> None:
-    graph, library = cpu.with_batch(cpu.read_graph(converted, BACKBONE), 1), nncf()
+    graph, library = cpu.with_batch(cpu.read_graph(converted, BACKBONE_ONNX), 1), nncf()
     library.disable_logging()
     attends = any(node.get_type_name() == "Softmax" for node in graph.get_ops())
     with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):  # It draws progress bars.

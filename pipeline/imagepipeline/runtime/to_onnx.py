@@ -2,9 +2,10 @@
 
 import functools
 import logging
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -15,12 +16,14 @@ import onnx
 import tensorflow as tf
 from tf2onnx import optimizer, tfonnx
 
+from imagepipeline.artifacts.conversions import NotConvertible
 from imagepipeline.artifacts.novelty import Novelty
 from imagepipeline.runtime.cpu import Streams
+from imagepipeline.runtime.graphs import OPSET
 from imagepipeline.runtime.grouped import without_grouped_convolutions
 from imagepipeline.runtime.libraries import onnxruntime, openvino_core
+from imagepipeline_data.errors import RetriableError
 
-_OPSET = 18
 _LARGE_WEIGHT = 4096
 """tf2onnx copies its graph for every pass. So larger weights are inputs until it has finished."""
 _TOLERANCE = 1e-3
@@ -30,8 +33,9 @@ _NOVELTY_TOLERANCE = 0.05
 Function = Callable[[Any], Any]
 
 
-class NotConvertible(Exception):
-    """The message says why."""
+def on_the_cpu() -> AbstractContextManager[None]:
+    """Converts on the CPU, to leave GPU memory for training."""
+    return tf.device("/CPU:0")
 
 
 def backbone_to_onnx(backbone: keras.Model) -> bytes:
@@ -39,23 +43,15 @@ def backbone_to_onnx(backbone: keras.Model) -> bytes:
     return _converted(backbone, backbone.weights, sample, "pixels", "features")
 
 
-def with_head(backbone: bytes, head: keras.Model, novelty: Novelty | None) -> bytes:
-    """Joins a converted backbone to what reads its features."""
+def head_to_onnx(head: keras.Model) -> bytes:
     sample = np.random.default_rng(0).random((2, head.inputs[0].shape[-1]))
-    parts = {"head/": _converted(head, head.weights, sample, "features", "probabilities")}
-    if novelty:
-        ranks = functools.partial(novelty, ops=keras.ops)
-        parts["novelty/"] = _converted(ranks, [], sample, "features", "novelty", _NOVELTY_TOLERANCE)
-    whole = onnx.load_from_string(backbone)
-    whole.graph.value_info.append(whole.graph.output.pop())
-    for prefix, data in parts.items():
-        part = onnx.compose.add_prefix(
-            onnx.load_from_string(data), prefix, rename_inputs=False, rename_outputs=False
-        )
-        whole.graph.node.extend(part.graph.node)
-        whole.graph.initializer.extend(part.graph.initializer)
-        whole.graph.output.extend(part.graph.output)
-    return whole.SerializeToString()
+    return _converted(head, head.weights, sample, "features", "probabilities")
+
+
+def novelty_to_onnx(novelty: Novelty) -> bytes:
+    sample = np.random.default_rng(0).random((2, len(novelty.centre)))
+    ranks = functools.partial(novelty, ops=keras.ops)
+    return _converted(ranks, [], sample, "features", "novelty", _NOVELTY_TOLERANCE)
 
 
 def _converted(
@@ -68,16 +64,28 @@ def _converted(
 ) -> bytes:
     sample = sample.astype(np.float32)
     expected = np.asarray(model(sample), np.float32)
-    try:
-        data = _simplified(_traced(model, weights, sample.shape[1:], source, target), expected.shape[1:])
+    with refusing_what_fails():
+        traced = _traced(model, weights, sample.shape[1:], source, target)
+    data = _simplified(traced, expected.shape[1:])
+    with refusing_what_fails():
         found = np.stack(list(Streams(openvino_core().read_model(data))(sample)))
-    except (MemoryError, OSError):
-        raise  # These pass, and a refusal is stored.
-    except Exception as error:  # Each of the three libraries has errors of its own.
-        raise NotConvertible(" ".join(str(error).split())[:300] or type(error).__name__) from error
     if not (gap := np.abs(found - expected).max()) <= _TOLERANCE * np.abs(expected).max() + slack:
         raise NotConvertible(f"its {target} would differ from TensorFlow's by {gap:.2g}")
     return data
+
+
+@contextmanager
+def refusing_what_fails() -> Iterator[None]:
+    """Surrounds work in memory, which fails the same way each time unless memory runs out."""
+    try:
+        yield
+    except (MemoryError, OSError, tf.errors.ResourceExhaustedError):
+        raise  # Transient errors must not be cached as a refusal.
+    except Exception as error:  # Each of the three libraries has errors of its own.
+        message = " ".join(str(error).split())
+        if re.search("bad_alloc|(failed to|cannot) allocate|temporarily unavailable", message, re.IGNORECASE):
+            raise MemoryError(message) from error
+        raise NotConvertible(message[:300] or type(error).__name__) from error
 
 
 def _traced(
@@ -100,7 +108,7 @@ def _traced(
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     converted = tfonnx.process_tf_graph(
         graph,
-        opset=_OPSET,
+        opset=OPSET,
         input_names=[first, *others],
         output_names=[last],
         tensors_to_rename={first: source, last: target},
@@ -115,15 +123,24 @@ def _traced(
 
 def _simplified(model: onnx.ModelProto, shape: tuple[int, ...]) -> bytes:
     """Folds constants and batch normalisation, with ONNX's standard operators alone."""
-    runtime = onnxruntime()
+    runtime, data = onnxruntime(), model.SerializeToString()
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:
-        options = runtime.SessionOptions()
-        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.optimized_model_filepath = str(file := Path(scratch) / "simplified.onnx")
-        runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        model = onnx.load(file)
+        try:
+            runtime.InferenceSession(data, options, ["CPUExecutionProvider"])
+            model = onnx.load(file)
+        except Exception as error:  # It reports a failed write in the same types as a bad graph.
+            options.optimized_model_filepath = ""
+            with refusing_what_fails():
+                runtime.InferenceSession(data, options, ["CPUExecutionProvider"])
+            raise RetriableError(
+                f"The converted model could not be written in {Path(scratch).parent}, whose disk is probably "
+                f"full. It needs {len(data) / 1e6:,.1f} MB: free some space, or set TMPDIR."
+            ) from error
     model.ClearField("opset_import")
-    model.opset_import.append(onnx.helper.make_opsetid("", _OPSET))
+    model.opset_import.append(onnx.helper.make_opsetid("", OPSET))
     model.graph.ClearField("value_info")
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "pictures"
     model.graph.output[0].type.CopyFrom(

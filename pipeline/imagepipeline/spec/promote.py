@@ -46,6 +46,8 @@ class MlflowSettings(Settings):
     tracking_uri: str = Field(min_length=1)
     experiment: str | None = None
     """The default is the job's name."""
+    with_records: bool = False
+    """Also send the report, and the other files that list or show pictures."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:

@@ -1,11 +1,18 @@
 """Export: the network's architecture and initial weights, checked against the dataset."""
 
-from imagepipeline.artifacts import layout
-from imagepipeline.artifacts.exports import ExportSummary, export_key
+import json
+
+from imagepipeline.artifacts import backbones, layout
+from imagepipeline.artifacts.classifier import ARCHITECTURE
+from imagepipeline.artifacts.exports import ExportSummary, check_backbone, export_key, key_of_named_backbone
 from imagepipeline.artifacts.runs import Run, StageResult
+from imagepipeline.model.head import head_architecture, network_architecture
 from imagepipeline.model.origins import find_origin
 from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.damage import Damaged
+from imagepipeline_data.storage.outputs import Output
 
 
 def run(run: Run) -> StageResult:
@@ -13,11 +20,47 @@ def run(run: Run) -> StageResult:
     origin = find_origin(settings.warm_start, run.store) if settings.warm_start else None
 
     def write(draft: Location) -> ExportSummary:
+        if settings_key := key_of_named_backbone(run.job, dataset.recipe):
+            return _write_new_head(run, _named_backbone(run, dataset.recipe, settings_key), dataset, draft)
         from imagepipeline.model.building import write_network
 
         return write_network(run, dataset.recipe, dataset.classes, origin, draft)
 
     warm_start = (origin.key, origin.classifier and dataset.classes) if origin else None
     key = export_key(run.job, dataset.recipe, len(dataset.classes), warm_start)
-    output = run.store.build(run.pin(layout.EXPORTS.at(run.store, key)), write)
-    return StageResult(output.folder, {"model": output.summary_as(ExportSummary).as_json()})
+    folder = run.pin(layout.EXPORTS.at(run.store, key))
+    try:
+        if run.store.finished(folder):
+            check_backbone(run, folder)
+    except Damaged as damage:
+        run.store.set_aside(folder, damage)
+    return StageResult(folder, {"model": run.store.build(folder, write).summary_as(ExportSummary).as_json()})
+
+
+def _named_backbone(run: Run, recipe: Recipe, settings_key: str) -> str:
+    """Returns the key of the job's backbone. Only one that the store lacks takes TensorFlow."""
+    for key in backbones.keys_built_by(run.store, settings_key):
+        if not backbones.damage_in(run.pin(backbones.backbone_folder(run.store, "keras", key))):
+            return key
+    from imagepipeline.model.building import store_named_backbone
+
+    return store_named_backbone(run, recipe, settings_key)
+
+
+def _write_new_head(run: Run, key: str, dataset: Dataset, folder: Location) -> ExportSummary:
+    """The head starts from zeros, so there are no weights to write."""
+    stored, classes = Output.open(backbones.backbone_folder(run.store, "keras", key)), len(dataset.classes)
+    backbone = stored.summary_as(backbones.BackboneSummary)
+    network = network_architecture(
+        dataset.recipe.shape,
+        json.loads(stored.read_bytes(backbones.KERAS_ARCHITECTURE)),
+        head_architecture(backbone.feature_width, classes, run.job.model.dropout),
+    )
+    (folder / ARCHITECTURE).write_bytes(json.dumps(network).encode())
+    return ExportSummary(
+        backbone=run.job.model.backbone_name,
+        backbone_key=key,
+        feature_width=backbone.feature_width,
+        parameters=backbone.parameters + backbone.feature_width * (classes + 2) + classes,
+        has_new_head=True,
+    )

@@ -1,6 +1,7 @@
 """Promote: judges the candidate, writes the verdict and the report, and makes a version if it passes."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 
 from imagepipeline.artifacts import keyed
@@ -26,12 +27,14 @@ from imagepipeline.gate.judgement import Evidence, Judgement, judge_by_history, 
 from imagepipeline.gate.references import ensure_comparisons
 from imagepipeline.model.origins import has_plain_ancestor
 from imagepipeline.packaging.versions import package
+from imagepipeline.runtime.converting import ensure_converted
 from imagepipeline.stages import evaluate
 from imagepipeline.training.plan import training_keys
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import write_json
 from imagepipeline_data.storage.outputs import Output
 
@@ -48,6 +51,9 @@ def run(run: Run) -> StageResult:
         work += spent
         # Whether this wins or loses, the next turn finds out from the history.
         registry.append(proposed, after=history)
+    if history.current:
+        with suppress(Damaged):  # The version may be one that an earlier release failed to convert.
+            ensure_converted(run, registry.version_in(history).classifier)
     report = run.pin((run.store / verdict.report).parent) / REPORT
     log.info("%s", verdict.reasons[0] if verdict.promoted else " ".join(verdict.reasons))
     if run.job.promote.mlflow:

@@ -36,6 +36,8 @@ class Learning(ABC):
     """Targets are integers with a row for each picture, and weights have the same shape."""
 
     metrics: Mapping[str, Metric]
+    onnx_activation: str
+    """The ONNX operator that computes `probabilities`."""
 
     @abstractmethod
     def targets(self, rows: pa.Table, classes: Sequence[str]) -> np.ndarray:

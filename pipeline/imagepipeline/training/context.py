@@ -1,45 +1,43 @@
-"""Holds what a training process reads from the store, and its place among the other processes."""
+"""Holds what a training process reads from the store. Only `network` and `decoder` import TensorFlow."""
 
-import time
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import cached_property
-from typing import Any, Final
+from typing import TYPE_CHECKING, Final
 
-import keras
-import tensorflow as tf
+import numpy as np
 
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.artifacts.conversions import backbone_key_of, converted_backbone
+from imagepipeline.artifacts.exports import export_summary
 from imagepipeline.hooks import load_hook
 from imagepipeline.launch import LaunchSpec, Topology
-from imagepipeline.launch.failures import noting_stalls
-from imagepipeline.launch.peers import connecting
-from imagepipeline.model.network import load_network
 from imagepipeline.runtime.features import embed_share
-from imagepipeline.runtime.passes import Hardware, Pass, backbone_pass
+from imagepipeline.runtime.hardware import Hardware
+from imagepipeline.runtime.runners import ModelRunner, backbone_runner
 from imagepipeline.tasks import task_of
-from imagepipeline.training.batches import Decoder
 from imagepipeline.training.checkpoints import Checkpoints
 from imagepipeline.training.examples import Examples, Splits, training_splits
-from imagepipeline.training.freezing import choose_layers, use_mixed_precision
-from imagepipeline.training.loop import deferred_signals
-from imagepipeline.training.parameter_servers import (
-    Asynchronous,
-    Dispatcher,
-    Synchronous,
-    connect,
-    start_server,
+from imagepipeline.training.plan import Phase, checkpoints_of, phases_of_run, uses_gradient_steps
+from imagepipeline.training.readers import (
+    CachingReader,
+    FeatureReader,
+    Reader,
+    RecordReader,
+    Staging,
+    windows_of,
 )
-from imagepipeline.training.plan import Phase, checkpoints_of, phases_of_run
-from imagepipeline.training.readers import CachingReader, FeatureReader, Reader, RecordReader, Staging
-from imagepipeline.training.step import Engine, Learner, Replicated, all_reduce_strategy
+from imagepipeline.training.trained import Processes
 from imagepipeline_data.dataset import Dataset
-from imagepipeline_data.errors import UserError
-from imagepipeline_data.storage.documents import Json, encode_json
+from imagepipeline_data.storage.documents import Json
 from imagepipeline_data.storage.leases import hold
 
-_CHIEF_GRACE_SECONDS = 30.0
-_POLL_SECONDS = 0.2
+if TYPE_CHECKING:
+    import keras
+
+    from imagepipeline.training.batches import Decoder
 
 
 class Context:
@@ -49,16 +47,24 @@ class Context:
         self.learning = task_of(self.job.task).learning
         self.fold: int | None = task.arguments["fold"]
         self.export = task.run.output("export")
+        self.exported = export_summary(self.export)
         self.dataset = Dataset.open(task.run.output("preprocess"))
         self.backbone_key: Final = backbone_key_of(task.run)
         """Names the features of the backbone as it was exported. It is None if that one is trainable."""
-        self.converted: Final = converted_backbone(task.run)
+        self.converted: Final = (
+            converted_backbone(self.store, self.backbone_key, self.job.model.precision)
+            if self.backbone_key
+            else None
+        )
         self.phases = phases_of_run(task.run)
+        self.checkpoints_folder = checkpoints_of(task)
         self.staging = Staging(self.dataset.folder)
 
     @cached_property
     def network(self) -> keras.Model:
         """Loads this process's own copy of the exported network, which each phase updates."""
+        from imagepipeline.model.network import load_network
+
         return load_network(self.export)
 
     @cached_property
@@ -68,6 +74,8 @@ class Context:
     @cached_property
     def decoder(self) -> Decoder:
         """Returns the decoder for training pictures, which augments them."""
+        from imagepipeline.training.batches import Decoder
+
         train = self.job.train
         hook = load_hook(self.job, "train.input", train.input) if train.input else None
         return Decoder(self.dataset.recipe.shape, train.augment, hook)
@@ -78,118 +86,49 @@ class Context:
     def reader(self, phase: Phase, examples: Examples) -> Reader:
         if phase.on_pictures or self.backbone_key is None:
             return RecordReader(examples, self.staging)
-        width = self.model(phase).inputs[0].shape[-1]
-        return CachingReader(FeatureReader(examples, feature_cache(self.store, self.backbone_key), width))
+        cache = feature_cache(self.store, self.backbone_key)
+        return CachingReader(FeatureReader(examples, cache, self.exported.feature_width))
+
+    def readers(self, phase: Phase) -> tuple[Reader, Reader]:
+        """Returns the readers of what the phase trains on and validates on."""
+        validation = self.splits.validation
+        if steps := self.job.train.validation.steps:
+            validation = validation.first(steps * phase.validation_batch(self.job))
+        return self.reader(phase, self.splits.train), self.reader(phase, validation)
+
+    def features(self, examples: Examples) -> Iterator[np.ndarray]:
+        """Yields cached features in blocks. The first phase must be one that reads those."""
+        return windows_of(self.reader(self.phases[0], examples))
 
     def checkpoints(self, phase: Phase) -> Checkpoints:
-        return Checkpoints(self.store, checkpoints_of(self.task) / phase.name)
+        return Checkpoints(self.store, self.checkpoints_folder / phase.name)
 
+    def is_solved(self, phase: Phase) -> bool:
+        """Whether L-BFGS fits the head in this phase, which then takes no gradient steps."""
+        if phase.on_pictures or uses_gradient_steps(self.job) or not self.exported.has_new_head:
+            return False
+        begun = self.checkpoints(phase).latest()
+        return not (begun and begun.optimizer_state)  # Format 1 trained every head in steps.
 
-class ProcessGroup:
-    """Connects the processes of a training. It must be made before TensorFlow's first operation."""
-
-    def __init__(self, context: Context, devices: Json) -> None:
-        self._context, self._own_devices = context, devices
-        self.devices: dict[str, Json] = {}
-        self.embedded = 0
-        job, topology = context.job, context.topology
-        self.uses_servers = context.phases[-1].on_pictures and job.cluster.strategy != "all_reduce"
-        self._strategy: Any = None
-        if not context.phases[-1].on_pictures:
-            return
-        with connecting(context.task, topology, ("chief", "worker", "ps")):
-            if not self.uses_servers:
-                self._strategy = all_reduce_strategy(job, topology, len(devices["gpus"]))
-            elif topology.is_chief:
-                self._strategy = connect(topology, job.cluster.spares)
-                self._dispatcher = Dispatcher(topology.size - 1, job.train.stall_seconds)
-            else:
-                self._server = start_server(topology)
-
-    @property
-    def mixed_precision(self) -> bool:
-        trainers = list(self.devices.values())[self.uses_servers :]
-        requested = self._context.job.train.mixed_precision
-        chosen = all(each["gpus"] for each in trainers) if requested is None else requested
-        return chosen and self._context.phases[-1].on_pictures
-
-    def embed(self) -> None:
+    def embed(self, devices: Json) -> Processes:
         """Fills this process's share of the feature cache, if a phase reads it, and waits for the others."""
-        context, embedded = self._context, 0
-        task, topology = context.task, context.topology
+        task, topology, key, embedded = self.task, self.topology, self.backbone_key, 0
+
+        def backbone() -> ModelRunner:
+            hardware = Hardware.of(self.job, devices)
+            return backbone_runner(self.converted, lambda: self.network.get_layer("backbone"), key, hardware)
+
         with ExitStack() as stack:
-            if context.backbone_key and not context.phases[0].on_pictures:
-                if context.job.train.folds:  # Folds start together, and would each embed everything.
+            if key and not self.phases[0].on_pictures:
+                if self.job.train.folds:  # Folds start together, and would each embed everything.
                     if topology.is_chief:
-                        stack.enter_context(hold(context.store, f"features/{context.backbone_key}"))
+                        stack.enter_context(hold(self.store, f"features/{key}"))
                     task.gather(topology, "turn", {})
                 embedded = embed_share(
-                    context.store,
-                    self._backbone,
-                    context.backbone_key,
-                    context.dataset.recipe,
-                    context.splits.sha1s,
-                    topology,
+                    self.store, backbone, key, self.dataset.recipe, self.splits.sha1s, topology
                 )
-            payload = {"name": topology.name, "devices": self._own_devices, "embedded": embedded}
+            payload = {"name": topology.name, "devices": devices, "embedded": embedded}
             payloads = task.gather(topology, "embedded", payload)
-        self.devices = {payload["name"]: payload["devices"] for payload in payloads}
-        self.embedded = sum(payload["embedded"] for payload in payloads)
-        if self.uses_servers and topology.is_chief:
-            context.store.write_once(task.expendable_marker, encode_json({}))
-        elif self._strategy is not None:
-            self._check_alike()
-
-    def engine(self, phase: Phase) -> Engine:
-        context = self._context
-        job, mixed = context.job, self.mixed_precision
-        if not phase.on_pictures:
-            return Replicated(Learner(context.model(phase), job, hooked=False, scale_loss=False), None)
-        with self._strategy.scope(), self._waiting():  # Each new variable is broadcast.
-            model = load_network(context.export)
-            if phase.is_last:
-                choose_layers(model, job.train)
-            if mixed:
-                use_mixed_precision(model)
-            learner = Learner(model, job, hooked=True, scale_loss=mixed)
-        model.set_weights(context.network.get_weights())
-        if not self.uses_servers:
-            strategy = None if self._strategy is tf.distribute.get_strategy() else self._strategy
-            return Replicated(learner, context.decoder, strategy, context.topology.rank or 0, self._waiting)
-        common = (learner, context.decoder, self._dispatcher, context.network)
-        if job.cluster.strategy == "parameter_server":
-            return Asynchronous(*common)
-        return Synchronous(*common, job.cluster.spares)
-
-    def wait_for_chief(self) -> None:
-        """Waits for the chief to publish. After a signal it waits for the chief's checkpoint."""
-        with deferred_signals(announce=False) as interrupted:
-            grace = _CHIEF_GRACE_SECONDS
-            while grace > 0 and not self._context.task.output.exists():
-                time.sleep(_POLL_SECONDS)
-                grace -= _POLL_SECONDS if interrupted() else 0
-
-    def _waiting(self) -> AbstractContextManager[None]:
-        context = self._context
-        if self.uses_servers or context.topology.size == 1:
-            return nullcontext()
-        return noting_stalls(context.task, context.topology.name, context.job.train.stall_seconds)
-
-    def _backbone(self) -> Pass:
-        context = self._context
-        hardware = Hardware(bool(self._own_devices["gpus"]), context.job.train.threads.intra_op)
-        return backbone_pass(
-            context.converted,
-            lambda: context.network.get_layer("backbone"),
-            str(context.backbone_key),
-            hardware,
+        return Processes(
+            {each["name"]: each["devices"] for each in payloads}, sum(each["embedded"] for each in payloads)
         )
-
-    def _check_alike(self) -> None:
-        counts = {name: len(each["gpus"]) for name, each in self.devices.items()}
-        if len(set(counts.values())) > 1:
-            seen = ", ".join(f"{name} sees {count}" for name, count in counts.items())
-            raise UserError(
-                f"all_reduce needs as many GPUs in each process, but {seen}. "
-                "Set cluster.chief.gpus and cluster.worker.gpus to one number, or train.device to cpu."
-            )

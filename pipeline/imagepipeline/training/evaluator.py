@@ -3,14 +3,13 @@
 import logging
 import time
 
-from imagepipeline.launch import LaunchSpec
 from imagepipeline.training.context import Context
-from imagepipeline.training.loop import validation_scores
-from imagepipeline.training.plan import Phase, checkpoints_of
+from imagepipeline.training.plan import Phase
 from imagepipeline.training.reporting import format_metrics
 from imagepipeline.training.step import ReplicatedForward
+from imagepipeline.training.trained import validation_scores
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Json, encode_json, read_json
+from imagepipeline_data.storage.documents import encode_json
 
 _POLL_SECONDS = 0.5
 
@@ -29,14 +28,8 @@ def evaluate_checkpoints(context: Context) -> None:
                 _score(context, phase, forwards[phase.name])
 
 
-def evaluations(task: LaunchSpec) -> list[Json]:
-    folder = checkpoints_of(task) / "evaluator"
-    records = (task.run.store.read_or_set_aside(folder / entry.name, read_json) for entry in folder.entries())
-    return list(filter(None, records))
-
-
 def _file(context: Context, phase: Phase, checkpoint: str) -> Location:
-    return checkpoints_of(context.task) / f"evaluator/{context.phases.index(phase)}-{checkpoint}.json"
+    return context.checkpoints_folder / f"evaluator/{context.phases.index(phase)}-{checkpoint}.json"
 
 
 def _score(context: Context, phase: Phase, forward: ReplicatedForward) -> None:

@@ -61,17 +61,6 @@ def use_mixed_precision(network: keras.Model) -> None:
         layer.dtype_policy = "mixed_float16"
 
 
-def layer_table(network: keras.Model, train: TrainSettings) -> str:
-    """Lists the layers that `freeze_layers` counts and `layers` names, and which the last phase trains."""
-    paths = weighted_layers(network)
-    lines = [f"{'':>4}  {'layer':<44} {'type':<22} {'weights':>11}  trained"]
-    for number, ((*_, layer), chosen) in enumerate(
-        zip(paths, _trainable_flags(paths, train), strict=True), start=1
-    ):
-        size, trained = count_weights(layer._trainable_variables), "yes" if chosen else "no"
-        lines.append(f"{number:>4}  {layer.name:<44} {type(layer).__name__:<22} {size:>11,}  {trained}")
-    return "\n".join(lines) + "\n"
-
-
-def count_weights(variables: list[keras.Variable]) -> int:
-    return sum(variable.value.shape.num_elements() for variable in variables)
+def trained_flags(network: keras.Model, train: TrainSettings) -> list[bool]:
+    """Says of each of `weighted_layers` whether the last phase trains it."""
+    return _trainable_flags(weighted_layers(network), train)

@@ -7,9 +7,8 @@ from typing import Any
 
 from imagepipeline.spec.train import OptimizerSettings
 from imagepipeline.training.context import Context
-from imagepipeline.training.loop import PhaseResult
 from imagepipeline.training.plan import Phase
-from imagepipeline.training.step import optimizer_class
+from imagepipeline.training.trained import PhaseResult
 
 # TensorBoard can neither sort nor filter a column that has both numbers and text.
 _WHEN_OFF = {
@@ -41,9 +40,11 @@ def hparams_of(context: Context, results: Sequence[PhaseResult], *, mixed_precis
         "train.mixed_precision": mixed_precision,
         "train.deterministic": False,
         "fold": "none" if context.fold is None else str(context.fold),
-        **dict(_flattened(_optimizer_defaults(job.train.optimizer), "train.optimizer.")),
     }
     for phase, result in zip(context.phases, results, strict=True):
+        if "penalty" in result.summary:  # It was solved for, with no optimizer or rate.
+            continue
+        filled_in.update(_flattened(_optimizer_defaults(job.train.optimizer), "train.optimizer."))
         prefix = "train.fine_tune." if phase.name == "fine_tune" else "train."
         filled_in.update(_flattened(_phase_defaults(phase, result), prefix))
     return _WHEN_OFF | filled_in | dict(_flattened(sections))
@@ -56,6 +57,8 @@ def _phase_defaults(phase: Phase, result: PhaseResult) -> dict[str, float]:
 
 
 def _optimizer_defaults(settings: OptimizerSettings) -> dict[str, Any]:
+    from imagepipeline.training.step import optimizer_class
+
     parameters = inspect.signature(optimizer_class(settings)).parameters
     names = parameters.keys() & OptimizerSettings.model_fields.keys() - {"name"}
     return {name: parameters[name].default for name in names if parameters[name].default is not None}

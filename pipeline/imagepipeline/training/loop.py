@@ -8,21 +8,19 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from imagepipeline.spec import Job
 from imagepipeline.tasks import task_of
 from imagepipeline.training.batches import Batch, Loader
 from imagepipeline.training.checkpoints import Checkpoint, Checkpoints, Progress
-from imagepipeline.training.examples import Examples
 from imagepipeline.training.plan import Phase
 from imagepipeline.training.readers import Reader
 from imagepipeline.training.reporting import Reporter
 from imagepipeline.training.step import Engine, StepResult
+from imagepipeline.training.trained import PhaseResult, validation_scores
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.documents import Json
 
@@ -34,21 +32,6 @@ log = logging.getLogger(__name__)
 
 class Interrupted(RetriableError):
     """Some process got a signal, and the checkpoint is saved."""
-
-
-@dataclass(frozen=True)
-class PhaseResult:
-    progress: Progress
-    summary: Json
-    changed_backbone: bool = False
-    """If so, the features that the exported backbone gave no longer belong to the model."""
-
-
-def validation_scores(job: Job, examples: Examples, logits: np.ndarray) -> dict[str, float]:
-    learning = task_of(job.task).learning
-    losses = learning.loss(job)(tf.constant(examples.labels, tf.int32), tf.constant(logits))
-    of_pictures = np.reshape(losses * examples.weights, (len(examples), -1)).sum(axis=1)
-    return {"loss": float(of_pictures.mean()), **learning.measure(job, examples.labels, logits)}
 
 
 class Loop:

@@ -7,7 +7,7 @@ from typing import Literal
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.artifacts.conversions import backbone_key_of
-from imagepipeline.artifacts.exports import export_summary
+from imagepipeline.artifacts.exports import check_backbone, export_summary
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import TrainingKeys, TrainingSummary, epochs_of
@@ -160,6 +160,7 @@ def _has_version(run: Run) -> bool:
 def ensure_trained(run: Run, fold: int | None = None) -> StageResult:
     """Launches the training of the run's model, or of one fold's, unless the store has it."""
     job, phases = run.job, phases_of_run(run)
+    check_backbone(run, run.output("export"), quick=True)
     if job.model.precision == "int8":
         if phases[-1].on_pictures:
             raise UserError(

@@ -1,37 +1,35 @@
 """Reports on training as it goes: lines in the log, a bar on a terminal, and TensorBoard."""
 
-import html
+from __future__ import annotations
+
 import logging
 import math
-import re
 import sys
-import tempfile
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from typing import TYPE_CHECKING
 
-import keras
 import numpy as np
-import tensorflow as tf
-from tensorboard.plugins.hparams import summary_v2 as hparams
 
+from imagepipeline.artifacts.backbones import LayerRow
 from imagepipeline.spec import Job
 from imagepipeline.tasks import task_of
 from imagepipeline.tasks.learning import Learning
+from imagepipeline.training.board import Board, open_board
 from imagepipeline.training.checkpoints import Progress
 from imagepipeline.training.examples import Splits
-from imagepipeline.training.freezing import count_weights
 from imagepipeline.training.plan import Phase
-from imagepipeline.training.step import StepResult
 from imagepipeline_data.errors import counted
 from imagepipeline_data.progress import Advance, progress
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Json
 
-TENSORBOARD = "tensorboard"
-SAMPLES = 16
-_MOST_TABLE_ROWS = 100
+if TYPE_CHECKING:
+    import keras
+
+    from imagepipeline.training.step import StepResult
+
 _STEPS_BETWEEN_LINES = 50
 _MOST_STEPS_IN_A_LINE = 200
 _TITLES = {"head": "Training the head", "model": "Training the model", "fine_tune": "Fine-tuning"}
@@ -39,69 +37,9 @@ _TITLES = {"head": "Training the head", "model": "Training the model", "fine_tun
 log = logging.getLogger(__name__)
 
 
-class Board:
-    def __init__(self, folder: Location, classes: Sequence[str]) -> None:
-        self.folder, self._classes = folder, classes
-        self._writer = tf.summary.create_file_writer(folder.path, flush_millis=5000)
-
-    def scalars(self, group: str, numbers: Mapping[str, Any], step: int) -> None:
-        with self._writer.as_default(step):
-            for name, value in numbers.items():
-                if isinstance(value, float):
-                    tf.summary.scalar(f"{group}/{name}", value)
-
-    def epoch(self, record: Json) -> None:
-        self.scalars(record["phase"], record, record["epoch"])
-
-    def class_table(self, record: Json, scores: Mapping[str, np.ndarray]) -> None:
-        """Writes each class's validation scores, with the weakest first."""
-        lines = ["class | pictures | precision | recall | F1", "--- | --: | --: | --: | --:"]
-        for at in np.argsort(scores["f1"], kind="stable")[:_MOST_TABLE_ROWS]:
-            shares = " | ".join(f"{scores[name][at]:.3f}" for name in ("precision", "recall", "f1"))
-            lines.append(f"{_as_text(self._classes[at])} | {scores['pictures'][at]} | {shares}")
-        with self._writer.as_default(record["epoch"]):
-            tf.summary.text(f"{record['phase']}/validation_f1_by_class", "\n".join(lines))
-        self._writer.flush()
-
-    def samples(self, pixels: np.ndarray, labels: Sequence[str]) -> None:
-        """Shows pictures as the model gets them, with their classes in reading order."""
-        side = math.ceil(math.sqrt(len(pixels)))
-        tiles = np.pad(pixels, [(0, -len(pixels) % side), (1, 1), (1, 1), (0, 0)], constant_values=255)
-        grid = np.vstack([np.hstack(list(row)) for row in tiles.reshape(-1, side, *tiles.shape[1:])])
-        names = ", ".join(map(_as_text, labels))
-        with self._writer.as_default(0):
-            tf.summary.image("samples", grid.clip(0, 255).astype(np.uint8)[None], description=names)
-
-    def conclude(self, trial_id: str, settings: Mapping[str, Any], scores: Mapping[str, float]) -> None:
-        """Puts the settings beside the final scores."""
-        with self._writer.as_default():
-            hparams.hparams(settings, trial_id)
-        self.scalars("final", {f"validation_{name}": value for name, value in scores.items()}, 0)
-        self._writer.flush()
-
-    def close(self) -> None:
-        self._writer.close()
-
-
-@contextmanager
-def open_board(checkpoints: Location, classes: Sequence[str]) -> Iterator[Board]:
-    """Opens TensorBoard's log: beside the checkpoints if those are local, or else in a temporary folder."""
-    with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:
-        board = Board(checkpoints / TENSORBOARD if checkpoints.is_local else Location.parse(scratch), classes)
-        try:
-            yield board
-        finally:
-            board.close()
-
-
-def _as_text(name: str) -> str:
-    """Escapes a class's name, since TensorBoard reads Markdown."""
-    return html.escape(re.sub(r"([\\`*_\[\]|])", r"\\\1", " ".join(name.split())), quote=False)
-
-
 class Reporter:
     def __init__(self, job: Job, board: Board | None) -> None:
-        self._job, self._board, self._learning = job, board, task_of(job.task).learning
+        self._job, self.board, self._learning = job, board, task_of(job.task).learning
         self._recent: deque[tuple[np.ndarray, StepResult, float]] = deque(maxlen=_MOST_STEPS_IN_A_LINE)
         self._bar = ExitStack()
         self._advance: Advance | None = None
@@ -113,16 +51,16 @@ class Reporter:
         log.info(
             "%s: %s of %s weights, for up to %d steps of %d pictures",
             _TITLES[phase.name],
-            f"{count_weights(model.trainable_variables):,}",
-            f"{count_weights(model.weights):,}",
+            f"{_count_weights(model.trainable_variables):,}",
+            f"{_count_weights(model.weights):,}",
             total_steps,
             phase.batch_size,
         )
         if so_far.step:
             log.info("Resuming at step %d", so_far.step)
-        if self._board:
+        if self.board:
             for record in so_far.epochs:
-                self._board.epoch(record)
+                self.board.epoch(record)
 
     def step(self, step: int, labels: np.ndarray, result: StepResult, rate: float, seconds: float) -> None:
         if not self._every:
@@ -143,8 +81,8 @@ class Reporter:
         self.close()
         log.info("Step %d of %d: %s", step, self._total, format_metrics(numbers))
         self._has_header = False
-        if self._board:
-            self._board.scalars(f"{self._phase.name}_steps", numbers, step)
+        if self.board:
+            self.board.scalars(f"{self._phase.name}_steps", numbers, step)
 
     def epoch(self, record: Json, is_best: bool, labels: np.ndarray, logits: np.ndarray) -> None:
         self.close()
@@ -156,9 +94,9 @@ class Reporter:
             self._has_header = True
         row = "  ".join(f"{_number(value):>{max(8, len(name))}}" for name, value in cells.items())
         log.log(level, "%s%s", row, "  best" if is_best else "")
-        if self._board:
-            self._board.epoch(record)
-            self._board.class_table(record, self._class_scores(labels, logits))
+        if self.board:
+            self.board.epoch(record)
+            self.board.class_table(record, self._class_scores(labels, logits))
 
     def end(self, summary: Json) -> None:
         epochs = counted(summary["epochs"], "epoch")
@@ -167,10 +105,10 @@ class Reporter:
     def solved(self, records: Sequence[Json], labels: np.ndarray, logits: np.ndarray) -> None:
         last = records[-1]
         log.info("Fitted the head in %d passes, with a penalty of %g", last["epoch"], last["penalty"])
-        if self._board:
+        if self.board:
             for record in records:
-                self._board.epoch(record)
-            self._board.class_table(last, self._class_scores(labels, logits))
+                self.board.epoch(record)
+            self.board.class_table(last, self._class_scores(labels, logits))
 
     def close(self) -> None:
         """Takes the bar down, so that a line can be written where it stood."""
@@ -186,6 +124,25 @@ class Reporter:
         elif self._phase.on_pictures and sys.stderr.isatty():
             self._advance = self._bar.enter_context(progress(_TITLES[self._phase.name], self._total, "steps"))
             self._advance(step)
+
+
+@contextmanager
+def reporting(job: Job, checkpoints: Location, classes: Sequence[str]) -> Iterator[Reporter]:
+    opened = open_board(checkpoints, classes) if job.train.tensorboard else nullcontext()
+    with opened as board, closing(Reporter(job, board)) as reporter:
+        yield reporter
+
+
+def layer_table(layers: Sequence[LayerRow], trained: Sequence[bool]) -> str:
+    """Lists the layers that `freeze_layers` counts and `layers` names, and which the last phase trains."""
+    lines = [f"{'':>4}  {'layer':<44} {'type':<22} {'weights':>11}  trained"]
+    for number, ((name, kind, size), chosen) in enumerate(zip(layers, trained, strict=True), start=1):
+        lines.append(f"{number:>4}  {name:<44} {kind:<22} {size:>11,}  {'yes' if chosen else 'no'}")
+    return "\n".join(lines) + "\n"
+
+
+def _count_weights(variables: Sequence[keras.Variable]) -> int:
+    return sum(math.prod(variable.shape) for variable in variables)
 
 
 def format_metrics(numbers: Mapping[str, float]) -> str:

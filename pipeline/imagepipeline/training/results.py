@@ -1,16 +1,23 @@
 """Calibrates a trained model and publishes it, or a fold's predictions."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from imagepipeline.artifacts.backbones import backbone_summary
 from imagepipeline.artifacts.caches import scores_kept
-from imagepipeline.artifacts.classifier import INT8, TRAINED_ON, Classifier
-from imagepipeline.artifacts.exports import export_summary
+from imagepipeline.artifacts.classifier import (
+    ARCHITECTURE,
+    HEAD_WEIGHTS,
+    TRAINED_ON,
+    Classifier,
+    digest_of,
+    encode_head,
+    key_of_weights,
+)
 from imagepipeline.artifacts.metrics import FoldScores
 from imagepipeline.artifacts.novelty import NOVELTY, Novelty
 from imagepipeline.artifacts.trainings import (
@@ -20,19 +27,16 @@ from imagepipeline.artifacts.trainings import (
     TrainingFacts,
     TrainingSummary,
 )
-from imagepipeline.model.network import save_classifier
-from imagepipeline.training.context import Context, ProcessGroup
-from imagepipeline.training.evaluator import evaluations
-from imagepipeline.training.examples import Examples, sample_of
+from imagepipeline.training.board import TENSORBOARD, Board
+from imagepipeline.training.context import Context
+from imagepipeline.training.examples import sample_of
 from imagepipeline.training.hparams import hparams_of, trial_id
-from imagepipeline.training.loop import PhaseResult, validation_scores
 from imagepipeline.training.novelty import fit_novelty
-from imagepipeline.training.readers import windows_of
-from imagepipeline.training.reporting import TENSORBOARD, Board, class_coverage, format_metrics
-from imagepipeline.training.step import ReplicatedForward
+from imagepipeline.training.reporting import class_coverage, format_metrics
+from imagepipeline.training.trained import PhaseResult, Trained, validation_scores
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Json, read_table, write_json, write_table
+from imagepipeline_data.storage.documents import Json, read_json, read_table, write_json, write_table
 from imagepipeline_data.storage.outputs import Output
 
 _NOVELTY_SAMPLE = 4096
@@ -41,65 +45,82 @@ _FEATURE_BYTES = 128 << 20
 log = logging.getLogger(__name__)
 
 
-def publish_classifier(
-    context: Context, group: ProcessGroup, results: list[PhaseResult], layers: str, board: Board | None
-) -> None:
+def publish(context: Context, trained: Trained, board: Board | None) -> None:
+    (_publish_classifier if context.fold is None else _publish_fold)(context, trained, board)
+
+
+def _publish_classifier(context: Context, trained: Trained, board: Board | None) -> None:
     """Calibrates the trained network on the validation split, and publishes it with its history."""
-    job, dataset, validation = context.job, context.dataset, context.splits.validation
-    (logits,) = _logits(context, validation)
+    job, dataset, validation, results = (
+        context.job,
+        context.dataset,
+        context.splits.validation,
+        trained.phases,
+    )
+    logits = trained.logits(validation)
     temperature, corrections = calibrated = context.learning.calibrate(validation.labels, logits)
     scores = validation_scores(job, validation, calibrated(logits)) if len(validation) else {}
     if scores:
         log.info("On validation, at temperature %.3g: %s", temperature, format_metrics(scores))
-    backbone_key = None if any(each.changed_backbone for each in results) else context.backbone_key
     seen = np.sum([each.progress.seen for each in results], axis=0)
-    novelty = _novelty(context)
+    novelty = _novelty(context, trained)
     history = _history(results) | {
         "coverage": class_coverage(dataset.classes, context.learning, context.splits, seen),
-        "evaluator": evaluations(context.task),
+        "evaluator": _evaluations(context),
     }
 
     def write(folder: Location) -> TrainingSummary:
-        key, classes = context.task.output.name, tuple(dataset.classes)
         classifier = Classifier(
             folder,
-            key,
-            classes,
+            context.task.output.name,
+            tuple(dataset.classes),
             dataset.recipe,
             temperature,
-            backbone_key,
+            backbone_key=None,
             has_novelty=True,
             task=job.task,
             corrections=corrections,
         )
-        if context.converted and job.model.precision == "int8":
-            context.converted.copy_to(INT8, folder / INT8)
-            classifier = replace(classifier, quantized_from=export_summary(context.export).backbone_key)
-        save_classifier(context.network, classifier)
+        if trained.save_whole:
+            trained.save_whole(classifier)
+        else:
+            _save_head(context, trained.head_weights, classifier)
         (folder / NOVELTY).write_bytes(novelty.encode())
         write_table(folder / TRAINED_ON, _trained_on(context))
         write_json(folder / HISTORY, history)
-        (folder / LAYERS).write_bytes(layers.encode())
-        _keep_board(context, group, results, board, scores, folder)
+        (folder / LAYERS).write_bytes(trained.layers.encode())
+        _keep_board(context, trained, board, scores, folder)
         training = TrainingFacts(
             phases=[each.summary for each in results],
             validation=scores,
             temperature=temperature,
             strategy=job.cluster.strategy,
-            mixed_precision=group.mixed_precision,
-            devices=group.devices,
+            mixed_precision=trained.mixed_precision,
+            devices=trained.processes.devices,
             folder=context.store.relative(context.task.output),
         )
         if training.undid_fine_tuning:
             log.warning("Fine-tuning never beat the model that it started from, and was undone")
-        return TrainingSummary(training=training, embedded=group.embedded)
+        return TrainingSummary(training=training, embedded=trained.processes.embedded)
 
     context.store.build(context.task.output, write)
 
 
-def publish_fold(
-    context: Context, group: ProcessGroup, results: list[PhaseResult], board: Board | None
-) -> None:
+def _save_head(context: Context, weights: list[np.ndarray], classifier: Classifier) -> None:
+    frozen = str(context.exported.backbone_key)
+    Output.open(context.export).copy_to(ARCHITECTURE, classifier.folder / ARCHITECTURE)
+    (classifier.folder / HEAD_WEIGHTS).write_bytes(encode_head(weights))
+    digests = [*backbone_summary(context.store, frozen).digests, *map(digest_of, weights)]
+    replace(
+        classifier,
+        backbone_key=context.backbone_key,
+        weights=key_of_weights(digests, classifier.classes),
+        quantized_from=frozen if context.job.model.precision == "int8" else None,
+        has_linear_head=context.exported.has_new_head,
+    ).describe()
+
+
+def _publish_fold(context: Context, trained: Trained, board: Board | None) -> None:
     """Publishes the calibrated predictions for the fold that was held out."""
     validation, held_out = context.splits.validation, context.splits.held_out
     if (inherited := _inherited(context)) is not None:  # A warm start has trained on these already.
@@ -110,7 +131,7 @@ def publish_fold(
                 f"model.warm_start was trained on every picture of fold {context.fold}, so none can "
                 "validate it. Remove train.folds or the warm start."
             )
-    tuning, logits = _logits(context, validation, held_out)
+    tuning, logits = trained.logits(validation), trained.logits(held_out)
     learning, kept = context.learning, scores_kept(context.job.task, logits.shape[1])
     probabilities = learning.probabilities(learning.calibrate(validation.labels, tuning)(logits))
     ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, :kept]
@@ -119,7 +140,7 @@ def publish_fold(
         "classes": pa.array(list(ranked), pa.list_(pa.int32())),
         "scores": pa.array(list(np.take_along_axis(probabilities, ranked, 1)), pa.list_(pa.float32())),
     }
-    predictions["novelty"] = np.concatenate(list(map(_novelty(context), _features(context, held_out))))
+    predictions["novelty"] = np.concatenate(list(map(_novelty(context, trained), trained.features(held_out))))
     scores = {
         name: float(learning.metrics[name](held_out.labels, probabilities))
         for name in ("accuracy", "balanced_accuracy")
@@ -128,61 +149,43 @@ def publish_fold(
 
     def write(folder: Location) -> TrainingSummary:
         write_table(folder / HELD_OUT_PREDICTIONS, pa.table(predictions))
-        write_json(folder / HISTORY, _history(results))
-        _keep_board(context, group, results, board, scores, folder)
+        write_json(folder / HISTORY, _history(trained.phases))
+        _keep_board(context, trained, board, scores, folder)
         fold = FoldScores.model_validate({"index": context.fold, "pictures": len(held_out), **scores})
-        return TrainingSummary(fold=fold, embedded=group.embedded)
+        return TrainingSummary(fold=fold, embedded=trained.processes.embedded)
 
     context.store.build(context.task.output, write)
 
 
 def _keep_board(
-    context: Context,
-    group: ProcessGroup,
-    results: list[PhaseResult],
-    board: Board | None,
-    scores: dict[str, float],
-    folder: Location,
+    context: Context, trained: Trained, board: Board | None, scores: dict[str, float], folder: Location
 ) -> None:
     if board:
-        settings = hparams_of(context, results, mixed_precision=group.mixed_precision)
+        settings = hparams_of(context, trained.phases, mixed_precision=trained.mixed_precision)
         board.conclude(trial_id(context), settings, scores)
         board.folder.copy_to(folder / TENSORBOARD)
 
 
-def _logits(context: Context, *splits: Examples) -> list[np.ndarray]:
-    phase = context.phases[-1]
-    forward = ReplicatedForward(context.model(phase))
-    return [
-        forward.outputs(context.reader(phase, split), phase.validation_batch(context.job)) for split in splits
-    ]
-
-
-def _novelty(context: Context) -> Novelty:
+def _novelty(context: Context, trained: Trained) -> Novelty:
     train, validation = context.splits.train, context.splits.validation
-    count = min(_NOVELTY_SAMPLE, _rows_in_memory(context))
+    count = min(_NOVELTY_SAMPLE, rows_in_memory(context))
     sample = train.take(sample_of(train.strata, count, evenly=True))
     ranked_among = (validation if len(validation) else train).first(count)
-    own, others = (np.concatenate(list(_features(context, each))) for each in (sample, ranked_among))
+    own, others = (np.concatenate(list(trained.features(each))) for each in (sample, ranked_among))
     counts = context.learning.counts(ranked_among.labels, len(context.dataset.classes))
     return fit_novelty(own, sample.strata, others, counts)
 
 
-def _features(context: Context, examples: Examples) -> Iterator[np.ndarray]:
-    """Yields the trained backbone's features, in blocks."""
-    phase = context.phases[-1]
-    if not phase.on_pictures:
-        yield from windows_of(context.reader(phase, examples))
-        return
-    backbone, size = ReplicatedForward(context.network.get_layer("backbone")), _rows_in_memory(context)
-    for block in np.split(np.arange(len(examples)), range(size, len(examples), size)):
-        yield backbone.outputs(
-            context.reader(phase, examples.take(block)), phase.validation_batch(context.job)
-        )
+def rows_in_memory(context: Context) -> int:
+    """Returns how many pictures' features may be held at once."""
+    return max(_FEATURE_BYTES // (4 * context.exported.feature_width), 1)
 
 
-def _rows_in_memory(context: Context) -> int:
-    return max(_FEATURE_BYTES // (4 * export_summary(context.export).feature_width), 1)
+def _evaluations(context: Context) -> list[Json]:
+    """Returns the evaluator's scores."""
+    folder = context.checkpoints_folder / "evaluator"
+    records = (context.store.read_or_set_aside(folder / entry.name, read_json) for entry in folder.entries())
+    return list(filter(None, records))
 
 
 def _history(results: list[PhaseResult]) -> Json:

@@ -5,19 +5,19 @@ import time
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
-import keras
 import numpy as np
 
-from imagepipeline.model.head import linear_weights, standardise, standardiser
+from imagepipeline.model.head import LinearHead
 from imagepipeline.spec import Job
 from imagepipeline.tasks import task_of
-from imagepipeline.training.checkpoints import Checkpoint, Checkpoints, Progress
+from imagepipeline.training.checkpoints import Checkpoint, Progress
+from imagepipeline.training.context import Context
 from imagepipeline.training.examples import Examples, assign_folds, sample_of
-from imagepipeline.training.loop import PhaseResult
 from imagepipeline.training.plan import Phase
 from imagepipeline.training.readers import Reader, windows_of
 from imagepipeline.training.regression import FOLDS, Block, Damping, Linear, choose_penalty, fit
 from imagepipeline.training.reporting import Reporter
+from imagepipeline.training.trained import PhaseResult
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import Json
 
@@ -55,25 +55,18 @@ class _Spool:
         return map(Block, self.features(), *columns)
 
 
-def solve_head(
-    job: Job,
-    phase: Phase,
-    head: keras.Model,
-    readers: tuple[Reader, Reader],
-    checkpoints: Checkpoints,
-    reporter: Reporter,
-) -> PhaseResult:
-    """Leaves the head with its weights. Each step of the solver is recorded as an epoch."""
+def solve_head(context: Context, phase: Phase, reporter: Reporter) -> tuple[LinearHead, PhaseResult]:
+    """Fits the head by L-BFGS, each of whose steps is recorded as an epoch."""
+    job, readers, checkpoints = context.job, context.readers(phase), context.checkpoints(phase)
     if checkpoint := checkpoints.latest():
-        head.set_weights(checkpoint.weights)
-        progress = checkpoint.progress
+        head, progress = LinearHead(*checkpoint.weights), checkpoint.progress
     else:
         with tempfile.TemporaryFile() as file:
-            progress = _solve(job, head, readers, _Spool(readers[0], file))
+            head, progress = _solve(job, len(context.dataset.classes), readers, _Spool(readers[0], file))
         if not phase.is_last:  # Other workers and retries start fine-tuning from this.
-            checkpoints.save(Checkpoint(progress, head.get_weights(), [], []), job.train.checkpoints.keep)
+            checkpoints.save(Checkpoint(progress, list(head), [], []), job.train.checkpoints.keep)
     last, validation = progress.epochs[-1], readers[1].examples.first(_SAMPLE)
-    logits = np.asarray(head(readers[1].read(np.arange(len(validation)))))
+    logits = head.logits(readers[1].read(np.arange(len(validation))))
     reporter.solved(progress.epochs, validation.labels, logits)
     summary = {
         "phase": phase.name,
@@ -87,16 +80,17 @@ def solve_head(
         "seconds": sum(each["seconds"] for each in progress.epochs),
         "penalty": last["penalty"],
     }
-    return PhaseResult(progress, summary)
+    return head, PhaseResult(progress, summary)
 
 
-def _solve(job: Job, head: keras.Model, readers: tuple[Reader, Reader], spool: _Spool) -> Progress:
+def _solve(
+    job: Job, classes: int, readers: tuple[Reader, Reader], spool: _Spool
+) -> tuple[LinearHead, Progress]:
     train, validation = readers[0].examples, readers[1].examples.first(_SAMPLE)
     learning = task_of(job.task).learning
-    width, classes = head.inputs[0].shape[-1], head.outputs[0].shape[-1]
     rows = sample_of(train.strata, _SAMPLE, evenly=False)
-    standardise(head, spool.features(), SHARED_VARIANCE)
-    standardised = standardiser(head)
+    head = LinearHead.standardising(spool.features(), classes, SHARED_VARIANCE)
+    standardised = head.standardised
     damped = Damping.of(features := standardised(readers[0].read(rows)))
     spool.transform(lambda features: damped(standardised(features)))
 
@@ -121,12 +115,12 @@ def _solve(job: Job, head: keras.Model, readers: tuple[Reader, Reader], spool: _
         )
         clock = time.monotonic()
 
-    solution = fit(learning, spool, Linear.zeros(width, classes), penalty, after_step=record)
+    solution = fit(learning, spool, Linear.zeros(len(head.mean), classes), penalty, after_step=record)
     if not epochs:  # The features say nothing, so the start is the solution.
         record(solution)
-    head.get_layer("logits").set_weights(linear_weights(*damped.folded_into(solution)))
     seen = learning.counts(train.labels, classes) * len(epochs)
-    return Progress(seen.tolist(), len(epochs), epochs, best_epoch=len(epochs))
+    progress = Progress(seen.tolist(), len(epochs), epochs, best_epoch=len(epochs))
+    return head.with_regression(*damped.folded_into(solution)), progress
 
 
 def _block(features: np.ndarray, examples: Examples) -> Block:

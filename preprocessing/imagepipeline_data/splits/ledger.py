@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.documents import encode_table, read_table
@@ -47,3 +48,15 @@ class Ledger:
             return True
         entry = arrivals.cast(SCHEMA).replace_schema_metadata({_CLASSES: json.dumps(classes)})
         return self.journal.append(encode_table(entry), after=self.length)
+
+
+def with_fingerprints(pictures: pa.Table, store: Store, name: str) -> pa.Table:
+    """Fills in the fingerprints that a table of `sha1`s lacks. Those that the ledger lacks too stay null."""
+    if "fingerprint" not in pictures.column_names:
+        pictures = pictures.append_column("fingerprint", pa.nulls(len(pictures), pa.binary()))
+    if not pictures["fingerprint"].null_count:
+        return pictures
+    known = Ledger.read(store, name).pictures
+    found = known["fingerprint"].take(pc.index_in(pictures["sha1"], known["sha1"]))
+    at = pictures.column_names.index("fingerprint")
+    return pictures.set_column(at, "fingerprint", pc.coalesce(pictures["fingerprint"], found))

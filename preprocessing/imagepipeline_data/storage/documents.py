@@ -22,9 +22,9 @@ from imagepipeline_data.storage.location import Location
 if TYPE_CHECKING:
     import pyarrow as pa
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 EXPORTED_FORMAT = 1
-"""Of the files that leave the store, which users may edit and which carry no checksum."""
+"""Of the tables that leave the store, which users may edit and which carry no checksum."""
 
 _BLANK = "00000000"
 _JSON_HEAD = re.compile(rb'\{\n "format": \d+,\n "checksum": "')

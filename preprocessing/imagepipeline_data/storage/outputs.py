@@ -39,13 +39,13 @@ class Written(NamedTuple):
     """None for a shard, where each record has its own."""
 
 
-def write_summary(folder: Location, summary: Mapping[str, Any]) -> None:
+def write_summary(folder: Location, summary: Mapping[str, Any], name: str = SUMMARY) -> None:
     """The last step in making an output: whatever the folder holds by now belongs to it."""
     files = {
         path: Written(entry.size, None if path.endswith(SHARD_SUFFIX) else _crc(folder / path))
         for path, entry in folder.walk()
     }
-    write_json(folder / SUMMARY, {**summary, _FILES: files})
+    write_json(folder / name, {**summary, _FILES: files})
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class Output:
     """None in format 1. Such files can only be checked for being well formed."""
 
     @classmethod
-    def open(cls, folder: Location) -> Output:
-        summary = read_json(folder / SUMMARY)
+    def open(cls, folder: Location, name: str = SUMMARY) -> Output:
+        summary = read_json(folder / name)
         files = summary.pop(_FILES, None)
         return cls(folder, summary, files and {path: Written(*file) for path, file in files.items()})
 

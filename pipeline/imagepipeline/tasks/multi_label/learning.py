@@ -34,6 +34,8 @@ def cells_of(labels: Labels, classes: Sequence[str]) -> np.ndarray:
 class Sigmoids(Learning):
     """While it trains, a label counts as given above a probability of 0.5."""
 
+    onnx_activation = "Sigmoid"
+
     def __init__(self) -> None:
         self.metrics = {
             "accuracy": lambda targets, scores: self.right(targets, scores - 0.5).mean(),

@@ -14,6 +14,8 @@ from imagepipeline.tasks.learning import TEMPERATURES, Calibrator, Learning, Los
 
 
 class Softmax(Learning):
+    onnx_activation = "Softmax"
+
     def __init__(self) -> None:
         self.metrics = {
             **dict.fromkeys(ACCURACIES, lambda labels, scores: self.right(labels, scores).mean()),
