@@ -9,6 +9,7 @@ from unittest import mock
 
 import numpy as np
 
+from imagepipeline.artifacts.conversions import find_converted
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.spec import load_job
@@ -16,9 +17,9 @@ from imagepipeline.stages import run_stage
 from imagepipeline_data.storage import Location
 from tests.support import tiny
 
-# The promoters are forks of one process that has only imported, which spares each of them TensorFlow's start.
+# The promoters are forks of one process that has only imported, which spares each of them the imports.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["imagepipeline.stages.promote", "imagepipeline.runtime.serving"])
+PROCESSES.set_forkserver_preload(["imagepipeline.stages.promote"])
 DEADLINE = 400
 
 
@@ -41,10 +42,9 @@ def evaluated(job_file, store, *overrides, as_of=None):
 
 
 def assert_loads(version):
-    import keras
+    from imagepipeline.model.network import load_model
 
-    with (version.folder / "model.keras").local_copy() as file:
-        model = keras.saving.load_model(file)
+    model = load_model(version.classifier)
     red = np.asarray(tiny.picture("red", 1000, (tiny.SIZE, tiny.SIZE)), "float32")
     assert version.classifier.classes[np.argmax(model(red[None]))] == "red"
 
@@ -54,7 +54,8 @@ def assert_whole(registry):
     assert [version.number for version in versions] == list(range(1, len(versions) + 1))
     for version in versions:
         assert f"Promoted to version {version.number}" in version.report.read_bytes().decode()
-        assert (version.folder / "saved_model/saved_model.pb").exists()
+        version.check()
+        assert find_converted(version.classifier)
 
 
 def _promote_with_the_others(uri, environment, start):
