@@ -54,7 +54,7 @@ def test_export_gives_all_that_a_deployment_needs_and_overwrites_nothing(project
     target = tmp_path / "out/deployed"
     if exists:
         target.mkdir(parents=True)
-    project.command("models", "export", "tiny", target)
+    project.command("models", "export", "tiny", target, "--with-records")
     assert [path.name for path in target.parent.iterdir()] == ["deployed"]
     assert {path.name for path in target.iterdir()} == {
         *("model.keras", "saved_model", "MODEL_CARD.md", "attribution.csv", "report.html", "version.json"),
@@ -81,9 +81,7 @@ def test_the_model_alone_answers_and_has_no_trace_of_a_picture_however_many_ther
     project.run("promote.override=Grown fourfold", as_of=day(12))
     sizes = []
     for number in (1, 2):
-        project.command(
-            "models", "export", "tiny", out := tmp_path / str(number), "--version", number, "--model-only"
-        )
+        project.command("models", "export", "tiny", out := tmp_path / str(number), "--version", number)
         held = b"".join(file.read_bytes() for file in out.rglob("*") if file.is_file())
         sizes.append(len(held))
         pictures = Registry(project.store, "tiny").version(number).manifest(["key", "sha1"]).to_pydict()
@@ -94,20 +92,20 @@ def test_the_model_alone_answers_and_has_no_trace_of_a_picture_however_many_ther
 
 
 def test_a_warm_start_from_the_model_alone_is_refused_with_the_remedy(project, tmp_path):
-    project.command("models", "export", "tiny", tmp_path / "out", "--model-only")
-    with pytest.raises(UserError, match="without --model-only"):
+    project.command("models", "export", "tiny", tmp_path / "out", "--forms", "keras")
+    with pytest.raises(UserError, match="with --with-records"):
         project.run(f"model.warm_start={tmp_path / 'out'}")
 
 
 def test_an_export_after_a_repair_has_the_files_that_were_not_damaged(project, tmp_path):
     project.file("verdicts/*/predictions.csv").write_text("key")
     project.command("verify", "--repair")
-    project.command("models", "export", "tiny", tmp_path / "out")
+    project.command("models", "export", "tiny", tmp_path / "out", "--forms", "onnx", "--with-records")
     assert {file.name for file in (tmp_path / "out").glob("*.csv")} == {"attribution.csv", "suspects.csv"}
 
 
 def test_the_code_in_the_model_card_runs(project, tmp_path, monkeypatch):
-    project.command("models", "export", "tiny", tmp_path / "out")
+    project.command("models", "export", "tiny", tmp_path / "out", "--forms", "saved_model")
     monkeypatch.chdir(tmp_path / "out")
     (project.photos / "green/000.jpg").rename("photo.jpg")
     names = {}

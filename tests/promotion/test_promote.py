@@ -85,7 +85,8 @@ def test_a_worse_model_is_rejected_with_a_report_and_counted_until_an_override_p
 
 
 def test_what_descends_from_a_plain_file_says_so_and_is_no_baseline(project):
-    plain = shutil.copy(project.version_folder(1) / "model.keras", project.folder / "old.keras")
+    project.command("models", "export", "tiny", project.folder / "out", "--forms", "keras")
+    plain = shutil.copy(project.folder / "out/model.keras", project.folder / "old.keras")
     first = project.run("name=heir", f"model.warm_start={plain}")
     second = project.run("name=heir", "model.warm_start={model: heir}")
     registry = Registry(project.store, "heir")
@@ -184,7 +185,7 @@ def test_a_corrupt_file_costs_no_training_and_makes_no_version(project):
 
 
 def test_a_warm_start_from_an_export_knows_what_that_model_has_seen(project):
-    project.command("models", "export", "tiny", project.folder / "out")
+    project.command("models", "export", "tiny", project.folder / "out", "--forms", "keras", "--with-records")
     source = project.folder / "resplit"
     tiny.write_photos(source / "train", numbers=range(100, 130))
     tiny.write_photos(source / "test", numbers=range(40))

@@ -1,6 +1,7 @@
 """Export: the network's architecture and initial weights, checked against the dataset."""
 
 import json
+from collections.abc import Sequence
 
 from imagepipeline.artifacts import backbones, layout
 from imagepipeline.artifacts.classifier import ARCHITECTURE
@@ -16,18 +17,25 @@ from imagepipeline_data.storage.outputs import Output
 
 
 def run(run: Run) -> StageResult:
-    dataset, settings = Dataset.open(run.output("preprocess")), run.job.model
+    dataset = Dataset.open(run.output("preprocess"))
+    return export_network(run, dataset.recipe, dataset.classes)
+
+
+def export_network(run: Run, recipe: Recipe, classes: Sequence[str]) -> StageResult:
+    settings = run.job.model
     origin = find_origin(settings.warm_start, run.store) if settings.warm_start else None
 
     def write(draft: Location) -> ExportSummary:
-        if settings_key := key_of_named_backbone(run.job, dataset.recipe):
-            return _write_new_head(run, _named_backbone(run, dataset.recipe, settings_key), dataset, draft)
+        if settings_key := key_of_named_backbone(run.job, recipe):
+            return _write_new_head(
+                run, _named_backbone(run, recipe, settings_key), recipe, len(classes), draft
+            )
         from imagepipeline.model.building import write_network
 
-        return write_network(run, dataset.recipe, dataset.classes, origin, draft)
+        return write_network(run, recipe, classes, origin, draft)
 
-    warm_start = (origin.key, origin.classifier and dataset.classes) if origin else None
-    key = export_key(run.job, dataset.recipe, len(dataset.classes), warm_start)
+    warm_start = (origin.key, origin.classifier and classes) if origin else None
+    key = export_key(run.job, recipe, len(classes), warm_start)
     folder = run.pin(layout.EXPORTS.at(run.store, key))
     try:
         if run.store.finished(folder):
@@ -47,12 +55,12 @@ def _named_backbone(run: Run, recipe: Recipe, settings_key: str) -> str:
     return store_named_backbone(run, recipe, settings_key)
 
 
-def _write_new_head(run: Run, key: str, dataset: Dataset, folder: Location) -> ExportSummary:
+def _write_new_head(run: Run, key: str, recipe: Recipe, classes: int, folder: Location) -> ExportSummary:
     """The head starts from zeros, so there are no weights to write."""
-    stored, classes = Output.open(backbones.backbone_folder(run.store, "keras", key)), len(dataset.classes)
+    stored = Output.open(backbones.backbone_folder(run.store, "keras", key))
     backbone = stored.summary_as(backbones.BackboneSummary)
     network = network_architecture(
-        dataset.recipe.shape,
+        recipe.shape,
         json.loads(stored.read_bytes(backbones.KERAS_ARCHITECTURE)),
         head_architecture(backbone.feature_width, classes, run.job.model.dropout),
     )

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from imagepipeline.artifacts.decisions import Decision, Threshold
-from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.inference import predict
+from imagepipeline.inference.releases import Release
 from imagepipeline_data.errors import UserError
 
 
@@ -37,7 +37,8 @@ def test_results_come_before_the_last_file_is_read(store, uploads, monkeypatch):
         predict, "read_pictures", lambda rows: (read.append(1) or each for each in read_pictures(rows))
     )
     records = predict.list_files([str(uploads / "deeper")] * 20, store)
-    assert next(predict.predict_files(Registry(store, "tiny").version(), records))["label"] == "blue"
+    release = Release.find("tiny", None, store.root.uri)
+    assert next(predict.predict_files(release, records))["label"] == "blue"
     assert len(read) < 100 < len(records)
 
 

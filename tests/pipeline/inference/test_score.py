@@ -254,7 +254,7 @@ def test_out_never_replaces_a_stored_file_or_the_training_jobs_manifest(cli, job
         store / ledger,
         tmp_path / "link" / ledger,
         job.parent / "store" / ledger,
-        version / "attribution.csv",
+        version / "manifest.parquet",
     ):
         before = out.read_bytes()
         with pytest.raises(UserError, match=r"among the files of a store|part of the job that trains listed"):

@@ -1,4 +1,3 @@
-import itertools
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -21,23 +20,16 @@ class Exported(NamedTuple):
 @pytest.fixture
 def export(store, tmp_path):
     """Does the export stage's work for a `model` section, with no pictures to ingest or decode first."""
-    from imagepipeline.model.building import write_network
     from imagepipeline.model.network import load_network
-    from imagepipeline.model.origins import find_origin
     from imagepipeline.model.resolve import resolve_model
-
-    numbers = itertools.count()
+    from imagepipeline.stages.export import export_network
 
     def export(model, classes="abc", **sections):
         document = {"name": "pets", "source": {"folder": "photos"}, "model": model, **sections}
         job = resolve_model(parse_job(document, base=tmp_path), store)
         run = Run(store, store / "runs/pets/1", job, datetime.now(UTC), (), {})
-        origin = job.model.warm_start and find_origin(job.model.warm_start, store)
-        output = store.build(
-            store / f"exports/{next(numbers)}",
-            lambda draft: write_network(run, job.image, list(classes), origin, draft),
-        )
-        return Exported(load_network(output.folder), output.summary, output.folder)
+        result = export_network(run, job.image, tuple(classes))
+        return Exported(load_network(result.output), result.summary["model"], result.output)
 
     return export
 

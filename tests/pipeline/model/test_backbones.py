@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import imagepipeline
-from imagepipeline.artifacts.classifier import MODEL, Classifier
+from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.model.backbones import APPLICATIONS, KerasApplication, Preset, backbone_named
 from imagepipeline.model.network import load_model, save_classifier
 from imagepipeline.model.scaling import scaling_of_function
@@ -170,5 +170,5 @@ def test_fine_tuned_dinov2_positions_survive_saving(sign, export, preset, store)
         exported.network, Classifier(store / "t", "key", tuple("abc"), Recipe(size=32), 1.0, None)
     )
 
-    reloaded = load_model(Classifier.open(store / "t"), MODEL).get_layer("backbone")
+    reloaded = load_model(Classifier.open(store / "t")).get_layer("backbone")
     assert np.array_equal(reloaded(PIXELS), exported.backbone(PIXELS))

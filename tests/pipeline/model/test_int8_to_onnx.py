@@ -6,9 +6,10 @@ import onnx
 import pytest
 from keras import layers, ops
 
-from imagepipeline.artifacts.conversions import BACKBONE
+from imagepipeline.artifacts.classifier import BACKBONE_ONNX
+from imagepipeline.artifacts.conversions import NotConvertible
 from imagepipeline.runtime import cpu
-from imagepipeline.runtime.int8_to_onnx import UnknownOperation, int8_to_onnx
+from imagepipeline.runtime.int8_to_onnx import int8_to_onnx
 from imagepipeline.runtime.libraries import onnxruntime, openvino, openvino_core
 from imagepipeline.runtime.to_int8 import write_int8
 from imagepipeline.runtime.to_onnx import backbone_to_onnx
@@ -59,7 +60,7 @@ def attending(pixels):
 
 def stored_in_int8(backbone, store):
     def convert(draft):
-        (draft / BACKBONE).write_bytes(backbone)
+        (draft / BACKBONE_ONNX).write_bytes(backbone)
         return {}
 
     def quantize(draft):
@@ -134,5 +135,5 @@ def test_activations_are_rounded_to_the_same_levels(limits, levels):
 
 
 def test_an_operation_without_a_translation_is_named():
-    with pytest.raises(UnknownOperation, match="CumSum"):
+    with pytest.raises(NotConvertible, match="CumSum"):
         int8_to_onnx(graph_of(lambda x: openvino().opset13.cum_sum(x, np.int64(1)), (4,)))

@@ -9,8 +9,8 @@ import tensorflow as tf
 from scipy.special import softmax
 from sklearn import metrics
 
-from imagepipeline.model.head import is_new, new_head, standardise
-from imagepipeline.model.network import join
+from imagepipeline.model.head import LinearHead
+from imagepipeline.model.network import is_new, join, new_head
 from imagepipeline.spec import parse_job
 from imagepipeline.spec.train import LOSSES, METRICS, OPTIMIZERS, AugmentSettings
 from imagepipeline.tasks.single_label.learning import Softmax, fit_temperature
@@ -147,7 +147,8 @@ def test_freezing_every_layer_is_refused():
 def test_a_new_head_standardises_features_and_ignores_constant_ones():
     head, features = new_head(3, 3, None), RANDOM.normal([5, -3, 7], [2, 3, 0], (1000, 3)).astype("float32")
     assert is_new(head)
-    standardise(head, np.array_split(features, 3))
+    head.set_weights(LinearHead.standardising(np.array_split(features, 3), 3))
+    assert is_new(head)
     head.get_layer("logits").kernel.assign(np.eye(3))
     outputs = head(features, training=True).numpy()
     assert outputs.mean(axis=0) == pytest.approx([0, 0, 0], abs=1e-4)
