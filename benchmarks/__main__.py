@@ -6,6 +6,7 @@ import sys
 ON_ONE_MACHINE = (
     "preprocessing",
     "runtimes",
+    "retraining",
     "precision",
     "serving",
     "whole_run",

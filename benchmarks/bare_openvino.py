@@ -5,7 +5,8 @@ import time
 
 import numpy as np
 
-from imagepipeline.artifacts.classifier import ONNX
+from imagepipeline.artifacts.classifier import INT8
+from imagepipeline.artifacts.conversions import find_converted
 from imagepipeline.inference.releases import Release
 from imagepipeline.runtime import cpu
 from imagepipeline.runtime.libraries import openvino
@@ -14,8 +15,8 @@ WINDOWS, SECONDS = 15, 1
 
 
 def main(store: str) -> None:
-    files, ov = Release.find("bench", None, store).classifier.files, openvino()
-    paths = (cpu.INT8_GRAPH, cpu.INT8_WEIGHTS) if files.has(cpu.INT8_GRAPH) else (ONNX,)
+    (files, name), ov = find_converted(Release.find("bench", None, store).classifier).backbone, openvino()
+    paths = (cpu.INT8_GRAPH, cpu.INT8_WEIGHTS) if name == INT8 else (name,)
     graph = cpu.with_batch(cpu.read_graph(files, *paths), 1)
     settings = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": "f32"}
     queue = ov.AsyncInferQueue(ov.Core().compile_model(graph, "CPU", settings))

@@ -16,9 +16,9 @@ from benchmarks.photos import CACHE, DATA
 from benchmarks.splits import resplit
 from benchmarks.timing import header, row
 from imagepipeline.artifacts.caches import feature_cache
-from imagepipeline.artifacts.classifier import HEAD, Classifier
+from imagepipeline.artifacts.classifier import Classifier, read_head
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.model.network import load_model
+from imagepipeline.model.head import LinearHead
 from imagepipeline.stages import run_stage
 from imagepipeline_data.dataset import Dataset
 
@@ -61,8 +61,8 @@ def ours(source: Path, settings: list[str], store: Path) -> tuple[Run, float, fl
     run_stage(run, "train")
     seconds = time.monotonic() - start
     features, labels = features_of(run, "test")
-    probabilities = load_model(Classifier.open(run.output("train")), HEAD)(features)
-    return run, float(np.mean(np.argmax(probabilities, axis=1) == labels)), seconds
+    logits = LinearHead(*read_head(Classifier.open(run.output("train")).files)).logits(features)
+    return run, float(np.mean(np.argmax(logits, axis=1) == labels)), seconds
 
 
 def regression(run: Run) -> float:

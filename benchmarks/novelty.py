@@ -15,6 +15,7 @@ from benchmarks.timing import header, row
 from imagepipeline.artifacts.novelty import NOVEL
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.inference.drift import Tally
+from imagepipeline.inference.releases import Release
 from imagepipeline.inference.score import score_source
 from imagepipeline.spec import load_job
 from imagepipeline_data.storage import Location, Store
@@ -36,7 +37,10 @@ def halves(folder: Path, without: str | None = None) -> tuple[Path, Path]:
 def novelties(model: Path, folder: Path) -> np.ndarray:
     store, out = Store.at(STORE), CACHE / "novelty.parquet"
     score_source(
-        Registry(store, model.name).version(), load_job(str(folder)), store, Location.parse(str(out))
+        Release.of(Registry(store, model.name).version()),
+        load_job(str(folder)),
+        store,
+        Location.parse(str(out)),
     )
     return pq.read_table(out)["novelty"].drop_null().to_numpy()
 

@@ -22,7 +22,7 @@ from benchmarks.timing import header, row
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.artifacts.conversions import backbone_key_of
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.model.head import new_head, standardise, standardiser
+from imagepipeline.model.head import LinearHead
 from imagepipeline.picking.choice import SHORTLIST, most_doubtful_first, most_informative
 from imagepipeline.spec.train import TrainSettings
 from imagepipeline.tasks.single_label.learning import Softmax, fit_temperature
@@ -48,8 +48,7 @@ def logits_after(train: np.ndarray, rows: pa.Table, features: np.ndarray) -> np.
     """Solves the head on these rows, and returns its logits for all."""
     examples = Examples.of(rows.take(train), TrainSettings().balance_classes)
     width, classes = features.shape[1], examples.labels.max().item() + 1
-    standardise(head := new_head(width, classes, None), [features[train]], SHARED_VARIANCE)
-    inputs = standardiser(head)(features)
+    inputs = LinearHead.standardising([features[train]], classes, SHARED_VARIANCE).standardised(features)
     inputs = Damping.of(inputs[train])(inputs)
     block = Block(inputs[train], examples.labels, examples.weights)
     penalty = choose_penalty(Softmax(), block, assign_folds(examples.rows, FOLDS, 0), classes)

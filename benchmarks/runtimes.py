@@ -85,19 +85,8 @@ def training(scratch: Path, old: Release) -> None:
     compare(f"{TRAINED:,} photos to a promoted model", *promoted(runs))
 
 
-def retraining(scratch: Path, old: Release) -> None:
-    """This one stands beside its own first run."""
-    for name, settings in BACKBONES.items():
-        side = sides(scratch, old, settings)[1]
-        photos = shutil.copytree(small_photos(TRAINED), scratch / name)
-        first = timed(*side.run(photos))
-        shutil.copytree(small_photos(TRAINED // 10, start=TRAINED), photos, dirs_exist_ok=True)
-        then, now = promoted([first, timed(*side.run(photos))])
-        row(f"Again with 10% more, {name}", "", f"{now:.1f} s, {now / then:.1%} of {then:.1f} s", "")
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (scoring, flowers, training, retraining)}
+    parts = {part.__name__: part for part in (scoring, flowers, training)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     chosen = parser.parse_args().only

@@ -30,6 +30,10 @@ class ModelRunner(Protocol):
     def __call__(self, inputs: Iterable[np.ndarray]) -> Iterator[np.ndarray]: ...
 
 
+_last_compiled: dict[tuple[str, int | None], ModelRunner] = {}
+"""Compiling takes a second or two, so stages that run in one process share the result."""
+
+
 def backbone_runner(
     converted: GraphFile | None, backbone: Callable[[], keras.Model], key: str | None, hardware: Hardware
 ) -> ModelRunner:
@@ -37,13 +41,22 @@ def backbone_runner(
 
     int8 is a model of its own, which only OpenVINO computes, so it runs on the CPU of a GPU host too.
     """
-    if converted and converted.name == INT8:
-        return cpu.int8_backbone(converted.files, hardware.threads)
-    if converted and hardware.suits_openvino:
-        return cpu.Streams(cpu.up_to_features(cpu.read_graph(*converted)), hardware.threads)
+    if converted and (converted.name == INT8 or hardware.suits_openvino):
+        if key is None:
+            return _on_openvino(converted, hardware.threads)
+        if (key, hardware.threads) not in _last_compiled:
+            _last_compiled.clear()
+            _last_compiled[key, hardware.threads] = _on_openvino(converted, hardware.threads)
+        return _last_compiled[key, hardware.threads]
     from imagepipeline.runtime.forward import Forward
 
     return Forward(backbone(), key=key, pads=key is not None)
+
+
+def _on_openvino(converted: GraphFile, threads: int | None) -> ModelRunner:
+    if converted.name == INT8:
+        return cpu.int8_backbone(converted.files, threads)
+    return cpu.Streams(cpu.up_to_features(cpu.read_graph(*converted)), threads)
 
 
 class ModelOutput(NamedTuple):
