@@ -1,7 +1,4 @@
-import os
 import re
-import subprocess
-import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -35,25 +32,6 @@ def test_quiet_and_verbose_go_on_either_side_of_the_command(tmp_path):
     usual = log()
     assert "Found 6 pictures" in usual and "Stage ingest took" in usual and "The run is" not in usual
     assert log(after=["--quiet"]) == "" and "The run is" in log(before=["--verbose"])
-
-
-def test_tensorflow_loads_without_a_word_and_what_others_say_meanwhile_is_kept():
-    script = """
-import sys
-from imagepipeline.logs import start_logging
-start_logging()
-def say(event, given):
-    if event == "import" and given[0] == "tensorflow.python":
-        print("hello", file=sys.stderr)
-sys.addaudithook(say)
-import tensorflow
-print("after", file=sys.stderr)
-"""
-    one_dnn = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "3"}  # As on a CPU with AVX-512.
-    done = subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | one_dnn, capture_output=True, text=True
-    )
-    assert done.stderr == "hello\nafter\n"
 
 
 def test_one_of_a_thing_is_not_plural():

@@ -1,4 +1,4 @@
-"""Brings a store that an older release wrote up to date. Whatever writes to a store calls `upgrade`."""
+"""What older releases stored otherwise. Whatever writes to a store first calls `upgrade`."""
 
 from __future__ import annotations
 
@@ -8,14 +8,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
-from imagepipeline.artifacts import layout
+from imagepipeline.artifacts import keyed, layout
 from imagepipeline.artifacts.jobs import Secrets, take_secrets, thaw
 from imagepipeline.artifacts.registry import Registry, model_names, read_entry
 from imagepipeline.artifacts.runs import SECRETS
-from imagepipeline.artifacts.versions import PRUNED
+from imagepipeline.artifacts.versions import PRUNED, Version
+from imagepipeline.spec.train import TrainSettings
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.recipe import Recipe
+from imagepipeline_data.keys import key_of
 from imagepipeline_data.old_formats import is_of_format_1
 from imagepipeline_data.progress import activity
 from imagepipeline_data.splits.ledger import ledger_journal
@@ -75,6 +77,26 @@ def forget_misread_pictures(store: Store, records: pa.Table, recipes: Sequence[R
                 if not is_of_format_1(segment):
                     (folder / segment).remove()
     store.write_once(data.SURVEYS.at(store, uuid.uuid4().hex), encode_table(findings))
+
+
+def format_1_training_key(
+    train: TrainSettings, dataset: str, export: str, setup: Sequence[object], fresh: str | None, fold: object
+) -> str:
+    """It also hashed the whole dataset, the settings at their defaults, and `tensorboard`."""
+    settings = keyed.listed(train, keyed.TRAIN) | {"tensorboard": train.tensorboard}
+    return key_of(1, dataset, export, settings, *setup, fresh, fold)
+
+
+def format_1_keys_of(
+    version: Version, train: TrainSettings, export: str, setup: Sequence[object]
+) -> set[str]:
+    """Returns the keys that these settings may have had in the version's run, on its dataset."""
+    variants = (train.model_copy(update={"tensorboard": is_on}) for is_on in (True, False))
+    return {
+        format_1_training_key(each, version.facts.dataset.key, export, setup, fresh, None)
+        for each in variants
+        for fresh in (None, version.folder.name)
+    }
 
 
 def _protect_secrets(store: Store) -> bool:

@@ -13,6 +13,7 @@ from imagepipeline.artifacts import keyed, layout
 from imagepipeline.artifacts.conversions import backbone_key_of
 from imagepipeline.artifacts.datasets import in_blocks
 from imagepipeline.artifacts.metrics import FoldScores
+from imagepipeline.artifacts.old_formats import format_1_keys_of, format_1_training_key
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.hooks import code_key
 from imagepipeline_data.dataset import Dataset
@@ -109,21 +110,19 @@ class TrainingKeys:
     def format_1(self, fold: int | None = None) -> str:
         train = self.run.job.train
         fresh = self.run.folder.name if train.fresh_start else None
-        return self._format_1(
-            self._dataset.key, train.tensorboard, fresh, None if fold is None else (fold, train.folds)
+        return format_1_training_key(
+            train,
+            self._dataset.key,
+            self._export.name,
+            self._setup,
+            fresh,
+            None if fold is None else (fold, train.folds),
         )
 
     def has_inputs_of(self, version: Version) -> bool:
         """Whether a version of format 1, which has no `inputs`, had the same pictures and settings."""
-        dataset, run = version.facts.dataset.key, version.folder.name
-        keys = {
-            self._format_1(dataset, board, fresh, None) for board in (True, False) for fresh in (None, run)
-        }
+        keys = format_1_keys_of(version, self.run.job.train, self._export.name, self._setup)
         return version.classifier.key in keys and _key_of_pictures(version.manifest()) == self._pictures
-
-    def _format_1(self, dataset: str, tensorboard: bool, fresh: str | None, fold: object) -> str:
-        settings = keyed.listed(self.run.job.train, keyed.TRAIN) | {"tensorboard": tensorboard}
-        return key_of(1, dataset, self._export.name, settings, *self._setup, fresh, fold)
 
     @cached_property
     def _setup(self) -> tuple[object, ...]:

@@ -6,14 +6,14 @@ import itertools
 import os
 import platform
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from imagepipeline.artifacts.classifier import INT8
+from imagepipeline.read_ahead import read_ahead
 from imagepipeline.runtime.libraries import openvino, openvino_core, openvino_has_threads
 from imagepipeline_data.beam.runner import usable_cores
 from imagepipeline_data.errors import UserError
@@ -62,13 +62,9 @@ class Streams:
 
     def __call__(self, inputs: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         engine = self._engines.current()
-        pending: deque[Future[np.ndarray]] = deque()
-        for each in inputs:
-            pending.append(engine.pool.submit(self._output, engine, each))
-            if len(pending) > 4 * self._count:
-                yield pending.popleft().result()
-        for output in pending:
-            yield output.result()
+        yield from read_ahead(
+            (engine.pool.submit(self._output, engine, each) for each in inputs), 4 * self._count
+        )
 
     def _output(self, engine: _Engine, values: np.ndarray) -> np.ndarray:
         if not hasattr(engine.own, "request"):

@@ -2,15 +2,15 @@
 
 import itertools
 import logging
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from imagepipeline.read_ahead import read_ahead
 from imagepipeline_data.beam.runner import usable_cores
 from imagepipeline_data.errors import UserError
 
@@ -73,15 +73,11 @@ class Forward:
         with ExitStack() as stack:
             stack.enter_context(_in_full_precision())
             threads = [stack.enter_context(ThreadPoolExecutor(1, "forward")) for _ in replicas]
-            pending: deque[Future[np.ndarray]] = deque()
-            for replica, thread in itertools.cycle(zip(replicas, threads, strict=True)):
-                if not (rows := list(itertools.islice(remaining, self._size))):
-                    break
-                pending.append(thread.submit(replica.outputs, np.stack(rows)))
-                if len(pending) > len(replicas):
-                    yield from pending.popleft().result()
-            for outputs in pending:
-                yield from outputs.result()
+            batches = iter(lambda: list(itertools.islice(remaining, self._size)), [])
+            turns = zip(itertools.cycle(zip(replicas, threads, strict=True)), batches)
+            submitted = (thread.submit(replica.outputs, np.stack(rows)) for (replica, thread), rows in turns)
+            for outputs in read_ahead(submitted, len(replicas)):
+                yield from outputs
 
 
 class _Replica:

@@ -25,7 +25,7 @@ from imagepipeline.runtime.libraries import onnxruntime, openvino_core
 from imagepipeline_data.errors import RetriableError
 
 _LARGE_WEIGHT = 4096
-"""tf2onnx copies its graph for every pass. So larger weights are inputs until it has finished."""
+"""tf2onnx copies its constants again and again. So larger weights are inputs until it has finished."""
 _TOLERANCE = 1e-3
 _NOVELTY_TOLERANCE = 0.05
 """A novelty is a rank, which rounding moves by whole steps."""
@@ -106,14 +106,18 @@ def _traced(
     first, *others = (tensor.name for tensor in graph.inputs)
     last = graph.outputs[0].name
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
-    converted = tfonnx.process_tf_graph(
+    convert = functools.partial(
+        tfonnx.process_tf_graph,
         graph,
         opset=OPSET,
         input_names=[first, *others],
         output_names=[last],
         tensors_to_rename={first: source, last: target},
     )
-    result = optimizer.optimize_graph(converted).make_model("")
+    try:
+        result = optimizer.optimize_graph(convert(), catch_errors=False).make_model("")
+    except Exception:  # noqa: BLE001  To skip a pass that fails, it copies the graph before each one.
+        result = optimizer.optimize_graph(convert()).make_model("")
     values = dict(zip(others, [*large, *graph.external_captures], strict=True))
     for each in [each for each in result.graph.input if each.name != source]:
         result.graph.input.remove(each)

@@ -5,15 +5,15 @@ A batch depends on the seed and the step alone, and never on how many processes 
 
 import itertools
 import math
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
+from imagepipeline.read_ahead import read_ahead
 from imagepipeline.spec.train import AugmentSettings
 from imagepipeline.training.readers import Reader
 
@@ -144,13 +144,7 @@ def _filled(share: np.ndarray, sample: BatchRows) -> np.ndarray:
 def prefetch(function: Callable[[Item], Result], items: Iterable[Item], *, depth: int) -> Iterator[Result]:
     """Maps with threads that work up to `depth` items ahead. Unlike tf.data, it keeps exceptions' types."""
     with ThreadPoolExecutor(depth) as pool:
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > depth:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from read_ahead((pool.submit(function, item) for item in items), depth)
 
 
 def batch_spec(inputs: tf.TensorSpec) -> ReplicaBatch:

@@ -63,9 +63,9 @@ class Board:
         metadata = create_summary_metadata(None, ", ".join(map(_as_text, labels)))
         self._write(summary=Summary(value=[Summary.Value(tag="samples", tensor=tensor, metadata=metadata)]))
 
-    def conclude(self, trial_id: str, settings: Mapping[str, Any], scores: Mapping[str, float]) -> None:
-        """Puts the settings beside the final scores."""
-        self._write(summary=hparams_pb(settings, trial_id))
+    def conclude(self, trial_id: str, settings: Json, scores: Mapping[str, float]) -> None:
+        """Puts the settings beside the final scores. TensorBoard averages trainings that share an id."""
+        self._write(summary=hparams_pb(dict(_flattened(settings)), trial_id))
         self.scalars("final", {f"validation_{name}": value for name, value in scores.items()}, 0)
 
     def _write(self, **fields: Any) -> None:
@@ -80,6 +80,14 @@ def open_board(checkpoints: Location, classes: Sequence[str]) -> Iterator[Board]
         folder = checkpoints / TENSORBOARD if checkpoints.is_local else Location.parse(scratch)
         with (folder / f"events.out.tfevents.{time.time():.0f}.{uuid.uuid4().hex[:8]}").create() as events:
             yield Board(folder, events, classes)
+
+
+def _flattened(settings: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        elif value not in (None, []):
+            yield prefix + name, ", ".join(map(str, value)) if isinstance(value, list) else value
 
 
 def _as_text(name: str) -> str:

@@ -30,7 +30,6 @@ from imagepipeline.artifacts.trainings import (
 from imagepipeline.training.board import TENSORBOARD, Board
 from imagepipeline.training.context import Context
 from imagepipeline.training.examples import sample_of
-from imagepipeline.training.hparams import hparams_of, trial_id
 from imagepipeline.training.novelty import fit_novelty
 from imagepipeline.training.reporting import class_coverage, format_metrics
 from imagepipeline.training.trained import PhaseResult, Trained, validation_scores
@@ -89,7 +88,7 @@ def _publish_classifier(context: Context, trained: Trained, board: Board | None)
         write_table(folder / TRAINED_ON, _trained_on(context))
         write_json(folder / HISTORY, history)
         (folder / LAYERS).write_bytes(trained.layers.encode())
-        _keep_board(context, trained, board, scores, folder)
+        _keep_board(context, board, scores, folder)
         training = TrainingFacts(
             phases=[each.summary for each in results],
             validation=scores,
@@ -150,19 +149,20 @@ def _publish_fold(context: Context, trained: Trained, board: Board | None) -> No
     def write(folder: Location) -> TrainingSummary:
         write_table(folder / HELD_OUT_PREDICTIONS, pa.table(predictions))
         write_json(folder / HISTORY, _history(trained.phases))
-        _keep_board(context, trained, board, scores, folder)
+        _keep_board(context, board, scores, folder)
         fold = FoldScores.model_validate({"index": context.fold, "pictures": len(held_out), **scores})
         return TrainingSummary(fold=fold, embedded=trained.processes.embedded)
 
     context.store.build(context.task.output, write)
 
 
-def _keep_board(
-    context: Context, trained: Trained, board: Board | None, scores: dict[str, float], folder: Location
-) -> None:
+def _keep_board(context: Context, board: Board | None, scores: dict[str, float], folder: Location) -> None:
     if board:
-        settings = hparams_of(context, trained.phases, mixed_precision=trained.mixed_precision)
-        board.conclude(trial_id(context), settings, scores)
+        job, run = context.job, context.task.run.folder.name
+        settings = job.model_dump(mode="json", include={"name", "image", "model", "train"})
+        settings |= {"run": run, "pictures": context.dataset.summary.images}
+        fold = "" if context.fold is None else f"/fold-{context.fold}"
+        board.conclude(f"{job.name}/{run}{fold}", settings, scores)
         board.folder.copy_to(folder / TENSORBOARD)
 
 

@@ -45,19 +45,16 @@ def test_tensorboard_can_be_left_out(workshop):
     assert not (workshop.train(tensorboard=False).outcome.output / "tensorboard").exists()
 
 
-def test_hparams_name_the_run_and_give_the_value_that_each_default_stood_for(workshop):
+def test_hparams_name_the_run_and_give_its_settings(workshop):
     trained = workshop.train(tensorboard=True, learning_rate=None, epochs=None, steps=9, optimizer="sgd")
     start = session_start(EventAccumulator((trained.outcome.output / "tensorboard").path).Reload())
     assert start.group_name == f"tiny/{trained.run.folder.name}"
     values = {name: value.ListFields()[0][1] for name, value in start.hparams.items()}
     expected = {
-        "train.learning_rate": 0.01,
-        "train.epochs": trained.phase["epochs"],
         "train.steps": 9,
-        "train.fine_tune": False,
-        "train.optimizer.momentum": 0,
-        "train.optimizer.weight_decay": 0,
-        "train.layers": "none",
+        "train.optimizer.name": "sgd",
+        "train.learning_rate": None,
+        "pictures": 120,
     }
     assert {name: values.get(name) for name in expected} == expected
 
