@@ -13,6 +13,7 @@ from imagepipeline.tasks.curves import areas_under_roc
 from imagepipeline.tasks.intervals import f1_of, from_variance, proportion, wilson
 
 _RESAMPLES = 400
+_NUMBERS_AT_ONCE = 100_000
 _SIMULATIONS = 4000
 
 
@@ -52,17 +53,25 @@ def measure(
 
 
 def _totals(cells: np.ndarray, counts: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each class: pictures that are right, that belong to it, and that were named as it."""
-    truth, predicted = cells
-    hits = np.bincount(truth, counts * (truth == predicted), classes)
-    return hits, np.bincount(truth, counts, classes), np.bincount(predicted, counts, classes)
+    """For each class: pictures that are right, that belong to it, and that were named as it.
+
+    `counts` may have a row for each of several resamples, and each total then has one too.
+    """
+    (truth, predicted), rows = cells, np.atleast_2d(counts)
+    starts = classes * np.arange(len(rows))[:, None]
+
+    def total(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        sums = np.bincount((starts + labels).ravel(), weights.ravel(), classes * len(rows))
+        return sums.reshape(*counts.shape[:-1], classes)
+
+    return total(truth, rows * (truth == predicted)), total(truth, rows), total(predicted, rows)
 
 
 def _averages(cells: np.ndarray, counts: np.ndarray, classes: int) -> np.ndarray:
     """Returns rows for the macro and the weighted average, with columns for precision, recall and F1."""
     hits, support, named = _totals(cells, counts, classes)
     each = hits / np.maximum([named, support, (support + named) / 2], 0.5)
-    return np.array([np.average(each, axis=1, weights=weights) for weights in (support > 0, support)])
+    return np.array([(each * weights).sum(-1) / weights.sum(-1) for weights in (support > 0, support)])
 
 
 def _averages_with_intervals(cells: np.ndarray, counts: np.ndarray, classes: int) -> list[Averages]:
@@ -71,8 +80,10 @@ def _averages_with_intervals(cells: np.ndarray, counts: np.ndarray, classes: int
     Resampling the matrix's cells is resampling the pictures, but far cheaper.
     """
     random, pictures = np.random.default_rng(0), int(counts.sum())
-    draws = (random.multinomial(pictures, counts / pictures) for _ in range(_RESAMPLES))
-    variances = np.var([_averages(cells, draw, classes) for draw in draws], axis=0)
+    at_once = max(1, _NUMBERS_AT_ONCE // max(len(counts), classes))
+    sizes = (min(at_once, _RESAMPLES - done) for done in range(0, _RESAMPLES, at_once))
+    draws = (random.multinomial(pictures, counts / pictures, size) for size in sizes)
+    variances = np.concatenate([_averages(cells, each, classes) for each in draws], axis=-1).var(axis=-1)
     values = _averages(cells, counts, classes)
     support = _totals(cells, counts, classes)[1]
     effective_sample_sizes = (support > 0).sum() ** 2 / (1 / support[support > 0]).sum(), pictures
