@@ -43,8 +43,8 @@ def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
         mode="json", include={"image", "model", "train", "promote"}, exclude_none=True
     )
     settings["promote"].pop("mlflow", None)
-    task, environment = task_of(run.job.task), templates()
-    environment.filters["shown"] = task.labelling.shown
+    task = task_of(run.job.task)
+    environment = templates(shown=task.labelling.shown)
     return environment.get_template("report.html").render(
         run=run,
         score_name=task.score_name,

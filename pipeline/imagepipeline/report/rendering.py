@@ -1,7 +1,8 @@
 """The one Jinja setup, for every package that has a `templates` folder."""
 
 import json
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
@@ -9,8 +10,12 @@ from imagepipeline.report.markup import with_code, without_middle
 from imagepipeline_data.errors import counted
 
 
-def templates(package: str = "imagepipeline.report") -> Environment:
-    """Returns a new environment for that package's templates. It escapes values in all but Markdown."""
+@cache
+def templates(package: str = "imagepipeline.report", shown: Callable[[str], str] = str) -> Environment:
+    """Returns the environment of that package's templates, which escapes values in all but Markdown.
+
+    `shown` words a label. The environment is kept, since compiling a page takes longer than filling it.
+    """
     environment = Environment(
         loader=PackageLoader(package),
         autoescape=select_autoescape(disabled_extensions=["md"], default=True),
@@ -29,7 +34,7 @@ def templates(package: str = "imagepipeline.report") -> Environment:
         with_code=with_code,
         without_middle=without_middle,
         counted=counted,
-        shown=str,
+        shown=shown,
         heading=lambda words: words[0].upper() + words[1:],
     )
     return environment

@@ -52,6 +52,7 @@ def for_each_piece(
 ) -> None:
     """Runs one Beam pipeline. Callers verify what it stored, as a runner may drop work silently."""
     token = uuid.uuid4().hex
+    is_spread = bool(runner.name or runner.options) or runner.workers > 1  # A reshuffle takes long to build.
     with store.attempt() as plan:
         _write_plan(plan, pieces)
         with progress(description, sum(map(len, pieces))) as advance:
@@ -59,7 +60,7 @@ def for_each_piece(
             try:
                 # The pipeline stays linear: Beam 2.78's Dask runner runs only a pipeline's last branch.
                 with _pipeline(runner, len(pieces)) as pipeline:
-                    numbers = pipeline | "Pieces" >> beam.Create(range(len(pieces)))
+                    numbers = pipeline | "Pieces" >> beam.Create(range(len(pieces)), reshuffle=is_spread)
                     _ = numbers | description >> beam.Map(_Handle(plan, handler, description, token))
             finally:
                 del _progress_here[token]
