@@ -9,10 +9,10 @@ INSTALL := $(LOCKED) --python $(BIN)/python
 GPU ?= $(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo 1)
 CUDA := $(if $(filter 1,$(GPU)),.venv/.cuda)
 
-SUITES := test-cluster-parts test-airflow test-launchers test-damage test-release test-commons test-serve \
-	test-s3 test-samples test-install test-web test-disk test-report
-SLOW_SUITES := test-hosts test-cluster-jobs test-airflow2 test-celery test-mishaps test-schedule test-guides \
-	test-processes test-label-studio test-pages-hdfs test-pages test-mlflow
+SUITES := test-cluster-jobs test-airflow test-cluster-parts test-launchers test-processes test-schedule \
+	test-damage test-release test-commons test-serve test-s3 test-samples test-install test-web test-disk test-report
+SLOW_SUITES := test-hosts test-airflow2 test-celery test-mishaps test-guides test-label-studio test-pages-hdfs \
+	test-pages test-mlflow
 
 # These need no server, but need the git history or start too many processes for `make test`.
 RELEASE_TESTS := tests/release/test_upgrade.py tests/release/test_names.py \
@@ -20,7 +20,7 @@ RELEASE_TESTS := tests/release/test_upgrade.py tests/release/test_names.py \
 PROCESS_TESTS := tests/gpus $(addprefix tests/pipeline/test_,lost_lease.py roles.py surroundings.py) \
 	$(addprefix tests/promotion/test_,damage.py fast_clock.py promoters.py)
 
-.PHONY: help setup lock lint format run test test-suites test-all fuzz bench $(SUITES) $(SLOW_SUITES)
+.PHONY: help setup lock lint format run test-fast test test-suites test-all fuzz bench $(SUITES) $(SLOW_SUITES)
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
@@ -58,10 +58,15 @@ format: $(READY) ## Format the code
 run: $(READY) $(CUDA) ## Run the training DAG once on an embedded Airflow; JOB=path takes your folder or job file
 	$(BIN)/python -m imagepipeline_airflow.once $(if $(JOB),"$$JOB")
 
+# Each worker takes seconds to import its libraries. Each has one core, where BLAS's idle threads would spin.
+PARALLEL := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --no-skips --numprocesses=auto --maxprocesses=6 --dist=worksteal
+
+test-fast: $(READY) ## Run the tests of pictures, sources, splits and settings, without TensorFlow or a network
+	$(PARALLEL) --no-tensorflow $(addprefix tests/,data hadoop pictures)
+
 test: $(READY) ## Run the quick tests, which need only Python
-	$(BIN)/pytest --no-skips $(addprefix --ignore=tests/,damage fuzz samples schedule servers) \
-		$(addprefix --ignore=,$(RELEASE_TESTS) $(PROCESS_TESTS)) \
-		--numprocesses=2 --dist=loadfile --no-loadscope-reorder
+	$(PARALLEL) --durations=25 $(addprefix --ignore=tests/,damage fuzz samples schedule servers) \
+		$(addprefix --ignore=,$(RELEASE_TESTS) $(PROCESS_TESTS))
 
 # Two at a time and the longest first, since each spends part of its time waiting for a server.
 test-suites: $(READY) hadoop-jars ## Run the suites that CI runs after `make test`

@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 from pathlib import Path
 
 import hypothesis
@@ -29,6 +30,16 @@ SAMPLE_DATA = Path(os.environ.get("SAMPLE_DATA", Path(__file__).parents[2] / "sh
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
+    parser.addoption("--no-tensorflow", action="store_true", help="fail a test that imports TensorFlow")
+
+
+def pytest_configure(config):
+    if config.getoption("--no-tensorflow"):
+        sys.modules["tensorflow"] = None
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would search all that the libraries' imports made.
 
 
 @pytest.hookimpl(wrapper=True)
