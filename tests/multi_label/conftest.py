@@ -3,13 +3,13 @@ import shutil
 import pytest
 
 from tests.promotion.conftest import Project
-from tests.support import collages
+from tests.support import collages, tiny
 
 
 @pytest.fixture(scope="session")
 def first_version(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("collages"))
-    collages.write_job(project.folder)
+    collages.write_job(project.folder, preprocess=tiny.ONE_WORKER)
     return project, project.run()
 
 

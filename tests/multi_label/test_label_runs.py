@@ -96,7 +96,8 @@ def test_every_exported_form_agrees(project, new, predicted):
     collages.collage(["red", "blue"], 5000).save(out / "photo.jpg")
     assert subprocess.check_output([sys.executable, "-c", example], cwd=out).startswith(b"blue;red ")
     agreement = json.loads((out / "version.json").read_text())["agreement"]
-    assert [each["same_label"] for each in agreement.values()] == [32] * 3
+    assert agreement.keys() == {"model.onnx", "saved_model", "model.keras", "pixels_of"}
+    assert all(each["same_label"] == each["pictures"] >= 32 for each in agreement.values())
 
 
 def test_a_new_label_is_compared_on_the_others(project):

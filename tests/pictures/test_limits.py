@@ -64,7 +64,8 @@ def answers(tmp_path_factory):
     (inputs / "over.png").write_bytes(png_claiming(16_000, 16_000))
     (inputs / "far-over.png").write_bytes(png_claiming(100_000, 100_000))
     (inputs / "under.png").write_bytes(png_claiming(15_000, 15_000))
-    (inputs / "classes.csv").write_text("path,label\n" + "".join(f"{n}.jpg,{n}\n" for n in range(10_001)))
+    missing = "".join(f"{n}.jpg,{n}\n" for n in range(10_000))
+    (inputs / "classes.csv").write_text(f"path,label\nhuge-file/a/1.jpg,a\n{missing}")
     aliases = [f"k{n}: &k{n} [{', '.join([f'*k{n - 1}'] * 10)}]" for n in range(1, 12)]
     (inputs / "aliases.yaml").write_text("\n".join(["k0: &k0 x", *aliases]))
     (inputs / "nested.yaml").write_text("source: " + "[" * 5000)

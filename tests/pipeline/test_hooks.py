@@ -5,7 +5,7 @@ import pytest
 
 from imagepipeline.hooks import code_key, forget_code, load_hook
 from imagepipeline.spec import parse_job
-from tests.support import tiny
+from tests.support import forks, tiny
 
 
 @pytest.mark.parametrize("listed", [True, False])
@@ -43,14 +43,15 @@ def build(shape, classes):
 """
 
 
-def test_editing_what_an_installed_hook_imports_builds_the_model_again(tmp_path, store):
+def test_editing_what_an_installed_hook_imports_builds_the_model_again(tmp_path, store, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     (tmp_path / "my_factory.py").write_text(FACTORY)
     job = tiny.write_job(tmp_path, model={"factory": "my_factory:build"})
 
     def width_after(text):
         (tmp_path / "my_widths.py").write_text(text)
         arguments = ("run", job, "--store", store.root, "--until", "export", "--json")
-        done = tiny.imagepipeline(*arguments, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+        done = forks.imagepipeline(*arguments)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)["model"]["feature_width"]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import imagepipeline
-from tests.support import tiny
+from tests.support import forks, tiny
 
 NO_WORK = {"downloaded": 0, "decoded": 0, "embedded": 0}
 HEAVY = ("tensorflow", "keras", "apache_beam", "tf_yarn", "airflow")
@@ -109,7 +109,7 @@ def _too_many_rejects(folder):
 def test_a_mistake_gets_one_message_and_exit_2_before_any_training(tmp_path, make_mistake):
     job = tiny.write_job(tmp_path)
     arguments, expected = make_mistake(tmp_path)
-    done = tiny.imagepipeline("run", job, "--store", tmp_path / "store", "--json", *arguments)
+    done = forks.imagepipeline("run", job, "--store", tmp_path / "store", "--json", *arguments)
     assert (done.returncode, done.stdout) == (2, "")
     assert expected in done.stderr.partition("Error: ")[2]
     assert done.stderr.count("Error: ") == 1
@@ -137,8 +137,7 @@ main()
 
 def killed_while_writing(folder, *arguments):
     """Runs a stage, and kills it when it has written its first draft for that folder of the store."""
-    command = [sys.executable, "-c", DIES_BEFORE_PUBLISHING, folder, "stage", *map(str, arguments)]
-    done = subprocess.run(command, start_new_session=True, capture_output=True, text=True)
+    done = forks.python(DIES_BEFORE_PUBLISHING, folder, "stage", *arguments)
     assert done.returncode == -signal.SIGKILL, done.stderr
 
 

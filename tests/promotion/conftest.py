@@ -55,7 +55,7 @@ class Project:
 @pytest.fixture(scope="session")
 def _first_version(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("first-version"))
-    tiny.write_job(project.folder)
+    tiny.write_job(project.folder, preprocess=tiny.ONE_WORKER)
     assert project.run(as_of=day(10))["version"] == 1
     return project.folder
 

@@ -1,5 +1,6 @@
 """A detector is judged by the answers that its users get."""
 
+import functools
 import re
 import shutil
 from pathlib import Path
@@ -15,16 +16,23 @@ from tests.support import tiny
 from tests.support.verdicts import beside_report, details, reasons, rows_of
 
 
+@functools.cache
+def blends():
+    """200 reddish and 480 greenish ones, a fifth of which could be either."""
+    shares = np.random.default_rng(0).normal(np.repeat([0.38, 0.62], [200, 480]), 0.1)
+    return [
+        tiny.as_jpeg(Image.blend(tiny.picture("red", number), tiny.picture("green", number), share), 75)
+        for number, share in enumerate(shares)
+    ]
+
+
 def write_overlapping_photos(project, rare, common):
-    """Reddish and greenish blends, a fifth of which could be either."""
     shutil.rmtree(project.photos)
     project.give_the_model_outputs(2)
-    random = np.random.default_rng(0)
-    for label, centre, numbers in ((rare, 0.38, range(200)), (common, 0.62, range(200, 680))):
+    for label, numbers in ((rare, range(200)), (common, range(200, 680))):
         (project.photos / label).mkdir(parents=True)
         for number in numbers:
-            parts = (tiny.picture(colour, number) for colour in ("red", "green"))
-            Image.blend(*parts, random.normal(centre, 0.1)).save(project.photos / label / f"{number}.jpg")
+            (project.photos / label / f"{number}.jpg").write_bytes(blends()[number])
 
 
 def detecting(label):
@@ -60,7 +68,7 @@ def test_every_score_is_that_of_what_predict_says(project, rare, common, unsure)
     uncut = Run.open(result["run"]).result("fold-0").summary["fold"]["accuracy"]
     assert details(result, "metrics.json")["cross_validation"]["folds"][0]["accuracy"] < uncut
 
-    project.command("models", "export", "detector", out := project.folder / "out")
+    project.command("models", "export", "detector", out := project.folder / "out", "--forms", "saved_model")
     page, card = Path(result["report"]).read_text(), (out / "MODEL_CARD.md").read_text()
     assert all(f"{balanced:.1%}" in text for text in (reasons(result), page, card))
     assert f'<span title="{unsure}">' in page and f"the answer is `{unsure}`" in card

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from imagepipeline.model.network import load_model
 from imagepipeline.model.origins import find_origin
 from imagepipeline.spec.load import load_job
 from imagepipeline.spec.model import WarmStartSettings
@@ -146,7 +147,7 @@ def test_what_the_current_versions_job_names_is_spared(project):
     write_json(summary, read_json(summary) | {"job": job})
     let_days_pass(project, 400)
     project.command("gc")
-    assert find_origin(WarmStartSettings(path=str(first)), project.store).path.exists()
+    assert load_model(find_origin(WarmStartSettings(path=str(first)), project.store).classifier).weights
     assert project.file("evaluations/*/metrics.json")
 
 

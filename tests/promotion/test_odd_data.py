@@ -9,6 +9,7 @@ from PIL import Image
 
 import imagepipeline
 from tests.support import tiny
+from tests.support.damage import command
 from tests.support.sources import listed, write_files
 from tests.support.verdicts import beside_report, reasons
 
@@ -63,7 +64,7 @@ def test_the_range_ships_with_the_model(tmp_path, store):
 
     imagepipeline.run(tmp_path / "radar", [*settings, "image.range=[-30, -4.5]"], store=store.root.uri)
 
-    tiny.imagepipeline("models", "export", "radar", tmp_path / "out", "--store", store.root, check=True)
+    assert command("models", "export", "radar", tmp_path / "out", "--store", store.root).code == 0
     assert json.loads((tmp_path / "out/version.json").read_text())["image"]["range"] == [-30, -4.5]
     files = sorted(tmp_path.glob("radar/*/0.tif"))
     answers = imagepipeline.load(tmp_path / "out").predict(files)

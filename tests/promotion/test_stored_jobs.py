@@ -23,7 +23,7 @@ def test_secrets_reach_the_stages_and_no_file_that_others_can_read(project, tmp_
     assert project.registry.current().job_with_secrets().cluster.worker.env == {"TOKEN": SECRET}
     for job in (Run.open(result["run"]).job, project.registry.current().job_with_secrets()):
         assert job.params == {"db": {"password": SECRET}}
-    project.command("models", "export", "tiny", project.folder / "exported")
+    project.command("models", "export", "tiny", project.folder / "exported", "--with-records")
     assert readable_files_with(SECRET, project.folder) == []
     assert stat.S_IMODE(project.file("secrets/tiny/*").stat().st_mode) == 0o600
     shown = project.json("models", "show", "tiny")["job"]

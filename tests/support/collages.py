@@ -1,6 +1,7 @@
 """Tiny pictures that show any number of colours, and jobs that learn which."""
 
 import csv
+import functools
 import itertools
 import os
 
@@ -23,12 +24,17 @@ def collage(colours, number):
     return canvas
 
 
+@functools.lru_cache(maxsize=2000)
+def _photo(colours, number):
+    return tiny.as_jpeg(collage(colours, number))
+
+
 def write_collages(folder, numbers=range(320), more=()):
     """Returns each file's labels. The numbers go through `SETS`, and every picture also shows `more`."""
     folder.mkdir(exist_ok=True)
     labels = {folder / f"{number}.jpg": (*SETS[number % len(SETS)], *more) for number in numbers}
     for file, colours in labels.items():
-        collage(colours, int(file.stem)).save(file, quality=92)
+        file.write_bytes(_photo(colours, int(file.stem)))
     return labels
 
 

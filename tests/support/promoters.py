@@ -1,6 +1,5 @@
 """Promoters that race and die, as tests for a subclass to run on whichever `store` fixture it has."""
 
-import multiprocessing
 import os
 import signal
 from datetime import UTC, datetime
@@ -16,10 +15,8 @@ from imagepipeline.spec import load_job
 from imagepipeline.stages import run_stage
 from imagepipeline_data.storage import Location
 from tests.support import tiny
+from tests.support.forks import PRELOADED
 
-# The promoters are forks of one process that has only imported, which spares each of them the imports.
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["imagepipeline.stages.promote"])
 DEADLINE = 400
 
 
@@ -99,9 +96,9 @@ class PromoterTests:
         job = tiny.write_job(tmp_path, promote={"margin": 1})
         dates = [day(2), day(2), day(2), day(1)]
         runs = [evaluated(job, store, f"train.epochs={6 + at}", as_of=date) for at, date in enumerate(dates)]
-        start = PROCESSES.Barrier(8)
+        start = PRELOADED.Barrier(8)
         promoters = [
-            PROCESSES.Process(target=_promote_with_the_others, args=(run.folder.uri, dict(os.environ), start))
+            PRELOADED.Process(target=_promote_with_the_others, args=(run.folder.uri, dict(os.environ), start))
             for run in runs * 2
         ]
         assert _exit_codes(promoters) == [0] * 8
@@ -128,7 +125,7 @@ class PromoterTests:
         run, currents = evaluated(job, store, "train.epochs=7"), []
         for attempt in count():
             arguments = (run.folder.uri, dict(os.environ), attempt % 2 == 1)
-            [code] = _exit_codes([PROCESSES.Process(target=_promote_and_die, args=arguments)])
+            [code] = _exit_codes([PRELOADED.Process(target=_promote_and_die, args=arguments)])
             if code == 0:
                 break
             assert code == -signal.SIGKILL

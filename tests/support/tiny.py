@@ -1,5 +1,7 @@
 """Small real inputs that a whole run gets through in seconds."""
 
+import functools
+import io
 import json
 import subprocess
 import sys
@@ -10,6 +12,8 @@ from PIL import Image
 
 COLOURS = {"red": (200, 60, 60), "green": (60, 200, 60), "blue": (60, 60, 200), "yellow": (200, 200, 60)}
 SIZE = 32
+ONE_WORKER = {"workers": 1}
+"""A `preprocess` section for jobs that many tests run. Starting more workers takes longer than their work."""
 
 
 def picture(colour, number, size=(56, 48)):
@@ -19,12 +23,22 @@ def picture(colour, number, size=(56, 48)):
     return Image.fromarray(blotches).resize(size, Image.Resampling.BICUBIC)
 
 
+def as_jpeg(image, quality=92):
+    image.save(file := io.BytesIO(), "JPEG", quality=quality)
+    return file.getvalue()
+
+
+@functools.lru_cache(maxsize=2000)
+def _photo(colour, number):
+    return as_jpeg(picture(colour, number))
+
+
 def write_photos(folder, colours=("red", "green", "blue"), numbers=range(80)):
     """Class folders. The default is enough for the gate's 30 test pictures."""
     for colour in colours:
         (folder / colour).mkdir(parents=True, exist_ok=True)
         for number in numbers:
-            picture(colour, number).save(folder / colour / f"{number:03d}.jpg", quality=92)
+            (folder / colour / f"{number:03d}.jpg").write_bytes(_photo(colour, number))
     return folder
 
 

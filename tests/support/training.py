@@ -15,7 +15,7 @@ from imagepipeline.training.plan import training_keys
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.documents import read_json
-from tests.support.tiny import SIZE, write_photos
+from tests.support.tiny import ONE_WORKER, SIZE, write_photos
 
 HOOKS = Path(__file__).with_name("training_hooks.py")
 QUICK = {"epochs": 2, "batch_size": 16, "learning_rate": 0.02, "keep": "last", "tensorboard": False}
@@ -91,6 +91,7 @@ class Workshop:
             "name": "tiny",
             "source": {"folder": str(self.photos)},
             "image": {"size": SIZE},
+            "preprocess": ONE_WORKER,
             "model": {"factory": f"training_hooks:{model}"},
             "train": QUICK | train,
             "code": [str(HOOKS)],

@@ -10,7 +10,7 @@ from tests.support import tiny
 @pytest.fixture(scope="session")
 def job(tmp_path_factory):
     """The tiny job, run once into the store beside it."""
-    job = tiny.write_job(tmp_path_factory.mktemp("trained"))
+    job = tiny.write_job(tmp_path_factory.mktemp("trained"), preprocess=tiny.ONE_WORKER)
     assert imagepipeline.run(job, store=job.parent / "store")["version"] == 1
     return job
 

@@ -67,11 +67,11 @@ def test_it_ranks_on_validation_and_leaves_the_test_split_and_the_registry_alone
 
 
 def test_a_second_time_trains_nothing_and_the_settings_can_be_pasted(cli, job, store, untimed):
-    options = ("--set=train.epochs=3", "--set=cluster.env.TOKEN=hunter2", RATES)
+    options = ("--set=train.epochs=3", RATES)
     cli("compare", job, *options)
     trainings = files_in(store / "trainings")
 
-    said = cli("compare", job, *options)
+    said = cli("compare", job, *options, "--set=cluster.env.TOKEN=hunter2")
 
     assert f"  train:\n    epochs: 3\n    learning_rate: {GOOD}\n" in said
     page = Path(said.split()[-1]).read_text()

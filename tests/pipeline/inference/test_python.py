@@ -57,7 +57,7 @@ def test_embeddings_of_one_class_lie_together(model):
 
 
 def test_an_export_and_a_version_load_without_tensorflow(model, cli, store, uploads, tmp_path):
-    cli("models", "export", "tiny", tmp_path / "exported")
+    cli("models", "export", "tiny", tmp_path / "exported", "--forms", "onnx")
     script = """
 import imagepipeline, json, sys
 models = imagepipeline.load("exported"), imagepipeline.load("tiny", store=sys.argv[1])

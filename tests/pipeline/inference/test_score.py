@@ -3,7 +3,6 @@ import json
 import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +22,7 @@ from imagepipeline.inference.survey import Survey
 from imagepipeline.runtime import predictions
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import read_json, read_table
-from tests.support import tiny
+from tests.support import forks, tiny
 
 NO_WORK = {"downloaded": 0, "decoded": 0, "embedded": 0}
 LENIENT = ("--set", "preprocess.max_rejected=0.1")  # Three of the 43 uploads are bad.
@@ -130,7 +129,7 @@ def test_a_killed_scoring_leaves_no_file_and_resumes(score, store, uploads, tmp_
         "--store",
         store.root.uri,
     ]
-    killed = subprocess.run([sys.executable, "-c", KILLED_AFTER_ONE_SEGMENT, *arguments], capture_output=True)
+    killed = forks.python(KILLED_AFTER_ONE_SEGMENT, *arguments)
     assert killed.returncode == -signal.SIGKILL and not list((tmp_path / "scores").iterdir())
 
     result, rows = score(uploads)
@@ -289,7 +288,7 @@ def test_a_warm_start_from_a_version_or_a_run_carries_its_weights_and_pictures(j
     for origin in ("{model: tiny}", store / f"runs/tiny/{first_run.name}"):
         run, listed = export(f"model.warm_start={origin}")
         assert len(listed["loaded"]) == 4 and not listed["skipped"]
-        assert read_table(run.output("export") / TRAINED_ON) == read_table(version.folder / TRAINED_ON)
+        assert read_table(run.output("export") / TRAINED_ON) == version.classifier.trained_on()
 
     others = tiny.write_photos(tmp_path / "others", ("red", "green", "yellow"), range(12))
     run, listed = export("name=other", f"source.folder={others}", "model.warm_start={model: tiny}")

@@ -116,12 +116,13 @@ def test_damaged_weights_are_fetched_again_at_their_revision(way, store, preset,
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     expected = backbone_key(1)
     damage(next(Path(store.root.path).glob("weights/*/model.weights.h5")), way)
+    (store / "registry/@backbones").remove()  # While the store has the backbone, nothing reads the download.
     assert backbone_key(2) == expected
     assert asked == [("some/preset", "v2")] * 2
 
 
 def test_from_scratch_a_backbone_trains_and_may_be_gray_and_oblong(export):
-    model, image = {"backbone": "mobilenetv2", "pretrained": False}, {"size": [32, 48], "grayscale": True}
+    model, image = {"backbone": "mobilenet", "pretrained": False}, {"size": [32, 48], "grayscale": True}
     exported = export(model, image=image)
     assert exported.summary["backbone_key"] is None and exported.backbone.trainable_weights
     assert exported.network(np.zeros((1, 32, 48, 1))).shape == (1, 3)
@@ -166,9 +167,9 @@ def test_fine_tuned_dinov2_positions_survive_saving(sign, export, preset, store)
     positions = next(each for each in exported.backbone.weights if each.name.startswith("interpolated"))
     positions.assign(positions + sign * np.random.default_rng(0).uniform(0, 1, positions.shape))
 
-    save_classifier(
-        exported.network, Classifier(store / "t", "key", tuple("abc"), Recipe(size=32), 1.0, None)
-    )
+    def write(draft):
+        save_classifier(exported.network, Classifier(draft, "key", tuple("abc"), Recipe(size=32), 1.0, None))
+        return {}
 
-    reloaded = load_model(Classifier.open(store / "t")).get_layer("backbone")
+    reloaded = load_model(Classifier.open(store.build(store / "t", write).folder)).get_layer("backbone")
     assert np.array_equal(reloaded(PIXELS), exported.backbone(PIXELS))

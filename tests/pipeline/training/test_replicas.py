@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import keras
 import pytest
@@ -8,6 +6,7 @@ import pytest
 from imagepipeline.spec import parse_job
 from imagepipeline.training.step import Learner
 from imagepipeline_data.errors import UserError
+from tests.support import forks
 from tests.support.training_hooks import noisy
 
 MIRRORED = """
@@ -17,6 +16,7 @@ tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfigur
 from imagepipeline.spec import parse_job
 from imagepipeline.training.batches import Batch, ReplicaBatch
 from imagepipeline.training.step import Learner, Replicated
+from tests.support import forks
 from tests.support.training_hooks import noisy
 
 strategy = tf.distribute.MirroredStrategy(["CPU:1", "CPU:2"])
@@ -52,11 +52,9 @@ print(json.dumps({
 """
 
 
-def test_two_devices_keep_equal_weights_and_take_the_step_that_one_device_takes(pytestconfig):
+def test_two_devices_keep_equal_weights_and_take_the_step_that_one_device_takes():
     """Two logical CPUs stand in for a machine's GPUs. Gradients summed twice would double the step."""
-    child = subprocess.run(
-        [sys.executable, "-c", MIRRORED], cwd=pytestconfig.rootpath, capture_output=True, text=True
-    )
+    child = forks.python(MIRRORED)
     assert child.returncode == 0, child.stderr
     found = json.loads(child.stdout)
     assert found["logits"] == 4
