@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from imagepipeline.artifacts.healing import retry_after_repair
+from imagepipeline.artifacts.healing import retry_after_repair, with_way_out
 from imagepipeline.artifacts.registry import Registry, VersionRow
 from imagepipeline.inference.model import Model
 from imagepipeline.inference.releases import Release
@@ -14,6 +14,7 @@ from imagepipeline.spec import Job, load_job, parse_job
 from imagepipeline.stages import STAGES, Stage, result_of, run_stage, steps_before
 from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.storage import Store
+from imagepipeline_data.storage.damage import Damaged
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,10 @@ def load(
 
     `version` defaults to the current one, and `threads` to one for each core.
     """
-    return Model(Release.find(model, version, os.fspath(store) if store else None), threads)
+    try:
+        return Model(Release.find(model, version, os.fspath(store) if store else None), threads)
+    except Damaged as damage:
+        raise with_way_out(damage) from None
 
 
 def versions(name: str, store: str | os.PathLike[str] | None = None) -> list[VersionRow]:

@@ -17,7 +17,7 @@ from imagepipeline_data import cache
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage import layout as data
 from imagepipeline_data.storage.local import LocalFileSystem
-from tests.damage.uses import USES, Refused, build_store, fresh_copy
+from tests.damage.uses import USES, Refused, User, build_store, fresh_copy
 from tests.support.damage import WAYS, command, damage
 
 KINDS = (
@@ -25,15 +25,17 @@ KINDS = (
     *(layout.TRAININGS, layout.CHECKPOINTS, layout.FEATURES, layout.PREDICTIONS, layout.PREDICTION_SEGMENTS),
     *(layout.EVALUATIONS, layout.VERDICTS, layout.HISTORIES, layout.VERSIONS, layout.SECRETS),
     *(layout.CONVERSIONS, data.PICTURES, data.HASHES, data.LEDGERS, data.LEASES, data.RECEIPTS),
+    *(layout.BACKBONES, data.UPGRADED),
 )
 ELSEWHERE = {
     *(data.DOWNLOADS, data.COMMONS_CHOICES, data.COMMONS_LISTINGS, data.COMMONS_PAUSES),  # The Commons suite
     *(layout.WEIGHTS, layout.ENVIRONMENTS, layout.EXAMPLES, data.SCANS, data.FORMAT_1_SCANS, data.SURVEYS),
 }
 NEVER_READ_AGAIN = {*layout.SCRATCH, layout.RANKINGS, layout.SCORING_PAGES, layout.TRASH, data.DAMAGED}
-STOPS_WORK = {layout.RUNS, layout.HISTORIES, layout.VERSIONS, layout.VERDICTS, layout.SECRETS, data.LEDGERS}
+BEYOND_REPAIR = {layout.VERSIONS, layout.BACKBONES, layout.SECRETS}
+STOPS_WORK = {*BEYOND_REPAIR, layout.RUNS, layout.HISTORIES, layout.VERDICTS, data.LEDGERS}
 """Damage to any other kind must cost only time."""
-LISTED = {layout.RUNS, *layout.OUTPUTS, layout.HISTORIES, layout.VERSIONS, layout.SECRETS, data.LEDGERS} - {
+LISTED = {*BEYOND_REPAIR, layout.RUNS, *layout.OUTPUTS, layout.HISTORIES, data.LEDGERS} - {
     layout.PREDICTIONS  # Without its summary, this is a cache.
 }
 """Something says that these files must exist, so that `verify` can miss them."""
@@ -118,6 +120,9 @@ def fault_of(use, expected, user, file, kind):
         answer = use(user)
     except Refused as error:
         is_fair = str(file) in str(error) and (kind in STOPS_WORK or not file.exists())
+        is_fair &= not (
+            kind == layout.BACKBONES and use in (User.run_unchanged, User.retrain)
+        )  # They store it.
         return None if is_fair else f"{use.__name__} said {error}"
     return None if answer == expected else f"{use.__name__} gave {answer}, not {expected}"
 
@@ -130,7 +135,7 @@ def fault_of_verify(user, file, kind, way):
     if (ended.code, named) != (1, {str(file)}) and not (may_pass and not ended.code):
         return f"verify said {ended.stdout}"
     repaired = command("verify", "--repair", "--store", user.store)
-    if repaired.code != (kind in (layout.VERSIONS, layout.SECRETS)):
+    if repaired.code != (kind in BEYOND_REPAIR):
         return f"verify --repair said {repaired.stdout}"
     if command("verify", "--store", user.store).code != repaired.code:
         return "verify --repair did not do what it said"

@@ -50,9 +50,13 @@ class User:
         return self.ask("predict", "tiny", self.inputs / "uploads")
 
     def export(self):
-        self.ask("models", "export", "tiny", target := self.store.with_name("exported"))
-        files = filter(Path.is_file, target.rglob("*"))
-        return {str(file.relative_to(target)): hashlib.sha1(file.read_bytes()).hexdigest() for file in files}
+        """A graph's names differ from one export to the next, so the model counts by its answers."""
+        target = self.store.with_name("exported")
+        self.ask("models", "export", "tiny", target, "--forms=onnx", "--with-records")
+        records = [file for file in target.iterdir() if file.suffix in (".csv", ".html", ".parquet")]
+        digests = {file.name: hashlib.sha1(file.read_bytes()).hexdigest() for file in records}
+        names = sorted(file.name for file in target.iterdir())
+        return names, digests, self.ask("predict", target, self.inputs / "uploads")
 
     def roll_back(self):
         return self.ask("models", "rollback", "tiny"), self.predict()

@@ -22,7 +22,7 @@ from imagepipeline_data.storage import Location
 
 copy_to = Location.copy_to
 Location.copy_to = lambda source, target: (
-    signal.raise_signal(signal.SIGTERM) if target.name == "saved_model" else copy_to(source, target)
+    signal.raise_signal(signal.SIGTERM) if target.name == "head.onnx" else copy_to(source, target)
 )
 main()
 """

@@ -102,24 +102,24 @@ def test_a_damaged_history_stops_only_its_own_model(project):
 
 @pytest.mark.parametrize("way", ["emptied", "cut"])
 def test_a_damaged_version_is_not_exported_kept_as_fine_or_rolled_back_to(project, tmp_path, way):
-    model = damage(project.version_folder(1) / "model.keras", way)
+    model = damage(project.version_folder(1) / "head.npz", way)
     assert str(model) in refusal(project, "models", "export", "tiny", tmp_path / "out")
     assert not (tmp_path / "out").exists()
     assert str(model) in refusal(project, "run", project.job)
 
     assert project.run("promote.override=version 1 is damaged")["version"] == 2
     assert str(model) in refusal(project, "models", "rollback", "tiny", "--to", 1)
-    assert project.attempt("models", "export", "tiny", tmp_path / "out").code == 0
+    assert project.attempt("models", "export", "tiny", tmp_path / "out", "--forms=onnx").code == 0
 
 
 def test_a_damaged_model_predicts_nothing(project):
-    model = damage(project.version_folder(1) / "model.onnx", "flipped")
+    model = damage(project.version_folder(1) / "head.onnx", "flipped")
     assert str(model) in refusal(project, "predict", "tiny", project.photos / "red/000.jpg")
 
 
 def test_an_override_gets_past_a_damaged_baseline_for_good(project):
     project.run(ANOTHER)
-    model = damage(project.version_folder(1) / "model.onnx", "flipped")
+    model = damage(project.version_folder(1) / "head.onnx", "flipped")
     project.command(*ALL_GARBAGE)
     assert str(model) in refusal(project, "run", project.job, "--set", "train.epochs=8")
     assert project.run("train.epochs=8", "promote.override=the baseline is damaged")["version"] == 3

@@ -1,6 +1,9 @@
 """Today's code on a store that each release wrote."""
 
+import functools
+import http.server
 import json
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +12,19 @@ import tifffile
 
 import imagepipeline
 from imagepipeline.artifacts.registry import Registry
+from imagepipeline.artifacts.runs import Run
 from imagepipeline_airflow.reports import serve_report
 from imagepipeline_data.storage import Store
 from tests.support import collages, tiny
 from tests.support.damage import command
+from tests.support.exports import (
+    RECORDS,
+    assert_commands_answer,
+    assert_holds_no_records,
+    assert_onnx_is_int8,
+    assert_same_answers,
+    contents,
+)
 from tests.support.release import (
     FIRST_RELEASE,
     SECOND_RELEASE,
@@ -28,12 +40,6 @@ NOTHING = {"downloaded": 0, "decoded": 0, "embedded": 0}
 
 def stage(name, run):
     return json.loads(command("stage", name, run, "--json").stdout)
-
-
-def assert_same_answers(found, expected, tolerance):
-    assert [(each["label"], each.get("labels"), each["scores"]) for each in found] == [
-        (each["label"], each.get("labels"), pytest.approx(each["scores"], abs=tolerance)) for each in expected
-    ]
 
 
 def made(old):
@@ -56,13 +62,18 @@ def test_its_exports_load_and_so_do_todays_of_its_versions(old, tmp_path):
         then, now, expected = tmp_path / f"{name}-then", tmp_path / f"{name}-now", old.predictions[name, 1]
         old.then("models", "export", name, then)
         old.now("models", "export", name, now)
-        facts = [
-            json.loads((folder / "version.json").read_text()) | {"format": None} for folder in (then, now)
-        ]
+        anew = {"format": None, "agreement": None}
+        facts = [json.loads((folder / "version.json").read_text()) | anew for folder in (then, now)]
         assert facts[1].items() >= facts[0].items()
         for model in map(imagepipeline.load, (then, now)):
             assert_same_answers(model.predict(each["image"] for each in expected), expected, 1e-4)
         assert model.runtime.startswith("OpenVINO")  # Also where the release had no ONNX.
+        for folder in (then, now):
+            assert_commands_answer(folder, old.probes, expected, old.store, 1e-4)
+        assert_holds_no_records(now, old.folder)
+        assert (now / "model.onnx").exists()
+        if name == "collages":
+            assert_onnx_is_int8(now)
 
 
 def test_it_resumes_the_unfinished_run_from_its_checkpoint(old):
@@ -161,3 +172,122 @@ def test_airflow_serves_its_reports_with_their_files_and_pictures(old):
     for part in ("suspects.csv", "pictures/1"):
         assert f'href="{run_id}/{part}"' in report
         assert serve_report(store, "tiny", run_id, part).status == 200
+
+
+@pytest.mark.only_of(SECOND_RELEASE)
+def test_the_records_of_its_versions_are_exported_without_the_credentials_in_their_urls(old, tmp_path):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=old.photos)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        site = f"http://127.0.0.1:{server.server_port}"
+        rows = (
+            f"{site}/{file.relative_to(old.photos)}?token={SECRET},{file.parent.name}"
+            for file in sorted(old.photos.glob("*/0*.jpg"))
+        )
+        (tmp_path / "urls.csv").write_text("\n".join(["url,label", *rows]))
+        job = json.loads(old.job.read_text()) | {"source": {"manifest": str(tmp_path / "urls.csv")}}
+        (old.folder / "web.yaml").write_text(json.dumps(job))
+        old.then("run", old.folder / "web.yaml")
+        server.shutdown()
+    old.then("models", "export", "web", tmp_path / "then")
+    old.now("models", "export", "web", tmp_path / "now", "--with-records", "--forms=onnx")
+
+    assert SECRET.encode() in contents(tmp_path / "then")["attribution.csv"]
+    files = contents(tmp_path / "now")
+    assert files.keys() >= RECORDS and f"{site}/red/000.jpg".encode() in files["attribution.csv"]
+    assert [name for name, data in files.items() if SECRET.encode() in data] == []
+
+
+# The release took any failure of ONNX Runtime's write for a model that does not convert.
+FAILING_WRITE = """
+import sys, onnxruntime, imagepipeline
+
+def fail(*arguments, **options):
+    raise RuntimeError("INVALID_PROTOBUF : Protobuf serialization failed")
+
+onnxruntime.InferenceSession = fail
+imagepipeline.run(sys.argv[1], store=sys.argv[2])
+"""
+
+
+@pytest.mark.only_of(SECOND_RELEASE)
+def test_a_failed_write_that_it_stored_as_a_refusal_heals(release, store, tmp_path):
+    job, root = tiny.write_job(tmp_path), store.root.uri
+    done = release.python("-c", FAILING_WRITE, job, root, env={"ORT_DISABLE_TELEMETRY": "1"})
+    assert done.returncode == 0 and "INVALID_PROTOBUF" in done.stderr, done.stderr
+    assert imagepipeline.load("tiny", store=root).runtime == "TensorFlow on the CPU"
+
+    assert imagepipeline.run(job, store=root)["verdict"]["outcome"] == "unchanged"
+    assert imagepipeline.load("tiny", store=root).runtime == "OpenVINO in float32"
+    for _ in range(2):  # The version comes to share its backbone, and then loses its copies.
+        assert command("gc", "--older-than", 0, "--store", root).code == 0
+        assert imagepipeline.load("tiny", store=root).runtime == "OpenVINO in float32"
+    assert command("models", "export", "tiny", tmp_path / "out", "--forms=onnx", "--store", root).code == 0
+    assert (tmp_path / "out/model.onnx").exists()
+    assert imagepipeline.run(job, ["model.precision=int8"], store=root)["version"] == 2
+
+
+def copies_in(old):
+    names = ("*.keras", "model.onnx", "int8/*", "saved_model/**/*")
+    found = (file for name in names for file in old.store.glob(f"registry/*/versions/*/{name}"))
+    return {file: file.stat().st_size for file in found if file.is_file()}
+
+
+def assert_predicts_as_then(old):
+    for (name, version), expected in old.predictions.items():
+        assert_same_answers(old.now("predict", name, old.probes, "--version", version), expected, 1e-6)
+    assert old.now("verify")["problems"] == []
+
+
+@pytest.mark.only_of(SECOND_RELEASE)
+def test_gc_frees_its_versions_copies_of_a_stored_backbone_and_nothing_else_changes(old, tmp_path):
+    def freed(*options):
+        garbage = old.now("gc", "--older-than", 0, "--expire-after", 0, *options)["garbage"]
+        return sum(each["size"] for each in garbage if "/versions/" in each["path"])
+
+    def warm_export():
+        started = old.now("run", old.job, "--set", "model.warm_start={model: tiny}", "--until", "export")
+        return Run.open(started["run"]).output("export")
+
+    copies = copies_in(old)
+    assert freed("--dry-run") == 0  # No backbone is stored yet.
+    for job in (old.job, old.collages_job):
+        old.now("run", job)
+    before = warm_export()
+    assert freed("--dry-run") == sum(copies.values())
+    assert not list(old.store.glob("registry/*/versions/*/head.npz"))
+
+    old.now("gc")  # A reader may still hold the summary that lists them.
+    assert copies_in(old) == copies and len(list(old.store.glob("registry/*/versions/*/head.npz"))) == 3
+    stored = next(old.store.glob("registry/@backbones/int8-*/int8/*.bin"))
+    aside = stored.rename(tmp_path / "aside")
+    assert freed("--dry-run") == sum(size for file, size in copies.items() if "collages" not in file.parts)
+    aside.rename(stored)
+    assert (freed(), copies_in(old)) == (sum(copies.values()), {})
+
+    assert_predicts_as_then(old)
+    assert warm_export() == before
+    assert old.now("run", old.collages_job)["verdict"]["outcome"] == "unchanged"
+    exported = old.now("models", "export", "tiny", tmp_path / "out")
+    assert exported["forms"] == ["onnx", "saved_model", "keras"]
+    assert old.now("models", "export", "collages", tmp_path / "int8", "--forms=keras")["version"] == 1
+
+
+@pytest.mark.only_of(SECOND_RELEASE)
+def test_a_gc_that_is_stopped_before_it_replaces_a_summary_loses_nothing(old, monkeypatch):
+    def replace_but_no_summary(store, target, data, **options):
+        if target.name == "summary.json":
+            raise InterruptedError
+        replace(store, target, data, **options)
+
+    old.now("run", old.job)
+    copies, replace = copies_in(old), Store.replace
+    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
+        patch.setattr(Store, "replace", replace_but_no_summary)
+        old.now("gc", "--older-than", 0, "--expire-after", 0)
+    assert copies_in(old) == copies and list(old.store.glob("registry/tiny/versions/*/head.npz"))
+    assert_predicts_as_then(old)
+
+    old.now("gc", "--older-than", 0, "--expire-after", 0)
+    assert {file.relative_to(old.store).parts[1] for file in copies_in(old)} == {"collages"}
+    assert_predicts_as_then(old)

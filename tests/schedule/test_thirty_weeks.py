@@ -9,6 +9,7 @@ from PIL import Image
 
 import imagepipeline
 from imagepipeline.artifacts.registry import Registry
+from imagepipeline.inference.releases import Release
 from imagepipeline.inference.score import score_source
 from imagepipeline.spec import load_job
 from imagepipeline_data.storage import Location
@@ -113,7 +114,10 @@ def test_no_accident_does_harm_and_no_ordinary_week_is_held_for_its_data(tmp_pat
 
     def accuracy_in_traffic():
         score_source(
-            registry.version(), load_job(str(traffic)), store, Location.parse(tmp_path / "out.parquet")
+            Release.of(registry.version()),
+            load_job(str(traffic)),
+            store,
+            Location.parse(tmp_path / "out.parquet"),
         )
         rows = pq.read_table(tmp_path / "out.parquet").to_pylist()
         return np.mean([row["key"].startswith(row["label"]) for row in rows])

@@ -208,7 +208,7 @@ def fill_store(old):
     assert old.then("models", "rollback", "tiny", "--reason", "It was worse in use.")["version"] == 1
     _kill_a_run(old)
     if old.commit != FIRST_RELEASE:
-        _write_preset(old.collages_job.parent / "preset")
+        write_preset(old.collages_job.parent / "preset")
         model = {"backbone": "dinov2-small", "weights": "preset", "precision": "int8"}
         sections = {"name": "collages", "image": {"size": 56}, "model": model, "train": {}}
         collages.write_job(old.collages_job.parent, **sections, **params)
@@ -217,7 +217,7 @@ def fill_store(old):
     return old
 
 
-def _write_preset(folder):
+def write_preset(folder):
     """Writes a very small DINOv2, which takes the default backbone's path through the code."""
     import keras
     import keras_hub

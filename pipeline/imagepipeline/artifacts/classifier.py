@@ -47,6 +47,8 @@ TRAINED_ON = "trained_on.parquet"
 """`sha1` and `fingerprint` of every picture that trained or tuned this model or a warm-start ancestor."""
 EXPORTED = "version.json"
 """The summary of an exported folder: what `Version.describe` gives, and each file's checksum."""
+FORMER_MODEL_KEY = "former_model_key"
+"""In the summary of a version whose `MODEL` `gc` has freed. Warm starts from it stay keyed by that file."""
 
 
 class Description(Document):

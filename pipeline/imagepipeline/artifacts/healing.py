@@ -32,8 +32,8 @@ def retry_after_repair(store: Store, work: Callable[[], T], remake: Callable[[],
 
 def with_way_out(damage: Damaged) -> Damaged:
     kind = layout.kind_of(damage.file)
-    if kind is None:
-        advice = "Get a good copy of it."
+    if kind is None:  # Of all that has checksums, only an export leaves the store.
+        advice = "Get a good copy of it, as `imagepipeline models export` writes one."
     elif kind == DOWNLOADS:  # A run holds offsets into its downloads.
         advice = "Start a new run, which downloads its pictures again."
     else:

@@ -11,7 +11,7 @@ import itertools
 import logging
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -32,6 +32,7 @@ from imagepipeline.artifacts.old_formats import upgrade
 from imagepipeline.artifacts.registry import Registry, model_names
 from imagepipeline.artifacts.runs import INGESTING, PICTURES, RunSummary, has_ended
 from imagepipeline.artifacts.versions import PRUNED, VersionFacts
+from imagepipeline.maintenance.old_copies import share_backbones, unneeded_copies
 from imagepipeline.maintenance.pins import pins_of
 from imagepipeline_data.cache import SEGMENT, read_index
 from imagepipeline_data.dataset import MANIFEST
@@ -77,9 +78,17 @@ class _Needs:
 
 def collect(store: Store, *, grace: timedelta, expiry: timedelta, dry_run: bool = False) -> list[Garbage]:
     """Spares all that is younger than `grace`. A run that has not ended is live until idle for `expiry`."""
+    copies = share_backbones(store, dry_run=dry_run)
+    if copies and grace:
+        megabytes = sum(_survey(copy)[0] for copy in copies) / 1e6
+        when = "after one that is no dry run" if dry_run else "from now"
+        days = grace / timedelta(1)
+        log.info(
+            "Old versions repeat %.0f MB of backbones. A gc %g days %s frees them", megabytes, days, when
+        )
     with activity("looking for garbage"):
         if dry_run:
-            return list(_garbage(store, grace, expiry, repair=False))
+            return list(_garbage(store, grace, expiry, repair=False, still_listed=copies))
         with hold(store, layout.GC_LEASE) as lease:
             garbage = list(_garbage(store, grace, expiry, repair=True))
             for each in garbage:
@@ -94,7 +103,10 @@ def collect(store: Store, *, grace: timedelta, expiry: timedelta, dry_run: bool 
     return garbage
 
 
-def _garbage(store: Store, grace: timedelta, expiry: timedelta, *, repair: bool) -> Iterator[Garbage]:
+def _garbage(
+    store: Store, grace: timedelta, expiry: timedelta, *, repair: bool, still_listed: Sequence[Location] = ()
+) -> Iterator[Garbage]:
+    """`still_listed` are the copies in old versions that a dry run would have made unneeded just now."""
     now, needs = time.time(), _Needs(store)
     old, expired = now - grace.total_seconds(), now - expiry.total_seconds()
     # Ingests, then runs, then versions: one that ends in between has made the next by then.
@@ -125,6 +137,9 @@ def _garbage(store: Store, grace: timedelta, expiry: timedelta, *, repair: bool)
                     yield Garbage(store.relative(thing), size)
     for kind in layout.CACHES:
         yield from _unneeded_segments(needs, kind, settled if kind == DOWNLOADS else old)
+    unread = min(old, needs.live_since)
+    for copy in (*unneeded_copies(store, unread), *(still_listed if now <= unread else ())):
+        yield Garbage(store.relative(copy), _survey(copy)[0])
 
 
 def _add_ingests(needs: _Needs, expired: float) -> None:

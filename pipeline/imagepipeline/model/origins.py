@@ -7,7 +7,14 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from imagepipeline.artifacts.classifier import DESCRIPTION, EXPORTED, MODEL, TRAINED_ON, Classifier
+from imagepipeline.artifacts.classifier import (
+    DESCRIPTION,
+    EXPORTED,
+    FORMER_MODEL_KEY,
+    MODEL,
+    TRAINED_ON,
+    Classifier,
+)
 from imagepipeline.artifacts.exports import key_of_files
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, is_run
@@ -44,7 +51,8 @@ class Origin:
     @property
     def key(self) -> str:
         if self.classifier and self.classifier.stored_backbones():
-            return key_of(self.classifier.weights, self.names)
+            former = self.classifier.files.summary.get(FORMER_MODEL_KEY)
+            return key_of(former or self.classifier.weights, self.names)
         if self.classifier:
             self.classifier.files.check(MODEL)
         return key_of(key_of_files(self.files), self.names)

@@ -72,6 +72,8 @@ def _write_model(version: Version, names: list[str], path: Path) -> Forms:
         version.files.copy_to(name, folder / name)
     with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:
         converted = _converted(classifier, Location.parse(scratch))
+        if isinstance(converted, NotConvertible) and MODEL not in names:  # It is what `load` then runs.
+            names = [*names, MODEL]
         if has_openvino():
             forms = write_forms(version, converted, names, path)
         else:

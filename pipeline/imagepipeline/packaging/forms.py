@@ -112,9 +112,9 @@ def _onnx(subject: _Subject, folder: Path) -> Iterable[ModelOutput]:
         below = graphs.part_of(backbone.read_bytes(), "pixels", "features")
     parts = {"head": graphs.part_of(head.read_bytes(), "features", "probabilities")}
     parts |= {"novelty": novelty_to_onnx(novelty)} if novelty else {}
-    (folder / ONNX).write_bytes(graphs.joined(below, **parts))
-    with refusing_what_fails():
-        session = onnxruntime().InferenceSession(folder / ONNX, providers=["CPUExecutionProvider"])
+    (folder / ONNX).write_bytes(whole := graphs.joined(below, **parts))
+    with refusing_what_fails():  # A refusal is published, so it must not name a path.
+        session = onnxruntime().InferenceSession(whole, providers=["CPUExecutionProvider"])
         rows = (session.run(None, {"pixels": each[None].astype(np.float32)}) for each in subject.pixels)
         return [ModelOutput(row[0][0], float(row[1][0]) if novelty else None) for row in rows]
 

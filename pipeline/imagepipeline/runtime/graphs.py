@@ -51,4 +51,6 @@ def part_of(graph: bytes, source: str, target: str) -> bytes:
     ends = [each.name for each in (*model.graph.input, *model.graph.output)]
     if ends == [source, target]:
         return graph
-    return onnx.utils.Extractor(model).extract_model([source], [target]).SerializeToString()
+    part = onnx.utils.Extractor(model).extract_model([source], [target])
+    part.graph.ClearField("value_info")  # It repeats the ends, which `joined` would then rename.
+    return part.SerializeToString()

@@ -14,7 +14,6 @@ import pytest
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import imagepipeline
-from imagepipeline.artifacts.registry import Registry
 from imagepipeline.runtime import cpu, to_int8
 from tests.support import tiny
 from tests.support.damage import command
@@ -50,9 +49,12 @@ def test_a_model_that_does_not_convert_stays_on_tensorflow_and_says_so(tmp_path,
     )
     for use in (model.predict, model.embed, lambda _: imagepipeline.load("tiny", store=store.root.uri)):
         assert "after the fork" in str(in_a_fork(partial(use, tiny.picture("red", 0))))
-    assert (
-        "does not convert to ONNX"
-        in Registry(store, "tiny").version().files.read_bytes("MODEL_CARD.md").decode()
+    command(
+        "models", "export", "tiny", exported := tmp_path / "exported", "--forms=onnx", "--store", store.root
+    )
+    assert "does not convert to ONNX" in (exported / "MODEL_CARD.md").read_text()
+    assert imagepipeline.load(exported).predict(tiny.picture("red", 0)) == model.predict(
+        tiny.picture("red", 0)
     )
     with pytest.raises(imagepipeline.UserError, match="int8 needs a backbone that converts"):
         imagepipeline.run(job, ["model.precision=int8"], store=store.root.uri)
@@ -61,13 +63,12 @@ def test_a_model_that_does_not_convert_stays_on_tensorflow_and_says_so(tmp_path,
 def test_grouped_convolutions_convert_and_need_no_xla_in_the_saved_model(tmp_path, store):
     layers = (keras.layers.Conv2D(filters, 3, groups=groups, **FROZEN) for filters, groups in GROUPED)
     imagepipeline.run(job_with(tmp_path, *layers), store=store.root.uri)
-    version = Registry(store, "tiny").version()
-    files, agreement = version.files, version.facts.agreement
-    assert len(agreement) == 3 and all(each.largest_gap < 0.05 for each in agreement.values())
-    [graph] = SavedModel.FromString(files.read_bytes("saved_model/saved_model.pb")).meta_graphs
+    command("models", "export", "tiny", exported := tmp_path / "exported", "--store", store.root)
+    agreement = json.loads((exported / "version.json").read_text())["agreement"]
+    assert all(agreement[form]["largest_gap"] < 0.05 for form in ("model.onnx", "saved_model", "model.keras"))
+    [graph] = SavedModel.FromString((exported / "saved_model/saved_model.pb").read_bytes()).meta_graphs
     functions = graph.graph_def.library.function
     assert functions and not [each for each in functions if each.attr["_XlaMustCompile"].b]
-    assert files.has("model.onnx")
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +100,7 @@ def test_a_retraining_in_int8_keeps_its_calibration_and_features_even_after_gc(f
 def test_int8_is_scored_as_it_ships(folder):
     store, photos = folder / "store", tiny.write_photos(folder / "new", numbers=range(100, 103))
     command("score", "tiny", photos, "--out", folder / "out.parquet", "--store", store)
-    command("models", "export", "tiny", folder / "exported", "--store", store)
+    command("models", "export", "tiny", folder / "exported", "--forms=onnx", "--store", store)
     assert json.loads((folder / "exported/version.json").read_text())["precision"] == "int8"
     rows = pq.read_table(folder / "out.parquet").to_pylist()
     files, shipped = [photos / row["key"] for row in rows], imagepipeline.load(folder / "exported")

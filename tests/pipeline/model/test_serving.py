@@ -12,7 +12,9 @@ import imagepipeline
 from imagepipeline.artifacts.decisions import Decision, Threshold
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.inference.predict import list_files, predict_files
+from imagepipeline.inference.releases import Release
 from imagepipeline.packaging.card_example import pixels_of
+from imagepipeline.packaging.export import export
 from imagepipeline.runtime.serving import write_saved_model
 from imagepipeline.runtime.tf_decoding import decode
 from imagepipeline_data.images.decode import pixels, prepare
@@ -61,7 +63,7 @@ def test_a_version_works_without_our_package_and_agrees_with_predict(tmp_path, s
     imagepipeline.run(job, store=store.root.uri)
     version = Registry(store, "things").version()
     classes = list(version.classifier.classes)
-    predicted = list(predict_files(version, list_files([str(tmp_path / "photos")], store)))
+    predicted = list(predict_files(Release.of(version), list_files([str(tmp_path / "photos")], store)))
     labels = np.array([each["label"] for each in predicted])
     scores = np.array([[each["scores"][name] for name in classes] for each in predicted])
     assert len(set(labels)) >= 3
@@ -75,7 +77,8 @@ def test_a_version_works_without_our_package_and_agrees_with_predict(tmp_path, s
     flagged = np.sort(scores.max(axis=1)[labels == "coffee"])
     threshold = Threshold(label="coffee", score=float(flagged[len(flagged) // 2 :][:2].mean()))
     write_saved_model(version.classifier, store / "detector", decision := Decision(tuple(classes), threshold))
-    request = json.dumps([version.folder.path, (store / "detector").path, originals, stored])
+    export(version, store / "exported", ["saved_model", "keras"])
+    request = json.dumps([(store / "exported").path, (store / "detector").path, originals, stored])
     process = subprocess.run(
         [sys.executable, "-c", DEPLOYMENT], input=request, capture_output=True, text=True
     )

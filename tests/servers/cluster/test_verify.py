@@ -20,7 +20,7 @@ def test_verify_finds_and_repairs_damage_on_hdfs(store, tmp_path):
     assert verify() == (0, {})
 
     segment, _ = next(layout.FEATURES.find(store))
-    model = damage(Registry(store, "tiny").current().folder / "model.keras", "flipped")
+    model = damage(Registry(store, "tiny").current().folder / "head.npz", "flipped")
     reparable = [
         damage(segment, "flipped"),
         damage(store / "registry/tiny/history/00000001.json", "cut"),

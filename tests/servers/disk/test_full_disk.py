@@ -1,7 +1,9 @@
 """A store on a small file system of its own, which really fills up."""
 
 import errno
+import json
 import os
+import re
 import subprocess
 from contextlib import contextmanager
 
@@ -11,6 +13,7 @@ import imagepipeline
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.stages import STAGES, result_of, run_stage
 from tests.support import tiny
+from tests.support.damage import command
 
 PAGE = 4096
 
@@ -71,10 +74,25 @@ def test_the_command_says_that_the_disk_is_full(disk, tmp_path):
     assert "Traceback" not in done.stderr
 
 
-def test_a_full_tmpdir_is_a_full_disk_too(disk, tmp_path):
-    run = imagepipeline.run(tiny.write_job(tmp_path), store=tmp_path / "store", until="evaluate")["run"]
-    for pages in (4, 12):
+def test_a_full_tmpdir_during_the_first_conversion_is_said_so_and_not_remembered(disk, tmp_path):
+    job, store = tiny.write_job(tmp_path), tmp_path / "store"
+    model = json.loads((tmp_path / "model.json").read_text())
+    model["config"]["layers"][2]["config"]["filters"] = 2048  # 230 kB of weights.
+    (tmp_path / "model.json").write_text(json.dumps(model))
+    run = imagepipeline.run(job, store=store, until="export")["run"]
+    with only_free(disk, 30):
+        done = tiny.imagepipeline("stage", "train", run, env=os.environ | {"TMPDIR": str(disk)})
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
+    assert re.search("Error: .*disk is probably full.*TMPDIR", done.stderr)
+
+    assert imagepipeline.run(job, store=store)["version"] == 1
+    assert imagepipeline.load("tiny", store=store).runtime == "OpenVINO in float32"
+
+
+def test_an_export_that_fills_the_disk_says_so_and_leaves_nothing(disk, tmp_path):
+    imagepipeline.run(tiny.write_job(tmp_path), store=tmp_path / "store")
+    for pages in (0, 3, 12, 20):
         with only_free(disk, pages):
-            done = tiny.imagepipeline("stage", "promote", run, env=os.environ | {"TMPDIR": str(disk)})
-        assert "Error: The disk is full" in done.stderr
-        assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+            done = command("models", "export", "tiny", disk / "exported", "--store", tmp_path / "store")
+        assert (done.code, "Error: The disk is full" in done.stderr) == (1, True), done
+        assert not any(disk.iterdir())

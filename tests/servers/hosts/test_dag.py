@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
+from imagepipeline.inference.releases import Release
 from imagepipeline.inference.score import score_source
 from imagepipeline.spec import load_job
 from imagepipeline_airflow.links import yarn_url
@@ -114,7 +115,10 @@ def test_scoring_a_table_in_two_containers_gives_the_rows_of_a_local_run(dag, su
     (dag.run.store / "registry").copy_to(local / "registry")
     settings = load_job(str(job), ["cluster.launcher=local", "cluster.worker.instances=0"])
     score_source(
-        Registry(local, "tiny").current(), settings, local, Location.parse(tmp_path / "scores.parquet")
+        Release.of(Registry(local, "tiny").current()),
+        settings,
+        local,
+        Location.parse(tmp_path / "scores.parquet"),
     )
     expected = pq.read_table(tmp_path / "scores.parquet").to_pylist()
     assert [bool(row["error"]) for row in expected].count(True) == 1

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import httpx
 import pytest
@@ -15,6 +16,7 @@ from imagepipeline.artifacts.runs import Run
 from imagepipeline.cli import app
 from imagepipeline.stages import promote
 from tests.support import tiny
+from tests.support.exports import RECORDS, assert_holds_no_records, names_in
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
@@ -58,6 +60,10 @@ def test_runs_versions_and_rollbacks_reach_mlflow_and_an_outage_is_made_up_for(
     def current():
         return client.get_model_version_by_alias("tiny", "current")
 
+    def artifacts_of(version):
+        (folder := tmp_path / f"copy-{version.version}").mkdir()
+        return Path(client.download_artifacts(version.run_id, "", str(folder)))
+
     with caplog.at_level(logging.WARNING):
         assert run(unused_address())["version"] == 1
     assert "MLflow was not updated" in caplog.text
@@ -77,11 +83,17 @@ def test_runs_versions_and_rollbacks_reach_mlflow_and_an_outage_is_made_up_for(
     assert logged.data.metrics["test_balanced_accuracy"] == second["metrics"]["balanced_accuracy"]
     assert logged.data.params["train.epochs"] == "7"
     assert len(client.get_metric_history(logged.info.run_id, "validation_loss")) > 1
-    files = {
-        each.path for folder in (None, "model") for each in client.list_artifacts(logged.info.run_id, folder)
-    }
-    assert {"report.html", "suspects.csv", "predictions.csv"} <= files
-    assert {"model/model.keras", "model/saved_model", "model/MODEL_CARD.md"} <= files
+    copy = artifacts_of(current())
+    assert {"model.onnx", "model.keras", "saved_model", "MODEL_CARD.md"} <= names_in(copy / "model")
+    assert_holds_no_records(copy, tmp_path)
+    assert str(tmp_path) not in str([each.data.to_dictionary() for each in runs])
+    photo, ours = tmp_path / "photos/red/000.jpg", imagepipeline.load("tiny", store=store.root.uri)
+    assert imagepipeline.load(copy / "model").predict(photo) == ours.predict(photo)
 
     CliRunner().invoke(app, ["models", "rollback", "tiny", "--store", store.root.uri], catch_exceptions=False)
     assert current().tags["imagepipeline.version"] == "1"
+
+    assert run(f"{{tracking_uri: '{server}', with_records: true}}", "train.epochs=8")["version"] == 3
+    copy = artifacts_of(current())
+    assert {"report.html", "suspects.csv", "predictions.csv"} <= names_in(copy)
+    assert names_in(copy / "model") >= RECORDS

@@ -1,5 +1,6 @@
 import json
 import shutil
+import zlib
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -41,19 +42,15 @@ def test_from_a_bucket_to_a_model_and_back(client, bucket, tmp_path, store):
     assert sum(row["key"].startswith(row["label"]) for row in rows) > 0.95 * 240
 
     command("models", "export", "tiny", f"s3://{bucket}/model")
-    command("models", "export", "tiny", tmp_path / "model")
-    files = [
-        each
-        for each in client.get_file_info(fs.FileSelector(f"{bucket}/model", recursive=True))
+    listed = client.get_file_info(fs.FileSelector(f"{bucket}/model", recursive=True))
+    files = {
+        each.path.removeprefix(f"{bucket}/model/"): client.open_input_file(each.path).read()
+        for each in listed
         if each.is_file
-    ]
-    assert {
-        each.path.removeprefix(f"{bucket}/"): client.open_input_file(each.path).read() for each in files
-    } == {
-        str(file.relative_to(tmp_path)): file.read_bytes()
-        for file in (tmp_path / "model").rglob("*")
-        if file.is_file()
     }
+    written = json.loads(files.pop("version.json"))["stored_files"]
+    assert {path: [len(data), zlib.crc32(data)] for path, data in files.items()} == written
+    assert {"model.onnx", "model.keras", "saved_model/saved_model.pb"} <= files.keys()
     [answer] = imagepipeline.load(f"s3://{bucket}/model").predict([tmp_path / "photos/red/000.jpg"])
     assert answer["label"] == "red"
 

@@ -50,7 +50,7 @@ def test_it_follows_a_rollback_and_a_promotion_without_failing_a_request(trained
 
 def test_it_keeps_its_version_while_the_store_is_away_or_the_new_one_is_damaged(store, files, tmp_path):
     registry = Registry(Store.at(store), "tiny")
-    model = Path(registry.version(1).folder.path) / "model.onnx"
+    model = Path(registry.version(1).folder.path) / "head.onnx"
     with serving(tmp_path, "tiny", "--store", store, "--poll-seconds=0.1") as server:
         with under_load(server, files[0]) as answers:
             away = store.rename(tmp_path / "away")

@@ -73,8 +73,9 @@ def test_the_cards_own_text_agrees_with_predict_where_nothing_else_is_installed(
     assert_agreement(labels, np.float32(scores), predicted)
     agreement = json.loads((folder / "exported/version.json").read_text())["agreement"]
     for form in ("saved_model", "model.keras", "model.onnx"):
-        assert agreement[form]["same_label"] >= 31
-        assert f"| `{form}` | 32 | {agreement[form]['same_label']} |" in card
+        pictures, same = agreement[form]["pictures"], agreement[form]["same_label"]
+        assert pictures >= 32 and same >= 0.99 * pictures
+        assert f"| `{form}` | {pictures} | {same} |" in card
 
 
 WATCHED_RUN = """
