@@ -34,7 +34,7 @@ def command_names(command, path):
     arguments = [each for each in command.params if each.param_type_name == "argument"]
     yield from (f"{path} argument {at}" for at in range(len(arguments)))
     for each in command.params:
-        yield from (f"{path} {flag}" for flag in each.opts if flag.startswith("-"))
+        yield from (f"{path} {flag}" for flag in (*each.opts, *each.secondary_opts) if flag.startswith("-"))
         if each.required:
             yield f"required: {path} {each.opts[0] if each not in arguments else arguments.index(each)}"
     for name, below in getattr(command, "commands", {}).items():

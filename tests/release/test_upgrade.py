@@ -69,7 +69,7 @@ def test_its_exports_load_and_so_do_todays_of_its_versions(old, tmp_path):
             assert_same_answers(model.predict(each["image"] for each in expected), expected, 1e-4)
         assert model.runtime.startswith("OpenVINO")  # Also where the release had no ONNX.
         for folder in (then, now):
-            assert_commands_answer(folder, old.probes, expected, old.store, 1e-4)
+            assert_commands_answer(folder, old.probes, expected, tmp_path / "store", 1e-4)
         assert_holds_no_records(now, old.folder)
         assert (now / "model.onnx").exists()
         if name == "collages":
