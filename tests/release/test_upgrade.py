@@ -57,7 +57,9 @@ def test_it_lists_and_predicts_as_the_release_did(old):
     assert old.now("verify")["problems"] == []
 
 
-def test_its_exports_load_and_so_do_todays_of_its_versions(old, tmp_path):
+def test_its_exports_load_and_so_do_todays_of_its_versions(old, tmp_path, monkeypatch):
+    # On the random backbone of `collages`, rounding decides a few labels. That would leave out every form.
+    monkeypatch.setattr("imagepipeline.packaging.forms._LEAST_AGREEMENT", 0.9)
     for name in (name for name, version in old.predictions if version == 1):
         then, now, expected = tmp_path / f"{name}-then", tmp_path / f"{name}-now", old.predictions[name, 1]
         old.then("models", "export", name, then)

@@ -43,6 +43,9 @@ log = logging.getLogger(__name__)
 
 def run(run: Run) -> StageResult:
     registry, work = Registry(run.store, run.job.name), Work()
+    if (history := registry.history()).current:
+        with suppress(Damaged):  # Its conversion may be lost, or an earlier release may have failed at it.
+            ensure_converted(run, registry.version_in(history).classifier)
     while True:
         history = registry.history()
         if verdict := _verdict_on(run, history):
@@ -51,9 +54,6 @@ def run(run: Run) -> StageResult:
         work += spent
         # Whether this wins or loses, the next turn finds out from the history.
         registry.append(proposed, after=history)
-    if history.current:
-        with suppress(Damaged):  # The version may be one that an earlier release failed to convert.
-            ensure_converted(run, registry.version_in(history).classifier)
     report = run.pin((run.store / verdict.report).parent) / REPORT
     log.info("%s", verdict.reasons[0] if verdict.promoted else " ".join(verdict.reasons))
     if run.job.promote.mlflow:

@@ -168,12 +168,13 @@ def test_a_store_elsewhere_predicts_exports_and_retrains(project, tmp_path, fold
     assert project.retrain() == 2
 
 
+@pytest.mark.parametrize("way", ["flipped", "cut"])
 @pytest.mark.parametrize("file", ["keras-*/backbone.weights.h5", "onnx-*/backbone.onnx", "int8-*/int8/*.bin"])
-def test_a_damaged_backbone_is_named_and_stored_again_by_the_next_run(project, file):
+def test_a_damaged_backbone_is_named_and_stored_again_by_the_next_run(project, file, way):
     settings = ["model.precision=int8", "promote.margin=1"] if file.startswith("int8") else []
     project.run(*settings)
     expected, [file] = project.predict(), project.store.glob(f"registry/@backbones/{file}")
-    damage(file, "flipped")
+    damage(file, way)
     for arguments in (("verify",), ("verify", "tiny"), ("verify", "--repair")):
         ended = project.attempt(*arguments)
         assert ended.code == 1 and f"{file} is damaged" in ended.stdout and "stores it again" in ended.stdout
