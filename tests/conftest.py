@@ -35,7 +35,12 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if config.getoption("--no-tensorflow"):
-        sys.modules["tensorflow"] = None
+        sys.addaudithook(_refuse_tensorflow)
+
+
+def _refuse_tensorflow(event, arguments):
+    if event == "import" and arguments[0].partition(".")[0] == "tensorflow":
+        pytest.fail("The tests of `make test-fast` must not import TensorFlow. Move this one elsewhere.")
 
 
 def pytest_collection_finish():
