@@ -22,7 +22,6 @@ from imagepipeline.artifacts.jobs import redact
 from imagepipeline.artifacts.novelty import NOVELTY
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import CARD, SAMPLE, DatasetFacts, VersionFacts
-from imagepipeline.packaging.card import model_card
 from imagepipeline.packaging.sample import sample_records
 from imagepipeline.runtime.converting import ensure_converted
 from imagepipeline_data.dataset import MANIFEST, Dataset
@@ -39,6 +38,8 @@ def package(run: Run) -> Location:
     trained, dataset = Classifier.open(run.output("train")), Dataset.open(run.output("preprocess"))
 
     def write(draft: Location) -> VersionFacts:
+        from imagepipeline.packaging.card import model_card
+
         metrics, files = metrics_of(run), trained.files
         for name in filter(files.has, (DESCRIPTION, ARCHITECTURE, HEAD_WEIGHTS, MODEL, INT8, NOVELTY)):
             files.copy_to(name, draft / name)
