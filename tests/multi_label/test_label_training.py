@@ -40,4 +40,4 @@ def test_a_loss_of_the_users_gets_a_flag_for_each_label_of_a_model_that_ends_in_
 
 def test_a_loss_for_each_picture_is_refused(workshop):
     with pytest.raises(UserError, match="one loss for each picture and each label"):
-        workshop.train(loss="keras.losses:mean_squared_error")
+        workshop.train(loss="training_hooks:mean_of_the_labels")

@@ -116,3 +116,7 @@ def with_sigmoids(shape, classes):
 
 def the_opposite_labels(flags, logits):
     return tf.nn.sigmoid_cross_entropy_with_logits(1 - flags, logits)
+
+
+def mean_of_the_labels(flags, logits):
+    return keras.losses.mean_squared_error(flags, logits)
