@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple, get_args
 
+from pydantic import Field
+
 from imagepipeline.artifacts import layout
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import Document
-from imagepipeline_data.storage.outputs import Output
+from imagepipeline_data.storage.outputs import SUMMARY, Output
 
 Form = Literal["keras", "onnx", "int8"]
 """An int8 backbone gives other features than the one that it was made from, so it has a key of its own."""
@@ -25,8 +27,8 @@ class LayerRow(NamedTuple):
 class BackboneSummary(Document):
     """Describes the Keras form, as far as putting a head on it without TensorFlow needs."""
 
-    settings_key: str | None
-    """Stands for the settings that built a named backbone. None for a user's own, or after a warm start."""
+    settings_keys: list[str] = Field(default_factory=list)
+    """Each stands for settings that are known to build this backbone."""
     feature_width: int
     parameters: int
     layers: list[LayerRow]
@@ -50,8 +52,15 @@ def keys_built_by(store: Store, settings_key: str) -> Iterator[str]:
     for folder, _ in layout.BACKBONES.find(store):
         form, _, key = folder.name.partition("-")
         with suppress(Damaged):
-            if form == "keras" and backbone_summary(store, key).settings_key == settings_key:
+            if form == "keras" and settings_key in backbone_summary(store, key).settings_keys:
                 yield key
+
+
+def note_built_by(store: Store, key: str, settings_key: str) -> None:
+    """A note that is lost to a race only has the backbone built once more."""
+    stored = Output.open(backbone_folder(store, "keras", key))
+    known = sorted({*stored.summary_as(BackboneSummary).settings_keys, settings_key})
+    store.replace(stored.folder / SUMMARY, stored.amended(stored.summary | {"settings_keys": known}, []))
 
 
 def damage_in(folder: Location, *, quick: bool = False) -> Damaged | None:

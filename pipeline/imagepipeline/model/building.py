@@ -45,11 +45,11 @@ from imagepipeline_data.storage.documents import write_json, write_table
 from imagepipeline_data.storage.outputs import Output
 
 
-def store_named_backbone(run: Run, recipe: Recipe, settings_key: str) -> str:
+def store_named_backbone(run: Run, recipe: Recipe) -> str:
     """Builds and stores the job's pretrained backbone, and returns its key."""
     with _building(run):
         backbone = named_backbone(run, str(run.job.model.backbone_name), recipe.shape)
-        return _store_backbone(run, backbone, recipe, settings_key)
+        return _store_backbone(run, backbone, recipe)
 
 
 def write_network(
@@ -72,7 +72,7 @@ def write_network(
         else:
             with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:
                 _save_checked(head, Location.parse(scratch), ARCHITECTURE, INITIAL_WEIGHTS)
-            key = _store_backbone(run, backbone, recipe, None)
+            key = _store_backbone(run, backbone, recipe)
             (folder / ARCHITECTURE).write_bytes(network.to_json().encode())
             (folder / HEAD_WEIGHTS).write_bytes(encode_head(head.get_weights()))
     return ExportSummary(
@@ -93,13 +93,12 @@ def _building(run: Run) -> Iterator[None]:
         yield
 
 
-def _store_backbone(run: Run, backbone: keras.Model, recipe: Recipe, settings_key: str | None) -> str:
+def _store_backbone(run: Run, backbone: keras.Model, recipe: Recipe) -> str:
     def write(draft: Location) -> BackboneSummary:
         _save_checked(backbone, draft, KERAS_ARCHITECTURE, KERAS_WEIGHTS)
         with (draft / KERAS_WEIGHTS).local_copy() as file:
             digests = digests_in_weights(file)
         return BackboneSummary(
-            settings_key=settings_key,
             feature_width=backbone.output_shape[-1],
             parameters=backbone.count_params(),
             layers=layer_rows(backbone),

@@ -52,7 +52,8 @@ def _named_backbone(run: Run, recipe: Recipe, settings_key: str) -> str:
             return key
     from imagepipeline.model.building import store_named_backbone
 
-    return store_named_backbone(run, recipe, settings_key)
+    backbones.note_built_by(run.store, key := store_named_backbone(run, recipe), settings_key)
+    return key
 
 
 def _write_new_head(run: Run, key: str, recipe: Recipe, classes: int, folder: Location) -> ExportSummary:
