@@ -22,7 +22,7 @@ from imagepipeline.artifacts.novelty import NOVELTY, Novelty
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location, Store
-from imagepipeline_data.storage.documents import IF_ANY, Document, read_table
+from imagepipeline_data.storage.documents import IF_ANY, Document, read_table, write_table
 from imagepipeline_data.storage.outputs import SUMMARY, Output
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ EXPORTED = "version.json"
 """The summary of an exported folder: what `Version.describe` gives, and each file's checksum."""
 FORMER_MODEL_KEY = "former_model_key"
 """In the summary of a version whose `MODEL` `gc` has freed. Warm starts from it stay keyed by that file."""
+_LEDGER = b"ledger"
 
 
 class Description(Document):
@@ -127,12 +128,13 @@ class Classifier:
         return Novelty.read(self.files) if self.has_novelty else None
 
     def trained_on(self) -> pa.Table:
-        """A version leaves its own pictures' fingerprints to the ledger, so without that they are null."""
+        """Its own pictures' fingerprints are in a ledger, and are null if that has been lost."""
         from imagepipeline_data.splits.ledger import with_fingerprints
 
-        pictures = read_table(self.folder / TRAINED_ON, ["sha1", "fingerprint"])
-        store = layout.store_of(self.folder, layout.VERSIONS)
-        return with_fingerprints(pictures, store, self.folder.parent.parent.name) if store else pictures
+        pictures, store = read_table(self.folder / TRAINED_ON, ["sha1", "fingerprint"]), self.store
+        name = (pictures.schema.metadata or {}).get(_LEDGER)
+        pictures = with_fingerprints(pictures, store, name.decode()) if name and store else pictures
+        return pictures.replace_schema_metadata()
 
     def weights_key(self) -> str:
         if self.weights:
@@ -142,6 +144,11 @@ class Classifier:
 
     def describe(self) -> None:
         (self.folder / DESCRIPTION).write_bytes(Description.model_validate(vars(self)).encode())
+
+
+def write_trained_on(folder: Location, pictures: pa.Table, name: str) -> None:
+    """Null fingerprints are left to the ledger of the model with this name."""
+    write_table(folder / TRAINED_ON, pictures.replace_schema_metadata({_LEDGER: name}))
 
 
 def encode_head(weights: Sequence[np.ndarray]) -> bytes:

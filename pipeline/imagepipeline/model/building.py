@@ -32,7 +32,15 @@ from imagepipeline.artifacts.exports import (
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.model import dinov2
 from imagepipeline.model.layers import layer_rows
-from imagepipeline.model.network import is_new, join, key_of_backbone, new_head, read_model, save_model
+from imagepipeline.model.network import (
+    is_new,
+    join,
+    just_stored,
+    key_of_backbone,
+    new_head,
+    read_model,
+    save_model,
+)
 from imagepipeline.model.origins import Origin
 from imagepipeline.model.own import own_model, root_cause
 from imagepipeline.model.pretrained import named_backbone
@@ -95,7 +103,8 @@ def _building(run: Run) -> Iterator[None]:
 
 def _store_backbone(run: Run, backbone: keras.Model, recipe: Recipe) -> str:
     def write(draft: Location) -> BackboneSummary:
-        _save_checked(backbone, draft, KERAS_ARCHITECTURE, KERAS_WEIGHTS)
+        just_stored.clear()
+        just_stored[key] = _save_checked(backbone, draft, KERAS_ARCHITECTURE, KERAS_WEIGHTS)
         with (draft / KERAS_WEIGHTS).local_copy() as file:
             digests = digests_in_weights(file)
         return BackboneSummary(
@@ -120,7 +129,8 @@ def _build(run: Run, recipe: Recipe, classes: int) -> keras.Model:
     return join(backbone, new_head(backbone.output_shape[-1], classes, job.model.dropout))
 
 
-def _save_checked(model: keras.Model, folder: Location, architecture: str, weights: str) -> None:
+def _save_checked(model: keras.Model, folder: Location, architecture: str, weights: str) -> keras.Model:
+    """Returns the copy that was read back."""
     save_model(model, folder / architecture, folder / weights)
     described = (folder / architecture).read_bytes().decode()
     for name, registered in keras.saving.get_custom_objects().items():
@@ -141,3 +151,4 @@ def _save_checked(model: keras.Model, folder: Location, architecture: str, weigh
             raise UserError(f"{before.path} starts with NaN or infinite values. Start from other weights.")
         if not np.allclose(before.numpy(), after.numpy(), atol=1e-6):
             raise UserError(f"{before.path} changes when it is saved and loaded. Replace its layer.")
+    return reloaded

@@ -77,7 +77,13 @@ def load_network(folder: Location) -> keras.Model:
     )
 
 
+just_stored: dict[str, keras.Model] = {}
+"""The backbone that this process last stored and read back, by its key. That spares its conversion a load."""
+
+
 def load_backbone(store: Store, key: str) -> keras.Model:
+    if key in just_stored:
+        return just_stored.pop(key)
     return read_model(Output.open(backbone_folder(store, "keras", key)), KERAS_ARCHITECTURE, KERAS_WEIGHTS)
 
 

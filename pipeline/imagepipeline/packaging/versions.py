@@ -4,9 +4,6 @@ import json
 import platform
 from importlib import metadata
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.classifier import (
     ARCHITECTURE,
@@ -16,6 +13,7 @@ from imagepipeline.artifacts.classifier import (
     MODEL,
     TRAINED_ON,
     Classifier,
+    write_trained_on,
 )
 from imagepipeline.artifacts.evaluations import metrics_of
 from imagepipeline.artifacts.jobs import redact
@@ -26,7 +24,7 @@ from imagepipeline.packaging.sample import sample_records
 from imagepipeline.runtime.converting import ensure_converted
 from imagepipeline_data.dataset import MANIFEST, Dataset
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Json, write_table
+from imagepipeline_data.storage.documents import Json, read_table, write_table
 
 _PACKAGES = ("imagepipeline", "tensorflow", "keras", "keras-hub", "pillow", "onnxruntime", "openvino")
 _LEFT_OUT_OF_THE_MANIFEST = ["fingerprint", "shard", "offset", "length"]
@@ -48,7 +46,7 @@ def package(run: Run) -> Location:
                 graph.files.copy_to(graph.name, draft / graph.name)
         manifest = dataset.manifest().drop_columns(_LEFT_OUT_OF_THE_MANIFEST)
         write_table(draft / MANIFEST, manifest)
-        write_table(draft / TRAINED_ON, _with_only_inherited_fingerprints(trained.trained_on(), manifest))
+        write_trained_on(draft, read_table(trained.folder / TRAINED_ON), run.job.name)
         write_table(draft / SAMPLE, sample_records(run.pictures(), manifest))
         job, hidden = redact(run.job)
         if hidden:
@@ -73,11 +71,6 @@ def package(run: Run) -> Location:
     folder = run.pin(layout.VERSIONS.at(run.store, *place))
     run.store.build(folder, write).check()  # It may have waited here since a run was killed.
     return folder
-
-
-def _with_only_inherited_fingerprints(trained_on: pa.Table, manifest: pa.Table) -> pa.Table:
-    is_own = pc.is_in(trained_on["sha1"], manifest["sha1"])
-    return trained_on.set_column(1, "fingerprint", pc.if_else(is_own, None, trained_on["fingerprint"]))
 
 
 def code_version() -> Json:

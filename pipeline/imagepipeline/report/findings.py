@@ -33,12 +33,9 @@ def gather(
     test: pa.Table,
     predictions: LabelledPredictions,
     suspects: pa.Table,
-    pictures: Cache,
 ) -> Json:
     mistakes, doubted = _mistakes(test, predictions), suspects.slice(0, _SUSPECTS).to_pylist()
     samples = _samples(dataset, labelling)
-    add_thumbnails(pictures, [*mistakes, *doubted], THUMBNAIL)
-    add_thumbnails(pictures, samples, _SAMPLE_THUMBNAIL)
     unscored = dataset.manifest(["key", "unscored"]).drop_null().rename_columns(["key", "reason"])
     conflicts = dataset.conflicts()
     return {
@@ -50,6 +47,12 @@ def gather(
         "conflicts": {"pictures": len(conflicts), "keys": list(conflicts[:_ROWS])},
         "unscored": _by_reason(unscored),
     }
+
+
+def illustrate(findings: Json, pictures: Cache) -> None:
+    """Adds the thumbnails, which only the report stores."""
+    add_thumbnails(pictures, [*findings["mistakes"], *findings["suspects"]], THUMBNAIL)
+    add_thumbnails(pictures, findings["samples"], _SAMPLE_THUMBNAIL)
 
 
 def _mistakes(test: pa.Table, predictions: LabelledPredictions) -> list[Json]:

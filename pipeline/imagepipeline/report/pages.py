@@ -17,10 +17,12 @@ from imagepipeline.artifacts.trainings import TrainingSummary, epochs_of
 from imagepipeline.gate.changes import exceeds_max_changed, limit_on_changes
 from imagepipeline.gate.judgement import Evidence, Judgement
 from imagepipeline.report.charts import UNIT, Axis, Chart, label_curve, learning_curve
+from imagepipeline.report.findings import illustrate
 from imagepipeline.report.markup import short_names
 from imagepipeline.report.rendering import templates
 from imagepipeline.tasks import task_of
 from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.storage.documents import Json, read_json
 from imagepipeline_data.storage.outputs import Output
 
@@ -31,6 +33,7 @@ _CONFUSED_PAIRS = 12
 def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
     dataset, evaluation = Dataset.open(run.output("preprocess")), run.output("evaluate")
     metrics, findings = evidence.metrics, read_json(evaluation / FINDINGS)
+    illustrate(findings, picture_cache(run.store, run.job.image))
     cut = (
         metrics.threshold if metrics.threshold and metrics.threshold.applies_among(dataset.classes) else None
     )

@@ -129,8 +129,7 @@ def _write(
     named = [test.append_column("test_set", pa.nulls(len(test), pa.string())), rows["extra"]]
     write_csv(draft / SUSPECTS, suspects.with_earlier_rounds(doubted, run))
     write_csv(draft / PREDICTIONS, pa.concat_tables(_sheet(each, read(decision, each)) for each in named))
-    pictures = picture_cache(run.store, classifier.recipe)
-    found = findings.gather(candidate.dataset, candidate.task.labelling, test, predictions, doubted, pictures)
+    found = findings.gather(candidate.dataset, candidate.task.labelling, test, predictions, doubted)
     found |= {"suspect_count": len(doubted), "suspect_method": method, "advice": what_to_try(fullest)}
     write_json(draft / FINDINGS, found)
     return EvaluationSummary(metrics=metrics.headlines)

@@ -58,7 +58,7 @@ class Board:
         tiles = np.pad(pixels, [(0, -len(pixels) % side), (1, 1), (1, 1), (0, 0)], constant_values=255)
         grid = np.vstack([np.hstack(list(row)) for row in tiles.reshape(-1, side, *tiles.shape[1:])])
         picture = Image.fromarray(grid.clip(0, 255).astype(np.uint8).squeeze())
-        picture.save(file := io.BytesIO(), "JPEG", quality=90)
+        picture.save(file := io.BytesIO(), "JPEG", quality=75)
         tensor = make_tensor_proto([b"%d" % picture.width, b"%d" % picture.height, file.getvalue()])
         metadata = create_summary_metadata(None, ", ".join(map(_as_text, labels)))
         self._write(summary=Summary(value=[Summary.Value(tag="samples", tensor=tensor, metadata=metadata)]))

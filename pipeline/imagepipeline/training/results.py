@@ -17,6 +17,7 @@ from imagepipeline.artifacts.classifier import (
     digest_of,
     encode_head,
     key_of_weights,
+    write_trained_on,
 )
 from imagepipeline.artifacts.metrics import FoldScores
 from imagepipeline.artifacts.novelty import NOVELTY, Novelty
@@ -85,7 +86,7 @@ def _publish_classifier(context: Context, trained: Trained, board: Board | None)
         else:
             _save_head(context, trained.head_weights, classifier)
         (folder / NOVELTY).write_bytes(novelty.encode())
-        write_table(folder / TRAINED_ON, _trained_on(context))
+        write_trained_on(folder, _trained_on(context), job.name)
         write_json(folder / HISTORY, history)
         (folder / LAYERS).write_bytes(trained.layers.encode())
         _keep_board(context, board, scores, folder)
@@ -198,7 +199,11 @@ def _inherited(context: Context) -> pa.Table | None:
 
 
 def _trained_on(context: Context) -> pa.Table:
-    tables = [context.dataset.split(name, ["sha1", "fingerprint"]) for name in ("train", "validation")]
-    if (inherited := _inherited(context)) is not None:
-        tables.append(inherited)
-    return pa.concat_tables(tables).group_by(["sha1", "fingerprint"], use_threads=False).aggregate([])
+    """Only the pictures that a warm start brings have their fingerprints. The ledger has the others'."""
+    sha1s = pa.concat_tables(context.dataset.split(name, ["sha1"]) for name in ("train", "validation"))[
+        "sha1"
+    ]
+    own = pa.table({"sha1": (unique := sha1s.unique()), "fingerprint": pa.nulls(len(unique), pa.binary())})
+    if (inherited := _inherited(context)) is None:
+        return own
+    return pa.concat_tables([own, inherited.filter(~pc.field("sha1").isin(unique))])
