@@ -11,7 +11,7 @@ _AND = re.compile(r"(&amp;|\\u0026|&)")  # As HTML and its scripts write it, too
 _REPEAT = re.compile(r" \(\d+\)$")  # Ends the key of a picture that is listed twice.
 _IN_TEXT = re.compile(r'://(?:(?![,;|]\w+://|&#\d|&quot;|\\")[^\s"<>])+')
 _PUNCTUATION = re.compile(r"[,;|')].*|[.:]$")
-_PICTURE = re.compile(r"\.(?:jpe?g|png|gif|webp|tiff?|bmp|hei[cf]|avif|jxl|svg|p[pg]m)\b|\d", re.IGNORECASE)
+_PICTURE = re.compile(r"\.(?:jpe?g|png|gif|webp|tiff?|bmp|hei[cf]|avif|jxl|svg|p[pg]m)\b", re.IGNORECASE)
 _API_VERSION = re.compile(r"/v\d+\b")
 _MOST_NESTED = 8
 
@@ -24,8 +24,12 @@ _SIGNATURE = re.compile(
 _TOKEN = re.compile(
     r".*(?:token|signature|secret|password|passwd|credentials?|hmac|jwt|sessionid)"
     r"|.*(?:api|access|auth|secret|subscription)key(?:id)?"
-    r"|sig|sign|auth|authorization|pass|pwd|rlkey|hdnts|hdnea"
+    r"|sig|sign|auth|authorization|pass|pwd|rlkey|hdnts|hdnea|tempauth|verify"
 )
+_PASSWORD = re.compile(r".*pass(?:word|wd)?|pwd")
+_NAMING = re.compile(r".*id|file.*|image|img|name|path|photo|src|title|url")
+_SIGNED_TOGETHER = ({"ex", "is", "hm"}, {"md5", "expires"})
+"""The signatures of Discord and of nginx, whose names mean nothing alone."""
 _TERMS = re.compile(
     r"xamz.*|x(?:goog|oss)(?:algorithm|date|expires|signedheaders|signatureversion|additionalheaders)"
     r"|expires?|expiry|exp|policy|keyname|urlprefix|hashalgorithm|q(?:sign.*|ak|keytime|.*list)|tempurl.*"
@@ -74,25 +78,33 @@ def _parts(url: str) -> _Parts:
     place, mark, query = rest.partition("?")
     pieces = _AND.split(query)
     fields = [_with_public_value(field) for field in pieces[::2]]
-    names = [re.sub(r"[-_.]", "", unquote(field.partition("=")[0]).lower()) for field in fields]
+    names = list(map(_name_of, fields))
     tokens = [field for field, name in zip(fields, names, strict=True) if _is_token(name, field)]
     is_azure = {"sv", "sig"} <= {*names} or {"sr", "sig"} <= {*names}
-    is_signed = is_azure or any(map(_SIGNATURE.fullmatch, names))
+    together = {name for scheme in _SIGNED_TOGETHER if scheme <= {*names} for name in scheme}
+    is_signed = bool(is_azure or together) or any(map(_SIGNATURE.fullmatch, names))
     if tokens or is_signed:
         fields = [
             field
             for field, name in zip(fields, names, strict=True)
             if not (_is_token(name, field) or _TERMS.fullmatch(name) or _SIGNATURE.fullmatch(name))
-            and not (is_azure and _AZURE_TERMS.fullmatch(name))
+            and not (name in together or (is_azure and _AZURE_TERMS.fullmatch(name)))
         ]
         mark = "?" if fields else ""
     query = (pieces[1] if pieces[1:] else "").join(fields)
     path = _API_VERSION.sub("", "/" + place.partition("/")[2])
+    # A number in the path may be a picture's or a size, and `key` is the commonest name for a picture's id.
+    is_numbered = re.search(r"\d", path) and "key" not in names
     return _Parts(
         f"{scheme}://{place}{mark}{query}{hash_sign}{fragment}",
-        [] if is_signed else tokens,
-        bool(query or _PICTURE.search(path)),
+        [] if is_signed else [each for each in tokens if not _PASSWORD.fullmatch(_name_of(each))],
+        bool(_PICTURE.search(f"{path}?{query}") or is_numbered)
+        or any(_NAMING.fullmatch(_name_of(field)) for field in fields),
     )
+
+
+def _name_of(field: str) -> str:
+    return re.sub(r"[-_.]", "", unquote(field.partition("=")[0]).lower())
 
 
 def _is_token(name: str, field: str) -> bool:

@@ -31,6 +31,10 @@ NOW = 2e9
         "apiKey=K",
         "key=AIzaSyA-0123",
         "Password=P",
+        "tempauth=T",
+        "verify=1-S",
+        "ex=1&is=2&hm=S",
+        "md5=S&expires=1",
     ],
 )
 def test_credentials_go_and_the_rest_of_the_query_stays(query):
@@ -55,6 +59,12 @@ def test_a_login_goes(login):
 )
 def test_anything_else_stays_as_it_is(text):
     assert public_url(text) == without_credentials(text) == text
+
+
+@pytest.mark.parametrize("url", ["image?key={}&size=512", "thumbs/512?key={}", "get?w=9&token={}"])
+def test_a_token_that_may_name_the_picture_keeps_urls_apart_in_any_listing(url):
+    one, other = (public_url(f"https://example.org/{url.format(each)}") for each in ("photo_01", "photo_02"))
+    assert one != other and "photo_" not in one
 
 
 def test_a_url_inside_another_loses_its_credentials():

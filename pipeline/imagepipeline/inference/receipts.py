@@ -6,10 +6,11 @@ A CSV file has no place for a checksum, so the store keeps a receipt for each pa
 import csv
 import hashlib
 import io
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -28,16 +29,30 @@ from imagepipeline_data.storage.layout import RECEIPTS
 
 _HEADERS = (SCHEMA.names, [*SCHEMA.names, *LISTS], SCHEMA.names[:-1])  # Format 1 had no novelty.
 
+log = logging.getLogger(__name__)
 
-def check_replaceable(out: Location, store: Store) -> str | None:
-    """Refuses a file that holds anything but what `score` wrote. Returns its digest, if there is a file."""
+
+class Earlier(NamedTuple):
+    """A file that has the form of what `score` writes."""
+
+    digest: str
+    is_vouched_for: bool
+    """False if this store knows nothing of it, so that a changed label would go unnoticed."""
+
+
+def check_replaceable(out: Location, store: Store) -> Earlier | None:
+    """Refuses a file that holds anything but what `score` wrote. Returns None if there is none."""
     entry = out.stat()
     if not entry or not (entry.size or entry.is_special):
         return None
     if not entry.is_special:
         digest, receipt = _digest_of(out), store.read_or_set_aside(_receipt_of(out, store), read_table)
-        if digest in receipt["digest"].to_pylist() if receipt else _reads_as_written(out, store):
-            return digest
+        if receipt and digest in receipt["digest"].to_pylist():
+            return Earlier(digest, True)
+        if not receipt and (counts := _count_labels(out)):
+            summaries = list(_summaries_like(out, counts.scored, store))
+            if not summaries or any(map(counts.match, summaries)):
+                return Earlier(digest, bool(summaries))
     raise UserError(
         f"--out {out} exists, and `score` did not write it or it has been changed since. "
         "Name another file, or move that one away."
@@ -46,7 +61,11 @@ def check_replaceable(out: Location, store: Store) -> str | None:
 
 def replace_with(draft: Location, out: Location, store: Store) -> None:
     """Puts the draft in the file's place. The receipt comes first and names both, in case of a kill."""
-    digests = [_digest_of(draft), check_replaceable(out, store)]  # Again, since scoring can take hours.
+    earlier = check_replaceable(out, store)  # Again, since scoring can take hours.
+    if earlier and not earlier.is_vouched_for:
+        out.copy_to(kept := out.parent / f"{out.name}.{earlier.digest[:8]}.old")
+        log.warning("This store has no record of %s, so what it held is kept as %s.", out, kept.name)
+    digests = [_digest_of(draft), earlier.digest if earlier else None]
     store.replace(_receipt_of(out, store), encode_table(pa.table({"digest": digests})))
     draft.replace(out)
 
@@ -63,30 +82,34 @@ def _digest_of(file: Location) -> str:
     return digest.hexdigest()
 
 
-def _reads_as_written(out: Location, store: Store) -> bool:
-    """Judges a file without a receipt by its form, and by the labels that a run has counted for its path."""
+class _Counts(NamedTuple):
+    scored: int
+    labels: Counter[str]
+
+    def match(self, summary: Json) -> bool:
+        expected = {each["label"]: round(each["share"] * self.scored) for each in summary["classes"]}
+        return summary["scored"] == self.scored and all(self.labels[at] == n for at, n in expected.items())
+
+
+def _count_labels(out: Location) -> _Counts | None:
+    """Returns None unless the file has the form that `score` writes."""
     labels, scored = Counter[str](), 0
     try:
         with out.open() as stream:
             rows = _csv_rows(stream) if is_csv(out) else _parquet_rows(stream)
             if (header := next(rows, [])) not in _HEADERS:
-                return False
+                return None
             for cells in rows:
                 row = dict(zip(header, cells, strict=True))
                 if any(bool(row[name]) == bool(row["error"]) for name in ("label", "score")):
-                    return False
+                    return None
                 if row["label"]:
                     listed = without_apostrophe(row.get("labels", ""))
                     labels.update(listed.split(SEPARATOR) if listed else [without_apostrophe(row["label"])])
                     scored += 1
     except (ValueError, csv.Error, pa.ArrowException):
-        return False
-    summaries = list(_summaries_of(out, store))
-    return not summaries or any(
-        all(labels[each["label"]] == round(each["share"] * scored) for each in summary["classes"])
-        for summary in summaries
-        if summary["scored"] == scored
-    )
+        return None
+    return _Counts(scored, labels)
 
 
 def _csv_rows(stream: BinaryIO) -> Iterator[list[str]]:
@@ -102,10 +125,11 @@ def _parquet_rows(stream: BinaryIO) -> Iterator[list[str]]:
             yield from text_rows(batch)
 
 
-def _summaries_of(out: Location, store: Store) -> Iterator[Json]:
+def _summaries_like(out: Location, scored: int, store: Store) -> Iterator[Json]:
+    """Yields the summaries of the runs that wrote this path, or a file that it may be a copy of."""
     for run, _ in layout.RUNS.find(store):
         record = layout.STAGE_RESULTS.at(store, run.parent.name, run.name, "score")
         with suppress(Damaged, PermissionError):
             summary = StageRecord.read(record).summary
-            if summary.get("out") == out.uri and "classes" in summary:
+            if "classes" in summary and (summary["out"] == out.uri or summary["scored"] == scored):
                 yield summary

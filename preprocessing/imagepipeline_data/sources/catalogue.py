@@ -93,6 +93,7 @@ def _selected(records: pa.Table, settings: SourceSettings, request: Request) -> 
     records, share = selection.percentage_of(records, settings.percent, labelling)
     records = identifier.with_pixels(records)
     notes = (*lookalikes, *repeats, *listing.notes, *excluded, *skipped, *share)
+    listing = listing.warning_of(*identifier.warnings)
     return replace(
         listing, records=records, notes=notes, corrected=corrected, downloaded=identifier.downloaded
     )

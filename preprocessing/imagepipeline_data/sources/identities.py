@@ -20,6 +20,7 @@ class Identifier:
         self._settings, self._request, self._store = settings, request, request.store
         self.spelling = selection.plain_titles if settings.commons else selection.plain_keys
         self.downloaded = 0
+        self.warnings: list[str] = []
 
     def with_pixels(self, records: pa.Table) -> pa.Table:
         pixels = self._settings.pixels
@@ -36,11 +37,12 @@ class Identifier:
         return with_hashes(records, self._store, HASHES.at(self._store, key_of(self._settings.first_path)))
 
     def identify(self, records: pa.Table) -> pa.Table:
-        """Takes all three steps, and counts the downloads in `downloaded`."""
+        """Takes all three steps, and notes what the downloads came to in `downloaded` and `warnings`."""
         if not len(records):
             return records
         listing = self.with_downloads(Listing(self.with_pixels(records)))
         self.downloaded += listing.downloaded
+        self.warnings += listing.warnings
         return self.hashed(listing.records)
 
     def identify_some(self, records: pa.Table, wanted: np.ndarray) -> pa.Table:

@@ -215,6 +215,11 @@ def test_only_an_unchanged_file_of_scores_is_replaced(cli, store, uploads, tmp_p
             assert is_refused()
             out.write_bytes(written)
         score()
+    assert [kept.read_bytes() for kept in tmp_path.glob(f"{name}.*.old")] == [written]
+
+    out = Path(shutil.copy(out, tmp_path / f"round-{name}"))
+    edited(out, changes[-1])
+    assert is_refused()
 
 
 def test_labels_that_are_added_during_the_scoring_are_kept(cli, uploads, tmp_path, monkeypatch):

@@ -366,6 +366,15 @@ def test_a_copy_outlasts_an_outage_and_an_expired_signature(site, manifest, stor
     assert "30 pictures could not be checked for changes" in again.warnings[-1]
 
 
+def test_a_job_with_corrections_is_warned_of_unchecked_copies_too(site, manifest, store, tmp_path):
+    site.faults["*"], file = Changing(cache_control="no-cache"), manifest(site.urls(2))
+    listed(store, manifest=file)
+    (tmp_path / "fix.csv").write_text(f"key,label,sha1\ngone.jpg,red,{'0' * 40}\n")
+    site.faults["*"] = reply(403)
+    warnings = listed(store, manifest=file, corrections=[str(tmp_path / "fix.csv")]).warnings
+    assert sum("could not be checked for changes" in each for each in warnings) == 1
+
+
 def test_a_picture_that_its_site_has_removed_is_rejected(site, manifest, store):
     site.faults["*"], file = Changing(cache_control="no-cache"), manifest(site.urls(1))
     listed(store, manifest=file)
