@@ -88,7 +88,7 @@ class Classifier:
     corrections: tuple[tuple[float, float], ...] | None = None
     """For each of several labels, a factor and an offset for its logit, which follow the temperature."""
     has_linear_head: bool = False
-    """Whether `HEAD_WEIGHTS` are those of a `LinearHead`."""
+    """Whether `HEAD_WEIGHTS` are those of a `LinearHead`, or the kernel and bias of a lone Dense layer."""
 
     @classmethod
     def open(cls, folder: Location) -> Classifier:

@@ -39,6 +39,7 @@ class ExportSummary(Document):
     warm_start: Annotated[WarmStartCounts | None, IF_ANY] = None
     has_new_head: bool = False
     """Whether the head is ours, and no warm start has given it weights."""
+    has_linear_head: bool = False
 
 
 def export_summary(folder: Location) -> ExportSummary:

@@ -90,7 +90,16 @@ def write_network(
         parameters=network.count_params(),
         warm_start=counts,
         has_new_head=is_new(head),
+        has_linear_head=run.job.model.backbone_name is not None or _is_one_dense_layer(head),
     )
+
+
+def _is_one_dense_layer(head: keras.Model) -> bool:
+    idle = keras.layers.InputLayer | keras.layers.Dropout
+    match [each for each in head.operations if not isinstance(each, idle)]:
+        case [keras.layers.Dense() as layer]:
+            return layer.activation is keras.activations.linear and layer.use_bias and len(layer.weights) == 2
+    return False
 
 
 @contextmanager

@@ -74,6 +74,14 @@ class LinearHead(NamedTuple):
         weights = mean, 2 * blended, np.zeros((len(mean), classes)), np.zeros(classes)
         return cls(*(each.astype(np.float32) for each in weights))
 
+    @classmethod
+    def of(cls, weights: Sequence[np.ndarray]) -> LinearHead:
+        """Takes this head's weights, or the kernel and bias of a lone Dense layer."""
+        if len(weights) > 2:
+            return cls(*weights)
+        zeros = np.zeros(len(weights[0]), np.float32)
+        return cls(zeros, zeros + 1, *weights).with_regression(*weights)
+
     @property
     def scale(self) -> np.ndarray:
         return 1 / np.sqrt(self.variance + _EPSILON)

@@ -66,7 +66,7 @@ def ensure_converted(run: Run, classifier: Classifier) -> Converted | None:
 
 
 def write_conversion(classifier: Classifier, folder: Location, *, with_backbone: bool) -> ConversionSummary:
-    """Raises NotConvertible. Our own head needs no TensorFlow."""
+    """Raises NotConvertible. A linear head needs no TensorFlow."""
     from imagepipeline.runtime.graphs import linear_head_to_onnx
 
     if classifier.has_linear_head:

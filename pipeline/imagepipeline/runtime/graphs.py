@@ -12,7 +12,7 @@ _IR_VERSION = 8
 
 
 def linear_head_to_onnx(classifier: Classifier) -> bytes:
-    head, count = LinearHead(*read_head(classifier.files)), len(classifier.classes)
+    head, count = LinearHead.of(read_head(classifier.files)), len(classifier.classes)
     factors, offsets = np.transpose(classifier.corrections or [(1, 0)] * count)
     constants = {"mean": head.mean, "scale": head.scale, "kernel": head.kernel, "bias": head.bias}
     constants |= {"factors": factors / classifier.temperature, "offsets": offsets}

@@ -72,4 +72,5 @@ def _write_new_head(run: Run, key: str, recipe: Recipe, classes: int, folder: Lo
         feature_width=backbone.feature_width,
         parameters=backbone.parameters + backbone.feature_width * (classes + 2) + classes,
         has_new_head=True,
+        has_linear_head=True,
     )

@@ -116,7 +116,7 @@ def _save_head(context: Context, weights: list[np.ndarray], classifier: Classifi
         backbone_key=context.backbone_key,
         weights=key_of_weights(digests, classifier.classes),
         quantized_from=frozen if context.job.model.precision == "int8" else None,
-        has_linear_head=context.exported.has_new_head,
+        has_linear_head=context.exported.has_linear_head,
     ).describe()
 
 
