@@ -1,5 +1,6 @@
 """What each process of an evaluation or a scoring does: predict for its share of the pictures."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,12 +19,13 @@ from imagepipeline_data.storage.documents import read_table
 
 def predict(task: LaunchSpec, topology: Topology) -> None:
     job, store, embedded, parts = task.run.job, task.run.store, 0, task.arguments["parts"]
-    classifiers = [Classifier.open(store / folder) for folder, _ in parts]
-    conversions = [find_converted(classifier) for classifier in classifiers]
-    hardware = Hardware.of(job, devices_for(job, topology, is_converted=all(conversions)))
-    for classifier, converted, (_, request) in zip(classifiers, conversions, parts, strict=True):
-        runner, sha1s = ClassifierRunner(classifier, converted, hardware), read_table(store / request)["sha1"]
-        embedded += _predict_share(store, runner, sha1s, topology)
+    classifiers = {folder: Classifier.open(store / folder) for folder, _ in parts}
+    conversions = {folder: find_converted(classifier) for folder, classifier in classifiers.items()}
+    hardware = Hardware.of(job, devices_for(job, topology, is_converted=all(conversions.values())))
+    for folder, own in itertools.groupby(parts, lambda part: part[0]):
+        runner = ClassifierRunner(classifiers[folder], conversions[folder], hardware)
+        for _, request in own:
+            embedded += _predict_share(store, runner, read_table(store / request)["sha1"], topology)
     payloads = task.gather(topology, "predicted", {"embedded": embedded})
     if topology.is_chief:
         store.build(task.output, lambda _: {"embedded": sum(each["embedded"] for each in payloads)})
