@@ -2,6 +2,7 @@
 
 import io
 import logging
+import tempfile
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -124,8 +125,11 @@ def _saved_model(subject: _Subject, folder: Path) -> Iterable[ModelOutput]:
 
     from imagepipeline.runtime.serving import write_saved_model
 
-    write_saved_model(subject.classifier, Location.parse(folder / SAVED_MODEL), subject.decision)
-    loaded = tf.saved_model.load(str(folder / SAVED_MODEL))
+    # TensorFlow takes some characters of a path for wildcards.
+    with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:
+        write_saved_model(subject.classifier, scratch, subject.decision)
+        loaded = tf.saved_model.load(scratch)
+        Location.parse(scratch).copy_to(Location.parse(folder / SAVED_MODEL))
     for file, decoded in zip(subject.sample.files, subject.sample.decoded, strict=True):
         try:
             answer = loaded.signatures["serving_default"](image_bytes=[file])

@@ -1,7 +1,5 @@
 """The SavedModel of a version: encoded pictures in, class names and calibrated probabilities out."""
 
-import tempfile
-
 import keras
 import tensorflow as tf
 
@@ -10,10 +8,9 @@ from imagepipeline.artifacts.decisions import Decision
 from imagepipeline.model.network import above_backbone, shared_model
 from imagepipeline.runtime.grouped import without_grouped_convolutions
 from imagepipeline.runtime.tf_decoding import decode
-from imagepipeline_data.storage import Location
 
 
-def write_saved_model(classifier: Classifier, target: Location, decision: Decision) -> None:
+def write_saved_model(classifier: Classifier, folder: str, decision: Decision) -> None:
     model, recipe, novelty = shared_model(classifier), classifier.recipe, classifier.novelty()
     head = above_backbone(model)
 
@@ -38,8 +35,5 @@ def write_saved_model(classifier: Classifier, target: Location, decision: Decisi
     pictures = tf.TensorSpec([None], tf.string, name="image_bytes")
     with without_grouped_convolutions():
         signature = tf.function(serve, autograph=False).get_concrete_function(pictures)
-    # TensorFlow writes to no hdfs://, and takes some characters of a local path for wildcards.
-    with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(module, scratch, signatures=signature, options=options)
-        Location.parse(scratch).copy_to(target)
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, folder, signatures=signature, options=options)

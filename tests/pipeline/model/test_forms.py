@@ -54,8 +54,9 @@ def exported(trained):
     @functools.cache
     def exported(kind, forms):
         folder = trained(kind)
-        answer("models", "export", "tiny", folder / forms, "--forms", forms, "--store", folder / "store")
-        return folder / forms
+        out = folder / f"[{forms}]"  # TensorFlow would take the brackets for a pattern.
+        answer("models", "export", "tiny", out, "--forms", forms, "--store", folder / "store")
+        return out
 
     return lambda kind, forms=ALL: exported(kind, forms)
 

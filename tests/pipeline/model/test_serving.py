@@ -76,7 +76,8 @@ def test_a_version_works_without_our_package_and_agrees_with_predict(tmp_path, s
         )
     flagged = np.sort(scores.max(axis=1)[labels == "coffee"])
     threshold = Threshold(label="coffee", score=float(flagged[len(flagged) // 2 :][:2].mean()))
-    write_saved_model(version.classifier, store / "detector", decision := Decision(tuple(classes), threshold))
+    decision = Decision(tuple(classes), threshold)
+    write_saved_model(version.classifier, (store / "detector").path, decision)
     export(version, store / "exported", ["saved_model", "keras"])
     request = json.dumps([(store / "exported").path, (store / "detector").path, originals, stored])
     process = subprocess.run(
