@@ -58,8 +58,9 @@ format: $(READY) ## Format the code
 run: $(READY) $(CUDA) ## Run the training DAG once on an embedded Airflow; JOB=path takes your folder or job file
 	$(BIN)/python -m imagepipeline_airflow.once $(if $(JOB),"$$JOB")
 
-# Each worker takes seconds to import its libraries. Each has one core, where BLAS's idle threads would spin.
-PARALLEL := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --no-skips --numprocesses=auto --maxprocesses=6 --dist=worksteal
+# Each worker takes seconds to import its libraries. Each has one core, where idle threads would spin.
+PARALLEL := OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1 \
+	$(BIN)/pytest --no-skips --numprocesses=auto --maxprocesses=6 --dist=worksteal
 
 test-fast: $(READY) ## Run the tests of pictures, sources, splits and settings, without TensorFlow or a network
 	$(PARALLEL) --no-tensorflow $(addprefix tests/,data hadoop pictures)
