@@ -21,7 +21,6 @@ ON_ONE_MACHINE = (
     "picking",
     "multi_label",
     "gate",
-    "gate_labels",
 )
 
 for name in sys.argv[1:] or ON_ONE_MACHINE:

@@ -66,9 +66,10 @@ def ours(source: Path, settings: list[str], store: Path) -> tuple[Run, float, fl
 
 
 def regression(run: Run) -> float:
-    """Five-fold cross-validation on train picks its strength."""
+    """It learns from train and validation, as ours does, and five-fold cross-validation picks its strength."""
     search = GridSearchCV(LogisticRegression(max_iter=1000), {"C": np.logspace(-3, 2, 6)})
-    return search.fit(*features_of(run, "train")).score(*features_of(run, "test"))
+    both = map(np.concatenate, zip(features_of(run, "train"), features_of(run, "validation"), strict=True))
+    return search.fit(*both).score(*features_of(run, "test"))
 
 
 def main() -> None:

@@ -49,25 +49,25 @@ class _OutlinedForm(JobFileForm):
         return super().read(params)
 
 
-class StaleAlertOperator(AlertOperator):
-    """One rejection is a normal outcome. Several in a row mean that the model is going stale."""
+class VerdictAlertOperator(AlertOperator):
+    """One rejection is a normal outcome. Several in a row need a look, and so do held-back pictures."""
 
     def __init__(self, *, after: int, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.after = after
 
     def alarm(self, context: Context) -> Outcome | None:
-        result = result_of("promote", context)
-        count = result["rejections_in_a_row"]
+        result, name = result_of("promote", context), result_of("ingest", context)["name"]
+        count, held_back = result["rejections_in_a_row"], result.get("held_back")
         self.log.info("Rejections in a row: %d. This task fails at %d.", count, self.after)
-        if count < self.after or is_backfill(context):
+        if is_backfill(context) or not (held_back or count >= self.after):
             return None
-        return Outcome(
-            f'"{result_of("ingest", context)["name"]}" is going stale.',
-            f"Rejections in a row: {count}. {' '.join(result['verdict']['reasons'])} "
-            f"The last report is {result['report']}",
-            report_path(result["run"]),
-        )
+        if count >= self.after:
+            headline, tally = f'"{name}" is going stale.', f"Rejections in a row: {count}."
+        else:
+            headline, tally = f'"{name}" has new pictures to check.', f"Held back: {held_back:,}."
+        text = f"{tally} {' '.join(result['verdict']['reasons'])} The last report is {result['report']}"
+        return Outcome(headline, text, report_path(result["run"]))
 
 
 def jobs_folder(dag_file: str) -> Path:
@@ -161,5 +161,5 @@ def _job_dag(file: Path, job: _Outline, arguments: dict[str, Any]) -> DAG:
         **(defaults | arguments),
     )
     if job.alert_after:
-        dag.get_task("promote") >> StaleAlertOperator(task_id="alert", after=job.alert_after, dag=dag)
+        dag.get_task("promote") >> VerdictAlertOperator(task_id="alert", after=job.alert_after, dag=dag)
     return dag

@@ -26,7 +26,10 @@ def of_verdict(name: str, result: Mapping[str, Any], report: str) -> Outcome:
     """Takes the result of the promote stage."""
     verdict = result["verdict"]
     if verdict["promoted"]:
-        return Outcome(f"Promoted: {name}, version {result['version']}.", verdict["reasons"][0], report)
+        held = f" New pictures held back: {result['held_back']:,}." if result.get("held_back") else ""
+        return Outcome(
+            f"Promoted: {name}, version {result['version']}.", verdict["reasons"][0] + held, report
+        )
     return Outcome(f"{verdict['outcome'].title()}: {name}.", " ".join(verdict["reasons"]), report)
 
 

@@ -8,7 +8,7 @@ from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import Depends, FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
-from imagepipeline.artifacts.registry import Registry, histories
+from imagepipeline.artifacts.registry import Registry, histories, published_by
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.report.charts import history_chart
 from imagepipeline_airflow.links import page_path, report_path
@@ -35,7 +35,9 @@ app = FastAPI(dependencies=[Depends(_require_a_readable_dag)], openapi_url=None)
 def models() -> Response:
     store = Store.at()
     whole, damaged = histories(store)
-    return _page("models.html", store=store.root.uri, histories=whole, damaged=damaged)
+    current = {name: each.promotions[each.current] for name, each in whole.items() if each.current}
+    published = {verdict.run: published_by(store, verdict) for verdict in current.values()}
+    return _page("models.html", store=store.root.uri, histories=whole, damaged=damaged, published=published)
 
 
 @app.get("/models/{name}")
@@ -45,13 +47,15 @@ def model(name: str) -> Response:
     if not history.entries:
         raise Refusal(404, f'There is no model "{name}" in {registry.store.root}.')
     versions = [registry.version_in(history, number) for number in reversed(history.promotions)]
+    published = {verdict.run: published_by(registry.store, verdict) for verdict in history.verdicts}
     return _page(
         "model.html",
+        published=published,
         name=name,
         history=history,
         versions=versions,
         classes_of={version.number: _classes_of(version) for version in versions},
-        chart=history_chart(history),
+        chart=history_chart(history, published),
     )
 
 

@@ -13,8 +13,9 @@ from html import unescape
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
-from imagepipeline.artifacts.evaluations import METRICS, PREDICTIONS, REPORT, SUSPECTS, VERDICT
+from imagepipeline.artifacts.evaluations import LINKED_FROM_REPORT, REPORT, VERDICT
 from imagepipeline.artifacts.history import History, Verdict
+from imagepipeline.artifacts.metrics import METRICS
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline_airflow.replies import (
     PROBLEMS,
@@ -31,7 +32,7 @@ from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.outputs import Output
 
 _CSV, _JSON = "text/csv; charset=utf-8", "application/json"
-_DOWNLOADS = {SUSPECTS: _CSV, PREDICTIONS: _CSV, METRICS: _JSON, VERDICT: _JSON}
+_DOWNLOADS = {**dict.fromkeys(LINKED_FROM_REPORT, _CSV), METRICS: _JSON, VERDICT: _JSON}
 _SHOWN_BY_BROWSERS = {f"image/{kind}" for kind in ("avif", "bmp", "gif", "jpeg", "png", "webp")}
 _LARGEST_ORIGINAL = 32 << 20
 

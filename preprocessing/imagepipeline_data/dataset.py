@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import Field
 
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.storage import Location
@@ -37,6 +38,14 @@ MANIFEST_SCHEMA = pa.schema(
         ("length", pa.int64()),
     ]
 )
+HELD_BACK = "held_back.parquet"
+"""New pictures that the current version doubted, with what it made of them. Only if there are any."""
+HELD_BACK_SCHEMA = pa.schema(
+    [
+        *((name, pa.string()) for name in ("key", "label", "predicted", "sha1", "page")),
+        ("novelty", pa.float32()),
+    ]
+)
 
 
 class DatasetSummary(Document):
@@ -51,6 +60,8 @@ class DatasetSummary(Document):
     notes: list[str]
     corrected: int = 0
     """How many of its files format 1 had decoded wrongly. What it built from them must not be reused."""
+    held_back: dict[str, int] = Field(default_factory=dict)
+    """By label."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +98,11 @@ class Dataset:
     def conflicts(self) -> list[str]:
         """The keys of pictures that have a copy with another label."""
         return read_table(self.folder / CONFLICTS)["key"].to_pylist()
+
+    def held_back(self) -> pa.Table:
+        return (
+            read_table(self.folder / HELD_BACK) if self.summary.held_back else HELD_BACK_SCHEMA.empty_table()
+        )
 
     def rejected(self) -> pa.Table:
         """The pictures that were left out, with `key` and `reason`."""

@@ -51,6 +51,15 @@ def test_splits_are_near_70_15_15(store):
     assert [shares[split] / 4000 for split in SPLITS] == pytest.approx([0.7, 0.15, 0.15], abs=0.02)
 
 
+@pytest.mark.parametrize("weeks", [[25], [8, 9, 17, 25]])
+def test_a_small_class_gets_its_share_of_each_split_however_it_grows(store, weeks):
+    for size in weeks:
+        rows = assign(store, [picture(number, str(number % 40)) for number in range(40 * size)])[1]
+    counts = Counter((row["label"], row["split"]) for row in rows.values())
+    assert {count for (_, split), count in counts.items() if split != "train"} <= {3, 4, 5}
+    assert len(counts) == 120
+
+
 def test_a_class_of_picked_pictures_waits_for_two_that_may_validate_and_test(store):
     assign(store, two_classes())
     picked = [picture(number, "new") for number in range(100, 110)]

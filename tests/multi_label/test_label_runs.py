@@ -198,3 +198,14 @@ def test_picked_pictures_come_back_with_their_labels(project, new):
 def test_unknown_pictures_have_no_labels_and_count_against_each_labels_floor(project):
     result = project.run("promote.unknown=0.5", "promote.min_class_recall.red=0.99")
     assert 'Recall in the test split is significantly below its floor: "red"' in reasons(result)
+
+
+def test_the_lists_show_the_mean_f1_with_its_interval(first_version):
+    project, result = first_version
+    [model], [version] = project.json("models", "list"), project.json("models", "list", "tiny")
+    assert model["score"] == version["score"] and version["score"]["value"] == result["metrics"]["f1"]
+    for name in ([], ["tiny"]):
+        head, row = project.command("models", "list", *name).splitlines()[:2]
+        assert (
+            "mean F1" in head and "balanced" not in head and f"({100 * model['score']['low']:.1f} to " in row
+        )

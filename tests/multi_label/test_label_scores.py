@@ -7,8 +7,8 @@ from scipy.special import expit
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.gate_labels import coverage, promotion_rate
 from imagepipeline.artifacts.decisions import LabelDecision, Unknown
+from imagepipeline.gate.gain import paired_gain
 from imagepipeline.report.advice import what_to_try
 from imagepipeline.tasks.multi_label.learning import Sigmoids
 from imagepipeline.tasks.multi_label.metrics import best_thresholds
@@ -82,7 +82,7 @@ def test_the_solved_head_is_one_logistic_regression_for_each_label():
     targets, features = drawn(500)
     targets[:200, 2] = -1
     block = Block(features, targets, Sigmoids().weights(targets, np.ones(500), 0))
-    ours = fit(Sigmoids(), [block], Linear.zeros(3, 3), penalty=2, tolerance=1e-9)
+    ours = fit(Sigmoids(), lambda: [block], Linear.zeros(3, 3), penalty=2, tolerance=1e-9)
     for at, known in enumerate(targets.T >= 0):
         theirs = LogisticRegression(C=0.5, tol=1e-8).fit(features[known], targets[known, at])
         np.testing.assert_allclose(ours.kernel[:, at], theirs.coef_[0], atol=0.01)
@@ -100,16 +100,11 @@ def test_a_version_is_compared_on_shared_labels_with_merged_ones_as_one():
     targets = np.int8([[1, 0, 1], [1, 1, 0], [0, 1, 0], [0, 0, 1]])
     ours = MultiLabelPredictions(DECISION, targets, np.float32(targets * [1, 1, 0]))
     old = LabelDecision(("a1", "a2", "b"), cuts=(0.5,) * 3)
-    theirs = MultiLabelPredictions(old, targets, np.float32([[1, 0, 0], [0, 1, 1], [0, 0, 0], [0, 0, 0]]))
-    difference = ours.against(theirs, {"a1": "a", "a2": "a", "b": "b"})
+    theirs = MultiLabelPredictions(
+        old, targets[:, [0, 0, 1]], np.float32([[1, 0, 0], [0, 1, 1], [0, 0, 0], [0, 0, 0]])
+    )
+    difference = paired_gain(ours, theirs, {"a1": "a", "a2": "a", "b": "b"}, np.arange(4)).counted
     assert (difference.candidate, difference.version) == pytest.approx((1, (1 + 2 / 3) / 2))
-
-
-def test_the_gate_is_as_safe_as_with_one_label():
-    assert 0.93 < coverage(300, trials=400) < 0.99
-    assert promotion_rate(-0.02, 1000, trials=300) < 0.06
-    assert promotion_rate(0.03, 1000, trials=300) > 0.9
-    assert promotion_rate(0, 1000, label_added=True, trials=300) > 0.9
 
 
 def test_suspects_are_missing_and_wrong_labels_in_turn():

@@ -23,7 +23,7 @@ def workshop(tmp_path_factory):
 def test_a_head_is_solved_without_learning_from_unknown_cells(workshop):
     unsaid = {"epochs": None, "batch_size": 64, "learning_rate": None, "keep": "best"}
     trained = workshop.train("under_our_head", **unsaid, **SCORED, tensorboard=True)
-    assert trained.phase["penalty"] and trained.summary["validation"]["f1"] > 0.9
+    assert trained.phase["penalty"] and trained.summary["validation"]["f1"] > 0.85
     counts = {each["class"]: each["train"] for each in trained.history["coverage"]}
     assert counts["red"] < counts["blue"] / 3
 

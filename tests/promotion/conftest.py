@@ -12,6 +12,7 @@ from imagepipeline.stages import result_of, run_stage
 from imagepipeline_data.storage import Store
 from tests.support import damage, tiny
 from tests.support.promoters import day, evaluated
+from tests.support.training import SOLVED
 
 
 class Project:
@@ -63,3 +64,17 @@ def _first_version(tmp_path_factory):
 @pytest.fixture
 def project(_first_version, tmp_path):
     return Project(shutil.copytree(_first_version, tmp_path / "project"))
+
+
+@pytest.fixture(scope="session")
+def _first_solved_version(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("first-solved-version"))
+    tiny.write_job(project.folder, preprocess=tiny.ONE_WORKER, **SOLVED)
+    assert project.run(as_of=day(10))["version"] == 1
+    return project.folder
+
+
+@pytest.fixture
+def solved(_first_solved_version, tmp_path):
+    """The same with a head that is solved for, as the default one is."""
+    return Project(shutil.copytree(_first_solved_version, tmp_path / "project"))

@@ -2,106 +2,87 @@ import re
 
 import numpy as np
 import pytest
-from scipy.optimize import brentq
 
 from imagepipeline.artifacts.decisions import Decision
-from imagepipeline.artifacts.metrics import Comparison, Difference, Scores
-from imagepipeline.gate.comparison import check_versions, next_baselines
-from imagepipeline.gate.floors import check_chance, check_floors
+from imagepipeline.artifacts.metrics import Comparison, Estimate, Scores
+from imagepipeline.gate.floors import check_chance, check_floors, check_found
+from imagepipeline.gate.gain import paired_gain
+from imagepipeline.gate.versions import Standard
 from imagepipeline.spec.promote import Floors, PromoteSettings
 from imagepipeline.tasks.single_label.predictions import SingleLabelPredictions
 from imagepipeline_data.errors import UserError
 
 
-def gain(points, reach=1.5, pictures=1000, **classes):
-    value, reach = points / 100, reach / 100
-    difference = Difference(candidate=0.8 + value, version=0.8, low=value - reach, high=value + reach)
-    return Comparison(pictures=pictures, difference=difference, **classes)
+def points(value, half_width):
+    return Estimate(value=value / 100, low=(value - half_width) / 100, high=(value + half_width) / 100)
 
 
-NEW = {"added": ("new",)}
+def standard(value, half_width=1, *, is_repaired=False, **more):
+    comparison = Comparison(pictures=300, difference=None, gain=points(value, half_width), **more)
+    return Standard(1, "current", comparison, is_repaired)
 
 
 @pytest.mark.parametrize(
-    ("baseline", "current", "passes", "words"),
+    ("held_to", "passes", "words"),
     [
-        (gain(2), gain(2), True, "It is better than version 1"),
-        (gain(10, 8, 60), gain(10, 8, 60), True, "It is better than version 1"),
-        (gain(10, 12, 40), gain(10, 12, 40), True, "It scores better than version 1"),
-        (gain(0), gain(0), True, "about as good as version 1"),
-        (gain(-1), gain(0), False, "could be more than 2 points worse than version 1"),
-        (gain(-1, reach=0.5), gain(0), True, "about as good as version 1"),
-        (gain(1, reach=4), gain(1), False, "could be more than"),
-        (gain(0), gain(-1), True, "about as good as version 2"),
-        (gain(0), gain(-2), False, "It is worse than version 2"),
-        (gain(-1, **NEW), gain(-1, **NEW), True, "about as good as version 1"),
-        (gain(-1, renamed={"a": "b"}), gain(-1, renamed={"a": "b"}), True, "about as good as version 1"),
-        (gain(-2, **NEW), gain(0, **NEW), False, "It is worse than version 1"),
-        (gain(-2, 9, 99), gain(0, 9, 99), True, "about as good as"),
-        (gain(-3, 9, 99), gain(0, 9, 99), False, "It is worse than"),
-        (gain(-1.9, 9, 101), gain(0, 9, 101), True, "about as good as"),
-        (gain(3.4, 6, 200), gain(3.4, 6, 200), True, "It scores better than"),
-        (Comparison(pictures=0, difference=None), gain(0), False, "cannot be compared"),
+        (standard(2), True, "it is better than version 1 in mean F1"),
+        (standard(10, 11), True, "it loses at most the margin of 2 points of mean F1"),
+        (standard(-1), True, "it loses at most the margin"),
+        (standard(-1, 0.5), True, "it is worse than version 1 in mean F1, but by less than the margin"),
+        (standard(0.8, 8.8), False, "the gate cannot tell whether it loses over 2 points of mean F1"),
+        (standard(-2.5, 7.3), False, "the gate cannot tell"),
+        (standard(-2), False, "it is worse than version 1 in mean F1, and may be so by more than the margin"),
+        (standard(-4), False, "it is worse than version 1 in mean F1, by more than the margin"),
+        (standard(-2, added=("new",)), False, "it is worse"),
+        (standard(0, gains_alone={"": points(-5, 4)}), True, "it loses at most"),
+        (standard(0, gains_alone={"": points(-7, 4)}), False, "on the test split it is worse"),
+        (standard(2, gains_alone={"uploads": points(-7, 4)}), False, 'on the test set "uploads" it is worse'),
+        (standard(-2.2, 3, is_repaired=True), True, "it takes out pictures that a recent version added"),
+        (standard(-9, 3, is_repaired=True), False, "by more than the margin"),
+        (Standard(1, "current", Comparison(pictures=0, difference=None)), False, "it cannot be compared"),
     ],
 )
-def test_the_truth_table(baseline, current, passes, words):
-    checks = list(check_versions({1: baseline, 2: current}, 2, [1], margin=0.02))
-    assert (not any(check.stops for check in checks)) == passes
-    assert words in " ".join(check.reason for check in checks if passes or check.stops)
+def test_the_truth_table(held_to, passes, words):
+    check = held_to.check(0.02, "mean F1")
+    assert check.stops != passes and words in check.gist
+    gains = [held_to.comparison.gain, *held_to.comparison.gains_alone.values()]
+    said = f"{check.gist} {check.reason} {check.advice}"
+    assert "worse" not in said or any(gain.high < 0 for gain in gains)
+    assert "better" not in said or gains[0].low > 0
 
 
-def passes(comparison, margin=0.02):
-    return not any(check.stops for check in check_versions({1: comparison}, 1, [1], margin))
+@pytest.mark.parametrize(("value", "half_width"), [(3.4, 12), (-0.9, 4.4), (0.5, 3)])
+def test_a_doubtful_candidate_is_told_the_pictures_and_the_margin_that_would_pass_it(value, half_width):
+    def passes(more=0, margin=0.02):
+        return not standard(value, half_width * (300 / (300 + more)) ** 0.5).check(margin, "F1").stops
 
-
-@pytest.mark.parametrize("classes", [{}, NEW])
-def test_one_more_test_picture_never_moves_the_bar_by_a_tenth_of_a_point(classes):
-    def bar(pictures):
-        reach = 62 / pictures**0.5  # Of models that differ on a tenth of the pictures.
-        return brentq(
-            lambda points: passes(gain(points, reach, pictures, **classes)) - 0.5, -20, 20, xtol=1e-3
-        )
-
-    assert np.abs(np.diff([bar(pictures) for pictures in range(30, 1100)])).max() < 0.1
-
-
-@pytest.mark.parametrize(("points", "reach", "pictures"), [(3.4, 12, 300), (-0.9, 4.4, 200), (0.5, 3, 2000)])
-def test_a_doubtful_candidate_is_told_the_pictures_and_the_margin_that_would_pass_it(points, reach, pictures):
-    def with_more(more):
-        total = round(pictures + more)
-        return gain(points, reach * (pictures / total) ** 0.5, total)
-
-    [check] = check_versions({1: with_more(0)}, 1, [1], 0.02)
-    more, margin = re.search(
-        r"about ([\d,]+) more test pictures.*promote.margin to ([\d.]+)\.", check.advice
-    ).groups()
+    advice = standard(value, half_width).check(0.02, "F1").advice
+    more, margin = re.search(r"about ([\d,]+) more pictures.*promote.margin to ([\d.]+) ", advice).groups()
     more = int(more.replace(",", ""))
-    assert passes(with_more(1.1 * more)) and not passes(with_more(0.9 * more))
-    assert passes(with_more(0), float(margin)) and not passes(with_more(0), float(margin) - 0.002)
-
-
-def test_a_baseline_that_is_also_current_may_not_be_significantly_better_even_within_the_margin():
-    [check] = check_versions({1: gain(-1, reach=0.5)}, 1, [1], margin=0.02)
-    assert check.stops
+    assert passes(1.1 * more) and not passes(0.9 * more)
+    assert passes(margin=float(margin)) and not passes(margin=float(margin) - 0.002)
 
 
 @pytest.mark.parametrize(
-    ("comparisons", "expected"),
+    ("baseline", "moves"),
     [
-        ({}, (9,)),
-        ({1: gain(1)}, (1,)),
-        ({1: gain(2)}, (9,)),
-        ({1: gain(0, **NEW)}, (1, 9)),
-        ({1: gain(0, renamed={"a": "b"})}, (1, 9)),
-        ({1: gain(0, **NEW), 4: gain(0)}, (1, 4)),
-        ({1: gain(0, **NEW), 4: gain(2)}, (1, 9)),
-        ({1: gain(2, **NEW), 4: gain(0)}, (9,)),
+        (standard(0.9), False),
+        (standard(1.1), True),
+        (standard(0, added=("new",)), True),
+        (standard(0, renamed={"a": "b"}, lost=("c",)), False),
+        (standard(0, is_repaired=True), True),
     ],
 )
-def test_the_baseline_moves_only_for_a_significant_gain_and_changed_classes_get_their_own(
-    comparisons, expected
-):
-    assert next_baselines(9, comparisons, list(comparisons)) == expected
+def test_the_baseline_moves_for_a_significant_gain_a_new_class_or_a_repair(baseline, moves):
+    assert baseline.is_superseded == moves
+
+
+@pytest.mark.parametrize(
+    ("never_found", "floors", "stops"),
+    [({"b": 10}, {}, True), ({"b": 9}, {}, False), ({"b": 40}, {"min_class_recall": {"b": 0}}, False)],
+)
+def test_a_class_with_enough_pictures_must_be_found(never_found, floors, stops):
+    assert any(check.stops for check in check_found(never_found, PromoteSettings(**floors))) == stops
 
 
 def scores(not_finite=0, **classes):
@@ -184,3 +165,31 @@ def test_an_extra_test_set_without_a_usable_picture_fails_its_floors():
 def test_a_name_that_the_data_lacks_is_refused(settings, words):
     with pytest.raises(UserError, match=words):
         PromoteSettings(**settings).check_against(["heron", "stork"], ["uploads"])
+
+
+def test_probabilities_that_mean_nothing_do_not_pass_for_a_loss_of_accuracy():
+    truth = np.arange(600) % 2
+    sure, hesitant = (
+        SingleLabelPredictions(
+            Decision(("a", "b")), truth, np.c_[truth, 1 - truth], np.tile([p, 1 - p], (600, 1))
+        )
+        for p in (0.99, 0.5001)
+    )
+    found = paired_gain(hesitant, sure, {"a": "a", "b": "b"}, np.arange(600))
+    assert found.is_counted and found.estimate.low < found.estimate.value == 0
+
+
+def test_relatives_count_once_in_the_interval():
+    random, truth = np.random.default_rng(0), np.arange(200) % 2
+    right = random.uniform(0.55, 1, (2, 200))
+
+    def half_width(rows):
+        ranked = np.c_[truth, 1 - truth][rows]
+        pair = (
+            SingleLabelPredictions(Decision(("a", "b")), truth[rows], ranked, np.c_[p, 1 - p][rows])
+            for p in right
+        )
+        estimate = paired_gain(*pair, {"a": "a", "b": "b"}, rows).estimate
+        return estimate.high - estimate.value
+
+    assert half_width(np.arange(200).repeat(9)) == pytest.approx(half_width(np.arange(200)), rel=0.3)

@@ -103,7 +103,9 @@ def test_nan_predictions_are_counted_and_never_reach_a_score():
 
 def test_a_new_class_does_not_count_against_the_shared_ones():
     answers = answers_from([0, 1], np.array([[0.3, 0.1, 0.6], [0.3, 0.1, 0.6]]))
-    assert answers.right_among({"a": "a", "b": "b"}).tolist() == [True, False]
+    assert answers.errors(np.array([0, 1, -1])).tolist() == [0, 0.5]
+    assert answers.squared_errors(np.array([0, 1, -1]), 1) == pytest.approx([1 / 16, 9 / 16])
+    assert answers.squared_errors(np.array([0, 1, 0]), 1) == pytest.approx([0.01, 0.81])
 
 
 def test_the_paired_difference_weighs_classes_equally():

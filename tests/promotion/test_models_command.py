@@ -21,7 +21,7 @@ def test_list_and_show_describe_the_versions(project):
     assert (shown["job"]["train"]["epochs"], shown["as_of"]) == (6, day(10).isoformat())
     assert {"imagepipeline", "tensorflow", "keras"} <= set(shown["code"])
     assert "2026-03-10" in project.command("models", "list").splitlines()[1]
-    assert "no earlier version" in project.command("models", "show", "tiny")
+    assert "it is the first" in " ".join(project.command("models", "show", "tiny").split())
 
 
 def test_the_lists_agree_on_the_dates_after_an_unchanged_run(project):

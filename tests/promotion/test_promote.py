@@ -76,7 +76,7 @@ def test_a_worse_model_is_rejected_with_a_report_and_counted_until_an_override_p
     forced = project.run(*USELESS, "promote.override=for a drill")
     assert (forced["version"], forced["rejections_in_a_row"]) == (2, 0)
     assert project.json("models", "show", "tiny")["override"] == "for a drill"
-    assert project.registry.history().baselines == (2,)
+    assert project.registry.history().baseline == 2
 
     project.registry.roll_back()
     again = project.run(*USELESS, "train.seed=1", "promote.override=For a  drill")
@@ -93,7 +93,7 @@ def test_what_descends_from_a_plain_file_says_so_and_is_no_baseline(project):
     for result, version in zip((first, second), registry.versions(), strict=True):
         assert "may have seen the test pictures" in reasons(result)
         assert "may have seen the test pictures" in (version.folder / "MODEL_CARD.md").read_bytes().decode()
-    assert not any(each.baselines for each in registry.verdicts())
+    assert not any(each.baseline for each in registry.verdicts())
 
 
 def test_older_data_never_replaces_newer_whichever_run_ends_first(project):
@@ -168,7 +168,7 @@ def test_a_rollback_holds_when_only_rejects_names_or_idle_settings_change(projec
     project.run(ANOTHER)
     project.command("models", "rollback", "tiny")
     (project.photos / "red/corrupt.jpg").write_text("<html>")
-    if settings:  # This changes the order of the batches, and so the weights.
+    if settings:
         for photo in (project.photos / "blue").iterdir():
             photo.rename(photo.with_stem(f"renamed {photo.stem}"))
     result = project.run(ANOTHER, *settings)
@@ -262,7 +262,8 @@ def test_a_verdict_starts_with_one_sentence_and_an_override_is_not_asked_for_aga
 
     better = project.run("promote.min_test_pictures=10")
     assert (
-        better["verdict"]["reasons"][0] == "The model was promoted as version 3: it is better than version 2."
+        better["verdict"]["reasons"][0]
+        == "The model was promoted as version 3: it is better than version 2 in balanced accuracy."
     )
 
 
@@ -300,7 +301,7 @@ def test_a_misspelt_class_in_a_floor_stops_the_run_before_any_work(project):
 def test_wrong_labels_top_the_suspects(project, settings, method):
     for number in range(400, 410):
         tiny.picture("green", number).save(project.photos / f"red/wrong-{number}.jpg")
-    run = project.evaluated(*settings)
+    run = project.evaluated("name=noisy", *settings)
     result = run_stage(run, "promote").summary
     manifest = Dataset.open(run.output("preprocess")).manifest(["key", "split"]).to_pylist()
     findable = {row["key"] for row in manifest if "wrong" in row["key"] and row["split"] != "test"}
@@ -326,7 +327,9 @@ def test_a_second_list_of_suspects_in_place_of_the_first_brings_no_wrong_label_b
     for numbers in (range(400, 406), range(406, 412)):
         for number in numbers:
             tiny.picture("green", number).save(project.photos / f"red/wrong-{number}.jpg")
-        rows = rows_of(Path(project.evaluated(*settings).output("evaluate").path, "suspects.csv"))
+        rows = rows_of(
+            Path(project.evaluated("name=noisy", *settings).output("evaluate").path, "suspects.csv")
+        )
         new = [row["key"] for row in rows if "wrong" in row["key"] and row["key"] not in fixed]
         fixed |= {key: "green" if at else "" for at, key in enumerate(new)}
         edited = [row | {"label": fixed[row["key"]]} if row["key"] in new else row for row in rows]

@@ -9,7 +9,7 @@ def test_old_models_go_but_never_the_current_one_a_baseline_or_the_history(proje
         project.run(f"train.epochs={epochs}")
     project.command("models", "rollback", "tiny")
     history = project.registry.history()
-    assert (history.current, history.baselines) == (3, (1,))
+    assert (history.current, history.baseline) == (3, 1)
     assert project.json("models", "prune", "tiny", "--keep", 1, "--dry-run")["pruned"] == [2]
 
     before = sum(entry.size for _, entry in (project.store / "registry").walk())

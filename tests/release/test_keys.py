@@ -28,11 +28,16 @@ def write_bitmaps(folder):
     """No compressor has a say in their bytes."""
     random = np.random.RandomState(0)
     for number in range(40):
-        (file := folder / "ab"[number % 2] / f"{number}.bmp").parent.mkdir(parents=True, exist_ok=True)
+        (
+            file := folder
+            / ("train", "train", "validation", "test")[number // 10]
+            / "ab"[number % 2]
+            / f"{number}.bmp"
+        ).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(random.randint(0, 256, (8, 8, 3), "uint8")).save(file)
 
 
-def test_the_default_job_has_the_keys_that_the_last_release_gave_it(store, tmp_path):
+def test_the_default_job_keeps_its_keys(store, tmp_path):
     write_bitmaps(tmp_path / "pets")
     run, _ = ingest(parse_job({"name": "pets", "source": {"folder": str(tmp_path / "pets")}}), store)
     dataset = run_stage(run, "preprocess").output
@@ -53,12 +58,12 @@ def test_the_default_job_has_the_keys_that_the_last_release_gave_it(store, tmp_p
         "gate": key_of(keyed.listed(run.job.promote, keyed.PROMOTE)),
     } == {
         "pictures": "dc433827a0b9105557c19dd5",
-        "dataset": "1733c19b5d3b9045233988d4",
+        "dataset": "9abee402c55cadc6c3fa944e",
         "export": "77321341abeb068483011df9",
-        "inputs": "e00fffc3ea1a94093161b701",
-        "training": "e400d8319c76b505edbaf7a5",
-        "predictions": "a64db2212d038d5183fd965e",
-        "evaluation": "0ff8e089c612fee9c687b49e",
+        "inputs": "ac3d8f76d76588f3420e9144",  # A rollback bars this one. It is as in format 2.
+        "training": "523df1c6a936098220c1b86f",
+        "predictions": "301163030b24d031f74993f5",
+        "evaluation": "13cf7aab65f4bacaa4251f43",
         "gate": "b0a204fede267ededcc17432",
     }
 

@@ -100,7 +100,7 @@ def test_its_rollback_still_bars_the_same_inputs(old):
         result = old.now("run", old.job, *settings)
         assert (result["version"], result["current_version"]) == (None, 1)
         assert "version 2, which was rolled back" in " ".join(result["verdict"]["reasons"])
-        for photo in (old.photos / "blue").iterdir():  # Another order of batches gives other weights.
+        for photo in (old.photos / "blue").iterdir():  # Their order changes, and so the weights.
             photo.rename(photo.with_stem(f"renamed {photo.stem}"))
 
 
@@ -127,6 +127,7 @@ def test_a_model_in_int8_with_several_labels_retrains_at_the_cost_of_what_is_new
     collages.write_manifest(folder / "labels.csv", collages.write_collages(folder / "collages", range(336)))
     result = old.now("run", old.collages_job)
     assert (result["version"], result["work"]) == (2, {"downloaded": 0, "decoded": 16, "embedded": 16})
+    assert details(result)["comparisons"][0]["out_of_fold"] > 250  # The release stored no such predictions.
     assert imagepipeline.load("collages", store=old.store).runtime == "OpenVINO in int8"
 
 
@@ -269,10 +270,11 @@ def test_gc_frees_its_versions_copies_of_a_stored_backbone_and_nothing_else_chan
 
     assert_predicts_as_then(old)
     assert warm_export() == before
-    assert old.now("run", old.collages_job)["verdict"]["outcome"] == "unchanged"
     exported = old.now("models", "export", "tiny", tmp_path / "out")
     assert exported["forms"] == ["onnx", "saved_model", "keras"]
     assert old.now("models", "export", "collages", tmp_path / "int8", "--forms=keras")["version"] == 1
+    again = old.now("run", old.collages_job)  # Its training has gone, so today's trainer makes another.
+    assert (again["version"], again["work"]) == (2, NOTHING)
 
 
 @pytest.mark.only_of(SECOND_RELEASE)

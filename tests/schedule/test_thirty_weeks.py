@@ -13,12 +13,12 @@ from imagepipeline.inference.releases import Release
 from imagepipeline.inference.score import score_source
 from imagepipeline.spec import load_job
 from imagepipeline_data.storage import Location
-from tests.support import photos, tiny
-from tests.support.verdicts import reasons
+from tests.support import photos
+from tests.support.verdicts import beside_report, reasons
 
 SUBJECTS = ("astronaut", "cat", "coffee", "motorcycle")
 NEWCOMERS = {11: "temple", 23: "tissue"}
-SIZE = (64, 48)
+SIZE, JUNK = (64, 48), 150
 
 
 def swap_two_classes(folder, choose):
@@ -67,9 +67,10 @@ ACCIDENTS = {
     14: shuffle_labels,
     17: blank_most_of_a_class,
     20: tiny_learning_rate,
-    25: add_blanks_to_every_class,
     28: swap_two_classes,
 }
+BLANKS, DUMP, ACCEPTED, REMOVED = 25, 15, 16, 18
+"""The weeks in which junk arrives. A dump stays until it is removed, and is accepted by mistake."""
 
 
 class Collection:
@@ -96,21 +97,26 @@ class Collection:
             file.rename(self.folder / file.name.partition("-")[0] / file.name)
 
 
-def test_no_accident_does_harm_and_no_ordinary_week_is_held_for_its_data(tmp_path, store):
+def test_every_ordinary_week_is_promoted_and_no_accident_or_junk_gets_in(tmp_path, store):
     choose = random.Random(0)
     collection, source = Collection(tmp_path / "collection", choose), tmp_path / "things"
     traffic = photos.write_photos(tmp_path / "traffic", SUBJECTS, range(1000, 1150), SIZE)
+    dump = photos.write_photos(tmp_path / "dump", ["dahlia"], range(JUNK), SIZE) / "dahlia"
     registry, weeks = Registry(store, "things"), {}
 
+    job = {
+        "name": "things",
+        "source": {"folder": str(source)},
+        "image": {"size": 48},
+        "model": {"backbone": "resnet18"},
+    }
+
     def retrain(settings):
-        classes = sum(any(folder.iterdir()) for folder in source.iterdir())
-        model = tiny.write_model_json(tmp_path / "model.json", classes)
-        usual = [f"model.json={model}", "train={epochs: 20, learning_rate: 0.02, tensorboard: false}"]
         try:
-            result = imagepipeline.run(source, [*usual, *settings], store=store.root.uri)
+            result = imagepipeline.run(job, settings, store=store.root.uri)
         except imagepipeline.UserError as error:
-            return "stopped", str(error)
-        return result["verdict"]["outcome"], reasons(result)
+            return {"outcome": "stopped", "why": str(error)}
+        return result | {"outcome": result["verdict"]["outcome"], "why": reasons(result)}
 
     def accuracy_in_traffic():
         score_source(
@@ -128,16 +134,19 @@ def test_no_accident_does_harm_and_no_ordinary_week_is_held_for_its_data(tmp_pat
         shutil.rmtree(source, ignore_errors=True)
         shutil.copytree(collection.folder, source)
         settings = ACCIDENTS[week](source, choose) if week in ACCIDENTS else None
-        weeks[week] = (*retrain(settings or []), accuracy_in_traffic())
+        if week == BLANKS:
+            add_blanks_to_every_class(source, choose)
+        if DUMP <= week < REMOVED:
+            shutil.copytree(dump, source / "cat", dirs_exist_ok=True)
+        if week == ACCEPTED:
+            settings = [f"source.corrections={beside_report(weeks[DUMP], 'held_back.csv')}"]
+        weeks[week] = retrain(settings or []) | {"accuracy": accuracy_in_traffic()}
 
-    for week, (outcome, why, accuracy) in weeks.items():
-        if week in ACCIDENTS:
-            assert accuracy >= weeks[week - 1][2] - 0.01, (week, why)
-            assert weeks[week + 1][0] == "promoted", (week, weeks[week + 1])
-        else:
-            assert outcome != "stopped" and "changed too much" not in why and "has lost" not in why, (
-                week,
-                why,
-            )
+    for week, result in weeks.items():
+        assert (result["outcome"] == "promoted") == (week not in ACCIDENTS), (week, result["why"])
+        assert result["accuracy"] >= weeks[0]["accuracy"] - (0.05 if week > 10 else 0.02), week
+    held = {week: each["held_back"] for week, each in weeks.items() if week not in ACCIDENTS}
+    assert held.pop(DUMP) >= 0.8 * JUNK and held.pop(BLANKS) >= 0.8 * 150 * 6
+    assert not any(held.values())
+    assert "counts as a repair" in weeks[REMOVED]["why"]
     assert registry.current().classifier.classes == (*SUBJECTS, *NEWCOMERS.values())
-    assert sum(outcome == "promoted" for outcome, _, _ in weeks.values()) >= 15

@@ -19,6 +19,12 @@ from tests.support.tiny import ONE_WORKER, SIZE, write_photos
 
 HOOKS = Path(__file__).with_name("training_hooks.py")
 QUICK = {"epochs": 2, "batch_size": 16, "learning_rate": 0.02, "keep": "last", "tensorboard": False}
+SOLVED = {
+    "model": {"factory": "training_hooks:under_our_head"},
+    "train": {"tensorboard": False},
+    "code": [str(HOOKS)],
+}
+"""The sections of a job whose head is solved for."""
 
 
 def named_weights(model):

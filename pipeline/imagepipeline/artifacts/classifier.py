@@ -45,6 +45,10 @@ INT8 = "int8"
 """A folder with the backbone in OpenVINO's format, and its probe."""
 TRAINED_ON = "trained_on.parquet"
 """`sha1` and `fingerprint` of every picture that trained or tuned this model or a warm-start ancestor."""
+OUT_OF_FOLD = "out_of_fold.parquet"
+"""For each picture that a solved head trained on, the prediction of a head that left out its fold."""
+WARM_START_HEAD = "warm_start_head.npz"
+"""Beside that, the head as it would be without the validation split, on which a warm start validates."""
 EXPORTED = "version.json"
 """The summary of an exported folder: what `Version.describe` gives, and each file's checksum."""
 FORMER_MODEL_KEY = "former_model_key"
@@ -127,6 +131,10 @@ class Classifier:
     def novelty(self) -> Novelty | None:
         return Novelty.read(self.files) if self.has_novelty else None
 
+    def out_of_fold(self) -> pa.Table | None:
+        """Returns `sha1`, `classes`, `scores` and `novelty`, unless the model was trained in steps."""
+        return read_table(self.folder / OUT_OF_FOLD) if self.files.has(OUT_OF_FOLD) else None
+
     def trained_on(self) -> pa.Table:
         """Its own pictures' fingerprints are in a ledger, and are null if that has been lost."""
         from imagepipeline_data.splits.ledger import with_fingerprints
@@ -156,9 +164,9 @@ def encode_head(weights: Sequence[np.ndarray]) -> bytes:
     return file.getvalue()
 
 
-def read_head(files: Output) -> list[np.ndarray]:
+def read_head(files: Output, name: str = HEAD_WEIGHTS) -> list[np.ndarray]:
     """Returns the weights in the order of Keras's `get_weights`."""
-    return list(np.load(io.BytesIO(files.read_bytes(HEAD_WEIGHTS))).values())
+    return list(np.load(io.BytesIO(files.read_bytes(name))).values())
 
 
 def key_of_weights(digests: Iterable[str], classes: Sequence[str]) -> str:

@@ -1,26 +1,42 @@
 """A dataset's key. `imagepipeline_data.dataset` has its files, since Beam's workers write them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from imagepipeline.spec import Job
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.runs import Run
 from imagepipeline_data.dataset import MANIFEST_SCHEMA, DatasetSummary
 from imagepipeline_data.keys import key_of, key_of_rows
 from imagepipeline_data.sources.labelling import labelling_of
+from imagepipeline_data.storage import Location
 
-DATASET_VERSION = 1
+DATASET_VERSION = 2
 """Raise this when the same pictures would give other shards or another manifest."""
 
 
-def dataset_key(job: Job, pictures: pa.Table, rejected: pa.Table, summary: DatasetSummary) -> str:
-    """Covers all that the dataset says about each picture. Its fingerprint follows from its `sha1`."""
+def dataset_folder(
+    run: Run, pictures: pa.Table, left_out: Sequence[pa.Table], summary: DatasetSummary
+) -> Location:
+    """Its key covers all that the dataset says about each picture. A fingerprint follows from the `sha1`.
+
+    Version 1 differs only in ordering the pictures by name. One that exists is kept, and with it its
+    trainings, since an upgrade alone must not retrain a model.
+    """
+    job = run.job
     told = [name for name in MANIFEST_SCHEMA.names if name in pictures.column_names]
-    tables = pictures.select(told).drop_columns(["fingerprint", "offset", "length"]), rejected
+    tables = pictures.select(told).drop_columns(["fingerprint", "offset", "length"]), *left_out
     contents = key_of_rows(block for table in tables for block in in_blocks(table.sort_by("key")))
     rest = *([summary.corrected] if summary.corrected else []), *labelling_of(job.task).key
-    return key_of(contents, summary.classes, job.image.key, job.preprocess.shard_size, DATASET_VERSION, *rest)
+    old, new = (
+        layout.DATASETS.at(
+            run.store,
+            key_of(contents, summary.classes, job.image.key, job.preprocess.shard_size, version, *rest),
+        )
+        for version in (1, DATASET_VERSION)
+    )
+    return old if old.exists() and run.pin(old).exists() else run.pin(new)
 
 
 def in_blocks(table: pa.Table) -> Iterator[dict[str, list[Any]]]:

@@ -6,25 +6,23 @@ import pyarrow as pa
 
 from imagepipeline.artifacts import keyed, layout
 from imagepipeline.artifacts.classifier import Classifier
-from imagepipeline.artifacts.metrics import Headlines, Metrics
+from imagepipeline.artifacts.metrics import METRICS, Headlines, Metrics
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import Version
 from imagepipeline_data.keys import key_of, key_of_rows
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Document, Json
 
-METRICS = "metrics.json"
 FINDINGS = "findings.json"
 PREDICTIONS = "predictions.csv"
 SUSPECTS = "suspects.csv"
-TEST_PREDICTIONS = "test.parquet"
-"""The test pictures, the candidate's predictions, and whether it has `seen` each."""
+HELD_BACK_SHEET = "held_back.csv"
 REPORT = "report.html"
-LINKED_FROM_REPORT = (PREDICTIONS, SUSPECTS)
-"""These go wherever the report goes."""
+LINKED_FROM_REPORT = (PREDICTIONS, SUSPECTS, HELD_BACK_SHEET)
+"""These go wherever the report goes. The last exists only if pictures were held back."""
 VERDICT = "verdict.json"
 
-EVALUATION_VERSION = 3
+EVALUATION_VERSION = 4
 """Raise this when the same predictions would give other scores or findings."""
 
 
@@ -58,7 +56,7 @@ def evaluation_folder(
 
 def comparison_folder(run: Run, evaluation: Location, version: Version, names: Mapping[str, str]) -> Location:
     """`names` has the candidate's name for each of the version's classes."""
-    key = key_of(version.classifier.identity, version.decision.key, names)
+    key = key_of(version.folder.name, version.classifier.identity, names, sorted(run.job.promote.test_sets))
     return run.pin(layout.EVALUATIONS.at(run.store, f"{evaluation.name}-against-{key}"))
 
 

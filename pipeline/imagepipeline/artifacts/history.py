@@ -12,6 +12,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from imagepipeline.artifacts.metrics import Published
 from imagepipeline_data.storage.documents import Document
 
 _CLOCK_SKEW = timedelta(minutes=10)
@@ -40,17 +41,24 @@ class Verdict(_Entry):
     """Stands for the scores and the settings that they were judged by."""
     accuracy: float | None
     balanced_accuracy: float | None
+    published: Published | None = None
+    """Formats 1 and 2 have this only in the `metrics.json` beside the report."""
     report: str
     """`gc` may have removed it, unless it is a version's."""
     version: int | None = None
     """The version that the candidate became, or already was."""
     folder: str | None = None
     baselines: tuple[int, ...] = ()
-    """The versions that candidates are held against while the promoted one is current."""
+    """Ends with the `baseline`. Formats 1 and 2 could have a second."""
     override: str | None = None
     """The user's reason, if the candidate was promoted only because of it."""
     renamed: dict[str, str] = Field(default_factory=dict)
     """The promoted model's name for each class that the version before it called something else."""
+
+    @property
+    def baseline(self) -> int | None:
+        """The version that candidates are held against while the promoted one is current."""
+        return self.baselines[-1] if self.baselines else None
 
     @property
     def promoted(self) -> bool:
@@ -148,12 +156,10 @@ class History:
         return [entry for entry in self.entries if isinstance(entry, Verdict)]
 
     @property
-    def baselines(self) -> tuple[int, ...]:
-        return self.promotions[self.current].baselines if self.current else ()
+    def baseline(self) -> int | None:
+        return self.promotions[self.current].baseline if self.current else None
 
     @property
     def references(self) -> list[int]:
-        """The versions that a candidate is held against: the baselines and, last, the current one."""
-        return (
-            [*(each for each in self.baselines if each != self.current), self.current] if self.current else []
-        )
+        """The versions that a candidate is held against: the baseline and, last, the current one."""
+        return [*dict.fromkeys(filter(None, (self.baseline, self.current)))]

@@ -10,13 +10,20 @@ from pydantic import Field
 from imagepipeline.artifacts.decisions import Decision, Threshold, Unknown
 from imagepipeline_data.storage.documents import IF_ANY, Document
 
+METRICS = "metrics.json"
+BALANCED_ACCURACY, MEAN_F1 = "balanced accuracy", "mean F1"
+
 
 class Estimate(Document):
-    """A share, with its 95% interval."""
+    """A share or a difference of shares, with its 95% interval."""
 
     value: float
     low: float
     high: float
+
+    def __str__(self) -> str:
+        interval = f" ({100 * self.low:.1f} to {100 * self.high:.1f})" if self.low < self.high else ""
+        return f"{self.value:.1%}{interval}"
 
 
 class Averages(Document):
@@ -90,6 +97,11 @@ class Scores(Document):
     confusion: list[Cell] = Field(default_factory=list)
     calibration: Calibration | None = None
     chance: Chance | None = None
+
+    @property
+    def score(self) -> Estimate | None:
+        """The one that the gate goes by: balanced accuracy, or with several labels the mean F1."""
+        return self.macro.f1 if self.macro and self.average_precision else self.balanced_accuracy
 
     @property
     def headline(self) -> Headline:
@@ -167,6 +179,14 @@ class Headlines(Headline):
     cross_validation: Annotated[Spreads | None, IF_ANY] = None
 
 
+class Published(Document):
+    """The gate's score on the test split and on each extra test set, as lists of versions show it."""
+
+    measure: str
+    score: Estimate | None
+    test_sets: dict[str, Estimate]
+
+
 class Metrics(Document):
     test: Scores
     unseen: Scores | None
@@ -179,6 +199,8 @@ class Metrics(Document):
     detectors: Annotated[list[Detector] | None, IF_ANY] = None
     """One for each of `promote.detectors`."""
     thresholds: Annotated[dict[str, float] | None, IF_ANY] = None
+    never_found: dict[str, int] = Field(default_factory=dict)
+    """The classes that no test or validation picture is rightly given, with how many such they have."""
 
     def decision(self, classes: Sequence[str]) -> Decision:
         return Decision.stored(classes, self.threshold, self.unknown, self.thresholds)
@@ -187,6 +209,14 @@ class Metrics(Document):
     def targets(self) -> list[Detector]:
         """One for each of `PromoteSettings.targets`."""
         return [*([self.detector] if self.detector else []), *(self.detectors or ())]
+
+    @property
+    def published(self) -> Published:
+        return Published(
+            measure=MEAN_F1 if self.thresholds else BALANCED_ACCURACY,
+            score=self.test.score,
+            test_sets={name: each.score for name, each in self.test_sets.items() if each.score},
+        )
 
     @property
     def headlines(self) -> Headlines:
@@ -214,21 +244,25 @@ class Comparison(Document):
     """How a candidate does against one version."""
 
     pictures: int
-    """Test pictures of the shared classes that neither model has seen."""
+    """Those of the shared classes, each predicted on both sides by a model that did not train on it."""
+    out_of_fold: int = 0
+    """How many of them are the candidate's training pictures."""
     difference: Difference | None
-    """None when those pictures cover fewer than two classes."""
+    """The scores as counted. None when the pictures cover fewer than two classes."""
+    gain: Estimate | None = None
+    """The same difference, estimated from the Brier score. This is what the gate goes by."""
+    is_counted: bool = False
+    """Whether the count ruled that estimate out, and took its place."""
+    gains_alone: dict[str, Estimate] = Field(default_factory=dict)
+    """That estimate on each test set alone, and under an empty name on the test split."""
     added: tuple[str, ...] = ()
     lost: tuple[str, ...] = ()
     renamed: dict[str, str] = Field(default_factory=dict)
     """The candidate's name for each class that the version calls something else."""
     threshold_cost: float = 0.0
-    """How much more of its score the candidate gives up to unsure and unknown than the version does."""
+    """How much more of its score the candidate gives up to thresholds than the version does."""
     damage: Annotated[str | None, IF_ANY] = None
     """Why the version could not be scored at all."""
-
-    @property
-    def classes_differ(self) -> bool:
-        return bool(self.added or self.lost or self.renamed)
 
 
 class ClassChange(Document):
@@ -246,6 +280,10 @@ class ClassChange(Document):
     """Its pictures that the model had under no label."""
     gained: int = Field(0, exclude_if=lambda count: not count)
     """With several labels, the pictures that have it now and were known not to."""
+    recent: int = Field(0, exclude_if=lambda count: not count)
+    """Known pictures that a recent version had added."""
+    repaired: int = Field(0, exclude_if=lambda count: not count)
+    """Those of them that have been removed."""
 
     @property
     def changed(self) -> int:

@@ -22,7 +22,7 @@ _STORED_AS = {"class_weights": "pulls", "distance_quantiles": "landmarks"}
 
 @dataclass(frozen=True)
 class Novelty:
-    """A Mahalanobis distance to the nearest class, on features of unit length, ranked among validation's.
+    """A Mahalanobis distance to the nearest class, on unit-length features, ranked among held-out ones.
 
     The formulas take NumPy or `keras.ops` as `ops`, so that the exported forms compute the same.
     """
@@ -34,7 +34,7 @@ class Novelty:
     offsets: np.ndarray
     """With `class_weights`, the terms that each class's mean adds to the squared distance."""
     distance_quantiles: np.ndarray
-    """Evenly spaced quantiles of the validation pictures' distances."""
+    """Evenly spaced quantiles of the held-out pictures' distances."""
     counts: np.ndarray
     """The pictures of each class that the quantiles stand for."""
     total: int | None = None
@@ -67,8 +67,11 @@ class Novelty:
         return ops.sum(centred * centred, axis=1) - ops.sum(along * along, axis=1) + nearest
 
     def __call__(self, features: Any, ops: Any = np) -> Any:
-        """For each row, the share of the validation pictures that look more familiar."""
-        is_as_near = ops.expand_dims(self.distances(features, ops), 1) <= self.distance_quantiles
+        """For each row, the share of the held-out pictures that look more familiar."""
+        return self.rank(self.distances(features, ops), ops)
+
+    def rank(self, distances: Any, ops: Any = np) -> Any:
+        is_as_near = ops.expand_dims(distances, 1) <= self.distance_quantiles
         return ops.sum(ops.where(is_as_near, 0.0, 1.0), axis=1) / QUANTILES
 
 

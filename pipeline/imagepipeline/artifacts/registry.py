@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Literal, TypedDict
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.artifacts.history import History, Rollback, Verdict
+from imagepipeline.artifacts.metrics import BALANCED_ACCURACY, METRICS, Estimate, Metrics, Published
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.names import checked_name
 from imagepipeline.spec import Job
@@ -31,6 +32,12 @@ class VersionRow(TypedDict):
     """Of the pictures that it takes, as in `154 px`. Both are None if the version is damaged."""
     accuracy: float | None
     balanced_accuracy: float | None
+    measure: str
+    """What the gate goes by: `balanced accuracy` or `mean F1`."""
+    score: dict[str, float] | None
+    """That on the test split: its `value`, and the `low` and `high` ends of its 95% interval."""
+    test_sets: dict[str, dict[str, float]]
+    """The same on each extra test set."""
     as_of: str
     override: str | None
     pruned: bool
@@ -165,17 +172,31 @@ def network_of(version: Version) -> _Network:
     return {"backbone": backbone or "own model", "size": f"{width}{f' x {height}' * (height != width)} px"}
 
 
+def published_by(store: Store, verdict: Verdict) -> Published:
+    """Formats 1 and 2 kept the intervals only beside the report, which `gc` may have removed."""
+    if verdict.published:
+        return verdict.published
+    with suppress(UserError, OSError):
+        return Metrics.read((store / verdict.report).parent / METRICS).published
+    value = verdict.balanced_accuracy
+    score = None if value is None else Estimate(value=value, low=value, high=value)
+    return Published(measure=BALANCED_ACCURACY, score=score, test_sets={})
+
+
 def row_of(version: Version, history: History) -> VersionRow:
     number, verdict = version.number, history.promotions[version.number]
     is_current, is_rolled_back = number == history.current, number in history.rolled_back
-    unchanged = history.unchanged_as_of(number)
+    unchanged, published = history.unchanged_as_of(number), published_by(version.store, verdict)
     return {
         "version": number,
         "status": "current" if is_current else "rolled back" if is_rolled_back else "replaced",
-        "baseline": number in history.baselines,
+        "baseline": number == history.baseline,
         **network_of(version),
         "accuracy": verdict.accuracy,
         "balanced_accuracy": verdict.balanced_accuracy,
+        "measure": published.measure,
+        "score": dict(published.score) if published.score else None,
+        "test_sets": {name: dict(score) for name, score in published.test_sets.items()},
         "as_of": verdict.as_of.isoformat(),
         "override": verdict.override,
         "pruned": version.is_pruned,
@@ -184,7 +205,7 @@ def row_of(version: Version, history: History) -> VersionRow:
 
 
 def usable_references(job: Job, store: Store) -> list[Version]:
-    """The baselines and, last, the current version.
+    """The baseline and, last, the current version.
 
     With `promote.override` the damaged ones are left out, since that is how a model gets past them.
     """

@@ -17,7 +17,14 @@ from imagepipeline.spec import Job
 from imagepipeline_data.errors import UserError, some_of
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location, Store
-from imagepipeline_data.storage.documents import Document, Json, read_table, write_table
+from imagepipeline_data.storage.documents import (
+    Document,
+    Json,
+    read_json,
+    read_table,
+    write_json,
+    write_table,
+)
 from imagepipeline_data.storage.layout import Kind
 from imagepipeline_data.storage.leases import hold, is_held
 from imagepipeline_data.storage.outputs import SUMMARY, Output
@@ -29,6 +36,7 @@ if TYPE_CHECKING:
 
 PICTURES = "pictures.parquet"
 CORRECTED = "corrected.parquet"
+CONFIRMED = "confirmed.json"
 SECRETS = "secrets.json"
 INGESTING = "ingesting"
 LAST_STAGES = ("promote", "score", "compare")
@@ -105,6 +113,8 @@ class Run:
             write_table(draft / PICTURES, listing.records)
             if len(listing.corrected):
                 write_table(draft / CORRECTED, listing.corrected)
+            if listing.confirmed:
+                write_json(draft / CONFIRMED, {"keys": listing.confirmed})
             settings, hidden = redact(job)
             if hidden:
                 (draft / SECRETS).write_bytes(hidden.encode(), private=True)
@@ -147,6 +157,11 @@ class Run:
         """The `key`, `label` and any `sha1` of each picture that the job relabels or, with None, drops."""
         has_any = Output.open(self.folder).has(CORRECTED)
         return read_table(self.folder / CORRECTED).to_pylist() if has_any else []
+
+    def confirmed(self) -> tuple[str, ...]:
+        """The keys of the pictures that the job's corrections label."""
+        has_any = Output.open(self.folder).has(CONFIRMED)
+        return tuple(read_json(self.folder / CONFIRMED)["keys"]) if has_any else ()
 
     def pin(self, location: Location) -> Location:
         """Keeps `gc` off an output or a cache while this run is live. Pin first, then look if it exists."""

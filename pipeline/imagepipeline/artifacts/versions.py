@@ -18,7 +18,9 @@ from imagepipeline.artifacts.classifier import (
     INT8,
     MODEL,
     ONNX,
+    OUT_OF_FOLD,
     TRAINED_ON,
+    WARM_START_HEAD,
     Classifier,
 )
 from imagepipeline.artifacts.decisions import Decision, Threshold, Unknown
@@ -48,6 +50,7 @@ OLD_HEAD = "head.keras"
 """Formats 1 and 2 stored this, the SavedModel and the credits in each version."""
 MODEL_FILES = (
     *(ARCHITECTURE, HEAD_WEIGHTS, MODEL, BACKBONE_ONNX, HEAD_ONNX, NOVELTY, SAMPLE),
+    *(OUT_OF_FOLD, WARM_START_HEAD),
     *(OLD_HEAD, ONNX, INT8, SAVED_MODEL, ATTRIBUTION),
 )
 """What `models prune` frees."""

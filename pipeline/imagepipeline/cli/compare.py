@@ -68,8 +68,7 @@ def _show(leaderboard: Leaderboard) -> None:
         )
     print_table(["", score, "Against the best", "s/1,000", "Trained on", *keys, ""], lines)
     best = leaderboard.rows[0].standing
-    method = "cross-validation" if best.trial.run.job.train.folds else "validation"
-    print(f"\nBy {method} on {best.scored:,} pictures. Differences are in points, with 95% intervals.")
+    print(f"\nOn {best.scored:,} held-out pictures. Differences are in points, with 95% intervals.")
     for title, reason in leaderboard.untried.items():
         print(f"Skipped {title}: {reason}")
     if leaderboard.is_cut_short:

@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from imagepipeline.artifacts.history import History, Rollback
+from imagepipeline.artifacts.metrics import Estimate
 from imagepipeline.artifacts.old_formats import upgrade
-from imagepipeline.artifacts.registry import Registry, histories, network_of, row_of
+from imagepipeline.artifacts.registry import Registry, histories, network_of, published_by, row_of
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.cli.options import (
     DryRunOption,
@@ -29,11 +30,11 @@ from imagepipeline_data.storage.documents import Json
 
 _RECENT_ENTRIES = 10
 _SHOWN = (
-    *("task", "backbone", "size", "precision", "classes", "accuracy", "balanced_accuracy", "f1"),
+    *("task", "backbone", "size", "precision", "classes", "measure", "score", "test_sets", "accuracy"),
     *("average_precision", "threshold", "thresholds", "unknown"),
     *("as_of", "unchanged_as_of", "promoted_at", "override", "dataset", "code", "run", "folder", "report"),
 )
-_ONLY_IF_ANY = ("unchanged_as_of", "rolled_back_from", "override", "pruned")
+_ONLY_IF_ANY = ("unchanged_as_of", "rolled_back_from", "override", "pruned", "test_sets")
 """Columns that a table leaves out while they are empty."""
 
 app = typer.Typer(
@@ -85,7 +86,7 @@ def show(
     print(f"{chosen.name}, version {chosen.number} ({facts['status']})")
     facts = facts["metrics"] | facts
     for key in _SHOWN:
-        if facts.get(key) is not None:
+        if facts.get(key) not in (None, {}):
             print_titled(f"  {_title(key)}", _cell(key, facts[key]), indent=21)
     print()
     print_table(*_cells(("at", "outcome", "version", "reasons"), _recent(history)), piped_width=120)
@@ -165,7 +166,7 @@ def prune(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Free the model files of old versions. The current version, its baselines and the history stay."""
+    """Free the model files of old versions. The current version, its baseline and the history stay."""
     from rich.filesize import decimal
 
     from imagepipeline.maintenance.prune import prune_versions
@@ -212,12 +213,14 @@ def _mlflow_of(version: Version) -> MlflowSettings | None:
 def _model_row(registry: Registry, history: History) -> Json:
     current = history.promotions.get(history.current or 0)
     unchanged = history.unchanged_as_of(history.current) if history.current else None
+    scores = published_by(registry.store, current).as_json() if current else {}
     return {
         "name": registry.name,
         "version": history.current,
         "versions": len(history.promotions),
         **(network_of(registry.version_in(history)) if current else {"backbone": None, "size": None}),
         "balanced_accuracy": current.balanced_accuracy if current else None,
+        **{key: scores.get(key) for key in ("measure", "score", "test_sets")},
         "as_of": current.as_of.isoformat() if current else None,
         "rejections_in_a_row": history.rejections_in_a_row,
         "unchanged_as_of": unchanged.isoformat() if unchanged else None,
@@ -235,8 +238,14 @@ def _print_rows(rows: list[Json], as_json: bool, if_none: str) -> None:
     if as_json:
         print_json(rows)
     elif rows:
+        # One measure heads the scores. Several need a column of their own.
+        measures = {row["measure"] for row in rows if row.get("measure")}
+        hidden = ("accuracy", "balanced_accuracy", *(["measure"] if len(measures) < 2 else []))
         columns = [key for key in rows[0] if key not in _ONLY_IF_ANY or any(row[key] for row in rows)]
-        print_table(*_cells(columns, rows))
+        titles, cells = _cells([key for key in columns if key not in hidden], rows)
+        print_table(
+            [each if each != "score" or len(measures) != 1 else min(measures) for each in titles], cells
+        )
     else:
         print(if_none)
 
@@ -255,6 +264,10 @@ def _cell(key: str, value: object) -> str:
         return "yes" if value else "-"
     if key in ("at", "as_of", "unchanged_as_of", "promoted_at"):
         return str(value)[:16].replace("T", " ")
+    if isinstance(value, dict) and key == "score":
+        return str(Estimate(**value))
+    if isinstance(value, dict) and key == "test_sets":
+        return ", ".join(f"{name} {_cell('score', each)}" for name, each in value.items()) or "-"
     if isinstance(value, dict):
         return ", ".join(f"{name} {each}" for name, each in value.items() if each is not None)
     if isinstance(value, list):

@@ -102,7 +102,8 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
     lines = [("Run", result["run"])]
     if dataset := result.get("dataset"):
         size = f"{counted(dataset['images'], 'picture')} in {len(dataset['classes'])} classes"
-        lines += [("Dataset", f"{size}, {dataset['rejected']} rejected"), ("", dataset["uri"])]
+        held = f", {result['held_back']:,} held back" if result.get("held_back") else ""
+        lines += [("Dataset", f"{size}, {dataset['rejected']} rejected{held}"), ("", dataset["uri"])]
     lines.append(("Work", ", ".join(f"{count} {kind}" for kind, count in result["work"].items())))
     stages = ", ".join(f"{name} {each:.0f}" for name, each in result["seconds"].items() if name != "total")
     lines.append(("Time", f"{result['seconds']['total']:.0f} s: {stages}"))
@@ -112,16 +113,25 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
         if scores := training["validation"]:
             lines.append(("Validation", ", ".join(f"{name} {value:.3f}" for name, value in scores.items())))
     if metrics := result.get("metrics"):
-        if "f1" in metrics:
-            lines.append(
-                ("Test", f"mean F1 {metrics['f1']:.3f}, average precision {metrics['average_precision']:.3f}")
-            )
-        elif metrics["balanced_accuracy"] is not None:
-            lines.append(
-                ("Test accuracy", f"{metrics['accuracy']:.3f} (balanced {metrics['balanced_accuracy']:.3f})")
-            )
+        for name, scores in {"": metrics, **metrics.get("test_sets", {})}.items():
+            if scores["balanced_accuracy"] is not None:
+                lines.append(_test_line(name, scores))
     if verdict := result.get("verdict"):
         summary, *reasons = verdict["reasons"]
         lines += [("Verdict", summary), *(("", reason) for reason in reasons), ("Report", result["report"])]
     for title, text in lines:
         print_titled(title, text)
+
+
+def _test_line(test_set: str, scores: Mapping[str, Any]) -> tuple[str, str]:
+    if "f1" in scores:
+        title, text = (
+            "Test",
+            f"mean F1 {scores['f1']:.3f}, average precision {scores['average_precision']:.3f}",
+        )
+    else:
+        title, text = (
+            "Test accuracy",
+            f"{scores['accuracy']:.3f} (balanced {scores['balanced_accuracy']:.3f})",
+        )
+    return (title, f'{text} on "{test_set}", {counted(scores["pictures"], "picture")}' if test_set else text)

@@ -48,7 +48,7 @@ def ranked(trials: Sequence[Trial], task: LearningTask = SINGLE_LABEL) -> list[S
     shared = shared.sort_by("sha1")
     if len(pc.unique(task.labelling.members(shared["label"]).names)) < 2:
         raise UserError(
-            "The candidates cannot be ranked: they do not share two classes of validation pictures that they "
+            "The candidates cannot be ranked: they do not share two classes of held-out pictures that they "
             "label alike and that no warm start has seen. Compare candidates that have the same pictures."
         )
     if left_out := max(len(trial.results) for trial in trials) - len(shared):

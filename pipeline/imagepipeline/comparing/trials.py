@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline.artifacts.classifier import TRAINED_ON, Classifier
+from imagepipeline.artifacts.classifier import OUT_OF_FOLD, TRAINED_ON, Classifier
 from imagepipeline.artifacts.runs import Run, StageResult
 from imagepipeline.artifacts.trainings import HELD_OUT_PREDICTIONS
 from imagepipeline.comparing.candidates import Candidate
@@ -72,7 +72,13 @@ class Runs:
         first = self._ingested[key]
         forget_code(job)
         job = with_host_map(job).model_copy(update={"source": first.job.source})
-        listing = Listing(first.pictures(), first.notes, details=first.details, warnings=first.warnings)
+        listing = Listing(
+            first.pictures(),
+            first.notes,
+            details=first.details,
+            warnings=first.warnings,
+            confirmed=first.confirmed(),
+        )
         self._started.append(Run.freeze(self._store, job, first.as_of, listing))
         return self._started[-1]
 
@@ -93,7 +99,7 @@ def _try(candidate: Candidate, run: Run) -> Trial:
         rows = pa.concat_tables(
             read_table(run.output(f"fold-{index}") / HELD_OUT_PREDICTIONS) for index in range(folds)
         )
-    else:
+    elif (rows := classifier.out_of_fold()) is None:
         rows = _unless_inherited(run, splits.validation.rows.select(["sha1"]))
         [predictions], _ = predict_pictures(run, "evaluate", [(classifier, rows)])
         rows = joined(rows, predictions)
@@ -102,7 +108,9 @@ def _try(candidate: Candidate, run: Run) -> Trial:
     rows = rows.append_column("label", labelled["label"].take(pc.index_in(rows["sha1"], labelled["sha1"])))
     result = task.predictions.tuned(classifier.classes, rows).per_picture_results()
     results = rows.select(["sha1", "label"]).append_column("result", result)
-    return Trial(candidate, run, len(splits.train), results)
+    return Trial(
+        candidate, run, len(splits.both if classifier.files.has(OUT_OF_FOLD) else splits.train), results
+    )
 
 
 def _unless_inherited(run: Run, rows: pa.Table) -> pa.Table:

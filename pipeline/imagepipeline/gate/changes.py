@@ -19,7 +19,7 @@ from imagepipeline.artifacts.registry import Registry
 from imagepipeline.gate.checks import Check, pictures, the_classes
 from imagepipeline.spec.promote import DEFAULT_MAX_CHANGED, PromoteSettings
 from imagepipeline_data.errors import some_of
-from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling, Members
+from imagepipeline_data.sources.labelling import Labelling, Members
 from imagepipeline_data.sources.labels import renamed
 from imagepipeline_data.splits.duplicates import as_matrix, near_pairs
 from imagepipeline_data.storage.damage import Damaged
@@ -27,16 +27,19 @@ from imagepipeline_data.storage.documents import read_json
 
 COLUMNS = ["sha1", "label", "fingerprint"]
 
-_FEW = 5
-"""Fewer changed pictures than this are no accident, unless they are the whole class."""
+FEW = 5
+"""Fewer changed pictures than this are no accident and no repair, unless they are the whole class."""
 _PLAINLY_MOVED = 0.8
 
 
 def changes_between(
-    before: pa.Table, after: pa.Table, names: Mapping[str, str], labelling: Labelling = ONE_LABEL
+    before: pa.Table, after: pa.Table, names: Mapping[str, str], labelling: Labelling, recent: pa.Array
 ) -> list[ClassChange]:
-    """Compares two manifests, class by class. `names` has today's name for each class of `before`."""
-    before, after = renamed(before, names, labelling), _with_old_identities(after, before)
+    """Compares two manifests, class by class. `names` has today's name for each class of `before`.
+
+    `recent` has the `sha1`s in it that recent versions added.
+    """
+    before, after = renamed(before, names, labelling), with_old_identities(after, before)
     then, now = (_pairs(each, labelling.members(each["label"])) for each in (before, after))
     is_known, stayed = (
         pc.is_in(now["sha1"], before["sha1"]),
@@ -56,6 +59,7 @@ def changes_between(
 
     arrived = now.filter(pc.invert(is_known))
     known, present, added, relabelled, gained = map(_counts, (then, stayed, arrived, changed, gains))
+    lately, still = (_counts(rows.filter(pc.is_in(rows["sha1"], recent))) for rows in (then, stayed))
     return [
         ClassChange(
             label=label,
@@ -65,6 +69,8 @@ def changes_between(
             moved_to=dict(moved_to[label].most_common(3)),
             added=added[label],
             gained=gained[label],
+            recent=lately[label],
+            repaired=lately[label] - still[label],
         )
         for label in sorted(known.keys() | _counts(now).keys())
     ]
@@ -145,7 +151,9 @@ def version_that_used_the_waiver(
 
 
 def exceeds_max_changed(change: ClassChange, max_changed: float) -> bool:
-    return change.changed > max_changed * change.known and change.changed >= min(_FEW, change.known)
+    """Taking out what a recent version added is a repair, as long as the older pictures are as they were."""
+    shares = (change.changed, change.known), (change.changed - change.repaired, change.known - change.recent)
+    return all(changed > max_changed * known and changed >= min(FEW, known) for changed, known in shares)
 
 
 def _pairs(pictures: pa.Table, members: Members) -> pa.Table:
@@ -161,7 +169,7 @@ def _counts(rows: pa.Table) -> Counter[str]:
     return Counter({each["values"]: each["counts"] for each in pc.value_counts(rows["label"]).to_pylist()})
 
 
-def _with_old_identities(after: pa.Table, before: pa.Table) -> pa.Table:
+def with_old_identities(after: pa.Table, before: pa.Table) -> pa.Table:
     """Gives a new picture the `sha1` of a vanished one that it copies, as after resizing a whole folder."""
     vanished = before.filter(pc.invert(pc.is_in(before["sha1"], after["sha1"])))
     vanished = vanished.filter(pc.field("fingerprint").is_valid())
@@ -216,7 +224,9 @@ def _summary(changes: Sequence[ClassChange], version: int) -> str:
         return f"The pictures are those of version {version}, which lacks {the_classes(new)}."
     if not (added or removed or relabelled):
         return f"The pictures and their labels are those of version {version}."
+    repaired = sum(each.repaired for each in changes)
     return (
         f"Since version {version}: {pictures(added)} added, {removed:,} removed "
         f"and {relabelled:,} relabelled."
+        + (f" Recent versions had added {repaired:,} of those removed." if repaired else "")
     )

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from imagepipeline.artifacts.metrics import Detector, DetectorStatus, OperatingPoint, PrecisionCurve
-from imagepipeline.gate.checks import Check
+from imagepipeline.gate.checks import Check, pictures
 from imagepipeline.spec.promote import DetectorSettings
 from imagepipeline.tasks.predictions import Detection, LabelledPredictions
+from imagepipeline_data.errors import counted
 
 _ALPHA = 0.05
 """The significance level of the one-sided bounds."""
@@ -107,25 +108,27 @@ def check_detector(tuned: Detector, settings: DetectorSettings, least_score: flo
     target += f" at a prevalence of {settings.prevalence * 100:g}%"
     seen, applies = tuned.validation, tuned.threshold > least_score
     threshold = f"a threshold of {tuned.threshold:.3f}" if applies else "the model, with no threshold,"
+    tested = ""
+    if test := tuned.test:
+        tested = f" On the test split its precision is {test.precision:.1%}, at {test.recall:.1%} recall."
     if seen and tuned.status == "shown":
-        return Check(
-            "passed",
-            f"On validation, {threshold} is shown to reach {target}, at {seen.recall:.1%} recall.",
-        )
+        reason = f"On validation, {threshold} is shown to reach {target}, at {seen.recall:.1%} recall."
+        return Check("passed", reason + tested)
     if seen and tuned.status == "unproven":
         reason = (
             f"The target of {target} cannot be shown with so few pictures. On validation, {threshold} "
-            f"seems to reach it and finds {seen.recall:.1%} of the class, but {seen.negatives:,} "
-            f"pictures of other classes show only {seen.precision_at_least:.1%}. It would take at least "
-            f"{_negatives_needed(seen.recall, settings):,} of them, without one false alarm."
+            f"seems to reach it and finds {seen.recall:.1%} of the class, but its "
+            f"{counted(seen.false_alarms, 'false alarm')} among {pictures(seen.negatives)} of other classes "
+            f"show only {seen.precision_at_least:.1%}."
         )
+        if (needed := _negatives_needed(seen.recall, settings)) > seen.negatives:
+            reason += f" It would take at least {needed:,} of them, without one false alarm."
     elif seen:
         reason = f"The target of {target} cannot be reached. The best on validation is {seen.precision:.1%}."
     else:
         reason = f"The target of {target} cannot be shown: validation lacks that class, or all others."
-    return Check(
-        "failed" if settings.required else "noted", reason, "its precision falls short of the target"
-    )
+    gist = f'its precision for "{settings.label}" is not shown to reach the target'
+    return Check("failed" if settings.required else "noted", reason + tested, gist)
 
 
 def _negatives_needed(recall: float, settings: DetectorSettings) -> int:

@@ -1,6 +1,6 @@
 """What a candidate must reach by itself, whatever earlier versions did."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from imagepipeline.artifacts.metrics import ClassScores, Scores
 from imagepipeline.gate.checks import ROUNDING, Check, pictures, the_classes
@@ -9,14 +9,22 @@ from imagepipeline.tasks.intervals import wilson
 from imagepipeline_data.errors import some_of
 
 ENOUGH_TO_TELL_FROM_CHANCE = 30
+_ENOUGH_TO_BE_FOUND = 10
 _ALPHA = 0.01
 """The significance level of the test against chance. It is low because a schedule tries every week."""
 
 
 def check_floors(
-    scores: Scores, floors: Floors, classes: Sequence[str], test_set: str | None = None
+    scores: Scores,
+    floors: Floors,
+    classes: Sequence[str],
+    test_set: str | None = None,
+    known: Collection[str] = (),
 ) -> Iterator[Check]:
-    """Holds the scores of a model with these classes against the floors of the test split or a test set."""
+    """Holds the scores of a model with these classes against the floors of the test split or a test set.
+
+    That a class is too small to judge is said once, and so not of those `known` to the current version.
+    """
     where = f'the test set "{test_set}"' if test_set else "the test split"
     section = f"promote.test_sets.{test_set}" if test_set else "promote"
     if scores.not_finite:
@@ -36,13 +44,31 @@ def check_floors(
         )
     if scores.balanced_accuracy:
         value, floor = scores.balanced_accuracy.value, floors.min_balanced_accuracy
-        found = f"Balanced accuracy is {value:.1%} on the {pictures(scores.pictures)} of {where}"
+        among = f"on the {pictures(scores.pictures)} of {where}"
+        found = f"Balanced accuracy is {scores.balanced_accuracy} {among}"
+        if scores.average_precision:
+            yield Check("passed", f"Mean F1 is {scores.score} {among}.")
         if value < floor - ROUNDING:
             reason = f"{found}, below the floor of {floor:.1%} ({section}.min_balanced_accuracy)."
             yield Check("failed", reason, "its balanced accuracy is below the floor")
-        else:
+        elif floor or not scores.average_precision:
             yield Check("passed", f"{found}, and the floor is {floor:.1%}." if floor else f"{found}.")
-        yield from _check_class_floors(scores, floors, classes, where, section)
+        yield from _check_class_floors(scores, floors, classes, where, section, known)
+
+
+def check_found(never_found: Mapping[str, int], floors: Floors) -> Iterator[Check]:
+    missed = {
+        label: count
+        for label, count in never_found.items()
+        if count >= _ENOUGH_TO_BE_FOUND and floors.min_class_recall.get(label) != 0
+    }
+    if missed:
+        yield Check(
+            "failed",
+            f"Of some classes it finds no picture that it did not train on: {_counted(missed)}.",
+            f"it never finds {the_classes(missed)}",
+            "Check those labels, or give such a class a floor of 0 in promote.min_class_recall.",
+        )
 
 
 def check_chance(scores: Scores) -> Iterator[Check]:
@@ -51,15 +77,16 @@ def check_chance(scores: Scores) -> Iterator[Check]:
     if scores.chance.p_value > _ALPHA:
         yield Check(
             "failed",
-            f"It is not significantly better than chance: {scores.balanced_accuracy.value:.1%} on "
-            f"{pictures(scores.pictures)}, where guessing gives {scores.chance.balanced_accuracy:.1%}.",
+            f"It is not significantly better than chance: a balanced accuracy of "
+            f"{scores.balanced_accuracy.value:.1%} on {pictures(scores.pictures)}, where guessing gives "
+            f"{scores.chance.balanced_accuracy:.1%}.",
             "it does no better than guessing might",
             "Check that the labels belong to the pictures, and that training converged.",
         )
 
 
 def _check_class_floors(
-    scores: Scores, floors: Floors, classes: Sequence[str], where: str, section: str
+    scores: Scores, floors: Floors, classes: Sequence[str], where: str, section: str, known: Collection[str]
 ) -> Iterator[Check]:
     # A class with a floor of its own may be no class of the model, having been too small to train on.
     floor_of = dict.fromkeys(classes, floors.min_recall) | floors.min_class_recall
@@ -89,7 +116,7 @@ def _check_class_floors(
         )
     if any(floor_of.values()) and not (shortfalls or unchecked):
         yield Check("passed", f"No class of {where} has a recall significantly below its floor.")
-    if unknown := {label: count for label, count in too_few.items() if label not in unchecked}:
+    if unknown := {label: count for label, count in too_few.items() if label not in {*unchecked, *known}}:
         yield Check(
             "noted", f"Some classes have too few pictures in {where} to be judged: {_counted(unknown)}."
         )

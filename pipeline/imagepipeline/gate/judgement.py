@@ -1,6 +1,6 @@
 """Puts the gate's checks together into what should become of a candidate, given the model's history."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
@@ -9,12 +9,12 @@ from imagepipeline.artifacts.history import History
 from imagepipeline.artifacts.metrics import ClassChange, Comparison, Metrics
 from imagepipeline.gate.changes import check_changes
 from imagepipeline.gate.checks import Check
-from imagepipeline.gate.comparison import check_versions, next_baselines
 from imagepipeline.gate.detector import check_detector
-from imagepipeline.gate.floors import check_chance, check_floors
+from imagepipeline.gate.floors import check_chance, check_floors, check_found
 from imagepipeline.gate.identity import Match
+from imagepipeline.gate.versions import Standard
 from imagepipeline.spec.promote import PromoteSettings
-from imagepipeline_data.errors import some_of
+from imagepipeline_data.errors import counted, some_of
 
 _FINE_TUNING_UNDONE = (
     "Fine-tuning was undone: no epoch of it beat the model that it started from on validation, so this is "
@@ -39,6 +39,10 @@ class Evidence:
     comparisons: Mapping[int, Comparison] = field(default_factory=dict)
     changes: Sequence[ClassChange] = ()
     """Since the current version's dataset."""
+    held_back: Mapping[str, int] = field(default_factory=dict)
+    """How many new pictures were kept out of its dataset, by their label."""
+    repaired: Collection[int] = ()
+    """The versions that it repairs."""
     waived_by: int | None = None
     """The version that has used up `max_changed: 1`, if it has been left on since."""
 
@@ -50,7 +54,7 @@ class Judgement:
     """One plain sentence."""
     checks: tuple[Check, ...]
     version: int | None = None
-    baselines: tuple[int, ...] = ()
+    baseline: int | None = None
     override: str | None = None
 
     @property
@@ -67,9 +71,10 @@ def judge_by_history(
     """The cases that need no comparison, and that no override changes. None for all others."""
     if (current := history.current) is None:
         return None
-    own = tuple(_own_checks(evidence, settings))
+    own = tuple(_own_checks(evidence, settings, known=evidence.classes))
     if match and match.how == "current":
-        summary = f"Nothing is new: this model is version {current}, which stays current."
+        news = "Nothing is new but what was held back" if evidence.held_back else "Nothing is new"
+        summary = f"{news}: this model is version {current}, which stays current."
         return Judgement("unchanged", summary, own, current)
     if history.is_older_than(current, as_of):
         fresh = history.fresh_as_of[current]
@@ -92,39 +97,38 @@ def judge_by_history(
 
 
 def judge_by_scores(history: History, evidence: Evidence, settings: PromoteSettings) -> Judgement:
-    current, number, comparisons = history.current, len(history.promotions) + 1, evidence.comparisons
-    if current is None:
-        data, versions = (
-            [],
-            [
-                Check(
-                    "passed",
-                    "There is no earlier version to hold it against.",
-                    "it meets the floors, and is the first",
-                )
-            ],
-        )
-    else:
-        data = [*_data_checks(evidence, current, settings)]
-        versions = [*check_versions(comparisons, current, history.baselines, settings.margin)]
+    current, number, measure = (
+        history.current,
+        len(history.promotions) + 1,
+        evidence.metrics.published.measure,
+    )
+    standards = {each: _standard(each, history, evidence) for each in reversed(history.references)}
+    versions = [standard.check(settings.margin, measure) for standard in standards.values()]
     # Where the data has gone wrong, that is the news: the scores only follow from it.
-    checks = (*data, *_own_checks(evidence, settings), *versions)
+    data = [*_data_checks(evidence, current, settings)] if current else []
+    known = {each.label for each in evidence.changes if each.known}
+    checks = (*data, *_own_checks(evidence, settings, known), *versions)
     if not any(check.stops for check in checks):
-        summary = f"The model was promoted as version {number}: {versions[0].gist}."
-        if evidence.may_know_test_pictures:
-            return Judgement("promoted", summary, checks, number, history.baselines)
-        return Judgement(
-            "promoted", summary, checks, number, next_baselines(number, comparisons, history.baselines)
-        )
+        first = f"it is the first, with a {measure} of {evidence.metrics.test.score} on the test split"
+        summary = f"The model was promoted as version {number}: {versions[0].gist if versions else first}."
+        is_superseded = history.baseline is None or standards[history.baseline].is_superseded
+        baseline = number if is_superseded and not evidence.may_know_test_pictures else history.baseline
+        return Judgement("promoted", summary, checks, number, baseline)
     if history.may_override(settings.override) and not any(check.result == "barred" for check in checks):
         summary = f"The model was promoted as version {number} by override, although {_gist(checks)}."
         note = Check("noted", f"It failed the gate and is promoted by override: {settings.override}")
         # The old baseline would turn away this version's successors for the very loss that was accepted.
-        baselines = () if evidence.may_know_test_pictures else (number,)
+        baseline = None if evidence.may_know_test_pictures else number
         return Judgement(
-            "promoted", summary, (note, *_overridden(checks)), number, baselines, settings.override
+            "promoted", summary, (note, *_overridden(checks)), number, baseline, settings.override
         )
     return _refusal(checks, history, settings)
+
+
+def _standard(number: int, history: History, evidence: Evidence) -> Standard:
+    roles = {"the baseline": history.baseline, "current": history.current}
+    role = " and ".join(name for name, holder in roles.items() if holder == number)
+    return Standard(number, role, evidence.comparisons[number], number in evidence.repaired)
 
 
 def _refusal(checks: Sequence[Check], history: History, settings: PromoteSettings) -> Judgement:
@@ -155,14 +159,25 @@ def _overridden(checks: Iterable[Check]) -> tuple[Check, ...]:
 def _data_checks(evidence: Evidence, current: int, settings: PromoteSettings) -> Iterator[Check]:
     if evidence.changes:
         yield from check_changes(evidence.changes, evidence.classes, current, settings, evidence.waived_by)
+    if current in evidence.repaired:
+        yield Check("passed", "Taking out what a recent version added counts as a repair.")
     if renamed := evidence.comparisons[current].renamed:
         pairs = some_of([f'"{old}" as "{new}"' for old, new in renamed.items()])
         yield Check("noted", f"Version {current} is compared across a renaming, which counts its {pairs}.")
 
 
-def _own_checks(evidence: Evidence, settings: PromoteSettings) -> Iterator[Check]:
+def _own_checks(evidence: Evidence, settings: PromoteSettings, known: Collection[str]) -> Iterator[Check]:
     metrics, classes = evidence.metrics, evidence.classes
     test, unseen = metrics.test, metrics.unseen
+    if held := evidence.held_back:
+        yield Check(
+            "noted",
+            f"It was trained without {counted(sum(held.values()), 'new picture')}, held back because far "
+            "more of them are unfamiliar or disputed than of their class's old ones: "
+            + some_of([f'{count:,} labelled "{label}"' for label, count in held.items()])
+            + ". The report shows them. Remove those that are wrong. To accept the others, copy "
+            "held_back.csv from beside the report to where source.corrections finds it.",
+        )
     if unseen:
         yield Check(
             "noted",
@@ -172,9 +187,10 @@ def _own_checks(evidence: Evidence, settings: PromoteSettings) -> Iterator[Check
     if evidence.may_know_test_pictures:
         yield Check("noted", _MAY_KNOW_TEST_PICTURES)
     yield from check_chance(unseen or test)
-    yield from check_floors(unseen or test, settings, classes)
+    yield from check_floors(unseen or test, settings, classes, known=known)
+    yield from check_found(metrics.never_found, settings)
     for name, floors in settings.test_sets.items():
-        yield from check_floors(metrics.test_sets[name], floors, classes, name)
+        yield from check_floors(metrics.test_sets[name], floors, classes, name, known)
     for tuned, target in zip(metrics.targets, settings.targets, strict=False):
         yield check_detector(tuned, target, metrics.decision(classes).least_score)
     yield from (Check("noted", note) for note in evidence.notes)

@@ -1,49 +1,104 @@
-"""Scores versions on a run's test pictures, and stores how the candidate compares with each."""
+"""Finds the versions that a candidate is held against, and stores how it compares with each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.artifacts.classifier import Classifier
-from imagepipeline.artifacts.evaluations import METRICS, TEST_PREDICTIONS, comparison_folder
+from imagepipeline.artifacts.evaluations import comparison_folder
 from imagepipeline.artifacts.history import History
-from imagepipeline.artifacts.metrics import Comparison, Metrics
+from imagepipeline.artifacts.metrics import METRICS, Comparison, Metrics
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, Work
 from imagepipeline.artifacts.versions import Version
+from imagepipeline.gate.comparison import compare, labelled_alike
+from imagepipeline.gate.held_out import HeldOutPredictor
 from imagepipeline.gate.renames import names_in
+from imagepipeline.runtime.predictions import Request, ensure_predicted
 from imagepipeline.tasks import task_of
-from imagepipeline.tasks.predictions import LabelledPredictions, joined
+from imagepipeline.tasks.predictions import joined
+from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.sources.labels import renamed
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import read_table, write_table
 from imagepipeline_data.storage.outputs import Output
+
+_COLUMNS = ["sha1", "label", "fingerprint", "duplicate_group", "test_set"]
 
 
 @dataclass(frozen=True)
 class ReferenceVersion:
-    """A version that the candidate is held against."""
+    """A version that the run's candidate is held against."""
 
+    run: Run
     version: Version
     names: dict[str, str]
     """The candidate's name for each of the version's classes. Merged classes share one."""
 
-    def shared_pictures(self, test: pa.Table) -> pa.Table:
-        """Returns the test pictures that this version can be right or wrong about."""
-        labelling = task_of(self.version.classifier.task).labelling
-        return test.filter(labelling.is_scorable(test["label"], self.names.values()))
+    def folder(self, evaluation: Location) -> Location:
+        return comparison_folder(self.run, evaluation, self.version, self.names)
 
-    def folder(self, run: Run, evaluation: Location) -> Location:
-        return comparison_folder(run, evaluation, self.version, self.names)
+    def requests(self) -> list[Request]:
+        """Returns what must be predicted before the two can be compared."""
+        return [each.request(self._pictures) for each in self._predictors]
+
+    def compare(self, evaluation: Location) -> Comparison:
+        (ours, theirs), task = self._predictors, task_of(self.run.job.task)
+        rows = joined(self._pictures, ours.read(self._pictures))
+        decision = Metrics.read(evaluation / METRICS).decision(ours.classifier.classes)
+        return compare(task, rows, decision, theirs.read(rows), self.version.decision, self.names)
+
+    @cached_property
+    def _predictors(self) -> tuple[HeldOutPredictor, HeldOutPredictor]:
+        return HeldOutPredictor.of(self.run), HeldOutPredictor.of(self.run, self.version)
+
+    @cached_property
+    def _pictures(self) -> pa.Table:
+        """Every picture that both can be right or wrong about, and can predict without having learnt it."""
+        (ours, theirs), labelling = self._predictors, task_of(self.run.job.task).labelling
+        shared = set(ours.classifier.classes).intersection(self.names.values())
+        own, extra = (
+            rows.filter(labelling.is_scorable(rows["label"], shared))
+            for rows in (_own_pictures(self.run, ours), _extra_pictures(self.run))
+        )
+        then = renamed(self.version.manifest(["sha1", "label", "split"]), self.names, labelling)
+        own = own.filter(labelled_alike(own, then, shared, labelling))
+        learnt = then["sha1"].filter(pc.not_equal(then["split"], "test"))
+        families = own["duplicate_group"].filter(pc.is_in(own["sha1"], learnt))
+        own = own.filter(theirs.is_out_of_fold(own) | ~np.asarray(pc.is_in(own["duplicate_group"], families)))
+        rows = pa.concat_tables([own, extra])
+        rows = rows.take(pc.index_in(pc.unique(rows["sha1"]), rows["sha1"]))
+        return theirs.without_leaks(ours.without_leaks(rows))
+
+
+def _own_pictures(run: Run, candidate: HeldOutPredictor) -> pa.Table:
+    """Returns the dataset's test pictures, and those that the candidate has predicted out of fold."""
+    dataset = Dataset.open(run.output("preprocess"))
+    rows = dataset.manifest(["key", "split", "unscored", *_COLUMNS[:-1]])
+    conflicts = pa.array(dataset.conflicts(), pa.string())
+    rows = rows.filter(pc.field("unscored").is_null() & ~pc.field("key").isin(conflicts))
+    is_test = np.asarray(pc.equal(rows["split"], "test"))
+    rows = rows.append_column("test_set", pc.if_else(is_test, "", pa.scalar(None, pa.string())))
+    return rows.filter(is_test | candidate.is_out_of_fold(rows)).select(_COLUMNS)
+
+
+def _extra_pictures(run: Run) -> pa.Table:
+    """Returns the readable pictures of the sets under `promote.test_sets`."""
+    rows = run.pictures(["sha1", "label", "test_set"])
+    rows = rows.filter(pc.field("test_set").isin(pa.array(run.job.promote.test_sets, pa.string())))
+    found = picture_cache(run.store, run.job.image).find(rows["sha1"], ["fingerprint"])["fingerprint"]
+    rows = rows.append_column("fingerprint", found).append_column("duplicate_group", rows["sha1"])
+    return rows.filter(found.is_valid()).select(_COLUMNS)
 
 
 def references_of(
     run: Run, registry: Registry, history: History
 ) -> tuple[list[ReferenceVersion], dict[int, str]]:
-    """The baselines and the current version, or none if the run's data is too old for scores to matter.
+    """The baseline and the current version, or none if the run's data is too old for scores to matter.
 
     Those that cannot be compared are returned apart, with the reason by their number.
     """
@@ -56,7 +111,7 @@ def references_of(
 
     def reference(version: Version) -> ReferenceVersion:
         today = {label: history.name_today(label, version.number) for label in version.classifier.classes}
-        return ReferenceVersion(version, {label: latest.get(name, name) for label, name in today.items()})
+        return ReferenceVersion(run, version, {old: latest.get(name, name) for old, name in today.items()})
 
     return [reference(each) for each in versions if each.number not in obstacles], obstacles
 
@@ -70,75 +125,24 @@ def _obstacle(run: Run, history: History, version: Version) -> str | None:
     return None
 
 
-def seen_by(classifier: Classifier, pictures: pa.Table) -> np.ndarray:
-    """Which pictures, or near-copies of them, went into this model or one that it was started from."""
-    from imagepipeline_data.splits.duplicates import near_any
-
-    trained_on = classifier.trained_on()
-    same = pc.is_in(pictures["sha1"], trained_on["sha1"]).to_numpy(zero_copy_only=False)
-    return same | near_any(
-        pictures["fingerprint"].to_pylist(), trained_on["fingerprint"].drop_null().to_pylist()
-    )
+def uncompared(evaluation: Location, references: Sequence[ReferenceVersion]) -> list[ReferenceVersion]:
+    return [each for each in references if not each.run.store.finished(each.folder(evaluation))]
 
 
-def unscored(
-    run: Run, evaluation: Location, references: Sequence[ReferenceVersion]
-) -> list[ReferenceVersion]:
-    return [each for each in references if not run.store.finished(each.folder(run, evaluation))]
-
-
-def store_comparison(
-    run: Run, evaluation: Location, reference: ReferenceVersion, predictions: pa.Table
-) -> None:
-    """`predictions` are the reference's, for its `shared_pictures`."""
-    candidate, version = Classifier.open(run.output("train")), reference.version
-    task = task_of(candidate.task)
-
-    def write(draft: Location) -> Comparison:
-        write_table(draft / TEST_PREDICTIONS, predictions)
-        rows = reference.shared_pictures(read_table(evaluation / TEST_PREDICTIONS))
-        old_labels = renamed(
-            rows.select(["label"]), {new: old for old, new in reference.names.items()}, task.labelling
-        )
-        theirs = task.predictions.of(version.decision, joined(old_labels, predictions))
-        rows = rows.filter(pc.is_null(predictions["error"]))
-        ours = task.predictions.of(Metrics.read(evaluation / METRICS).decision(candidate.classes), rows)
-        fair = ~(rows["seen"].to_numpy(zero_copy_only=False) | seen_by(version.classifier, rows))
-        return _comparison(ours[fair], theirs[fair], reference.names)
-
-    run.store.build(reference.folder(run, evaluation), write)
-
-
-def _comparison(ours: LabelledPredictions, theirs: LabelledPredictions, names: dict[str, str]) -> Comparison:
-    classes, known = set(ours.decision.classes), set(names.values())
-    shipped, uncut = (
-        ours.against(theirs, names),
-        ours.without_abstention().against(theirs.without_abstention(), names),
-    )
-    return Comparison(
-        pictures=len(ours),
-        difference=shipped,
-        added=tuple(sorted(classes - known)),
-        lost=tuple(sorted(known - classes)),
-        renamed={old: new for old, new in names.items() if old != new},
-        threshold_cost=uncut.value - shipped.value if shipped and uncut else 0.0,
-    )
+def store_comparison(evaluation: Location, reference: ReferenceVersion) -> None:
+    reference.run.store.build(reference.folder(evaluation), lambda _: reference.compare(evaluation))
 
 
 def ensure_comparisons(run: Run, registry: Registry, history: History) -> tuple[dict[int, Comparison], Work]:
     """Returns the comparisons by version. Launches a task to score one that became current since."""
-    evaluation, work = run.output("evaluate"), Work()
+    evaluation = run.output("evaluate")
     references, obstacles = references_of(run, registry, history)
-    if late := unscored(run, evaluation, references):
-        from imagepipeline.runtime.predictions import predict_pictures
-
-        test = read_table(evaluation / TEST_PREDICTIONS, ["sha1", "label"])
-        requests = [(each.version.classifier, each.shared_pictures(test)) for each in late]
-        tables, work = predict_pictures(run, "evaluate", requests)
-        for reference, predictions in zip(late, tables, strict=True):
-            store_comparison(run, evaluation, reference, predictions)
+    late = uncompared(evaluation, references)
+    work = ensure_predicted(run, "evaluate", [request for each in late for request in each.requests()])
+    for reference in late:
+        store_comparison(evaluation, reference)
     found = {
-        each.version.number: Output.open(each.folder(run, evaluation)).summary_as(Comparison)
+        each.version.number: Output.open(each.folder(evaluation)).summary_as(Comparison)
         for each in references
     }
     for number, obstacle in obstacles.items():

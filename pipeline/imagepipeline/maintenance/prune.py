@@ -31,9 +31,9 @@ def prune_versions(registry: Registry, keep: int, *, dry_run: bool = False) -> d
 
 
 def _spared(history: History, keep: int) -> set[int]:
-    """A rollback to a spared version brings its baselines back into use, so those are spared too."""
+    """A rollback to a spared version brings its baseline back into use, so that is spared too."""
     spared = {*history.references, *sorted(history.promotions, reverse=True)[:keep]}
-    while more := {each for number in spared for each in history.promotions[number].baselines} - spared:
+    while more := {each for number in spared if (each := history.promotions[number].baseline)} - spared:
         spared |= more
     return spared
 

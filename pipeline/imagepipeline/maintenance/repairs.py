@@ -4,8 +4,9 @@ import html
 from collections.abc import Callable
 from contextlib import suppress
 
-from imagepipeline.artifacts.evaluations import LINKED_FROM_REPORT, METRICS, REPORT, VERDICT, VerdictSummary
+from imagepipeline.artifacts.evaluations import LINKED_FROM_REPORT, REPORT, VERDICT, VerdictSummary
 from imagepipeline.artifacts.history import Verdict
+from imagepipeline.artifacts.metrics import METRICS
 from imagepipeline.maintenance.pins import repair_pin
 from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.storage import Location, Store

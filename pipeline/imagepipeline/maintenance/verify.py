@@ -9,9 +9,10 @@ from typing import Literal
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.classifier import ARCHITECTURE, BACKBONE_ONNX, HEAD_ONNX, INT8, ONNX, Classifier
-from imagepipeline.artifacts.evaluations import METRICS, REPORT, TEST_PREDICTIONS
+from imagepipeline.artifacts.evaluations import FINDINGS, REPORT
 from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.artifacts.jobs import Secrets
+from imagepipeline.artifacts.metrics import METRICS
 from imagepipeline.artifacts.old_formats import Upgraded, upgrade
 from imagepipeline.artifacts.registry import Registry, histories, model_names, read_entry
 from imagepipeline.artifacts.runs import Pin, StageRecord
@@ -193,7 +194,7 @@ def _other_checks(store: Store) -> Iterator[_Check]:
 
 def _is_or_was_ours(kind: Kind, thing: Location) -> bool:
     """An output that has lost its summary still has other files by which it is known."""
-    known = (MANIFEST, ARCHITECTURE, HISTORY, METRICS, TEST_PREDICTIONS, "environment.tar", "digits")
+    known = (MANIFEST, ARCHITECTURE, HISTORY, METRICS, FINDINGS, "environment.tar", "digits")
     converted = (BACKBONE_ONNX, HEAD_ONNX, ONNX, INT8)
     return (
         kind == layout.WEIGHTS

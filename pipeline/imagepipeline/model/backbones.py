@@ -38,6 +38,11 @@ SHORT_NAMES: dict[str, Preset | KerasApplication] = {
     "vit-base": Preset("hf://google/vit-base-patch16-224", size=224),
 }
 
+_LICENCES = dict.fromkeys(
+    (SHORT_NAMES[name] for name in ("dinov2-small", "resnet18", "resnet50", "vit-base")), "Apache 2.0"
+)
+"""As each model's own card states it."""
+
 APPLICATIONS = (
     *(f"ConvNeXt{size}" for size in ("Tiny", "Small", "Base", "Large", "XLarge")),
     *(f"DenseNet{depth}" for depth in (121, 169, 201)),
@@ -63,6 +68,13 @@ def backbone_named(name: str) -> Preset | KerasApplication:
     if "://" in name or "_" in name:  # Only keras-hub knows its presets, and each has an underscore.
         return Preset(name)
     raise _unknown(name, known)
+
+
+def licence_of(name: str) -> str:
+    """Returns the licence of a backbone's pretrained weights, or says where it stands."""
+    backbone = backbone_named(name)
+    source = backbone.handle if isinstance(backbone, Preset) else f"keras.applications.{backbone.name}"
+    return f"{_LICENCES.get(backbone, 'see the terms')} for `{source}`"
 
 
 def refuse_unknown_preset(settings: ModelSettings) -> None:

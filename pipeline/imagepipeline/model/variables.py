@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
+from imagepipeline.artifacts.classifier import WARM_START_HEAD, read_head
 from imagepipeline.model.network import load_model
 from imagepipeline.model.origins import KERAS_SUFFIXES, Origin
 from imagepipeline.model.own import root_cause
@@ -58,7 +59,10 @@ def _walk(layer: keras.Layer, around: tuple[str, ...]) -> Iterator[Weight]:
 def read_variables(origin: Origin) -> list[Stored]:
     try:
         if origin.classifier:
-            return _variables_of(load_model(origin.classifier))
+            model, files = load_model(origin.classifier), origin.classifier.files
+            if files.has(WARM_START_HEAD):
+                model.get_layer("head").set_weights(read_head(files, WARM_START_HEAD))
+            return _variables_of(model)
         if origin.path.name.endswith(".keras"):
             with origin.path.local_copy() as file:
                 return _variables_of(keras.saving.load_model(file, compile=False))

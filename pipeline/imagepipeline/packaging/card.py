@@ -12,6 +12,7 @@ from imagepipeline.artifacts.classifier import MODEL, Classifier
 from imagepipeline.artifacts.metrics import Metrics
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import CARD, Version, VersionFacts
+from imagepipeline.model.backbones import licence_of
 from imagepipeline.model.origins import has_plain_ancestor
 from imagepipeline.packaging.forms import Forms
 from imagepipeline.report.rendering import templates
@@ -23,12 +24,15 @@ _ABOUT_FORMS = re.compile(r"^## (Which form to use|`saved_model/`)", re.MULTILIN
 
 def model_card(run: Run, classifier: Classifier, facts: VersionFacts, metrics: Metrics) -> str:
     applies = facts.threshold and facts.threshold.applies_among(classifier.classes)
-    card = templates(__package__).get_template("card.md")
+    card, model = templates(__package__).get_template("card.md"), run.job.model
     return card.render(
         job=run.job,
         classifier=classifier,
         facts=facts.as_json(),
         metrics=metrics,
+        licence=licence_of(model.backbone_name)
+        if model.backbone_name and model.pretrained and not model.weights
+        else None,
         cut=facts.threshold if applies else None,
         may_know_test_pictures=has_plain_ancestor(run.job.model.warm_start, run.store),
     )

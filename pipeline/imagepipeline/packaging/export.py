@@ -14,6 +14,7 @@ from imagepipeline.artifacts.classifier import (
     MODEL,
     ONNX,
     TRAINED_ON,
+    WARM_START_HEAD,
     Classifier,
 )
 from imagepipeline.artifacts.conversions import Converted, NotConvertible, find_converted, int8_of
@@ -119,6 +120,8 @@ def _write_records(version: Version, folder: Location) -> None:
     credits = version.manifest(_CREDITS)
     write_csv(folder / ATTRIBUTION, credits.set_column(0, "key", public_keys(credits["key"])).sort_by("key"))
     write_table(folder / TRAINED_ON, version.classifier.trained_on())
+    if version.files.has(WARM_START_HEAD):
+        version.files.copy_to(WARM_START_HEAD, folder / WARM_START_HEAD)
     verdict = Output.open(version.report.parent)
     for name in (REPORT, *filter(verdict.has, LINKED_FROM_REPORT)):  # A repair may have dropped one.
         (folder / name).write_bytes(public_text(verdict, name))

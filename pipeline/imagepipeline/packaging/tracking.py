@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from imagepipeline.artifacts.evaluations import LINKED_FROM_REPORT, METRICS, REPORT, VERDICT
+from imagepipeline.artifacts.evaluations import LINKED_FROM_REPORT, REPORT, VERDICT
 from imagepipeline.artifacts.history import Verdict
+from imagepipeline.artifacts.metrics import METRICS
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.trainings import epochs_of

@@ -11,7 +11,9 @@ from imagepipeline.artifacts.classifier import (
     HEAD_WEIGHTS,
     INT8,
     MODEL,
+    OUT_OF_FOLD,
     TRAINED_ON,
+    WARM_START_HEAD,
     Classifier,
     write_trained_on,
 )
@@ -27,6 +29,10 @@ from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Json, read_table, write_table
 
 _PACKAGES = ("imagepipeline", "tensorflow", "keras", "keras-hub", "pillow", "onnxruntime", "openvino")
+_FROM_THE_TRAINING = (
+    *(DESCRIPTION, ARCHITECTURE, HEAD_WEIGHTS, MODEL, INT8),
+    *(NOVELTY, OUT_OF_FOLD, WARM_START_HEAD),
+)
 _LEFT_OUT_OF_THE_MANIFEST = ["fingerprint", "shard", "offset", "length"]
 """The ledger has the fingerprints, and the shards do not outlive their run."""
 
@@ -39,7 +45,7 @@ def package(run: Run) -> Location:
         from imagepipeline.packaging.card import model_card
 
         metrics, files = metrics_of(run), trained.files
-        for name in filter(files.has, (DESCRIPTION, ARCHITECTURE, HEAD_WEIGHTS, MODEL, INT8, NOVELTY)):
+        for name in filter(files.has, _FROM_THE_TRAINING):
             files.copy_to(name, draft / name)
         for graph in ensure_converted(run, trained) or ():
             if layout.CONVERSIONS.holding(run.store, graph.files.folder):  # A stored backbone stays shared.

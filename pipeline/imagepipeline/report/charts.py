@@ -1,11 +1,12 @@
 """The geometry of every chart. The templates draw it as SVG, and so escape whatever they label."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
 from imagepipeline.artifacts.history import History, Verdict
+from imagepipeline.artifacts.metrics import Estimate, Published
 
 Point = tuple[float, float]
 
@@ -90,6 +91,9 @@ class Mark:
     x: float
     y: float
     verdict: Verdict
+    score: Estimate
+    interval: tuple[float, float]
+    """The `y` of its two ends."""
     is_rolled_back: bool
 
 
@@ -97,6 +101,7 @@ class Mark:
 class HistoryChart:
     """Stretches with its page, so positions are percentages, from the left and from the top."""
 
+    measure: str
     marks: list[Mark]
     trend: list[tuple[float, float]]
     """A line through the versions that stand, which ends on the right at the current one's score."""
@@ -104,21 +109,23 @@ class HistoryChart:
     scores: list[tuple[float, str]]
 
 
-def history_chart(history: History) -> HistoryChart | None:
-    """Balanced accuracy by the date of the data, so that a backfill fills in the past."""
-    scored = [
-        (one.as_of, score, one) for one in history.verdicts if (score := one.balanced_accuracy) is not None
-    ]
+def history_chart(history: History, published: Mapping[str, Published]) -> HistoryChart | None:
+    """Scores by the date of the data, so that a backfill fills in the past. `published` is by run."""
+    measure = published[history.verdicts[-1].run].measure
+    alike = (one for one in history.verdicts if published[one.run].measure == measure)
+    scored = [(one.as_of, score, one) for one in alike if (score := published[one.run].score)]
     if not scored:
         return None
     first, last = min(date for date, _, _ in scored), max(date for date, _, _ in scored)
     span = last - first
-    floor = min(math.floor(min(score for _, score, _ in scored) * 5) / 5, 0.8)
+    floor = min(math.floor(min(score.low for _, score, _ in scored) * 5) / 5, 0.8)
     marks = [
         Mark(
             x=100 * ((date - first) / span) if span else 50,
-            y=100 * (1 - score) / (1 - floor),
+            y=100 * (1 - score.value) / (1 - floor),
             verdict=verdict,
+            score=score,
+            interval=(100 * (1 - score.high) / (1 - floor), 100 * (1 - score.low) / (1 - floor)),
             is_rolled_back=verdict.version in history.rolled_back,
         )
         for date, score, verdict in sorted(scored, key=lambda each: each[0])
@@ -127,10 +134,11 @@ def history_chart(history: History) -> HistoryChart | None:
     current = [mark for mark in standing if mark.verdict.version == history.current]
     style = "%Y-%m-%d" if span > timedelta(days=4) else "%b %d %H:%M"
     return HistoryChart(
+        measure,
         marks,
         trend=[*((mark.x, mark.y) for mark in standing), (100, current[-1].y)] if current else [],
         dates=[
             (x, (first + span * x / 100).strftime(style)) for x in ((0, 25, 50, 75, 100) if span else (50,))
         ],
-        scores=[(y, f"{1 - (1 - floor) * y / 100:.2f}") for y in (0, 25, 50, 75, 100)],
+        scores=[(y, f"{1 - (1 - floor) * y / 100:.0%}") for y in (0, 25, 50, 75, 100)],
     )

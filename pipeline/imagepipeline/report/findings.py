@@ -2,7 +2,9 @@
 
 import base64
 import io
+import itertools
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -35,12 +37,15 @@ def gather(
     suspects: pa.Table,
 ) -> Json:
     mistakes, doubted = _mistakes(test, predictions), suspects.slice(0, _SUSPECTS).to_pylist()
+    held_back = dataset.held_back()
+    turns = _places_in_class(held_back["label"].to_pylist())
     samples = _samples(dataset, labelling)
     unscored = dataset.manifest(["key", "unscored"]).drop_null().rename_columns(["key", "reason"])
     conflicts = dataset.conflicts()
     return {
         "mistakes": mistakes,
         "suspects": doubted,
+        "held_back": held_back.take(np.argsort(turns, kind="stable")[:_SUSPECTS]).to_pylist(),
         "samples": samples,
         **_by_category(test, predictions.right),
         "rejected": _by_reason(dataset.rejected()),
@@ -51,8 +56,16 @@ def gather(
 
 def illustrate(findings: Json, pictures: Cache) -> None:
     """Adds the thumbnails, which only the report stores."""
-    add_thumbnails(pictures, [*findings["mistakes"], *findings["suspects"]], THUMBNAIL)
+    add_thumbnails(
+        pictures, [*findings["mistakes"], *findings["suspects"], *findings["held_back"]], THUMBNAIL
+    )
     add_thumbnails(pictures, findings["samples"], _SAMPLE_THUMBNAIL)
+
+
+def _places_in_class(labels: list[str]) -> np.ndarray:
+    """Sorting by these shows some pictures of every class first."""
+    counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
+    return np.array([next(counters[label]) for label in labels], int)
 
 
 def _mistakes(test: pa.Table, predictions: LabelledPredictions) -> list[Json]:

@@ -1,6 +1,7 @@
 """Text that was written for a terminal, as a page shows it."""
 
 import re
+import string
 from collections import Counter
 from collections.abc import Sequence
 
@@ -38,3 +39,8 @@ def short_names(names: Sequence[str]) -> dict[str, str]:
 
 def _cut(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def table_cell(text: str) -> str:
+    """Keeps a user's text from being read as Markdown or HTML in a table."""
+    return re.sub(f"[{re.escape(string.punctuation)}]", r"\\\g<0>", " ".join(text.split()))

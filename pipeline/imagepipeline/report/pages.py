@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.classifier import OUT_OF_FOLD, Classifier
 from imagepipeline.artifacts.decisions import Decision
 from imagepipeline.artifacts.evaluations import FINDINGS
 from imagepipeline.artifacts.metrics import ClassChange, Comparison, Scores
@@ -16,6 +16,7 @@ from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.trainings import TrainingSummary, epochs_of
 from imagepipeline.gate.changes import exceeds_max_changed, limit_on_changes
 from imagepipeline.gate.judgement import Evidence, Judgement
+from imagepipeline.gate.screening import UNFAMILIAR
 from imagepipeline.report.charts import UNIT, Axis, Chart, label_curve, learning_curve
 from imagepipeline.report.findings import illustrate
 from imagepipeline.report.markup import short_names
@@ -37,10 +38,12 @@ def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
     cut = (
         metrics.threshold if metrics.threshold and metrics.threshold.applies_among(dataset.classes) else None
     )
-    epochs = epochs_of(run.output("train"))
+    epochs, classifier = epochs_of(run.output("train")), Classifier.open(run.output("train"))
     training = Output.open(run.output("train")).summary_as(TrainingSummary).training
     kept = training.kept_epoch if training else None
-    add_links(run, [*findings["mistakes"], *findings["suspects"], *findings["samples"]])
+    add_links(
+        run, [each for kind in ("mistakes", "suspects", "held_back", "samples") for each in findings[kind]]
+    )
     # The other sections can hold a site's addresses and secrets, and reports get passed around.
     settings = run.job.model_dump(
         mode="json", include={"image", "model", "train", "promote"}, exclude_none=True
@@ -58,14 +61,16 @@ def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
         max_changed=(max_changed := limit_on_changes(run.job.promote, evidence.waived_by)),
         changes=_changes(evidence.changes, max_changed),
         cut=cut,
+        unfamiliar=UNFAMILIAR,
         metrics=metrics,
         test=metrics.test,
         findings=findings,
         dataset=dataset,
-        classifier=Classifier.open(run.output("train")),
+        classifier=classifier,
         classes=_classes(dataset, metrics.test, findings),
         curves={metric: learning_curve(epochs, metric, kept) for metric in ("loss", "accuracy")},
         kept_epoch=kept,
+        is_out_of_fold=classifier.files.has(OUT_OF_FOLD),
         confusion=_confusion(
             [*Decision(tuple(dataset.classes), cut, metrics.unknown).output_labels], metrics.test
         ),
@@ -93,8 +98,8 @@ def add_links(run: Run, pictures: list[Json]) -> None:
 
 
 def _differences(comparisons: Mapping[int, Comparison], margin: float) -> dict[str, Any] | None:
-    rows = {number: each for number, each in comparisons.items() if each.difference}
-    ends = [end for each in rows.values() if (gap := each.difference) for end in (gap.low, gap.high)]
+    rows = {number: each for number, each in comparisons.items() if each.gain}
+    ends = [end for each in rows.values() if (gap := each.gain) for end in (gap.low, gap.high)]
     return {"rows": rows, "axis": Axis.around([*ends, -margin - 0.005, 0.01])} if rows else None
 
 

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from imagepipeline.report.markup import with_code, without_middle
+from imagepipeline.report.markup import table_cell, with_code, without_middle
 from imagepipeline_data.errors import counted
 
 
@@ -27,13 +27,13 @@ def templates(package: str = "imagepipeline.report", shown: Callable[[str], str]
     environment.filters.update(
         percent=lambda share, digits=1: f"{share:.{digits}%}",
         points=lambda share: f"{100 * share:+z.1f}",
-        score=lambda score: "" if score is None else f"{score:.3f}",
         number="{:,}".format,
         minute=lambda moment: f"{moment:%Y-%m-%d %H:%M}",
         json=partial(json.dumps, ensure_ascii=False),
         with_code=with_code,
         without_middle=without_middle,
         counted=counted,
+        table_cell=table_cell,
         shown=shown,
         heading=lambda words: words[0].upper() + words[1:],
     )

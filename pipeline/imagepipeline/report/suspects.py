@@ -3,7 +3,6 @@
 The test split is never searched: dropping what a model gets wrong there would only flatter its score.
 """
 
-import zlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.tasks.out_of_fold import OutOfFoldPredictions
 from imagepipeline.tasks.probe import FOLDS
+from imagepipeline.training.held_out import folds_of
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.sources.dialects.suspects import EARLIER_ROUND, REPORTED
 from imagepipeline_data.sources.labelling import labelling_of
@@ -38,8 +38,7 @@ def from_features(
             yield positions, np.frombuffer(values, np.float32).reshape(len(positions), -1)
 
     # Copies share a fold, or one would vouch for the other's wrong label.
-    groups = pc.coalesce(pictures["duplicate_group"], pictures["sha1"])
-    folds = np.fromiter((zlib.crc32(group.as_py().encode()) % FOLDS for group in groups), int)
+    folds = folds_of(pictures, FOLDS)
     return kind.from_features(pictures, classes, batches, folds)
 
 

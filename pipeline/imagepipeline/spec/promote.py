@@ -58,7 +58,7 @@ class PromoteSettings(Floors):
     min_test_pictures: PositiveInt = 30
     """With fewer pictures than this, no score is believed."""
     margin: Share = 0.02
-    """How much balanced accuracy, or mean F1 of several labels, a candidate may lose against the baseline."""
+    """How much balanced accuracy, or mean F1 of several labels, a candidate may lose against a version."""
     max_changed: Share = DEFAULT_MAX_CHANGED
     """The share of a class's pictures that may vanish or change label from one version to the next.
 
@@ -67,7 +67,7 @@ class PromoteSettings(Floors):
     retired: tuple[Label, ...] = ()
     """Classes that the model may lose."""
     test_sets: dict[Label, Floors] = Field(default_factory=dict)
-    """Floors for the job's extra test sets, by name."""
+    """The job's extra test sets that join the comparison, by name, each with its floors."""
     detector: DetectorSettings | None = None
     detectors: tuple[DetectorSettings, ...] = Field((), exclude_if=lambda detectors: not detectors)
     """With several labels, a target for each label that needs one."""
@@ -76,7 +76,7 @@ class PromoteSettings(Floors):
     override: str | None = Field(None, pattern=r"\S")
     """Why the candidate should be promoted even if it fails the gate. One reason overrides once."""
     alert_after: PositiveInt | None = 3
-    """A scheduled DAG fails its `alert` task after this many rejections in a row."""
+    """A scheduled DAG's `alert` fails after this many rejections in a row, or if pictures were held back."""
     mlflow: MlflowSettings | None = None
     """Also log runs and versions to this MLflow server."""
 

@@ -3,6 +3,7 @@
 import statistics
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,22 +12,23 @@ from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.decisions import Decision, Unknown
 from imagepipeline.artifacts.evaluations import (
     FINDINGS,
-    METRICS,
+    HELD_BACK_SHEET,
     PREDICTIONS,
     SUSPECTS,
-    TEST_PREDICTIONS,
     EvaluationSummary,
     evaluation_folder,
 )
 from imagepipeline.artifacts.exports import export_summary
-from imagepipeline.artifacts.metrics import CrossValidation, ExtraScores, FoldScores, Metrics, Spread
+from imagepipeline.artifacts.metrics import METRICS, CrossValidation, ExtraScores, FoldScores, Metrics, Spread
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import HELD_OUT_PREDICTIONS
 from imagepipeline.gate import references
 from imagepipeline.gate.detector import tune
+from imagepipeline.gate.held_out import HeldOutPredictor, seen_by
 from imagepipeline.report import findings, suspects
 from imagepipeline.report.advice import what_to_try
+from imagepipeline.runtime.predictions import ensure_predicted
 from imagepipeline.spreadsheets import write_csv
 from imagepipeline.tasks import LearningTask, task_of
 from imagepipeline.tasks.out_of_fold import OutOfFoldPredictions
@@ -36,7 +38,7 @@ from imagepipeline_data.errors import UserError
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.sources.labels import classes_of
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import read_table, write_json, write_table
+from imagepipeline_data.storage.documents import read_table, write_json
 from imagepipeline_data.storage.outputs import Output
 
 _COLUMNS = ["key", "label", "split", "sha1", "page"]
@@ -72,26 +74,25 @@ def run(run: Run) -> StageResult:
 
 def _evaluate(candidate: _Candidate, extra: pa.Table, output: Location) -> Work:
     """Asks for all predictions at once, since each asking can be an application on the cluster."""
-    from imagepipeline.runtime.predictions import predict_pictures
-
     run, classifier, dataset = candidate.run, candidate.classifier, candidate.dataset
     registry = Registry(run.store, run.job.name)
-    others = references.unscored(run, output, references.references_of(run, registry, registry.history())[0])
+    others = references.uncompared(output, references.references_of(run, registry, registry.history())[0])
+    predictor, validation = HeldOutPredictor.of(run), dataset.split("validation", _COLUMNS)
+    if len(predictor.out_of_fold):
+        everything = dataset.manifest(_COLUMNS)
+        validation = everything.filter(predictor.is_out_of_fold(everything))
     readable = extra.filter(pc.field("sha1").is_valid())
     own = {
         "test": dataset.split("test", [*_COLUMNS, "fingerprint", "category_path", "depth"]),
-        "validation": dataset.split("validation", _COLUMNS),
+        "validation": validation,
         "extra": readable.filter(candidate.task.labelling.is_scorable(readable["label"], classifier.classes)),
     }
-    requests = [(classifier, pictures) for pictures in own.values()]
-    requests += [
-        (reference.version.classifier, reference.shared_pictures(own["test"])) for reference in others
-    ]
-    tables, work = predict_pictures(run, "evaluate", requests)
-    rows = {name: joined(own[name], table) for name, table in zip(own, tables, strict=False)}
+    requests = [*map(predictor.request, own.values()), *(each for one in others for each in one.requests())]
+    work = ensure_predicted(run, "evaluate", requests)
+    rows = {name: joined(pictures, predictor.read(pictures)) for name, pictures in own.items()}
     run.store.build(output, lambda draft: _write(draft, candidate, rows, extra))
-    for reference, predictions in zip(others, tables[len(own) :], strict=True):
-        references.store_comparison(run, output, reference, predictions)
+    for reference in others:
+        references.store_comparison(output, reference)
     return work
 
 
@@ -99,7 +100,7 @@ def _write(
     draft: Location, candidate: _Candidate, rows: dict[str, pa.Table], extra: pa.Table
 ) -> EvaluationSummary:
     run, classifier, test = candidate.run, candidate.classifier, rows["test"]
-    classes, settings, seen = classifier.classes, run.job.promote, references.seen_by(classifier, test)
+    classes, settings, seen = classifier.classes, run.job.promote, seen_by(classifier, test)
     read, unknown = (
         candidate.task.predictions.of,
         Unknown.among(classes, settings.unknown) if settings.unknown else None,
@@ -122,10 +123,15 @@ def _write(
         threshold=decision.threshold,
         thresholds=decision.thresholds,
         unknown=decision.unknown,
+        never_found=_never_found(read(decision, rows["validation"]), predictions),
         cross_validation=_cross_validation(candidate, decision),
     )
     (draft / METRICS).write_bytes(metrics.encode())
-    write_table(draft / TEST_PREDICTIONS, test.append_column("seen", pa.array(seen, pa.bool_())))
+    if len(held_back := candidate.dataset.held_back()):
+        novelty = pc.round(held_back["novelty"].cast(pa.float64()), 3)
+        write_csv(
+            draft / HELD_BACK_SHEET, held_back.drop_columns("novelty").append_column("novelty", novelty)
+        )
     named = [test.append_column("test_set", pa.nulls(len(test), pa.string())), rows["extra"]]
     write_csv(draft / SUSPECTS, suspects.with_earlier_rounds(doubted, run))
     write_csv(draft / PREDICTIONS, pa.concat_tables(_sheet(each, read(decision, each)) for each in named))
@@ -133,6 +139,12 @@ def _write(
     found |= {"suspect_count": len(doubted), "suspect_method": method, "advice": what_to_try(fullest)}
     write_json(draft / FINDINGS, found)
     return EvaluationSummary(metrics=metrics.headlines)
+
+
+def _never_found(*parts: LabelledPredictions) -> dict[str, int]:
+    """Returns the classes of which no picture is given its label, with how many pictures each has."""
+    pictures, hits = np.sum([each.recall_counts() for each in parts], axis=0)
+    return {parts[0].decision.classes[at]: int(pictures[at]) for at in np.flatnonzero(pictures * (hits == 0))}
 
 
 def _test_sets(
@@ -143,7 +155,7 @@ def _test_sets(
     if not names:
         return {}
     cached = stored_rows(picture_cache(candidate.run.store, classifier.recipe), rows["sha1"], ["fingerprint"])
-    unseen = ~references.seen_by(classifier, cached)
+    unseen = ~seen_by(classifier, cached)
     predictions, scores = candidate.task.predictions.of(decision, rows), {}
     for name in names:
         counted = predictions[unseen & pc.equal(rows["test_set"], name).to_numpy(zero_copy_only=False)]

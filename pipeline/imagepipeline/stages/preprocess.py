@@ -1,21 +1,31 @@
-"""Preprocess: decodes what is new, settles the splits and publishes the dataset."""
+"""Preprocess: decodes and screens what is new, settles the splits and publishes the dataset."""
 
 import difflib
 import json
 import logging
+from collections import Counter
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline.artifacts import layout
-from imagepipeline.artifacts.datasets import dataset_key
+from imagepipeline.artifacts.datasets import dataset_folder
 from imagepipeline.artifacts.registry import Registry, usable_references
 from imagepipeline.artifacts.runs import Run, StageResult, Work
+from imagepipeline.gate.arrivals import held_back_in
 from imagepipeline.gate.renames import names_in
 from imagepipeline.runtime.decoding import lazy_runner
 from imagepipeline_data.beam.decoding import decode_missing
 from imagepipeline_data.beam.shards import Encoder, write_shards
-from imagepipeline_data.dataset import CONFLICTS, MANIFEST, MANIFEST_SCHEMA, REJECTED, SPLITS, DatasetSummary
+from imagepipeline_data.dataset import (
+    CONFLICTS,
+    HELD_BACK,
+    MANIFEST,
+    MANIFEST_SCHEMA,
+    REJECTED,
+    SPLITS,
+    DatasetSummary,
+)
 from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.old_formats import misread
 from imagepipeline_data.pictures import picture_cache
@@ -23,7 +33,7 @@ from imagepipeline_data.selection import Selection, blank_pictures, select_pictu
 from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.sources.labels import classes_of
 from imagepipeline_data.splits.assign import LEAK, Assignment, assign_splits
-from imagepipeline_data.splits.ledger import ledger_journal
+from imagepipeline_data.splits.ledger import Ledger, ledger_journal
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.damage import Missing
 from imagepipeline_data.storage.documents import write_table
@@ -34,13 +44,15 @@ log = logging.getLogger(__name__)
 def run(run: Run) -> StageResult:
     job, cache = run.job, picture_cache(run.store, run.job.image)
     run.pin(cache.folder)
+    held_back, work = held_back_in(run)  # First, since on a cluster it needs the room that Beam will take.
     with lazy_runner(run) as start_runner:
         # Each step reads the list anew, so that the paths leave memory before the splits need it.
         decoded = decode_missing(run.store, run.pictures(), job.image, start_runner)
-        assignment, rejected = _split(
-            run, select_pictures(run.pictures(), cache, decoded.unread, job.preprocess)
-        )
-        summary = _summary(run, assignment, rejected)
+        selection = select_pictures(run.pictures(), cache, decoded.unread, job.preprocess)
+        held_back = held_back.filter(pc.is_in(held_back["key"], selection.kept["key"]))
+        assignment, rejected = _split(run, selection, held_back)
+        del selection
+        summary = _summary(run, assignment, rejected, held_back)
 
         def write(folder: Location) -> DatasetSummary:
             classes, labelling = assignment.classes, labelling_of(job.task)
@@ -51,10 +63,11 @@ def run(run: Run) -> StageResult:
             write_table(folder / MANIFEST, manifest.select(MANIFEST_SCHEMA.names).cast(MANIFEST_SCHEMA))
             write_table(folder / REJECTED, rejected)
             write_table(folder / CONFLICTS, pa.table({"key": assignment.conflicts}))
+            if len(held_back):
+                write_table(folder / HELD_BACK, held_back)
             return summary
 
-        key = dataset_key(job, assignment.pictures, rejected, summary)
-        output = run.pin(layout.DATASETS.at(run.store, key))
+        output = dataset_folder(run, assignment.pictures, (rejected, held_back), summary)
         run.store.build(output, write)
 
     for note in summary.notes:
@@ -64,10 +77,12 @@ def run(run: Run) -> StageResult:
             "%s left out. %s says why.", counted(len(rejected), "picture", "was/were"), output / REJECTED
         )
     dataset = {"uri": output.uri, **summary.model_dump(include={"images", "rejected", "classes"})}
-    return StageResult(output, {"dataset": dataset}, Work(decoded=decoded.count))
+    return StageResult(
+        output, {"dataset": dataset, "held_back": len(held_back)}, work + Work(decoded=decoded.count)
+    )
 
 
-def _split(run: Run, selection: Selection) -> tuple[Assignment, pa.Table]:
+def _split(run: Run, selection: Selection, held_back: pa.Table) -> tuple[Assignment, pa.Table]:
     """Returns the splits, and the rejects together with the pictures of classes that are too small."""
     job, versions = run.job, usable_references(run.job, run.store)
     ledger, labelling = ledger_journal(run.store, job.name), labelling_of(job.task)
@@ -77,12 +92,17 @@ def _split(run: Run, selection: Selection) -> tuple[Assignment, pa.Table]:
         and not Registry(run.store, job.name).history().may_override(job.promote.override)
     ):
         raise Missing.of(ledger.entry(1))
+    selection = replace(
+        selection, kept=selection.kept.filter(~pc.field("key").isin(held_back["key"].combine_chunks()))
+    )
     labels = classes_of(selection.kept, "source", labelling)
     known = (
         names_in(job, labels, versions[-1]).values() if versions else ()
     )  # A renamed class keeps its number.
     first_classes = (*known, *(job.source.rename.get(label, label) for label in job.source.classes))
     assignment = assign_splits(run.store, job.name, selection.kept, first_classes, labelling)
+    while len(held_back) and not Ledger.read(run.store, job.name).note_held_back(held_back):
+        pass
     for setting, label in job.promote.targeted:
         if label not in assignment.classes:
             raise UserError(f'{setting}: "{label}" is too small to train on. Add pictures of it.')
@@ -95,7 +115,7 @@ def _split(run: Run, selection: Selection) -> tuple[Assignment, pa.Table]:
     return assignment, selection.rejected
 
 
-def _summary(run: Run, assignment: Assignment, rejected: pa.Table) -> DatasetSummary:
+def _summary(run: Run, assignment: Assignment, rejected: pa.Table, held_back: pa.Table) -> DatasetSummary:
     pictures = assignment.pictures
     counts = {label: dict.fromkeys(SPLITS, 0) for label in assignment.classes}
     rows, labels = labelling_of(run.job.task).members(pictures["label"])
@@ -117,6 +137,7 @@ def _summary(run: Run, assignment: Assignment, rejected: pa.Table) -> DatasetSum
         recipe=run.job.image,
         counts=counts,
         leaks=leaks,
+        held_back=dict(Counter(held_back["label"].to_pylist()).most_common()),
         notes=notes,
         corrected=pc.sum(pc.is_in(pictures["sha1"], misread(run.store)), min_count=0).as_py(),
     )

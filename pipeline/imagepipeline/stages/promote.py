@@ -4,20 +4,20 @@ import logging
 from contextlib import suppress
 from dataclasses import replace
 
+import pyarrow.compute as pc
+
 from imagepipeline.artifacts import keyed
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.evaluations import (
-    METRICS,
-    PREDICTIONS,
+    LINKED_FROM_REPORT,
     REPORT,
-    SUSPECTS,
     VERDICT,
     VerdictSummary,
     metrics_of,
     verdict_folder,
 )
 from imagepipeline.artifacts.history import History, Verdict
-from imagepipeline.artifacts.metrics import ClassChange, Comparison
+from imagepipeline.artifacts.metrics import METRICS
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import TrainingSummary
@@ -25,6 +25,7 @@ from imagepipeline.gate import changes
 from imagepipeline.gate.identity import CandidateIdentity, recognise
 from imagepipeline.gate.judgement import Evidence, Judgement, judge_by_history, judge_by_scores
 from imagepipeline.gate.references import ensure_comparisons
+from imagepipeline.gate.repairs import is_repair_of, recently_added
 from imagepipeline.model.origins import has_plain_ancestor
 from imagepipeline.packaging.versions import package
 from imagepipeline.runtime.converting import ensure_converted
@@ -67,6 +68,7 @@ def run(run: Run) -> StageResult:
             "reasons": list(verdict.reasons),
         },
         "version": verdict.version,
+        "held_back": sum(Dataset.open(run.output("preprocess")).summary.held_back.values()),
         "current_version": history.current,
         "report": report.uri,
         "rejections_in_a_row": history.rejections_in_a_row,
@@ -96,12 +98,7 @@ def _decide(run: Run, registry: Registry, history: History) -> tuple[Verdict, Wo
     )
     if judgement is None:
         comparisons, spent = ensure_comparisons(run, registry, history)
-        evidence = replace(
-            evidence,
-            comparisons=comparisons,
-            changes=_changes(run, registry, history, comparisons),
-            waived_by=changes.version_that_used_the_waiver(settings, registry, history),
-        )
+        evidence = _with_changes(replace(evidence, comparisons=comparisons), run, registry, history)
         judgement, work = judge_by_scores(history, evidence, settings), work + spent
     if judgement.version in history.promotions and history.promotions[judgement.version].basis == basis:
         report = history.promotions[judgement.version].report
@@ -119,10 +116,11 @@ def _decide(run: Run, registry: Registry, history: History) -> tuple[Verdict, Wo
         basis=basis,
         accuracy=scores.accuracy,
         balanced_accuracy=scores.balanced_accuracy,
+        published=evidence.metrics.published,
         report=report,
         version=judgement.version,
         folder=run.store.relative(package(run)) if judgement.outcome == "promoted" else None,
-        baselines=judgement.baselines,
+        baselines=(judgement.baseline,) if judgement.baseline else (),
         override=judgement.override,
         renamed=with_current.renamed if with_current else {},
     )
@@ -145,20 +143,28 @@ def _own_evidence(run: Run) -> Evidence:
         metrics_of(run),
         (*run.warnings, *dataset.summary.notes),
         undid_fine_tuning=training is not None and training.undid_fine_tuning,
+        held_back=dataset.summary.held_back,
         may_know_test_pictures=has_plain_ancestor(run.job.model.warm_start, run.store),
     )
 
 
-def _changes(
-    run: Run, registry: Registry, history: History, comparisons: dict[int, Comparison]
-) -> list[ClassChange]:
-    if history.current is None or comparisons[history.current].damage:
-        return []
-    return changes.changes_between(
-        registry.version_in(history).manifest(changes.COLUMNS),
-        Dataset.open(run.output("preprocess")).manifest(changes.COLUMNS),
-        comparisons[history.current].renamed,
-        labelling_of(run.job.task),
+def _with_changes(evidence: Evidence, run: Run, registry: Registry, history: History) -> Evidence:
+    """Adds what has become of the current version's pictures."""
+    if history.current is None or (with_current := evidence.comparisons[history.current]).damage:
+        return evidence
+    before = registry.version_in(history).manifest(changes.COLUMNS)
+    after = Dataset.open(run.output("preprocess")).manifest(changes.COLUMNS)
+    taken_out = before["sha1"].filter(pc.invert(pc.is_in(before["sha1"], after["sha1"]))).combine_chunks()
+    recent = recently_added(registry, history) if len(taken_out) else taken_out
+    found = changes.changes_between(before, after, with_current.renamed, labelling_of(run.job.task), recent)
+    comparable = (number for number, each in evidence.comparisons.items() if not each.damage)
+    versions = (registry.version_in(history, number) for number in comparable)
+    taken_out = taken_out.filter(pc.is_in(taken_out, recent))
+    return replace(
+        evidence,
+        changes=found,
+        repaired=[each.number for each in versions if is_repair_of(each, run.job, found, taken_out)],
+        waived_by=changes.version_that_used_the_waiver(run.job.promote, registry, history),
     )
 
 
@@ -181,8 +187,9 @@ def _write_report(run: Run, basis: str, judgement: Judgement, evidence: Evidence
 
         write_json(draft / VERDICT, verdict)
         (draft / REPORT).write_bytes(render(run, judgement, evidence).encode())
-        for name in (METRICS, PREDICTIONS, SUSPECTS):
-            Output.open(run.output("evaluate")).copy_to(name, draft / name)
+        evaluation = Output.open(run.output("evaluate"))
+        for name in filter(evaluation.has, (METRICS, *LINKED_FROM_REPORT)):
+            evaluation.copy_to(name, draft / name)
         return VerdictSummary(run=run.store.relative(run.folder))
 
     return run.store.build(verdict_folder(run, basis, verdict), write).folder

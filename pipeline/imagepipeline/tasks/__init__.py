@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from imagepipeline.artifacts.metrics import BALANCED_ACCURACY, MEAN_F1
 from imagepipeline.tasks.learning import Learning
 from imagepipeline.tasks.multi_label.learning import Sigmoids
 from imagepipeline.tasks.multi_label.out_of_fold import MultiLabelOutOfFold
@@ -29,9 +30,9 @@ class LearningTask:
 
 
 SINGLE_LABEL = LearningTask(
-    ONE_LABEL, Softmax(), SingleLabelPredictions, SingleLabelOutOfFold, "balanced accuracy"
+    ONE_LABEL, Softmax(), SingleLabelPredictions, SingleLabelOutOfFold, BALANCED_ACCURACY
 )
-MULTI_LABEL = LearningTask(SEVERAL_LABELS, Sigmoids(), MultiLabelPredictions, MultiLabelOutOfFold, "mean F1")
+MULTI_LABEL = LearningTask(SEVERAL_LABELS, Sigmoids(), MultiLabelPredictions, MultiLabelOutOfFold, MEAN_F1)
 
 
 def task_of(name: str) -> LearningTask:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,6 +13,9 @@ import pyarrow.compute as pc
 from imagepipeline.artifacts.decisions import Decision, Unknown
 from imagepipeline.artifacts.metrics import Difference, Scores
 from imagepipeline_data.sources.labelling import Labels
+
+FEW_OF_A_CLASS = 10
+"""When two models are compared, a class with fewer pictures counts for less, or its luck would decide."""
 
 
 class Detection(NamedTuple):
@@ -58,15 +61,27 @@ class LabelledPredictions(ABC):
     def measure(self) -> Scores: ...
 
     @abstractmethod
+    def recall_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns how many pictures each class has, and how many of those are given it."""
+
+    @abstractmethod
     def detection(self, label: str) -> Detection: ...
 
     @abstractmethod
     def without_abstention(self) -> Self:
-        """Returns the predictions of the same model if it never said unsure or unknown."""
+        """Returns the same model's predictions without a detector's threshold, and never unknown."""
 
     @abstractmethod
-    def against(self, theirs: Self, names: Mapping[str, str]) -> Difference | None:
-        """Compares on the shared classes. `names` has our name for each of their classes."""
+    def errors(self, columns: np.ndarray) -> np.ndarray:
+        """Returns each picture's part of what the task's score lacks to 1, on some of the classes.
+
+        `columns` numbers those classes from 0, and has -1 for the others. Classes that share a number count
+        as one. The parts add up to the whole, and their spread gives its variance.
+        """
+
+    @abstractmethod
+    def squared_errors(self, columns: np.ndarray, sharpness: float) -> np.ndarray:
+        """Does the same for the Brier score, once the logits have been multiplied by `sharpness`."""
 
     @abstractmethod
     def per_picture_results(self) -> pa.Array:

@@ -60,10 +60,14 @@ class Splits:
     train: Examples
     validation: Examples
     """Validation picks the checkpoint and calibrates."""
+    both: Examples
+    """Train and then validation, with the classes balanced over the two."""
     held_out: Examples
     """Cross-validation scores a fold on these. Otherwise there are none."""
     sha1s: pa.ChunkedArray
-    """Lists the pictures of all three, in an order that is the same for every fold."""
+    """Lists the pictures of all of these, in an order that is the same for every fold."""
+    is_sample: bool
+    """Whether `train.max_pictures` has left out training pictures."""
 
 
 def training_splits(
@@ -86,11 +90,12 @@ def training_splits(
     rows = rows.drop_columns("split")
     sets = [
         Examples.of(rows.filter(chosen), train.balance_classes, learning, dataset.classes)
-        for chosen in (trains & ~held_out, ~trains & ~held_out, held_out)
+        for chosen in (trains & ~held_out, ~trains & ~held_out, ~held_out, held_out)
     ]
     if not sets[0].weights.any():
         raise UserError("No training picture has a weight above 0. Check the source's weight column.")
-    return Splits(sets[0], sets[1], sets[2], rows["sha1"])
+    is_sample = bool(train.max_pictures) and trains.sum() < len(dataset.split("train", ["sha1"]))
+    return Splits(sets[0], sets[1], sets[2], sets[3], rows["sha1"], is_sample)
 
 
 def _sample(rows: pa.Table, count: int | None) -> pa.Table:

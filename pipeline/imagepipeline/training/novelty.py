@@ -14,10 +14,8 @@ _ROUNDING = 1e-3
 
 
 @threadpool_limits.wrap(1, "blas")  # Too little work to share, and LAPACK's threads spin on a busy host.
-def fit_novelty(
-    features: np.ndarray, labels: np.ndarray, validation: np.ndarray, counts: np.ndarray
-) -> Novelty:
-    """`validation` has the features of the pictures that `counts` counts."""
+def fit_novelty(features: np.ndarray, labels: np.ndarray) -> Novelty:
+    """Returns one that gives distances. `ranked_among` adds their scale."""
     points = unit_length(np.nan_to_num(features, posinf=0, neginf=0))
     centre = points.mean(axis=0)
     points -= centre
@@ -26,14 +24,18 @@ def fit_novelty(
     points -= means[positions]
     axes = _axes(points)
     class_weights = means.T - axes @ (axes.T @ means.T)
-    total = None if counts.sum() == len(validation) else len(validation)
-    unranked = Novelty(
-        centre, axes, 2 * class_weights, (means.T * class_weights).sum(axis=0), np.empty(0), counts, total
-    )
-    distances = unranked.distances(validation)
+    offsets = (means.T * class_weights).sum(axis=0)
+    return Novelty(centre, axes, 2 * class_weights, offsets, np.empty(0), np.empty(0))
+
+
+def ranked_among(novelty: Novelty, distances: np.ndarray, counts: np.ndarray) -> Novelty:
+    """Takes the distances of held-out pictures, and how many of those each class has."""
     quantiles = np.quantile(distances, (np.arange(QUANTILES) + 0.5) / QUANTILES, method="inverted_cdf")
     return replace(
-        unranked, distance_quantiles=(quantiles + _ROUNDING * np.abs(quantiles)).astype(np.float32)
+        novelty,
+        distance_quantiles=(quantiles + _ROUNDING * np.abs(quantiles)).astype(np.float32),
+        counts=counts,
+        total=None if counts.sum() == len(distances) else len(distances),
     )
 
 

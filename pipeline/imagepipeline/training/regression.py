@@ -15,7 +15,6 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 from imagepipeline.tasks.learning import Learning
 from imagepipeline.training.axes import main_axes
 
-FOLDS = 5
 DEFAULT_PENALTY = 10.0
 """For when there are too few pictures to choose one."""
 _PENALTIES = (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 0.5)
@@ -24,6 +23,8 @@ _ENOUGH_HELD_OUT = 750
 """Further folds would only cost time."""
 _MOST_PASSES = 500
 _ROUGH = 1e-3
+_CLEARLY_WORSE = 1.01
+"""Strong penalties can lie on a plateau, whose ripples must not end the search."""
 _DAMPED_AXES = 48
 _WORTH_THREADS = 100_000
 _BIAS_PACE = 8.0
@@ -89,15 +90,15 @@ class Damping(NamedTuple):
 
 def fit(
     learning: Learning,
-    blocks: Iterable[Block],
+    blocks: Callable[[], Iterable[Block]],
     start: Linear,
     penalty: float,
     tolerance: float = 1e-5,
-    after_step: Callable[[Linear], None] = lambda _: None,
+    after_step: Callable[[Linear], None] | None = None,
 ) -> Linear:
     """Minimises the sum of the weighted cross-entropies plus `penalty` times half the squared kernel.
 
-    `blocks` is gone through once for each step of L-BFGS, which ends when a step gains less than
+    `blocks` starts a pass, of which each step of L-BFGS takes one. It ends when a step gains less than
     `tolerance` of the whole.
     """
     from scipy.optimize import minimize
@@ -110,7 +111,7 @@ def fit(
         model = unpacked(vector)
         gradient = np.vstack([penalty * model.kernel, np.zeros_like(model.bias)]).astype(float)
         loss = penalty * float(np.square(model.kernel, dtype=float).sum()) / 2
-        for features, labels, weights in blocks:
+        for features, labels, weights in blocks():
             own, errors = learning.crossentropy(labels, model.logits(features), weights)
             loss += own
             gradient[:-1] += (errors.T @ features).T
@@ -124,7 +125,7 @@ def fit(
             np.vstack([start.kernel, start.bias / _BIAS_PACE]).ravel().astype(float),
             jac=True,
             method="L-BFGS-B",
-            callback=lambda vector: after_step(unpacked(vector)),
+            callback=(lambda vector: after_step(unpacked(vector))) if after_step else None,
             options={"ftol": tolerance, "maxiter": _MOST_PASSES, "maxcor": _REMEMBERED_STEPS},
         )
     return unpacked(solution.x)
@@ -142,7 +143,7 @@ def choose_penalty(learning: Learning, sample: Block, folds: np.ndarray, classes
     losses: dict[float, float] = {}
     for penalty in _PENALTIES:
         models = [
-            fit(learning, [train], model, penalty, _ROUGH)
+            fit(learning, [train].__iter__, model, penalty, _ROUGH)
             for (train, _), model in zip(parts, models, strict=True)
         ]
         logits = np.vstack(
@@ -150,6 +151,6 @@ def choose_penalty(learning: Learning, sample: Block, folds: np.ndarray, classes
         )
         calibrated = learning.calibrate(held_out.labels, logits)(logits)
         losses[penalty], _ = learning.crossentropy(held_out.labels, calibrated, held_out.weights)
-        if losses[penalty] > min(losses.values()):
+        if losses[penalty] > _CLEARLY_WORSE * min(losses.values()):
             break
     return min(losses, key=losses.__getitem__)

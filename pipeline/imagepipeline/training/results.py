@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline.artifacts.backbones import backbone_summary
-from imagepipeline.artifacts.caches import scores_kept
 from imagepipeline.artifacts.classifier import (
     ARCHITECTURE,
     HEAD_WEIGHTS,
+    OUT_OF_FOLD,
     TRAINED_ON,
+    WARM_START_HEAD,
     Classifier,
     digest_of,
     encode_head,
@@ -20,7 +21,7 @@ from imagepipeline.artifacts.classifier import (
     write_trained_on,
 )
 from imagepipeline.artifacts.metrics import FoldScores
-from imagepipeline.artifacts.novelty import NOVELTY, Novelty
+from imagepipeline.artifacts.novelty import NOVELTY
 from imagepipeline.artifacts.trainings import (
     HELD_OUT_PREDICTIONS,
     HISTORY,
@@ -30,17 +31,13 @@ from imagepipeline.artifacts.trainings import (
 )
 from imagepipeline.training.board import TENSORBOARD, Board
 from imagepipeline.training.context import Context
-from imagepipeline.training.examples import sample_of
-from imagepipeline.training.novelty import fit_novelty
+from imagepipeline.training.held_out import HeldOut, Tuning, prediction_table, tune
 from imagepipeline.training.reporting import class_coverage, format_metrics
 from imagepipeline.training.trained import PhaseResult, Trained, validation_scores
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Json, read_json, read_table, write_json, write_table
 from imagepipeline_data.storage.outputs import Output
-
-_NOVELTY_SAMPLE = 4096
-_FEATURE_BYTES = 128 << 20
 
 log = logging.getLogger(__name__)
 
@@ -50,20 +47,15 @@ def publish(context: Context, trained: Trained, board: Board | None) -> None:
 
 
 def _publish_classifier(context: Context, trained: Trained, board: Board | None) -> None:
-    """Calibrates the trained network on the validation split, and publishes it with its history."""
-    job, dataset, validation, results = (
-        context.job,
-        context.dataset,
-        context.splits.validation,
-        trained.phases,
-    )
-    logits = trained.logits(validation)
-    temperature, corrections = calibrated = context.learning.calibrate(validation.labels, logits)
-    scores = validation_scores(job, validation, calibrated(logits)) if len(validation) else {}
+    """Calibrates the trained network on held-out pictures, and publishes it with its history."""
+    job, dataset, results = context.job, context.dataset, trained.phases
+    (examples, logits, _), (calibrator, novelty, out_of_fold) = _tuned(context, trained)
+    temperature, corrections = calibrator
+    scores = validation_scores(job, examples, calibrator(logits)) if len(examples) else {}
     if scores:
-        log.info("On validation, at temperature %.3g: %s", temperature, format_metrics(scores))
+        where = "On validation" if out_of_fold is None else "Out of fold"
+        log.info("%s, at temperature %.3g: %s", where, temperature, format_metrics(scores))
     seen = np.sum([each.progress.seen for each in results], axis=0)
-    novelty = _novelty(context, trained)
     history = _history(results) | {
         "coverage": class_coverage(dataset.classes, context.learning, context.splits, seen),
         "evaluator": _evaluations(context),
@@ -86,6 +78,10 @@ def _publish_classifier(context: Context, trained: Trained, board: Board | None)
         else:
             _save_head(context, trained.head_weights, classifier)
         (folder / NOVELTY).write_bytes(novelty.encode())
+        if out_of_fold is not None:
+            write_table(folder / OUT_OF_FOLD, out_of_fold)
+        if head := results[-1].warm_start_head:
+            (folder / WARM_START_HEAD).write_bytes(encode_head(head))
         write_trained_on(folder, _trained_on(context), job.name)
         write_json(folder / HISTORY, history)
         (folder / LAYERS).write_bytes(trained.layers.encode())
@@ -122,7 +118,7 @@ def _save_head(context: Context, weights: list[np.ndarray], classifier: Classifi
 
 def _publish_fold(context: Context, trained: Trained, board: Board | None) -> None:
     """Publishes the calibrated predictions for the fold that was held out."""
-    validation, held_out = context.splits.validation, context.splits.held_out
+    held_out = context.splits.held_out
     if (inherited := _inherited(context)) is not None:  # A warm start has trained on these already.
         is_known = pc.is_in(held_out.rows["sha1"], value_set=inherited["sha1"].combine_chunks())
         held_out = held_out.take(np.flatnonzero(pc.invert(is_known)))
@@ -131,16 +127,10 @@ def _publish_fold(context: Context, trained: Trained, board: Board | None) -> No
                 f"model.warm_start was trained on every picture of fold {context.fold}, so none can "
                 "validate it. Remove train.folds or the warm start."
             )
-    tuning, logits = trained.logits(validation), trained.logits(held_out)
-    learning, kept = context.learning, scores_kept(context.job.task, logits.shape[1])
-    probabilities = learning.probabilities(learning.calibrate(validation.labels, tuning)(logits))
-    ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, :kept]
-    predictions = {
-        "sha1": held_out.rows["sha1"],
-        "classes": pa.array(list(ranked), pa.list_(pa.int32())),
-        "scores": pa.array(list(np.take_along_axis(probabilities, ranked, 1)), pa.list_(pa.float32())),
-    }
-    predictions["novelty"] = np.concatenate(list(map(_novelty(context, trained), trained.features(held_out))))
+    (calibrator, novelty, _), learning = _tuned(context, trained)[1], context.learning
+    probabilities = learning.probabilities(logits := calibrator(trained.logits(held_out)))
+    novelties = np.concatenate(list(map(novelty, trained.features(held_out))))
+    predictions = prediction_table(context.job.task, held_out, logits, novelties)
     scores = {
         name: float(learning.metrics[name](held_out.labels, probabilities))
         for name in ("accuracy", "balanced_accuracy")
@@ -148,7 +138,7 @@ def _publish_fold(context: Context, trained: Trained, board: Board | None) -> No
     log.info("Fold %s: %s", context.fold, format_metrics(scores))
 
     def write(folder: Location) -> TrainingSummary:
-        write_table(folder / HELD_OUT_PREDICTIONS, pa.table(predictions))
+        write_table(folder / HELD_OUT_PREDICTIONS, predictions)
         write_json(folder / HISTORY, _history(trained.phases))
         _keep_board(context, board, scores, folder)
         fold = FoldScores.model_validate({"index": context.fold, "pictures": len(held_out), **scores})
@@ -167,19 +157,11 @@ def _keep_board(context: Context, board: Board | None, scores: dict[str, float],
         board.folder.copy_to(folder / TENSORBOARD)
 
 
-def _novelty(context: Context, trained: Trained) -> Novelty:
-    train, validation = context.splits.train, context.splits.validation
-    count = min(_NOVELTY_SAMPLE, rows_in_memory(context))
-    sample = train.take(sample_of(train.strata, count, evenly=True))
-    ranked_among = (validation if len(validation) else train).first(count)
-    own, others = (np.concatenate(list(trained.features(each))) for each in (sample, ranked_among))
-    counts = context.learning.counts(ranked_among.labels, len(context.dataset.classes))
-    return fit_novelty(own, sample.strata, others, counts)
-
-
-def rows_in_memory(context: Context) -> int:
-    """Returns how many pictures' features may be held at once."""
-    return max(_FEATURE_BYTES // (4 * context.exported.feature_width), 1)
+def _tuned(context: Context, trained: Trained) -> tuple[HeldOut, Tuning]:
+    splits, out_of_fold = context.splits, trained.phases[-1].out_of_fold
+    held_out = out_of_fold or HeldOut(splits.validation, trained.logits(splits.validation))
+    fitted, width = splits.both if out_of_fold else splits.train, context.exported.feature_width
+    return held_out, tune(context.job.task, fitted, held_out, trained.features, width)
 
 
 def _evaluations(context: Context) -> list[Json]:

@@ -1,9 +1,14 @@
-"""The head phase of a job that does not say how to train: the head is solved for, and takes no steps."""
+"""The head phase of a job that does not say how to train: the head is solved for, and takes no steps.
 
+A head that ships as it is learns from train and validation together. Five more heads each leave out one
+fold, and their predictions for it do the validation split's work.
+"""
+
+import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -12,10 +17,11 @@ from imagepipeline.spec import Job
 from imagepipeline.tasks import task_of
 from imagepipeline.training.checkpoints import Checkpoint, Progress
 from imagepipeline.training.context import Context
-from imagepipeline.training.examples import Examples, assign_folds, sample_of
+from imagepipeline.training.examples import Examples, sample_of
+from imagepipeline.training.held_out import FOLDS, HeldOut, folds_of
 from imagepipeline.training.plan import Phase
 from imagepipeline.training.readers import Reader, windows_of
-from imagepipeline.training.regression import FOLDS, Block, Damping, Linear, choose_penalty, fit
+from imagepipeline.training.regression import Block, Damping, Linear, choose_penalty, fit
 from imagepipeline.training.reporting import Reporter
 from imagepipeline.training.trained import PhaseResult
 from imagepipeline_data.errors import UserError
@@ -23,8 +29,20 @@ from imagepipeline_data.storage.documents import Json
 
 _SAMPLE = 4096
 """About this many pictures choose the penalty, and draw the curves."""
+_ENOUGH_OUT_OF_FOLD = 10_000
+"""A larger set leaves out only as many folds as hold this many pictures."""
+_FOLD_TOLERANCE = 1e-4
 SHARED_VARIANCE = 0.8
 """More than for a head that takes steps: a penalty does better when features keep most of their own scale."""
+
+
+class Solution(NamedTuple):
+    head: LinearHead
+    epochs: list[Json]
+    """The steps of L-BFGS, for the head that leaves out the first fold or else the validation split."""
+    out_of_fold: HeldOut | None = None
+    without_validation: LinearHead | None = None
+    """Given with `out_of_fold`. A warm start begins from it, so that it can still validate."""
 
 
 class _Spool:
@@ -49,30 +67,46 @@ class _Spool:
             np.save(self._file, function(features))
             start = self._file.tell()
 
-    def __iter__(self) -> Iterator[Block]:
-        ends = np.cumsum(self._sizes)[:-1]
-        columns = (np.split(each, ends) for each in (self._examples.labels, self._examples.weights))
-        return map(Block, self.features(), *columns)
+    def blocks(self, chosen: np.ndarray) -> Callable[[], Iterator[Block]]:
+        """Returns a function that starts a pass over the chosen examples. A single block stays in memory."""
+        examples, ends = self._examples, np.cumsum(self._sizes)[:-1]
+        columns = [np.split(each, ends) for each in (examples.labels, examples.weights)]
+
+        def read() -> Iterator[Block]:
+            return map(Block.take, map(Block, self.features(), *columns), np.split(chosen, ends))
+
+        return read if len(ends) else list(read()).__iter__
 
 
 def solve_head(context: Context, phase: Phase, reporter: Reporter) -> tuple[LinearHead, PhaseResult]:
     """Fits the head by L-BFGS, each of whose steps is recorded as an epoch."""
-    job, readers, checkpoints = context.job, context.readers(phase), context.checkpoints(phase)
+    job, splits, checkpoints = context.job, context.splits, context.checkpoints(phase)
     if checkpoint := checkpoints.latest():
         head, progress = LinearHead(*checkpoint.weights), checkpoint.progress
+        out_of_fold = without_validation = None
     else:
-        with tempfile.TemporaryFile() as file:
-            head, progress = _solve(job, len(context.dataset.classes), readers, _Spool(readers[0], file))
+        classes, validates = len(context.dataset.classes), np.arange(len(splits.both)) >= len(splits.train)
+        # A warm start may have learnt every fold, and a sample must not grow by the validation split.
+        across_folds = phase.is_last and not (job.model.warm_start or splits.is_sample)
+        head, epochs, out_of_fold, without_validation = solve(
+            job, classes, context.reader(phase, splits.both), validates, across_folds=across_folds
+        )
+        seen = context.learning.counts((splits.both if out_of_fold else splits.train).labels, classes)
+        progress = Progress((seen * len(epochs)).tolist(), len(epochs), epochs, best_epoch=len(epochs))
         if not phase.is_last:  # Other workers and retries start fine-tuning from this.
             checkpoints.save(Checkpoint(progress, list(head), [], []), job.train.checkpoints.keep)
-    last, validation = progress.epochs[-1], readers[1].examples.first(_SAMPLE)
-    logits = head.logits(readers[1].read(np.arange(len(validation))))
-    reporter.solved(progress.epochs, validation.labels, logits)
+    if out_of_fold:
+        reporter.solved(progress.epochs, out_of_fold.examples.labels, out_of_fold.logits)
+    else:
+        validation = context.reader(phase, splits.validation.first(_SAMPLE))
+        logits = head.logits(validation.read(np.arange(len(validation.examples))))
+        reporter.solved(progress.epochs, validation.examples.labels, logits)
+    last = progress.epochs[-1]
     summary = {
         "phase": phase.name,
         "epochs": len(progress.epochs),
         "steps": progress.step,
-        "batch_size": len(readers[0].examples),
+        "batch_size": len(splits.both if out_of_fold else splits.train),
         "kept_epoch": len(progress.epochs),
         "stopped_early": False,
         "resumed_at_step": progress.step if checkpoint else None,
@@ -80,54 +114,93 @@ def solve_head(context: Context, phase: Phase, reporter: Reporter) -> tuple[Line
         "seconds": sum(each["seconds"] for each in progress.epochs),
         "penalty": last["penalty"],
     }
-    return head, PhaseResult(progress, summary)
+    return head, PhaseResult(progress, summary, out_of_fold=out_of_fold, warm_start_head=without_validation)
 
 
-def _solve(
-    job: Job, classes: int, readers: tuple[Reader, Reader], spool: _Spool
-) -> tuple[LinearHead, Progress]:
-    train, validation = readers[0].examples, readers[1].examples.first(_SAMPLE)
-    learning = task_of(job.task).learning
-    rows = sample_of(train.strata, _SAMPLE, evenly=False)
-    head = LinearHead.standardising(spool.features(), classes, SHARED_VARIANCE)
-    standardised = head.standardised
-    damped = Damping.of(features := standardised(readers[0].read(rows)))
-    spool.transform(lambda features: damped(standardised(features)))
+def solve(job: Job, classes: int, reader: Reader, validates: np.ndarray, *, across_folds: bool) -> Solution:
+    """Learns from all of the reader's examples `across_folds`, and otherwise leaves out those that validate.
 
-    sample = _block(damped(features), train.take(rows))
-    folds = assign_folds(train.rows.take(rows), FOLDS, job.train.seed)
-    penalty = choose_penalty(learning, sample, folds, classes)
+    It also leaves them out if a few large groups fill the folds so unevenly that folds would tell less.
+    """
+    examples, learning = reader.examples, task_of(job.task).learning
+    folds = folds_of(examples.rows)
+    scored = _can_be_scored(examples.strata, folds)
+    across_folds = across_folds and scored.sum() >= max(validates.sum(), 1)
+    trains = np.ones(len(examples), bool) if across_folds else ~validates
+    left_out = [scored & (folds == fold) for fold in np.unique(folds[scored])] if across_folds else []
 
-    validating = _block(damped(standardised(readers[1].read(np.arange(len(validation))))), validation)
-    epochs: list[Json] = []
-    clock = time.monotonic()
+    with tempfile.TemporaryFile() as file:
+        spool = _Spool(reader, file)
+        head = LinearHead.standardising(spool.features(), classes, SHARED_VARIANCE)
+        rows = np.flatnonzero(trains)[sample_of(examples.strata[trains], _SAMPLE, evenly=False)]
+        damped = Damping.of(features := head.standardised(reader.read(rows)))
+        spool.transform(lambda features: damped(head.standardised(features)))
+        sample, zeros = _block(damped(features), examples.take(rows)), Linear.zeros(len(head.mean), classes)
+        penalty = choose_penalty(learning, sample, folds[rows], classes)
 
-    def record(model: Linear) -> None:
-        nonlocal clock
-        seconds, seen = time.monotonic() - clock, _scores(job, model, sample)
-        unseen = _scores(job, model, validating) if len(validation) else {}
-        epochs.append(
-            {"phase": "head", "epoch": len(epochs) + 1, "step": len(epochs) + 1}
-            | {name: seen[name] for name in ("loss", "accuracy")}
-            | {"validation_loss": None, "validation_accuracy": None}
-            | {f"validation_{name}": value for name, value in unseen.items()}
-            | {"penalty": penalty, "pictures_per_second": len(train) / seconds, "seconds": seconds}
+        unseen = np.flatnonzero(left_out[0] if across_folds else validates)[:_SAMPLE]
+        curves = _Curves(
+            job,
+            sample.take(~np.isin(rows, unseen)),
+            _block(damped(head.standardised(reader.read(unseen))), examples.take(unseen)),
+            {"penalty": penalty},
+            int(trains.sum()),
         )
-        clock = time.monotonic()
+        # Each fold's head starts from zeros: any other start would have learnt from that fold.
+        model, logits = zeros, list[np.ndarray]()
+        for inside in left_out:
+            others = spool.blocks(folds != folds[inside][0])
+            model = fit(learning, others, zeros, penalty, _FOLD_TOLERANCE, None if logits else curves.add)
+            logits += [model.logits(block.features) for block in spool.blocks(inside)()]
+        model = fit(learning, spool.blocks(trains), model, penalty, after_step=None if logits else curves.add)
+        modest = fit(learning, spool.blocks(~validates), zeros, penalty, _FOLD_TOLERANCE) if logits else model
 
-    solution = fit(learning, spool, Linear.zeros(len(head.mean), classes), penalty, after_step=record)
-    if not epochs:  # The features say nothing, so the start is the solution.
-        record(solution)
-    seen = learning.counts(train.labels, classes) * len(epochs)
-    progress = Progress(seen.tolist(), len(epochs), epochs, best_epoch=len(epochs))
-    return head.with_regression(*damped.folded_into(solution)), progress
+    if not curves.epochs:  # The features say nothing, so the start is the solution.
+        curves.add(model)
+    head, without_validation = (head.with_regression(*damped.folded_into(each)) for each in (model, modest))
+    if not across_folds:
+        return Solution(head, curves.epochs)
+    order = np.concatenate([np.flatnonzero(inside) for inside in left_out])
+    return Solution(
+        head, curves.epochs, HeldOut(examples.take(order), np.vstack(logits), True), without_validation
+    )
+
+
+def _can_be_scored(strata: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Returns whether each picture's fold is left out, and other folds can teach its class."""
+    sizes = np.zeros((FOLDS, strata.max() + 1), int)
+    np.add.at(sizes, (folds, strata), 1)
+    used = math.ceil(FOLDS * _ENOUGH_OUT_OF_FOLD / len(folds))
+    return (folds < used) & (sizes.sum(axis=0) > sizes)[folds, strata]
 
 
 def _block(features: np.ndarray, examples: Examples) -> Block:
     return Block(features, examples.labels, examples.weights)
 
 
-def _scores(job: Job, model: Linear, block: Block) -> dict[str, float]:
-    learning, logits = task_of(job.task).learning, model.logits(block.features)
-    loss, _ = learning.crossentropy(block.labels, logits, block.weights)
-    return {"loss": loss / len(logits), **learning.measure(job, block.labels, logits)}
+class _Curves:
+    """Records each step of a fit as an epoch."""
+
+    def __init__(self, job: Job, seen: Block, unseen: Block, settings: Json, pictures: int) -> None:
+        self._job, self._seen, self._unseen = job, seen, unseen
+        self._settings, self._pictures, self._clock = settings, pictures, time.monotonic()
+        self.epochs: list[Json] = []
+
+    def add(self, model: Linear) -> None:
+        seconds, number = time.monotonic() - self._clock, len(self.epochs) + 1
+        seen, unseen = self._scores(model, self._seen), self._scores(model, self._unseen)
+        self.epochs.append(
+            {"phase": "head", "epoch": number, "step": number}
+            | {name: seen[name] for name in ("loss", "accuracy")}
+            | {f"validation_{name}": value for name, value in unseen.items()}
+            | self._settings
+            | {"pictures_per_second": self._pictures / seconds, "seconds": seconds}
+        )
+        self._clock = time.monotonic()
+
+    def _scores(self, model: Linear, block: Block) -> Json:
+        if not len(block.labels):
+            return {"loss": None, "accuracy": None}
+        learning, logits = task_of(self._job.task).learning, model.logits(block.features)
+        loss, _ = learning.crossentropy(block.labels, logits, block.weights)
+        return {"loss": loss / len(logits), **learning.measure(self._job, block.labels, logits)}

@@ -17,12 +17,13 @@ from imagepipeline.training.context import Context
 from imagepipeline.training.evaluator import evaluate_checkpoints
 from imagepipeline.training.examples import Examples
 from imagepipeline.training.freezing import frozen_flags, trained_flags
+from imagepipeline.training.held_out import rows_in_memory
 from imagepipeline.training.loop import Interrupted, Loop, deferred_signals
 from imagepipeline.training.plan import Phase
 from imagepipeline.training.process_group import ProcessGroup
 from imagepipeline.training.readers import Reader, RecordReader, own_shards, windows_of
 from imagepipeline.training.reporting import Reporter, layer_table, reporting
-from imagepipeline.training.results import publish, rows_in_memory
+from imagepipeline.training.results import publish
 from imagepipeline.training.solving import solve_head
 from imagepipeline.training.step import ReplicatedForward
 from imagepipeline.training.trained import PhaseResult, Trained
@@ -137,7 +138,7 @@ def _standardise_head(context: Context, phase: Phase, reader: Reader) -> None:
 
 def _trained_features(context: Context, examples: Examples) -> Iterator[np.ndarray]:
     """Yields what the network's backbone gives as it now is, in blocks."""
-    phase, size = context.phases[-1], rows_in_memory(context)
+    phase, size = context.phases[-1], rows_in_memory(context.exported.feature_width)
     backbone = ReplicatedForward(context.network.get_layer("backbone"))
     for block in np.split(np.arange(len(examples)), range(size, len(examples), size)):
         yield backbone.outputs(

@@ -1,17 +1,19 @@
 """What fitting hands on to be published, whether the head was solved for or TensorFlow took steps."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.model.head import LinearHead
 from imagepipeline.spec import Job
 from imagepipeline.spec.train import CROSSENTROPIES
 from imagepipeline.tasks import task_of
 from imagepipeline.training.checkpoints import Progress
 from imagepipeline.training.examples import Examples
+from imagepipeline.training.held_out import Features, HeldOut
 from imagepipeline_data.storage.documents import Json
 
 
@@ -21,6 +23,10 @@ class PhaseResult:
     summary: Json
     changed_backbone: bool = False
     """If so, the features that the exported backbone gave no longer belong to the model."""
+    out_of_fold: HeldOut | None = None
+    """If there is this, the head has learnt from the validation split too."""
+    warm_start_head: LinearHead | None = None
+    """Beside `out_of_fold`, the head as it would be without that split."""
 
 
 class Processes(NamedTuple):
@@ -37,8 +43,7 @@ class Trained:
     layers: str
     """The table of the layers, and of which were trained."""
     logits: Callable[[Examples], np.ndarray]
-    features: Callable[[Examples], Iterator[np.ndarray]]
-    """Yields the backbone's features, in blocks."""
+    features: Features
     head_weights: list[np.ndarray]
     save_whole: Callable[[Classifier], None] | None = None
     """Saves a model that has weights of its own below the head. None for one on a stored backbone."""

@@ -1,6 +1,5 @@
 """Copies cached pictures into shuffled TFRecord shards."""
 
-import hashlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -68,8 +67,9 @@ def write_shards(
 
 def _shards_of(pictures: pa.Table, split: str, shard_size: int) -> list[pa.Table]:
     members = pc.indices_nonzero(pc.equal(pictures["split"], split))
-    digests = (hashlib.sha1(key.as_py().encode()).digest() for key in pictures["key"].take(members))
-    rows = pictures.take(members.take(pc.sort_indices(pa.array(digests, pa.binary()))))
+    # Content alone shuffles them, so that the names of files and classes have no say in a training.
+    order = [(name, "ascending") for name in ("sha1", "class_index", "key")]
+    rows = pictures.take(members).sort_by(order)
     count = math.ceil(len(rows) / shard_size)
     bounds = np.linspace(0, len(rows), count + 1).astype(int).tolist()
     return [

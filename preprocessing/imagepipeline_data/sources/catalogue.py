@@ -46,7 +46,12 @@ def list_source(settings: SourceSettings, request: Request) -> Listing:
             listing = listing.warning_of(*doubts)
     _check_not_empty(records, settings, request)
     [selected] = selections
-    listing = replace(listing, notes=(*listing.notes, *selected.notes), corrected=selected.corrected)
+    listing = replace(
+        listing,
+        notes=(*listing.notes, *selected.notes),
+        corrected=selected.corrected,
+        confirmed=selected.confirmed,
+    )
     downloaded = listing.downloaded + selected.downloaded
     return replace(listing.warning_of(*selected.warnings), records=records, downloaded=downloaded)
 

@@ -114,6 +114,8 @@ class Listing:
     """What suggests that the source is not read as its maker meant. These reach the verdict."""
     corrected: pa.Table = field(default_factory=CORRECTED_SCHEMA.empty_table)
     """The pictures that the job relabels or, with a null label, leaves out. `sha1` is the row's, if any."""
+    confirmed: tuple[str, ...] = ()
+    """The keys of the pictures to which a correction gives a label, even the one that they had."""
 
     def __post_init__(self) -> None:
         for name in ("notes", "warnings"):  # They quote the user's files.

@@ -8,8 +8,8 @@ A picture takes its split from the first of these that has one for it:
 3. Its group: its copies and the members of a user's group, those that have left the source included. Of
    several splits the earliest wins, so a copy of a training picture trains. A new group whose copies
    disagree about their label trains too, since it could never be scored.
-4. A hash of its group, which gives 70% to train and 15% each to validation and test. A class that is left
-   with an empty split then gets one of its new groups moved there.
+4. A hash of its group, which gives 70% to train and 15% each to validation and test. A small class that is
+   left short in a split then gets some of its new groups moved there.
 
 Steps 1 and 2 can still spread a group over splits, as when a new picture links two old ones. Nothing moves
 then: the group's validation and test pictures stay, unscored.
@@ -38,6 +38,8 @@ from imagepipeline_data.storage import Store
 
 TRAIN, VALIDATION, TEST, UNDECIDED = range(4)
 _SHARES = np.array([0.70, 0.15, 0.15])
+_LARGE_CLASS = 100
+"""A class is owed its share of no more than this many pictures. Beyond that, the hash deals fairly enough."""
 LEAK = "a copy or another member of its group is in another split"
 CONFLICT = "a copy has another label"
 
@@ -108,9 +110,8 @@ def reserve(store: Store, name: str, fingerprints: Mapping[str, bytes], split: s
     while True:
         ledger = Ledger.read(store, name)
         groups = find_groups(pictures, ledger.pictures)
-        if ledger.append(
-            _arrivals(pictures, groups, np.ones(count, bool), len(ledger.pictures)), ledger.classes
-        ):
+        arrivals = _arrivals(pictures, groups, np.ones(count, bool), len(ledger.pictures))
+        if ledger.append(arrivals, ledger.classes, are_picked=True):
             return
 
 
@@ -181,7 +182,7 @@ def _choose_splits(
     split[free] = _by_hash(groups.sha1s.take(group[free]), no_test[free])
     leaked = _differs_within(with_gone, np.r_[split, past[is_gone]])[: len(group)]
     counts = (split == TRAIN) | ~(leaked | conflicted)
-    _fill_empty_splits(split, members, group, free, counts, no_test)
+    _fill_short_splits(split, members, group, free, counts, no_test)
     return split, counts
 
 
@@ -231,7 +232,7 @@ def _by_hash(sha1s: pa.Array, no_test: np.ndarray) -> np.ndarray:
     return np.where(no_test & (split == TEST), TRAIN, split)
 
 
-def _fill_empty_splits(
+def _fill_short_splits(
     split: np.ndarray,
     members: _Membership,
     group: np.ndarray,
@@ -239,18 +240,35 @@ def _fill_empty_splits(
     counts: np.ndarray,
     no_test: np.ndarray,
 ) -> None:
-    """Moves new groups into the splits that their class lacks, unless that would empty another."""
+    """Moves new groups to where their class lacks its share, unless that leaves another split short.
+
+    Empty splits come first, since a large group may fill one only at the cost of another's share.
+    """
+    if not free.any():
+        return
+    from scipy.sparse import csr_array
+
     sizes = members.sizes(split, counts)
-    for needy, empty in np.argwhere(sizes == 0):
-        own = members.picture[members.label == needy]
-        for candidate in np.unique(group[own[free[own] & ~(no_test[own] & (empty == TEST))]]):
-            inside = group == candidate
-            source, moving = split[inside][0], members.among(inside)
-            if sizes[needy, empty] == 0 and (sizes[:, source] > moving)[moving > 0].all():
-                split[inside] = empty
-                sizes[:, source] -= moving
-                sizes[:, empty] += moving
-                break
+    shares = np.maximum(np.minimum(sizes.sum(axis=1, keepdims=True), _LARGE_CLASS) * _SHARES + 1e-9, 1)
+    shape, rows = (group.max(initial=0) + 1, members.classes), free[members.picture]
+    cells = group[members.picture[rows]], members.label[rows]
+    of_group = csr_array((np.ones(rows.sum(), int), cells), shape)
+    of_class, placed, may_test = of_group.T.tocsr(), np.zeros(shape[0], int), np.ones(shape[0], bool)
+    placed[group[free]], may_test[group[no_test]] = split[free], False
+    turns = of_class @ np.arange(shape[0])  # Small classes first, in an order that their names do not set.
+    for least in (np.ones_like(sizes), shares.astype(int)):
+        for needy, short in sorted(np.argwhere(sizes < least), key=lambda cell: turns[cell[0]]):
+            for candidate in np.sort(of_class.indices[slice(*of_class.indptr[needy : needy + 2])]):
+                if sizes[needy, short] >= least[needy, short]:
+                    break
+                own = slice(*of_group.indptr[candidate : candidate + 2])
+                labels, moving, source = of_group.indices[own], of_group.data[own], placed[candidate]
+                can_spare = (sizes[labels, source] - moving >= least[labels, source]).all()
+                if can_spare and source != short and (short != TEST or may_test[candidate]):
+                    placed[candidate] = short
+                    sizes[labels, source] -= moving
+                    sizes[labels, short] += moving
+    split[free] = placed[group[free]]
 
 
 def _arrivals(decided: pa.Table, groups: Groups, kept: np.ndarray, known: int) -> pa.Table:

@@ -1,11 +1,13 @@
 """The append-only record of which split each picture of a model went to, removed pictures included."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from imagepipeline_data.dataset import HELD_BACK_SCHEMA
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.documents import encode_table, read_table
 from imagepipeline_data.storage.journal import MirroredJournal
@@ -20,7 +22,7 @@ SCHEMA = pa.schema(
         ("group", pa.string()),
     ]
 )
-_CLASSES = b"classes"
+_CLASSES, _PICKED, _HELD_BACK = b"classes", b"picked", b"held back"
 
 
 def ledger_journal(store: Store, name: str) -> MirroredJournal:
@@ -34,19 +36,46 @@ class Ledger:
     pictures: pa.Table
     classes: tuple[str, ...]
     """In the order of the latest dataset."""
+    picked: pa.Table
+    """Those of the pictures that `pick` chose before they had a label."""
+    held_back: pa.Table
+    """What any run has held back, in `HELD_BACK_SCHEMA`. Such a picture has no split yet."""
 
     @classmethod
     def read(cls, store: Store, name: str) -> "Ledger":
         journal = ledger_journal(store, name)
         entries = [read_table(entry) for entry in journal.entries()]
         classes = json.loads(entries[-1].schema.metadata[_CLASSES]) if entries else []
-        return cls(journal, len(entries), pa.concat_tables([SCHEMA.empty_table(), *entries]), tuple(classes))
+        held_back = [
+            row for each in entries for row in json.loads(each.schema.metadata.get(_HELD_BACK, "[]"))
+        ]
+        pictures, picked = (
+            pa.concat_tables([SCHEMA.empty_table(), *some])
+            for some in (entries, (each for each in entries if _PICKED in each.schema.metadata))
+        )
+        return cls(
+            journal,
+            len(entries),
+            pictures,
+            tuple(classes),
+            picked,
+            pa.Table.from_pylist(held_back, HELD_BACK_SCHEMA),
+        )
 
-    def append(self, arrivals: pa.Table, classes: tuple[str, ...]) -> bool:
+    def append(self, arrivals: pa.Table, classes: tuple[str, ...], *, are_picked: bool = False) -> bool:
         """Records new pictures. Returns False if another run was first: decide the splits again."""
         if not len(arrivals) and classes == self.classes:
             return True
-        entry = arrivals.cast(SCHEMA).replace_schema_metadata({_CLASSES: json.dumps(classes)})
+        return self._write(arrivals, {_CLASSES: classes, **({_PICKED: True} if are_picked else {})})
+
+    def note_held_back(self, pictures: pa.Table) -> bool:
+        """Records those that are news, by content and label. Returns False if another run was first."""
+        rows = pictures.join(self.held_back, ["sha1", "label"], join_type="left anti")
+        facts = {_CLASSES: self.classes, _HELD_BACK: rows.drop_columns(["key", "page"]).to_pylist()}
+        return not len(rows) or self._write(SCHEMA.empty_table(), facts)
+
+    def _write(self, rows: pa.Table, facts: Mapping[bytes, object]) -> bool:
+        entry = rows.cast(SCHEMA).replace_schema_metadata({name: json.dumps(facts[name]) for name in facts})
         return self.journal.append(encode_table(entry), after=self.length)
 
 

@@ -11,7 +11,7 @@ from imagepipeline.artifacts.decisions import Unknown
 from imagepipeline.inference.drift import Tally
 from imagepipeline.packaging.card_example import pixels_of
 from imagepipeline.runtime.libraries import onnxruntime
-from imagepipeline.training.novelty import fit_novelty
+from imagepipeline.training.novelty import fit_novelty, ranked_among
 from tests.support import tiny
 
 NEW = range(100, 120)
@@ -27,7 +27,8 @@ def clusters(random, count, width=200):
 
 def fitted(random, train=600, validation=200):
     features, labels = clusters(random, validation)
-    return fit_novelty(*clusters(random, train), features, np.bincount(labels)), features
+    novelty = fit_novelty(*clusters(random, train))
+    return ranked_among(novelty, novelty.distances(features), np.bincount(labels)), features
 
 
 def test_novelty_is_the_share_of_validation_that_looks_more_familiar():

@@ -19,7 +19,7 @@ def test_the_fit_in_blocks_is_scikit_learns():
     whole = problem()
     ours = fit(
         Softmax(),
-        [whole.take(rows) for rows in np.array_split(np.arange(600), 7)],
+        lambda: map(whole.take, np.array_split(np.arange(600), 7)),
         Linear.zeros(60, 3),
         4,
         1e-9,
@@ -32,9 +32,9 @@ def test_damping_saves_passes_and_leaves_a_linear_model_of_the_plain_features():
     plain = problem(n_redundant=40)
     damped = Damping.of(plain.features)
     passes, damped_passes = [], []
-    fit(Softmax(), [plain], Linear.zeros(60, 3), 10, after_step=passes.append)
+    fit(Softmax(), lambda: [plain], Linear.zeros(60, 3), 10, after_step=passes.append)
     block = plain._replace(features=damped(plain.features))
-    model = fit(Softmax(), [block], Linear.zeros(60, 3), 10, after_step=damped_passes.append)
+    model = fit(Softmax(), lambda: [block], Linear.zeros(60, 3), 10, after_step=damped_passes.append)
     assert len(damped_passes) < len(passes)
     logits = damped.folded_into(model).logits(plain.features)
     assert logits == pytest.approx(model.logits(block.features), abs=1e-4)

@@ -128,7 +128,7 @@ def test_added_classes_stay_with_the_model_until_a_rollback(job, store, tmp_path
 
     def run(outputs, *overrides, until=None):
         tiny.write_model_json(tmp_path / "model.json", outputs)
-        settings = ["promote.override=too few pictures to judge", "train.epochs=1", *overrides]
+        settings = [f"promote.override=too few pictures for {outputs} classes", "train.epochs=1", *overrides]
         return imagepipeline.run(file, settings, store=store.root.uri, until=until)
 
     assert run(2)["version"] == 1

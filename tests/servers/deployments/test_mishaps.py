@@ -97,3 +97,13 @@ def test_the_backfill_of_a_folder_is_dated_today(airflow, resumed, site, site_st
     assert "cannot look back to 2024-06-02" in run.ended().log("ingest")
     version = Registry(site_store, "weekly").version()
     assert (version.number, version.as_of > before) == (2, True)
+
+
+def test_held_back_pictures_raise_the_alert(airflow, resumed, site, page):
+    (site / "jobs/weekly.json").write_text(json.dumps(JOB))
+    for number in range(20):
+        tiny.picture("green", 500 + number).save(site / f"photos/red/wrong-{number}.jpg")
+    run = airflow.trigger(WEEKLY).ended("failed")
+    assert (run.task("promote")["state"], run.task("alert")["state"]) == ("success", "failed")
+    assert run.result("promote")["held_back"] == 20
+    assert '"weekly" has new pictures to check. Held back: 20.' in run.outcome(page)

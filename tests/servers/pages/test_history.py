@@ -38,11 +38,11 @@ def test_the_list_tells_of_a_rollback_and_links_to_the_current_versions_report(p
 
 
 def test_after_a_rollback_the_chart_ends_at_the_current_versions_score(page, withdrawn):
-    first, second = (verdict.balanced_accuracy for verdict in withdrawn.promotions.values())
+    first, second = (verdict.published.score for verdict in withdrawn.promotions.values())
     assert first != second
     chart = open_model(page, "withdrawn").locator(".chart")
     kept, left = chart.locator("circle.promoted"), chart.locator("circle.rollback")
-    assert left.text_content().strip() == f"{second:.3f}, promoted, then rolled back"
+    assert left.text_content().strip() == f"{second}, promoted, then rolled back"
     lines = chart.locator(".trend").all()
     assert {line.get_attribute("y2") for line in lines} == {kept.get_attribute("cy")}
     assert lines[-1].get_attribute("x2") == "100%"

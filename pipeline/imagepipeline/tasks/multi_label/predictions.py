@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -16,7 +16,13 @@ from imagepipeline.artifacts.metrics import Difference, Scores
 from imagepipeline.tasks.intervals import proportion
 from imagepipeline.tasks.multi_label import metrics
 from imagepipeline.tasks.multi_label.learning import UNKNOWN, cells_of
-from imagepipeline.tasks.predictions import Detection, LabelledPredictions, Mistake, read_ranked
+from imagepipeline.tasks.predictions import (
+    FEW_OF_A_CLASS,
+    Detection,
+    LabelledPredictions,
+    Mistake,
+    read_ranked,
+)
 from imagepipeline_data.sources.labelling import SEPARATOR, SEVERAL_LABELS, Labels
 
 
@@ -73,20 +79,40 @@ class MultiLabelPredictions(LabelledPredictions):
         }
         return scores.model_copy(update=rest)
 
+    def recall_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        has = self.targets == 1
+        return has.sum(axis=0), (has & self.present).sum(axis=0)
+
     def detection(self, label: str) -> Detection:
         at = self.decision.classes.index(label)
         told = self[self.targets[:, at] != UNKNOWN]
         return Detection(told.targets[:, at] == 1, told.probabilities[:, at], told._is_familiar)
 
     def without_abstention(self) -> Self:
-        return replace(self, decision=replace(self.decision, unknown=None))
+        cuts = metrics.best_thresholds(self.targets, self.probabilities)
+        return replace(self, decision=replace(self.decision, unknown=None, cuts=cuts))
 
-    def against(self, theirs: Self, names: Mapping[str, str]) -> Difference | None:
-        """Labels that have been merged count as given if any of them is."""
-        renamed = np.array([names[label] for label in theirs.decision.classes])
-        becomes = renamed[:, None] == np.array(self.decision.classes)
-        shared, given = becomes.any(axis=0), theirs.present.astype(np.float32) @ becomes > 0
-        return metrics.paired_difference(self.targets[:, shared], self.present[:, shared], given[:, shared])
+    def errors(self, columns: np.ndarray) -> np.ndarray:
+        """Labels that count as one are given if any of them is."""
+        targets, weights = self._balanced_targets(columns)
+        scores = metrics.f1(targets, _merged(self.present, columns))
+        influence = scores.jackknife_influence @ weights
+        return (1 - scores.values) @ weights / len(self) - (influence - influence.mean())
+
+    def squared_errors(self, columns: np.ndarray, sharpness: float) -> np.ndarray:
+        """Each label's is divided by its pictures, as F1 divides its mistakes."""
+        targets, weights = self._balanced_targets(columns)
+        likeliest = _merged(self.probabilities, columns)
+        odds_for, odds_against = likeliest**sharpness, (1 - likeliest) ** sharpness
+        squares = np.square(odds_for / (odds_for + odds_against) - targets) * (targets != UNKNOWN)
+        return squares @ (weights / np.maximum((targets == 1).sum(axis=0), 1))
+
+    def _balanced_targets(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the targets, and a weight for each label. The weights add up to 1."""
+        has = _merged(self.targets == 1, columns)
+        targets = np.where(has, 1, np.where(_merged(self.targets == UNKNOWN, columns), UNKNOWN, 0))
+        weights = np.minimum(has.sum(axis=0), FEW_OF_A_CLASS)
+        return targets.astype(np.int8), weights / max(weights.sum(), 1)
 
     def per_picture_results(self) -> pa.Array:
         return pa.array(texts_of(self.present, self.decision.classes), pa.string())
@@ -118,6 +144,13 @@ class MultiLabelPredictions(LabelledPredictions):
     def _said(self) -> list[str]:
         texts = zip(texts_of(self.present, self.decision.classes), self._is_familiar, strict=True)
         return [text if is_familiar else self.decision.output_labels[-1] for text, is_familiar in texts]
+
+
+def _merged(cells: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Returns a column for each number from 0 in `columns`, with the highest of the cells that have it."""
+    order = np.argsort(columns, kind="stable")
+    starts = np.searchsorted(columns[order], np.arange(columns.max() + 1))
+    return np.maximum.reduceat(cells[:, order], starts, axis=1)
 
 
 def texts_of(flags: np.ndarray, classes: Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,7 +13,13 @@ import pyarrow.compute as pc
 from imagepipeline.artifacts.decisions import Decision, Unknown
 from imagepipeline.artifacts.metrics import Difference, Scores
 from imagepipeline.tasks.curves import calibration_of
-from imagepipeline.tasks.predictions import Detection, LabelledPredictions, Mistake, read_ranked
+from imagepipeline.tasks.predictions import (
+    FEW_OF_A_CLASS,
+    Detection,
+    LabelledPredictions,
+    Mistake,
+    read_ranked,
+)
 from imagepipeline.tasks.single_label.comparison import paired_difference
 from imagepipeline.tasks.single_label.metrics import measure
 from imagepipeline_data.sources.labelling import Labels
@@ -80,6 +86,10 @@ class SingleLabelPredictions(LabelledPredictions):
             update=rest
         )
 
+    def recall_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        classes = len(self.decision.classes)
+        return np.bincount(self.truth, minlength=classes), np.bincount(self.truth, self.right, classes)
+
     def detection(self, label: str) -> Detection:
         at = self.decision.classes.index(label)
         unlimited = replace(self, decision=replace(self.decision, threshold=None))
@@ -88,24 +98,23 @@ class SingleLabelPredictions(LabelledPredictions):
     def without_abstention(self) -> Self:
         return replace(self, decision=Decision(self.decision.classes))
 
-    def against(self, theirs: Self, names: Mapping[str, str]) -> Difference | None:
-        shared = set(self.decision.classes) & set(names.values())
-        return paired_difference(
-            self.truth,
-            self.right_among({label: label for label in shared}),
-            theirs.right_among({old: new for old, new in names.items() if new in shared}),
-        )
+    def errors(self, columns: np.ndarray) -> np.ndarray:
+        """The model chooses among those classes only."""
+        chosen = np.arange(len(self)), (columns[self.ranked] >= 0).argmax(axis=1)
+        answers = self.decision.label_indices(self.ranked[chosen], self.scores[chosen], self.novelty)
+        is_right = np.append(columns, [-1, -1])[answers] == columns[self.truth]  # Unsure and unknown follow.
+        return ~is_right * _balancing(columns[self.truth])
 
-    def right_among(self, names: Mapping[str, str]) -> np.ndarray:
-        """Whether each picture would be right if the model could choose only from the classes in `names`.
+    def squared_errors(self, columns: np.ndarray, sharpness: float) -> np.ndarray:
+        named, truth = columns[self.ranked], columns[self.truth]
+        shares = np.where(named >= 0, self.scores.astype(float) ** sharpness, 0)
+        shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
 
-        Classes that have one name there count as one.
-        """
-        allowed = np.array([label in names for label in self.decision.classes])[self.ranked]
-        chosen = np.arange(len(self)), allowed.argmax(axis=1)
-        name_of = np.array([names.get(word) for word in self.decision.output_labels], object)
-        predictions = self.decision.label_indices(self.ranked[chosen], self.scores[chosen], self.novelty)
-        return name_of[predictions] == name_of[self.truth]
+        def share_of(column: np.ndarray) -> np.ndarray:
+            return (shares * (named == column[:, None])).sum(axis=1)
+
+        squares = sum(share * share_of(column) for share, column in zip(shares.T, named.T, strict=True))
+        return (1 - 2 * share_of(truth) + squares) * _balancing(truth)
 
     def per_picture_results(self) -> pa.Array:
         return pa.array(self.right, pa.bool_())
@@ -133,3 +142,9 @@ class SingleLabelPredictions(LabelledPredictions):
             "score": self.confidence.astype(float).round(6),
             "label_score": self.score_of(self.truth).astype(float).round(6),
         }
+
+
+def _balancing(truth: np.ndarray) -> np.ndarray:
+    """Returns weights that add up to 1, and give each class the same total."""
+    weights = 1 / np.maximum(np.bincount(truth), FEW_OF_A_CLASS)[truth]
+    return weights / weights.sum()

@@ -74,6 +74,7 @@ def with_corrections(
         (note, *names.notes.values()),
         warnings=(*warnings, *names.warnings.values()),
         corrected=pa.Table.from_pylist(changes, CORRECTED_SCHEMA),
+        confirmed=tuple(record["key"] for record, label in zip(touched, last.values(), strict=True) if label),
     )
 
 
