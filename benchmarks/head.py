@@ -66,7 +66,7 @@ def ours(source: Path, settings: list[str], store: Path) -> tuple[Run, float, fl
 
 
 def regression(run: Run) -> float:
-    """It learns from train and validation, as ours does, and five-fold cross-validation picks its strength."""
+    """It learns from train and validation, as ours does. Five-fold cross-validation picks its strength."""
     search = GridSearchCV(LogisticRegression(max_iter=1000), {"C": np.logspace(-3, 2, 6)})
     both = map(np.concatenate, zip(features_of(run, "train"), features_of(run, "validation"), strict=True))
     return search.fit(*both).score(*features_of(run, "test"))

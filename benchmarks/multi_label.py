@@ -48,15 +48,14 @@ def flower_pairs() -> list[tuple[Path, str]]:
 
 
 def one_against_the_rest(run: Run) -> float:
-    """Five-fold cross-validation on train picks each label's strength."""
-    dataset = Dataset.open(run.output("preprocess"))
-    train, test = (
-        cells_of(dataset.split(name, ["label"])["label"], dataset.classes) for name in ("train", "test")
-    )
+    """It learns from train and validation, as ours does. Five-fold cross-validation picks each strength."""
+    dataset, splits = Dataset.open(run.output("preprocess")), ("train", "validation", "test")
+    *seen, test = (cells_of(dataset.split(name, ["label"])["label"], dataset.classes) for name in splits)
+    features = np.vstack([features_of(run, name)[0] for name in splits[:2]])
     search = GridSearchCV(
         LogisticRegression(max_iter=1000), {"C": np.logspace(-3, 2, 6)}, scoring="average_precision"
     )
-    model = OneVsRestClassifier(search).fit(features_of(run, "train")[0], train)
+    model = OneVsRestClassifier(search).fit(features, np.vstack(seen))
     return average_precision_score(test, model.predict_proba(features_of(run, "test")[0]))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.photos import DATA, small_photos
+from benchmarks.photos import small_photos
 from benchmarks.resnet import SETTINGS as RESNET
 from benchmarks.scoring import TRAINING_PHOTOS, uncached
 from benchmarks.timing import Command, Timed, header, in_turns, row, timed
@@ -75,18 +75,13 @@ def scoring(scratch: Path, old: Release) -> None:
         compare("`predict` one picture from a cold start", *map(statistics.median, zip(*rounds, strict=True)))
 
 
-def flowers(scratch: Path, old: Release) -> None:
-    runs = in_turns(*(side.run(DATA / "flowers") for side in sides(scratch, old)[:2]))
-    compare("1,500 flowers to a promoted model", *promoted(runs))
-
-
 def training(scratch: Path, old: Release) -> None:
     runs = in_turns(*(side.run(small_photos(TRAINED)) for side in sides(scratch, old)))
     compare(f"{TRAINED:,} photos to a promoted model", *promoted(runs))
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (scoring, flowers, training)}
+    parts = {part.__name__: part for part in (scoring, training)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     chosen = parser.parse_args().only
