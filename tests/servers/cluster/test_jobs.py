@@ -132,6 +132,16 @@ if os.environ.get("EVERY_WAY"):
         assert result["version"] == 1 and result["metrics"]["f1"] > 0.9
 
 
+def test_new_pictures_are_screened_in_a_container(store, tmp_path):
+    job = tiny.write_job(tmp_path, preprocess={"runner": BEAM_ON_THIS_HOST})
+    assert imagepipeline.run(job, store=store.root.uri)["version"] == 1
+    for number in range(500, 520):
+        tiny.picture("green", number).save(tmp_path / f"photos/red/{number}.jpg")
+    on_yarn = [f"cluster.{name}={value}" for name, value in ON_YARN.items()]
+    result = imagepipeline.run(job, on_yarn, store=store.root.uri, until="preprocess")
+    assert (result["held_back"], result["dataset"]["images"], result["work"]["embedded"]) == (20, 240, 20)
+
+
 def test_an_outage_in_a_stage_is_retriable_and_the_retry_gives_the_right_dataset(store, start, tmp_path):
     job = tiny.write_job(tmp_path, preprocess={"shard_size": 20, "workers": 1})
     run, _ = ingest(load_job(str(job)), store)

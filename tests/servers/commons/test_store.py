@@ -62,7 +62,7 @@ def test_small_thumbnails_neither_handicap_a_large_version_nor_blur_a_later_data
     compared = json.loads(Path(run(24)["report"]).with_name("verdict.json").read_text())["comparisons"]
 
     large, fresh = run(224, until="preprocess"), run(224, Store.at(tmp_path / "fresh"), "preprocess")
-    assert shards_of(large) == shards_of(fresh)
+    assert stored_pictures(large) == stored_pictures(fresh)
     assert compared[0]["pictures"] == list(splits_of(large).values()).count("test")
 
 
