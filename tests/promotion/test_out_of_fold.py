@@ -119,3 +119,15 @@ def test_a_warm_start_begins_from_a_head_that_never_saw_validation_and_has_no_fo
 def test_a_sample_does_not_grow_by_the_validation_split(solved):
     [phase] = solved.evaluated("train.max_pictures=30").result("train").summary["training"]["phases"]
     assert phase["batch_size"] == 30
+
+
+def test_a_version_is_compared_out_of_fold_after_gc_and_its_damaged_predictions_are_named(solved):
+    solved.command("gc", "--older-than", 0, "--expire-after", 0)
+    tiny.write_photos(solved.photos, numbers=range(80, 86))
+    assert details(solved.run())["comparisons"][0]["out_of_fold"] > 190
+
+    (file := solved.version_folder(2) / "out_of_fold.parquet").write_bytes(b"PAR1")
+    tiny.write_photos(solved.photos, numbers=range(86, 92))
+    stopped = solved.attempt("run", solved.job)
+    assert stopped.code == 2 and file.name in str(stopped)
+    assert solved.run("promote.override=its files are damaged")["version"] == 3
