@@ -107,3 +107,8 @@ class Dataset:
     def rejected(self) -> pa.Table:
         """The pictures that were left out, with `key` and `reason`."""
         return read_table(self.folder / REJECTED)
+
+
+def first_of_each(rows: pa.Table, column: str) -> pa.Table:
+    """Returns the first row for each value of the column, in their order."""
+    return rows.take(pc.index_in(pc.unique(rows[column]), rows[column]))

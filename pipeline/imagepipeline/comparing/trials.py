@@ -21,7 +21,7 @@ from imagepipeline.tasks import task_of
 from imagepipeline.tasks.predictions import joined
 from imagepipeline.training.examples import training_splits
 from imagepipeline.training.plan import discard_if_continued
-from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.dataset import Dataset, first_of_each
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources.listing import Listing
 from imagepipeline_data.storage import Store
@@ -103,7 +103,7 @@ def _try(candidate: Candidate, run: Run) -> Trial:
         rows = _unless_inherited(run, splits.validation.rows.select(["sha1"]))
         [predictions], _ = predict_pictures(run, "evaluate", [(classifier, rows)])
         rows = joined(rows, predictions)
-    rows = rows.take(pc.index_in(pc.unique(rows["sha1"]), rows["sha1"]))
+    rows = first_of_each(rows, "sha1")
     labelled = dataset.manifest(["sha1", "label"])
     rows = rows.append_column("label", labelled["label"].take(pc.index_in(rows["sha1"], labelled["sha1"])))
     result = task.predictions.tuned(classifier.classes, rows).per_picture_results()

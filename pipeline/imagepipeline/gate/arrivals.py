@@ -13,7 +13,7 @@ from imagepipeline.gate.screening import FEWEST_ODD, to_hold_back
 from imagepipeline.runtime.predictions import ensure_predicted
 from imagepipeline.tasks import task_of
 from imagepipeline.tasks.predictions import joined
-from imagepipeline_data.dataset import HELD_BACK_SCHEMA
+from imagepipeline_data.dataset import HELD_BACK_SCHEMA, first_of_each
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.labels import classes_of, renamed
@@ -46,7 +46,7 @@ def held_back_in(run: Run) -> tuple[pa.Table, Work]:
         new.filter(~pc.field("sha1").isin(still["sha1"].combine_chunks())), names, labelling
     )
     if not len(new):
-        return _one_for_each(still, "key").sort_by("key"), Work()
+        return first_of_each(still, "key").sort_by("key"), Work()
 
     predictor = HeldOutPredictor.of(run, version)
     unfitted = ["test"] if len(predictor.out_of_fold) else ["test", "validation"]
@@ -55,12 +55,12 @@ def held_back_in(run: Run) -> tuple[pa.Table, Work]:
     work = ensure_predicted(run, "evaluate", [predictor.request(old), predictor.request(new)])
     new = _without_picked(run, version, new, ledger.picked)
     old, new = (joined(rows, predictor.read(rows)) for rows in (old, new))
-    distinct = _one_for_each(new, "sha1")
+    distinct = first_of_each(new, "sha1")
     odd = distinct["sha1"].filter(to_hold_back(old, distinct, list(names.values()), labelling))
     new = new.filter(pc.is_in(new["sha1"], odd))
     likeliest = pa.array(names.values(), pa.string()).take(pc.list_element(new["classes"], 0))
     held = new.append_column("predicted", likeliest).select(HELD_BACK_SCHEMA.names)
-    return _one_for_each(pa.concat_tables([still, held]), "key").sort_by("key"), work
+    return first_of_each(pa.concat_tables([still, held]), "key").sort_by("key"), work
 
 
 def _version_to_ask(run: Run) -> Version | None:
@@ -87,7 +87,3 @@ def _without_picked(run: Run, version: Version, new: pa.Table, picked: pa.Table)
         return new
     decoded = picture_cache(run.store, version.classifier.recipe).find(new["sha1"], ["fingerprint"])
     return new.filter(~are_among(new.append_column("fingerprint", decoded["fingerprint"]), picked))
-
-
-def _one_for_each(rows: pa.Table, column: str) -> pa.Table:
-    return rows.take(pc.index_in(pc.unique(rows[column]), rows[column]))

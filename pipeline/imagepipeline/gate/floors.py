@@ -116,7 +116,8 @@ def _check_class_floors(
         )
     if any(floor_of.values()) and not (shortfalls or unchecked):
         yield Check("passed", f"No class of {where} has a recall significantly below its floor.")
-    if unknown := {label: count for label, count in too_few.items() if label not in {*unchecked, *known}}:
+    told = {*unchecked, *known}
+    if unknown := {label: count for label, count in too_few.items() if label not in told}:
         yield Check(
             "noted", f"Some classes have too few pictures in {where} to be judged: {_counted(unknown)}."
         )

@@ -97,11 +97,8 @@ def judge_by_history(
 
 
 def judge_by_scores(history: History, evidence: Evidence, settings: PromoteSettings) -> Judgement:
-    current, number, measure = (
-        history.current,
-        len(history.promotions) + 1,
-        evidence.metrics.published.measure,
-    )
+    current, number = history.current, len(history.promotions) + 1
+    measure = evidence.metrics.published.measure
     standards = {each: _standard(each, history, evidence) for each in reversed(history.references)}
     versions = [standard.check(settings.margin, measure) for standard in standards.values()]
     # Where the data has gone wrong, that is the news: the scores only follow from it.

@@ -21,7 +21,7 @@ from imagepipeline.gate.renames import names_in
 from imagepipeline.runtime.predictions import Request, ensure_predicted
 from imagepipeline.tasks import task_of
 from imagepipeline.tasks.predictions import joined
-from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.dataset import Dataset, first_of_each
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.sources.labels import renamed
 from imagepipeline_data.storage import Location
@@ -71,7 +71,7 @@ class ReferenceVersion:
         families = own["duplicate_group"].filter(pc.is_in(own["sha1"], learnt))
         own = own.filter(theirs.is_out_of_fold(own) | ~np.asarray(pc.is_in(own["duplicate_group"], families)))
         rows = pa.concat_tables([own, extra])
-        rows = rows.take(pc.index_in(pc.unique(rows["sha1"]), rows["sha1"]))
+        rows = first_of_each(rows, "sha1")
         return theirs.without_leaks(ours.without_leaks(rows))
 
 

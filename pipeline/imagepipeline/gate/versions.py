@@ -1,7 +1,7 @@
 """The rule that holds a candidate against the current version and the baseline.
 
 It passes if the 95% interval of its gain lies above minus the margin: a test of non-inferiority. So fewer
-pictures make the gate stricter, and small losses cannot add up, since the baseline moves only for a gain.
+pictures make the gate stricter, and small losses cannot add up, since a tie leaves the baseline in place.
 """
 
 import math

@@ -14,6 +14,7 @@ from imagepipeline.picking.choice import SHORTLIST, most_informative
 from imagepipeline.picking.target import TargetModel
 from imagepipeline.spec import Job
 from imagepipeline.stages.ingest import ingest
+from imagepipeline_data.dataset import first_of_each
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.splits.assign import reserve
@@ -57,7 +58,7 @@ def _pick(order: Order, job: Job, store: Store) -> dict[str, Any]:
         target.groups_outside(order.split)
     )
     new = target.undecided(usable.filter(~is_bound).select(["key", "sha1"]), order.out)
-    distinct = new.take(pc.index_in(pc.unique(new["sha1"]), new["sha1"]))
+    distinct = first_of_each(new, "sha1")
     if order.for_test:
         shuffled = distinct.take(np.random.default_rng(0).permutation(len(distinct)))
         chosen, work = shortlist.first_distinct(run, shuffled, known, order.count)
