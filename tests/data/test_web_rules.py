@@ -1,5 +1,6 @@
 """The rules about URLs that need no server. tests/servers/web has the rest."""
 
+import os
 from email.utils import formatdate
 
 import pyarrow as pa
@@ -10,10 +11,13 @@ from imagepipeline_data.credentials import public_url, without_credentials
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.web.freshness import fresh_seconds
 from imagepipeline_data.sources.web.hosts import is_public
+from imagepipeline_data.sources.web.settings import WebSettings
+from imagepipeline_data.sources.web.traffic import Site, open_client
 from tests.support.sources import column, listed, photo
 
 URL = "https://example.org/a/1.jpg"
 NOW = 2e9
+SITE = Site("A site", "web", "site")
 
 
 @pytest.mark.parametrize(
@@ -122,3 +126,23 @@ def test_only_addresses_of_the_internet_are_public():
 def test_freshness_follows_rfc_9111(headers, seconds):
     texts = {name: each if isinstance(each, str) else formatdate(each) for name, each in headers.items()}
     assert fresh_seconds(texts, NOW, unstated=7) == seconds
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("all_proxy", "socks4://127.0.0.1:9"),
+        ("HTTPS_PROXY", "http://ann:secret@127.0.0.1:port"),
+        ("no_proxy", "localhost,fd00::/8"),
+        ("no_proxy", "[::1]"),
+    ],
+)
+def test_a_proxy_variable_that_cannot_be_used_is_named(variable, value, store, monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(UserError, match=variable) as refusal, open_client(store, WebSettings(), SITE):
+        pass
+    assert "secret" not in str(refusal.value)
+    with open_client(store, WebSettings(proxy="http://127.0.0.1:9"), SITE):  # It takes their place.
+        pass

@@ -5,6 +5,7 @@ import pytest
 from imagepipeline.added_classes import with_added_classes
 from imagepipeline.spec.load import parse_job
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.commons.contact import introduced
 from imagepipeline_data.sources.commons.settings import classes_from_text
 from imagepipeline_data.sources.commons.titles import category_name, file_reference
 from imagepipeline_data.sources.commons.wiki import redirect_target
@@ -82,6 +83,40 @@ def test_shorthands_expand_and_survive_a_round_trip():
 def test_a_mistake_names_its_fix(settings, message):
     with pytest.raises(UserError, match=message):
         job(**{"classes": ["A"]} | settings)
+
+
+@pytest.mark.parametrize(
+    ("contact", "sent"),
+    [
+        ("User:Ann", "[[User:Ann]]"),
+        ("[[User:Ann|me]]", "[[User:Ann]]"),
+        ("User:Ann B. (WMF), ann@163.com", "[[User:Ann B. (WMF)]], ann@163.com"),
+        ("(commons:commons; User:Ann)", "(commons:commons; [[User:Ann]])"),
+        ("https://commons.wikimedia.org/wiki/User:Ann_B", "[[User:Ann B]]"),
+        ("https://en.m.wikipedia.org/w/index.php?title=User%3AAnn", "[[User:Ann]]"),
+        ("User:Zoë", "https://commons.wikimedia.org/wiki/User%3AZo%C3%AB"),
+        ("https://de.wikipedia.org/wiki/Benutzer:Ann", "https://de.wikipedia.org/wiki/Benutzer%3AAnn"),
+        ("https://lab.test/~ann/User:Ann", "https://lab.test/%7Eann/User%3AAnn"),
+        ("ann+birds@lab.test", "ann+birds@lab.test"),
+    ],
+)
+def test_a_contact_is_sent_in_a_form_that_wikimedia_reads_whole(contact, sent):
+    assert introduced(job(classes=["A"], contact=contact).source.commons).contact == sent
+
+
+@pytest.mark.parametrize(
+    ("contact", "problem"),
+    [
+        ("you@example.org", "the manual's example"),
+        ("ann@163.com", "not recognised"),
+        ("ann@localhost", "not recognised"),
+        ("ann@lab.test " + "and others " * 50, "not recognised"),
+    ],
+)
+def test_a_contact_that_would_not_get_its_own_rate_is_refused_for_wikimedia_alone(contact, problem):
+    with pytest.raises(UserError, match=f"{problem}.*User:NAME"):
+        introduced(job(classes=["A"], contact=contact).source.commons)
+    assert introduced(job(classes=["A"], contact=contact, api="https://wiki.test/api.php").source.commons)
 
 
 def test_a_form_takes_categories_urls_and_named_classes():

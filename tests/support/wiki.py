@@ -68,7 +68,7 @@ class Wiki:
 
     def settings(self, **settings):
         """A job's `source.commons` for this wiki, without the pace that Wikimedia asks for."""
-        limits = {"requests_per_minute": 60_000} | settings.pop("limits", {})
+        limits = {"requests_per_minute": 60_000, "rest_seconds": 0} | settings.pop("limits", {})
         return {"api": self.api, "contact": "tests@example.org", "limits": limits} | settings
 
     def add_pictures(self, category, files, added="2020-01-01"):

@@ -20,6 +20,7 @@ from imagepipeline.runtime.gpu_probe import probe, why_not_usable
 from imagepipeline.spec import Job
 from imagepipeline.spec.cluster import ROLES
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.proxies import check_proxy_variables
 from imagepipeline_data.splits.ledger import Ledger
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.damage import Damaged
@@ -123,6 +124,7 @@ def _registry(job: Job, store: Store) -> str:
 
 
 def _proxy() -> str:
+    check_proxy_variables()
     proxies = urllib.request.getproxies_environment()
     if not (url := proxies.get("https") or proxies.get("http")):
         return "none is set"

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from email.utils import formatdate
+from itertools import pairwise
 
 import pytest
 
@@ -52,9 +53,9 @@ def start(store):
 
 
 def test_every_request_says_who_asks_and_the_apis_allow_for_lag(listing, proxy):
-    listing(classes=TWO, contact="User:Zoë; zoe@example.org", headers={"X-Team": "research"})
+    listing(classes=TWO, contact="User:Zoe; zoë@example.org", headers={"X-Team": "research"})
 
-    assert all("(User:Zo%C3%AB; zoe@example.org)" in seen.headers["User-Agent"] for seen in proxy.seen)
+    assert all("([[User:Zoe]]; zo%C3%AB@example.org)" in seen.headers["User-Agent"] for seen in proxy.seen)
     assert {
         (seen.line, seen.headers.get("X-Team"), seen.parameters.get("maxlag")) for seen in proxy.seen
     } == {
@@ -116,6 +117,20 @@ def test_retry_after_is_obeyed_and_costs_no_picture(listing, proxy, line, fault)
     first, second, third = (seen.time for seen in proxy.requests(line)[2:5])
     assert min(second - first, third - second) >= 1
     assert sizes(found) == {"Reds": 12, "Blues": 12}
+
+
+def test_a_slow_reply_is_followed_by_a_rest_and_a_quick_one_is_not(listing, proxy):
+    def slowly(handler):
+        time.sleep(1.2)
+        reply(503)(handler)
+
+    proxy.on("api", "", slowly, after=1, times=1)
+
+    listing(classes=TWO, limits={"rest_seconds": 5})
+
+    asked = [seen.time for seen in proxy.requests("api")]
+    gaps = [later - first for first, later in pairwise(asked)]
+    assert gaps[1] >= 1.2 + 5 > 5 > min(gaps[2:])
 
 
 def test_a_long_pause_fails_the_run_and_binds_the_next_one_too(listing, proxy):

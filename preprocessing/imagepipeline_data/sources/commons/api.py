@@ -1,6 +1,7 @@
 """MediaWiki's query API: one request at a time, with its errors and its continuation."""
 
 import json
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -8,11 +9,13 @@ from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.commons.contact import introduced
 from imagepipeline_data.sources.commons.settings import CommonsSettings
 from imagepipeline_data.sources.web.traffic import (
     Busy,
     Fault,
     PacedClient,
+    Reply,
     Site,
     Unusable,
     open_client,
@@ -25,6 +28,7 @@ BATCH = 50
 _ALWAYS = {"action": "query", "format": "json", "formatversion": 2, "maxlag": 5}
 _PASSING_ERRORS = ("maxlag", "ratelimited", "readonly", "internal_api_error")
 _LONGEST_QUERY_STRING = 4000
+_SLOW_SECONDS = 1.0
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -87,7 +91,7 @@ class Api:
         method, place = ("GET", "params") if short else ("POST", "data")
         options: Json = {place: parameters, "headers": self._settings.headers}
         try:
-            reply = self._client.send(method, self.url, gap=request_seconds(self._settings), **options)
+            reply = self._send(method, options)
         except Fault as fault:
             raise Busy(str(fault)) from None
         except Unusable as size:
@@ -104,6 +108,16 @@ class Api:
             raise Refusal(self.url, error)
         return answer
 
+    def _send(self, method: str, options: Json) -> Reply:
+        """Wikimedia's robot policy asks for a rest after each request that was slow to serve."""
+        self._client.await_turn()  # Our own wait does not count.
+        started = time.monotonic()
+        try:
+            return self._client.send(method, self.url, gap=request_seconds(self._settings), **options)
+        finally:
+            if time.monotonic() - started > _SLOW_SECONDS and (rest := self._settings.limits.rest_seconds):
+                self._client.pause_all(rest)
+
     def _explain(self, status: int, location: str | None) -> str:
         if status in (401, 403):
             fix = "Check `contact` and `headers`: the site may have blocked this address or this user agent."
@@ -116,7 +130,7 @@ class Api:
 
 @contextmanager
 def open_api(store: Store, settings: CommonsSettings) -> Iterator[Api]:
-    with open_client(store, settings, Site("Commons", "commons", "api")) as client:
+    with open_client(store, introduced(settings), Site("Commons", "commons", "api")) as client:
         client.leave_alone(request_seconds(settings))  # The last holder may have asked a moment ago.
         yield Api(client, settings)
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from imagepipeline_data.cache import Cache, SegmentWriter
 from imagepipeline_data.progress import progress
 from imagepipeline_data.sources.commons.api import batches, open_api
+from imagepipeline_data.sources.commons.contact import introduced
 from imagepipeline_data.sources.commons.files import File, Thumbnail, thumbnails
 from imagepipeline_data.sources.commons.settings import CommonsSettings
 from imagepipeline_data.sources.web.fetching import FILES_IN_A_TURN, FLUSH_SECONDS, Fetcher, Wanted
@@ -63,7 +64,7 @@ class Downloads:
                 offered = self._addresses([file for file in turn if file.sha1 not in self.places])
                 self.errors.update({one.file.sha1: one.error for one in offered if one.error})
                 with (
-                    open_client(self._store, self._settings, site) as client,
+                    open_client(self._store, introduced(self._settings), site) as client,
                     self._cache.writer(seconds=FLUSH_SECONDS) as writer,
                 ):
                     self._look_up(turn)  # The run that had the lease may have wanted the same files.

@@ -66,9 +66,11 @@ class ParentSettings(Settings):
 
 
 class Limits(DownloadLimits):
-    """The defaults for requests, connections and bandwidth are Wikimedia's."""
+    """The defaults for requests, rests, connections and bandwidth are Wikimedia's."""
 
     requests_per_minute: Positive = 200
+    rest_seconds: Annotated[float, Field(ge=0)] = 5
+    """The pause after a request that the API took over a second to serve."""
     patience_seconds: Positive = 600
     categories: Count = 10_000
     files: Count = 2_000_000

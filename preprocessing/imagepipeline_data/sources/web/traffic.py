@@ -20,6 +20,7 @@ import tenacity
 
 from imagepipeline_data.credentials import without_credentials
 from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.proxies import check_proxy_variables
 from imagepipeline_data.sources.web.hosts import Forbidden, HostGuard
 from imagepipeline_data.sources.web.settings import DownloadLimits
 from imagepipeline_data.storage import Location, Store
@@ -105,6 +106,16 @@ class PacedClient:
         with self._lock:
             self._free_at = max(self._free_at, time.monotonic() + seconds)
 
+    def pause_all(self, seconds: float) -> None:
+        """Holds back every connection, and whichever run holds the lease next."""
+        self.leave_alone(seconds)
+        with self._lock:
+            left = self._free_at - time.monotonic()
+            self._pause.write({"until": time.time() + left, "seconds": left})
+
+    def await_turn(self) -> None:
+        self._take_turn(0)
+
     def stop(self) -> None:
         """Ends the waits of other threads."""
         self._stopped.set()
@@ -189,12 +200,8 @@ class PacedClient:
                     return now - started
 
     def _note_pause(self, state: tenacity.RetryCallState) -> None:
-        """A pause binds every connection, and whichever run holds the lease next."""
         if seconds := _busy(state).seconds:
-            self.leave_alone(seconds)
-            with self._lock:
-                left = self._free_at - time.monotonic()
-                self._pause.write({"until": time.time() + left, "seconds": left})
+            self.pause_all(seconds)
 
     def _give_up(self, state: tenacity.RetryCallState) -> NoReturn:
         raise RetriableError(
@@ -239,6 +246,8 @@ def pause_asked(headers: httpx.Headers) -> float:
 def _http(settings: ClientSettings, site: Site) -> httpx.Client:
     for name in _LOGGERS_OF_URLS:
         logging.getLogger(name).addFilter(_hide_credentials)
+    if not settings.proxy:
+        check_proxy_variables()
     contact = quote(settings.contact or "no contact given", safe=punctuation + " ")
     return httpx.Client(
         headers={
