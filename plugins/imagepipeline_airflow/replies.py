@@ -3,19 +3,12 @@
 This imports neither Airflow nor a web framework, so that any Airflow's web server can use it.
 """
 
-import base64
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
 from typing import Any
 
-from jinja2 import Environment
-from markupsafe import Markup
-
 from imagepipeline.artifacts.healing import with_way_out
-from imagepipeline.report.rendering import templates
+from imagepipeline.report.rendering import script, templates
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.damage import Damaged
 
@@ -71,28 +64,18 @@ def problem(error: Exception, trail: Trail = ()) -> Reply:
 
 
 def render(template: str, **values: Any) -> str:
-    return _templates().get_template(template).render(**values)
+    return (
+        templates(__package__).get_template(template).render(script=script(__package__, "frame.js"), **values)
+    )
 
 
 def _headers(content_type: str) -> dict[str, str]:
-    digest = base64.b64encode(hashlib.sha256(_script().encode()).digest()).decode()
+    allowed = script(__package__, "frame.js").source
     return {
         "Content-Type": content_type,
-        "Content-Security-Policy": f"default-src 'none'; script-src 'sha256-{digest}'; "
+        "Content-Security-Policy": f"default-src 'none'; script-src {allowed}; "
         "style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'; "
         "frame-ancestors 'self'",
         "Cache-Control": "no-store",  # With anything less, Back shows the page after a logout.
         "X-Content-Type-Options": "nosniff",
     }
-
-
-@cache
-def _script() -> str:
-    return files(__package__).joinpath("templates/frame.js").read_text()
-
-
-@cache
-def _templates() -> Environment:
-    environment = templates(__package__)
-    environment.globals["script"] = Markup(f"<script>{_script()}</script>")
-    return environment

@@ -22,8 +22,16 @@ class Estimate(Document):
     high: float
 
     def __str__(self) -> str:
-        interval = f" ({100 * self.low:.1f} to {100 * self.high:.1f})" if self.low < self.high else ""
-        return f"{self.value:.1%}{interval}"
+        return (
+            f"{self.value:.1%} ({interval(self.low, self.high)})"
+            if self.low < self.high
+            else f"{self.value:.1%}"
+        )
+
+
+def interval(low: float, high: float) -> str:
+    """Writes a score's interval, as it stands after or under the score."""
+    return f"{100 * low:.1f} to {100 * high:.1f}"
 
 
 class Averages(Document):

@@ -9,6 +9,7 @@ from markupsafe import Markup, escape
 
 # What stands in double quotes is a user's name for something, and keeps its backticks.
 _NAME_OR_CODE = re.compile(r'("[^"]*")|(?<![^\s(])`([^`]+)`(?![^\s.,:;)])')
+_PIECE_OF_A_NAME = re.compile(r"[^_/]*[_/]|[^_/]+")
 _LONGEST_NAME = 24
 
 
@@ -20,6 +21,11 @@ def with_code(message: object) -> Markup:
             parts += [escape(text[end : found.start()]), Markup("<code>{}</code>").format(found[2])]
             end = found.end()
     return Markup().join([*parts, text[end:]])
+
+
+def named(text: str) -> Markup:
+    """Sets a user's name for something apart from the text around it, and lets it wrap between its words."""
+    return Markup("<bdi>{}</bdi>").format(Markup("<wbr>").join(_PIECE_OF_A_NAME.findall(text)))
 
 
 def without_middle(key: str) -> str:

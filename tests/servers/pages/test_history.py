@@ -58,7 +58,7 @@ def test_after_an_unchanged_run_the_list_and_the_versions_give_the_same_dates(pa
 
 
 def test_a_verdict_is_one_sentence_that_opens_to_its_reasons(page, birds):
-    rejected, rollback, promoted = open_model(page, "birds").locator("#verdicts td.text").all()[:3]
+    rejected, rollback, promoted = open_model(page, "birds").locator("#verdicts td.whole").all()[:3]
     assert "imagepipeline models rollback" in rejected.locator("code").all_inner_texts()
     assert "`" not in rejected.inner_text()
     assert rollback.inner_text() == "It takes gulls for <b>terns</b>."
