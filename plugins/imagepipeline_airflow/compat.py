@@ -117,31 +117,24 @@ def xcom_table() -> Any:
     return getattr(xcom, "XComModel" if AIRFLOW_3 else "BaseXCom")
 
 
-def flask_blueprints(url_prefix: str) -> list[Any]:
-    """Returns the routes that serve reports on Airflow 2, whose web server cannot mount `pages`."""
+def auth_manager() -> Any:
     if AIRFLOW_3:
-        return []
-    from flask import Blueprint
-
-    blueprint = Blueprint("imagepipeline", __name__, url_prefix=url_prefix)
-    for rule in ("/models/<name>/reports/<run_id>", "/models/<name>/reports/<run_id>/<path:part>"):
-        blueprint.add_url_rule(rule, view_func=_flask_report)
-    return [blueprint]
-
-
-def _flask_report(name: str, run_id: str, part: str = "") -> Any:
-    from airflow.www.extensions.init_auth_manager import get_auth_manager
-    from flask import Response, redirect, request, url_for
-
-    from imagepipeline_airflow.replies import NO_READABLE_DAG, Refusal, problem
-    from imagepipeline_airflow.reports import serve_report
-    from imagepipeline_data.storage import Store
-
-    manager = get_auth_manager()
-    if not manager.is_logged_in():
-        return redirect(manager.get_url_login(next_url=request.url))
-    if manager.get_permitted_dag_ids(methods=["GET"], user=manager.get_user()):
-        reply = serve_report(Store.at(), name, run_id, part, [("Airflow", url_for("Airflow.index"))])
+        from airflow.api_fastapi.app import get_auth_manager
     else:
-        reply = problem(Refusal(403, NO_READABLE_DAG))
-    return Response(reply.body, reply.status, dict(reply.headers))
+        from airflow.www.extensions.init_auth_manager import get_auth_manager  # type: ignore[no-redef]
+    return get_auth_manager()
+
+
+def is_authorized(user: Any, method: str, dag_id: str, runs: bool = False) -> bool:
+    """Says whether the user may apply this HTTP method to a DAG, or to its `runs`."""
+    if TYPE_CHECKING or AIRFLOW_3:
+        from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity, DagDetails
+        from airflow.models import DagModel
+
+        details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
+    else:
+        from airflow.auth.managers.models.resource_details import DagAccessEntity, DagDetails
+
+        details = DagDetails(id=dag_id)
+    entity = DagAccessEntity.RUN if runs else None
+    return auth_manager().is_authorized_dag(method=method, access_entity=entity, details=details, user=user)

@@ -2,13 +2,14 @@
 
 import re
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from imagepipeline_airflow.compat import BaseOperatorLink, base_url, link_of
 
 URL_PREFIX = "/imagepipeline"
 
 _YARN_LINE = re.compile(r"(?:[\d:]+ )?YARN application: (https?://\S+)")
+_REPORT_PATH = re.compile(f".*{URL_PREFIX}/models/([^/]+)/reports/[^/]+")
 
 
 class _Link(BaseOperatorLink):
@@ -43,3 +44,8 @@ def report_path(run: str) -> str:
     """Where the plugin shows the report of a run, given by its URI or its path in the store."""
     model, run_id = run.split("/")[-2:]
     return page_path("models", model, "reports", run_id)
+
+
+def model_of_report(path: str) -> str | None:
+    found = _REPORT_PATH.fullmatch(path)
+    return unquote(found[1]) if found else None

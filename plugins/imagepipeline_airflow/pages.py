@@ -2,39 +2,42 @@
 
 from typing import Any
 
-from airflow.api_fastapi.app import get_auth_manager
-from airflow.api_fastapi.auth.managers.models.resource_details import DagDetails
 from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import Depends, FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
-from imagepipeline.artifacts.registry import Registry, histories, published_by
+from imagepipeline.artifacts.registry import Registry, histories, model_names, published_by
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.report.charts import history_chart
+from imagepipeline_airflow.access import readable, require_reader
+from imagepipeline_airflow.compat import auth_manager, is_authorized
 from imagepipeline_airflow.links import page_path, report_path
-from imagepipeline_airflow.replies import NO_READABLE_DAG, PROBLEMS, Refusal, Reply, page, problem
+from imagepipeline_airflow.replies import PROBLEMS, Refusal, Reply, page, problem
 from imagepipeline_airflow.reports import serve_report
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Store
 
 
-def _require_a_readable_dag(user: GetUserDep) -> None:
-    manager = get_auth_manager()
+def _check_access(request: Request, user: GetUserDep) -> None:
+    """Guards every route. One with `{name}` in its path is only for those who may see that model."""
+    manager = auth_manager()
     # Most users may read every DAG. Asking for one by name is quick, and works before any has been parsed.
-    if manager.is_authorized_dag(method="GET", user=user, details=DagDetails(id="imagepipeline_train")):
-        return
-    if not manager.get_authorized_dag_ids(user=user):
-        raise Refusal(403, NO_READABLE_DAG)
+    if not (is_authorized(user, "GET", "imagepipeline_train") or manager.get_authorized_dag_ids(user=user)):
+        raise Refusal(
+            403, "These pages need the right to read a DAG. Ask your Airflow's administrator for it."
+        )
+    if "name" in request.path_params:
+        require_reader(user, request.path_params["name"])
 
 
 # Airflow 3.3 leaves a plugin's routes open to anyone unless they ask for the user themselves.
-app = FastAPI(dependencies=[Depends(_require_a_readable_dag)], openapi_url=None)
+app = FastAPI(dependencies=[Depends(_check_access)], openapi_url=None)
 
 
 @app.get("/")
-def models() -> Response:
+def models(user: GetUserDep) -> Response:
     store = Store.at()
-    whole, damaged = histories(store)
+    whole, damaged = histories(store, readable(user, model_names(store)))
     current = {name: each.promotions[each.current] for name, each in whole.items() if each.current}
     published = {verdict.run: published_by(store, verdict) for verdict in current.values()}
     return _page("models.html", store=store.root.uri, histories=whole, damaged=damaged, published=published)

@@ -4,7 +4,7 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
-from imagepipeline_airflow.compat import flask_blueprints
+from imagepipeline_airflow.compat import AIRFLOW_3
 from imagepipeline_airflow.links import URL_PREFIX, ReportLink, YarnLink, page_path
 from imagepipeline_airflow.notes import NoteWriter
 from imagepipeline_airflow.sqlite import OneWriteAtATime
@@ -23,11 +23,14 @@ class ImagePipelinePlugin(AirflowPlugin):
     def __init__(self) -> None:
         self.listeners = [NoteWriter()]
         self.operator_extra_links = [ReportLink(), YarnLink()]
-        self.flask_blueprints = flask_blueprints(URL_PREFIX)
         self.fastapi_apps = [{"name": "ImagePipeline", "url_prefix": URL_PREFIX, "app": _pages}]
         self.external_views = [
             {"name": "Models", "href": page_path(), "destination": "nav", "url_route": "imagepipeline"}
         ]
+        if not AIRFLOW_3:
+            from imagepipeline_airflow.blueprint import blueprint
+
+            self.flask_blueprints = [blueprint]
 
 
 class SqlitePlugin(AirflowPlugin):

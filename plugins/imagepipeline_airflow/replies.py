@@ -18,11 +18,6 @@ Trail = Sequence[tuple[str, str]]
 PROBLEMS = (UserError, RetriableError, OSError)
 """The errors that `problem` explains."""
 
-NO_READABLE_DAG = (
-    "These pages show training pictures, so they need the right to read at least one DAG. "
-    "Ask your Airflow's administrator for it."
-)
-
 
 @dataclass(frozen=True)
 class Reply:

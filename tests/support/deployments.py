@@ -16,16 +16,24 @@ from tests.support.airflow_server import Airflow, DagRun, until
 
 CACHE = Path(__file__).parents[2] / ".cache"
 PASSWORD = "only-for-this-test"
-USERS = {"admin": "Admin", "viewer": "Viewer", "one_dag": "OneDag", "outsider": "NoDags"}
+USERS = {
+    "admin": "Admin",
+    "viewer": "Viewer",
+    "one_dag": "OneDag",
+    "other_dag": "OtherDag",
+    "outsider": "NoDags",
+}
 
 _ACCOUNTS = f"""
 import sys
 from airflow.cli.cli_parser import get_parser
 
 commands = [
-    ["roles", "create", "OneDag", "NoDags"],
-    ["roles", "add-perms", "OneDag", "NoDags", "-a", "can_read", "-r", "Website"],
+    ["roles", "create", "OneDag", "OtherDag", "NoDags"],
+    ["roles", "add-perms", "OneDag", "OtherDag", "NoDags", "-a", "can_read", "-r", "Website"],
     ["roles", "add-perms", "OneDag", "-a", "can_read", "-r", "DAG:" + sys.argv[1]],
+    ["roles", "add-perms", "OtherDag", "-a", "can_read", "-r", "DAG:imagepipeline_train"],
+    ["roles", "add-perms", "OneDag", "OtherDag", "-a", "can_read", "-r", "DAG Runs"],
 ]
 for user, role in {USERS!r}.items():
     details = ["-f", user, "-l", user, "-e", user + "@example.org", "-p", {PASSWORD!r}]
@@ -56,7 +64,7 @@ class Deployment:
         assert done.returncode == 0, done.stdout + done.stderr
 
     def prepare(self, readable_dag):
-        """Makes the database and the `USERS`, of whom one may read only this DAG."""
+        """Makes the database and the `USERS`, of whom one may read only this DAG, and one only another."""
         self.run("-m", "airflow", "db", "migrate")
         self.run("-m", "airflow", "dags", "reserialize")
         self.run("-m", "airflow", "sync-perm", "--include-dags")
@@ -96,14 +104,14 @@ def answers(url):
     return False
 
 
-def assert_only_readers_of_a_dag_get(address, text, airflow, browser):
+def assert_only_readers_of_its_dag_get(address, text, airflow, browser):
     """Each user logs in through the browser, and asks for this address."""
     for user in USERS:
         page = type(airflow)(airflow.url, user, PASSWORD, None).log_in(browser)
         reply = page.goto(address)
-        allowed = user != "outsider"
+        allowed = user not in ("other_dag", "outsider")
         assert (reply.status, text in reply.text()) == (200 if allowed else 403, allowed), user
-        assert allowed or "the right to read at least one DAG" in reply.text()
+        assert allowed or "the right to read" in reply.text()
         page.close()
     anonymous = httpx.get(address, trust_env=False, timeout=120)
     assert not anonymous.is_success

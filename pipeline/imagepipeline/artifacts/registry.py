@@ -227,11 +227,13 @@ def model_names(store: Store) -> list[str]:
     return sorted({folder.name for folder in folders})
 
 
-def histories(store: Store) -> tuple[dict[str, History], dict[str, Exception]]:
+def histories(
+    store: Store, names: list[str] | None = None
+) -> tuple[dict[str, History], dict[str, Exception]]:
     """The history of each model, and the error for each whose history is damaged or cannot be read."""
     whole: dict[str, History] = {}
     damaged: dict[str, Exception] = {}
-    for name in model_names(store):
+    for name in model_names(store) if names is None else names:
         try:
             if (history := Registry(store, name).history()).entries:
                 whole[name] = history

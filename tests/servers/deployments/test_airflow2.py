@@ -18,7 +18,7 @@ from tests.support.deployments import (
     Airflow2,
     Deployment,
     answers,
-    assert_only_readers_of_a_dag_get,
+    assert_only_readers_of_its_dag_get,
 )
 
 pytestmark = pytest.mark.timeout(1200)
@@ -152,9 +152,9 @@ def test_a_tasks_link_opens_the_report_with_its_files(page, scheduled):
     page.goto("about:blank")
 
 
-def test_the_report_is_only_for_those_who_may_read_a_dag(airflow, browser, scheduled):
+def test_the_report_is_only_for_those_who_may_read_a_dag_that_trained_the_model(airflow, browser, scheduled):
     address = airflow.url.removesuffix("/team") + scheduled.links("promote")["Report"]
-    assert_only_readers_of_a_dag_get(address, 'id="confusion"', airflow, browser)
+    assert_only_readers_of_its_dag_get(address, 'id="confusion"', airflow, browser)
 
 
 def test_a_running_task_shows_its_yarn_link_after_a_retry_and_marking_it_failed_stops_it(airflow, site):

@@ -14,7 +14,7 @@ from tests.support.deployments import (
     PASSWORD,
     Deployment,
     answers,
-    assert_only_readers_of_a_dag_get,
+    assert_only_readers_of_its_dag_get,
     service,
 )
 from tests.support.pages_server import open_models
@@ -123,10 +123,14 @@ def test_the_models_page_works_below_the_prefix(run, page):
     page.goto("about:blank")
 
 
-def test_the_pages_are_only_for_those_who_may_read_a_dag(airflow, browser, run):
+def test_the_pages_are_only_for_those_who_may_read_a_dag_that_trained_the_model(airflow, browser, run):
     report = urlsplit(airflow.url)._replace(path=run.links("promote")["Report"]).geturl()
-    assert_only_readers_of_a_dag_get(report, 'id="confusion"', airflow, browser)
-    assert_only_readers_of_a_dag_get(f"{airflow.url}/imagepipeline/", "Vögel", airflow, browser)
+    assert_only_readers_of_its_dag_get(report, 'id="confusion"', airflow, browser)
+    for user, is_listed in {"one_dag": True, "other_dag": False}.items():
+        client = Airflow(airflow.url, user, PASSWORD, None).http
+        assert ("Vögel" in client.get("/imagepipeline/").raise_for_status().text) == is_listed
+        for path in ("/imagepipeline/models/Vögel", f"{report}/predictions.csv"):
+            assert client.get(path).status_code == (200 if is_listed else 403)
 
 
 def test_a_long_outcome_fits_beside_a_long_note_and_goes_when_the_run_is_cleared(airflow):

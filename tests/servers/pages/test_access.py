@@ -17,7 +17,7 @@ def test_only_a_user_who_may_read_a_dag_is_let_in(server, viewer, first_report):
     assert outsider.get("/api/v2/dags").status_code == 403
     pages = ["/imagepipeline/", "/imagepipeline/models/birds", report]
     for path in (*pages, f"{report}/suspects.csv", f"{report}/pictures/1"):
-        for client, status, words in ((anonymous, 401, "Log in"), (outsider, 403, "read at least one DAG")):
+        for client, status, words in ((anonymous, 401, "Log in"), (outsider, 403, "right to read a DAG")):
             reply = client.get(path)
             assert (reply.status_code, words in reply.text, "birds" in reply.text) == (status, True, False)
         assert viewer.get(path).status_code == 200
