@@ -123,7 +123,7 @@ test-mishaps: $(READY) ## Test `up` through restarts, a broken job file and a fo
 test-pages: $(READY) ## Test the Models pages and the reports in a browser, inside Airflow's frame
 	$(SUITE) tests/servers/pages
 
-test-report: $(READY) ## Test a large report in a browser
+test-report: $(READY) ## Test the reports and the pages of serve, score and compare in a browser
 	$(SUITE) tests/servers/report
 
 test-launchers: $(READY) ## Test training in several processes: local, MPI, Slurm and Ray

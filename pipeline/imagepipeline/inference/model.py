@@ -32,6 +32,8 @@ class Prediction(TypedDict, total=False):
     """The probability of each class, the likeliest first."""
     novelty: float | None
     """The share of the validation pictures that look more familiar. Versions of format 1 have none."""
+    picture: str
+    """The JPEG that the model saw, in base64. Only the server gives it, when it is asked to."""
     error: str
     """Why the picture could not be read."""
 

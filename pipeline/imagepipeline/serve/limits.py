@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+_ENVELOPE_BYTES = 64
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -16,6 +18,11 @@ class Limits:
     seconds: float = 60
     """From a request's last byte to its answer."""
     upload_seconds: float = 30
+
+    @property
+    def file_bytes(self) -> int:
+        """The size of the largest file that fits in a request, where base64 makes it a third larger."""
+        return ((self.megabytes << 20) - _ENVELOPE_BYTES) // 4 * 3
 
     @property
     def held_bytes(self) -> int:

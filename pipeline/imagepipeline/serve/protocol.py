@@ -24,7 +24,8 @@ async def read_body(request: Request, limits: Limits, hold: Callable[[int], None
 
     def check(size: int) -> None:
         if size > limits.megabytes << 20:
-            raise _too_large(f"{limits.megabytes} MB", "--max-megabytes")
+            files = f"{limits.file_bytes / 2**20:.1f} MB of files in base64"
+            raise _too_large(f"{limits.megabytes} MB at most, which is {files}", "--max-megabytes")
 
     check(int(request.headers.get("content-length", 0)))
     body = bytearray()
@@ -45,7 +46,7 @@ def files_in(body: bytearray, limits: Limits) -> list[bytes | UnreadablePicture]
         raise HTTPException(HTTPStatus.BAD_REQUEST, f"The body is not JSON: {error}. Send {_FORM}.") from None
     match content:
         case {"instances": list(instances)} if len(instances) > limits.pictures:
-            raise _too_large(f"{limits.pictures} pictures", "--max-pictures")
+            raise _too_large(f"{limits.pictures} pictures at most", "--max-pictures")
         case {"instances": list(instances)}:
             return [_file_in(instance) for instance in instances]
     raise HTTPException(HTTPStatus.BAD_REQUEST, f"The body has no list of instances. Send {_FORM}.")
@@ -71,5 +72,5 @@ def _from_base64(text: str) -> bytes:
 
 
 def _too_large(limit: str, flag: str) -> HTTPException:
-    problem = f"A request may hold {limit} at most. Send less at once, or raise the server's {flag}."
+    problem = f"A request may hold {limit}. Send less at once, or raise the server's {flag}."
     return HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, problem)

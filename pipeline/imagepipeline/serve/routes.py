@@ -1,6 +1,7 @@
 """The server's routes."""
 
 import asyncio
+import base64
 import hmac
 import time
 import traceback
@@ -8,25 +9,25 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http import HTTPStatus
-from importlib import resources
 
 import prometheus_client
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from imagepipeline.inference.model import Model, Prediction
 from imagepipeline.serve import protocol
 from imagepipeline.serve.admission import Admission, Ticket
 from imagepipeline.serve.batching import Batcher
-from imagepipeline.serve.decoding import Decoding
+from imagepipeline.serve.decoding import Decoding, Result
 from imagepipeline.serve.following import Follower
 from imagepipeline.serve.limits import Limits
 from imagepipeline.serve.metrics import Metrics
+from imagepipeline.serve.page import page
+from imagepipeline_data.images.decode import Prepared
 
-_PAGE = resources.files(__package__).joinpath("static/index.html")
 _CLIENT_LEFT = 499
 """As nginx counts it. Only the metrics see this status."""
 _SMALLEST_BATCH, _BATCH_FOR_A_CORE = 32, 8
@@ -59,7 +60,7 @@ class _Server:
     async def root(self, request: Request) -> Response:
         """A browser gets the page. KServe's client asks here whether the server lives."""
         if "text/html" in request.headers.get("accept", ""):
-            return HTMLResponse(_PAGE.read_bytes())
+            return page()
         return await self.health(request)
 
     async def health(self, _: Request) -> Response:
@@ -76,7 +77,7 @@ class _Server:
     async def metadata(self, request: Request) -> Response:
         model = self._model_for(request)
         state = {"ready": True, "runtime": model.runtime, "stale": self._follower.trouble is not None}
-        return JSONResponse({**model.release.description, **state})
+        return JSONResponse({**model.release.description, **state, "max_file_bytes": self._limits.file_bytes})
 
     async def predict(self, request: Request) -> Response:
         start, status = time.monotonic(), int(HTTPStatus.INTERNAL_SERVER_ERROR)
@@ -108,7 +109,10 @@ class _Server:
                 pictures = await self._decoding.prepare(ticket, files, model.release.classifier.recipe)
                 files.clear()  # The request may wait long for the model.
                 self._admission.hold(ticket, 0)
-                return await asyncio.wrap_future(self._batcher.submit(model, pictures))
+                predictions = await asyncio.wrap_future(self._batcher.submit(model, pictures))
+                if "pictures" in request.query_params:
+                    _add_pictures(predictions, pictures)
+                return predictions
             finally:
                 watching.cancel()
 
@@ -124,6 +128,12 @@ class _Server:
         if self._token and not (is_right and scheme.lower() == "bearer"):
             problem = "Send the server's token, as the header `Authorization: Bearer TOKEN`."
             raise HTTPException(HTTPStatus.UNAUTHORIZED, problem, {"WWW-Authenticate": "Bearer"})
+
+
+def _add_pictures(predictions: list[Prediction], pictures: list[Result]) -> None:
+    for prediction, picture in zip(predictions, pictures, strict=True):
+        if isinstance(picture, Prepared):
+            prediction["picture"] = base64.b64encode(picture.jpeg).decode()
 
 
 async def _end_when_client_leaves(request: Request, ticket: Ticket) -> None:

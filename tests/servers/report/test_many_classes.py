@@ -1,14 +1,12 @@
 """The report of a model with 200 awkwardly named classes, in a real browser."""
 
 import csv
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.spec import load_job
@@ -17,6 +15,7 @@ from imagepipeline_data.sources.catalogue import list_source
 from imagepipeline_data.sources.listing import Record, Request, table_of
 from imagepipeline_data.storage import Store
 from tests.support import tiny
+from tests.support.layout import assert_readable_at_any_width
 from tests.support.promoters import day
 
 AWKWARD = '=1+1 <b id="injected">{{ 7*7 }} $(id) ő'
@@ -55,32 +54,26 @@ def report(tmp_path_factory):
     return Path(outcome.summary["report"])
 
 
-def test_a_browser_shows_200_classes_on_a_page_that_fetches_nothing_and_keeps_names_as_text(report):
-    if not shutil.which("chromium"):
-        pytest.skip("needs chromium on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-sandbox"])
-        page, requests = browser.new_page(viewport={"width": 1200, "height": 800}, offline=True), []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(report.as_uri(), timeout=300_000)
+def test_a_browser_shows_200_classes_on_a_page_that_fetches_nothing_and_keeps_names_as_text(page, report):
+    requests = []
+    page.context.set_offline(True)
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(report.as_uri(), timeout=300_000)
 
-        assert requests == [report.as_uri()]
-        assert page.inner_text("#verdict h2") == "Not promoted"
-        assert page.locator("#classes tbody tr").count() == 200
-        assert page.locator("#injected, script").count() == 0
-        for section in ("#classes", "#categories", "#data"):
-            assert AWKWARD in page.text_content(section)
-        assert "empty.jpg" in page.text_content("#data")
-        assert page.locator("#mistakes figure").count() == 24
-        assert page.locator("#training svg").count() == 3
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        schemes = page.evaluate(
-            "[...document.querySelectorAll('main a:has(img)')].map(link => link.protocol)"
-        )
-        assert set(schemes) == {"https:", "http:", "file:"}
-        width, height = page.evaluate("[document.documentElement.scrollWidth, document.body.scrollHeight]")
-        assert width <= 1200
-        assert height < 10 * 800
+    assert requests == [report.as_uri()]
+    assert page.inner_text("#verdict h2") == "Not promoted"
+    assert page.locator("#classes tbody tr").count() == 200
+    assert page.locator("#injected, script").count() == 0
+    for section in ("#classes", "#categories", "#data"):
+        assert AWKWARD in page.text_content(section)
+    assert "empty.jpg" in page.text_content("#data")
+    assert page.locator("#mistakes figure").count() == 24
+    assert page.locator("#training svg").count() == 3
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    schemes = page.evaluate("[...document.querySelectorAll('main a:has(img)')].map(link => link.protocol)")
+    assert set(schemes) == {"https:", "http:", "file:"}
+    assert page.evaluate("document.body.scrollHeight") < 10 * 800
+    assert_readable_at_any_width(page)
     assert report.stat().st_size < 1_000_000
 
 
