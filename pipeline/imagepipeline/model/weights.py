@@ -13,6 +13,7 @@ from imagepipeline.model.hub import download_from_hugging_face
 from imagepipeline.names import name_from
 from imagepipeline_data.errors import RetriableError, UserError, did_you_mean
 from imagepipeline_data.keys import key_of
+from imagepipeline_data.proxies import check_proxy_variables
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Json
 from imagepipeline_data.storage.outputs import Output
@@ -42,20 +43,24 @@ def stored_application_weights(
     return _fetched(run, application.name, variant, download)
 
 
-def _fetched(run: Run, name: str, variant: object, download: Callable[[Path], None]) -> Output:
+def _fetched(run: Run, name: str, variant: object, download: Callable[[Path], str | None]) -> Output:
+    """`download` fills a folder, and returns the revision if its origin has one."""
+
     def write(draft: Location) -> Json:
         log.info("Fetching %s into the store", name)
         with draft.local_draft() as folder:
             try:
-                download(folder)
+                revision = download(folder)
             except UserError:
                 raise
             except Exception as error:  # Keras 3.15 raises a bare Exception when a download fails.
+                if not isinstance(error, OSError):  # Then it may never have got as far as the network.
+                    check_proxy_variables()
                 raise RetriableError(
                     f"Could not download {name}: {error}\nTry again, set https_proxy if this host "
                     "needs one, or fetch the weights elsewhere and give their path as model.weights."
                 ) from error
-        return {"origin": name}
+        return {"origin": name, "revision": revision}
 
     return run.store.build(
         run.pin(layout.WEIGHTS.at(run.store, f"{name_from(name)}-{key_of(name, variant)}")), write

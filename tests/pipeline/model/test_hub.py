@@ -1,4 +1,4 @@
-"""What Hugging Face learns from a download."""
+"""Which files a download takes from Hugging Face, and what that learns from it."""
 
 import json
 import os
@@ -7,12 +7,18 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from imagepipeline.model.backbones import SHORT_NAMES, Preset
+from imagepipeline.model.hub import PINNED
+
 COMMIT = "a" * 40
 DOWNLOAD = """
 import pathlib, huggingface_hub.constants
 from imagepipeline.model.hub import download_from_hugging_face
-download_from_hugging_face("hf://some/preset", True, pathlib.Path("."))
+commit = download_from_hugging_face("hf://some/preset", True, pathlib.Path("."))
+pathlib.Path("commit").write_text(commit)
 """
+PINNING = f"from imagepipeline.model.hub import PINNED; PINNED['hf://some/preset'] = '{'c' * 40}'"
+OFFLINE = "import os; os.environ['HF_HUB_OFFLINE'] = '1'; "
 OWN_DOWNLOAD = """
 from imagepipeline.startup import tune_process
 tune_process()
@@ -34,7 +40,8 @@ class Hub(BaseHTTPRequestHandler):
             answer = {}
         body = json.dumps(answer).encode()
         self.send_response(200)
-        for name, value in {"Content-Length": len(body), "ETag": "b" * 40, "X-Repo-Commit": COMMIT}.items():
+        commit = "c" * 40 if "c" * 40 in self.path else COMMIT
+        for name, value in {"Content-Length": len(body), "ETag": "b" * 40, "X-Repo-Commit": commit}.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body if self.command == "GET" else b"")
@@ -61,6 +68,16 @@ def test_a_download_asks_only_for_the_model_and_says_nothing_of_this_host(tmp_pa
     assert (tmp_path / "config.json").read_text() == "{}"
     assert [path for path, _ in requests if "some/preset" not in path] == []
     assert {agent for _, agent in requests} == {"imagepipeline"}
+
+
+def test_a_named_backbone_comes_at_its_commit_or_without_a_network_as_it_was_cached(tmp_path):
+    def commit_after(script):
+        requests_of(script + DOWNLOAD, tmp_path)
+        return (tmp_path / "commit").read_text()
+
+    assert {each.handle for each in SHORT_NAMES.values() if isinstance(each, Preset)} == PINNED.keys()
+    assert commit_after("") == commit_after(OFFLINE + PINNING) == COMMIT
+    assert commit_after(PINNING) == commit_after(OFFLINE + PINNING) == "c" * 40
 
 
 def test_a_hooks_own_download_in_one_of_our_processes_sends_no_telemetry(tmp_path):
