@@ -12,7 +12,7 @@ from PIL import Image
 
 from benchmarks.photos import CACHE, DATA, large_photos, small_photos
 from benchmarks.timing import Timed, around, header, imagepipeline, row, timed
-from imagepipeline_data.beam.runner import usable_cores
+from imagepipeline_data.cores import usable_cores
 
 SIZE = 160
 PEER = "img2dataset==1.47.0"

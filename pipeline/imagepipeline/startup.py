@@ -9,6 +9,9 @@ import tempfile
 from contextlib import suppress
 from typing import Any
 
+from imagepipeline_data.cores import limit_threads
+from imagepipeline_data.errors import UserError
+
 _UNUSED = {
     # For wrappers and plots, and a third of Keras 3.15's start.
     "matplotlib": ("keras", "Model"),
@@ -33,6 +36,8 @@ def tune_process() -> None:
     sys.meta_path.insert(0, hider := _HideUnused())
     _tune_arrow()
     hider.hides_pandas = False
+    with suppress(UserError):  # The first use of the cores reports it.
+        limit_threads()
     # Libraries leave files in TMPDIR, as TensorFlow 2.22's AutoGraph does with each function's bytecode.
     with suppress(OSError):  # Without room or permission, the first real use of TMPDIR reports it.
         tempfile.tempdir = _own_tmpdirs[os.getpid()] = tempfile.mkdtemp(prefix="imagepipeline-")

@@ -12,6 +12,7 @@ from imagepipeline.launch.supervision import sole_launch, wait_until
 from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.worker import work
 from imagepipeline.logs import start_logging
+from imagepipeline_data.cores import thread_variables
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.leases import Lease
 
@@ -49,8 +50,7 @@ def launch(task: LaunchSpec) -> None:
         try:
             for member in task.members:
                 role = cluster.role(member.role)
-                # Ray 2.61 would leave an actor one thread, whatever it reserved.
-                variables = {"OMP_NUM_THREADS": str(role.vcores)} | cluster.variables(member.role)
+                variables = thread_variables(role.vcores) | cluster.variables(member.role)
                 placed = ray.remote(_Member).options(
                     num_cpus=role.vcores,
                     num_gpus=role.gpus,

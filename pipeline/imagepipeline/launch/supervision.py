@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, LaunchSpec
+from imagepipeline_data.cores import own_thread_variables
 from imagepipeline_data.storage.leases import Lease, hold
 
 WORKER = (sys.executable, "-m", "imagepipeline.launch.worker")
@@ -35,9 +36,15 @@ def sole_launch(task: LaunchSpec) -> Iterator[Lease | None]:
         yield None if task.output.exists() else lease
 
 
+def inherited_variables() -> dict[str, str]:
+    """Leaves out this process's limits on threads, since a child may run on a larger host."""
+    return dict(os.environ.items() - own_thread_variables().items())
+
+
 def start(command: Sequence[str], task: LaunchSpec, variables: Mapping[str, str], **options: Any) -> Child:
     """Starts a child in its own session, so that Ctrl-C reaches it once: through `stopped_afterwards`."""
-    environment = {**os.environ, **variables, ENVIRONMENT_VARIABLE: task.to_json(), TETHER_VARIABLE: "1"}
+    ours = {ENVIRONMENT_VARIABLE: task.to_json(), TETHER_VARIABLE: "1"}
+    environment = {**inherited_variables(), **variables, **ours}
     options = {"stdout": sys.__stderr__, **options}
     return subprocess.Popen(
         command, env=environment, stdin=subprocess.PIPE, start_new_session=True, **options

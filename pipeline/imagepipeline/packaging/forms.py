@@ -21,6 +21,7 @@ from imagepipeline.runtime import cpu
 from imagepipeline.runtime.hardware import Hardware
 from imagepipeline.runtime.libraries import onnxruntime
 from imagepipeline.runtime.runners import ClassifierRunner, ModelOutput
+from imagepipeline_data.cores import usable_cores
 from imagepipeline_data.images.decode import pixels
 from imagepipeline_data.progress import activity
 from imagepipeline_data.storage import Location
@@ -114,8 +115,10 @@ def _onnx(subject: _Subject, folder: Path) -> Iterable[ModelOutput]:
     parts = {"head": graphs.part_of(head.read_bytes(), "features", "probabilities")}
     parts |= {"novelty": novelty_to_onnx(novelty)} if novelty else {}
     (folder / ONNX).write_bytes(whole := graphs.joined(below, **parts))
+    options = onnxruntime().SessionOptions()
+    options.intra_op_num_threads = usable_cores()
     with refusing_what_fails():  # A refusal is published, so it must not name a path.
-        session = onnxruntime().InferenceSession(whole, providers=["CPUExecutionProvider"])
+        session = onnxruntime().InferenceSession(whole, options, providers=["CPUExecutionProvider"])
         rows = (session.run(None, {"pixels": each[None].astype(np.float32)}) for each in subject.pixels)
         return [ModelOutput(row[0][0], float(row[1][0]) if novelty else None) for row in rows]
 

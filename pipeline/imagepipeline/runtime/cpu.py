@@ -15,7 +15,7 @@ import numpy as np
 from imagepipeline.artifacts.classifier import INT8
 from imagepipeline.read_ahead import read_ahead
 from imagepipeline.runtime.libraries import openvino, openvino_core, openvino_has_threads
-from imagepipeline_data.beam.runner import usable_cores
+from imagepipeline_data.cores import usable_cores
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.outputs import ARCHIVE_ERRORS, Output
@@ -167,5 +167,6 @@ def _warm_up() -> None:
     """The first call sets up the bindings to NumPy. Two threads that make it together can deadlock."""
     ov = openvino()
     start = ov.opset13.parameter([1], np.float32)
-    compiled = openvino_core().compile_model(ov.Model([ov.opset13.relu(start)], [start]), "CPU")
+    graph = ov.Model([ov.opset13.relu(start)], [start])
+    compiled = openvino_core().compile_model(graph, "CPU", {"INFERENCE_NUM_THREADS": 1})
     _infer(compiled.create_infer_request(), np.zeros(1))

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from imagepipeline.read_ahead import read_ahead
-from imagepipeline_data.beam.runner import usable_cores
+from imagepipeline_data.cores import usable_cores
 from imagepipeline_data.errors import UserError
 
 CPU_BATCH = 16

@@ -8,7 +8,7 @@ import numpy as np
 
 from imagepipeline.inference.model import Model
 from imagepipeline.inference.releases import Release
-from imagepipeline_data.beam.runner import usable_cores
+from imagepipeline_data.cores import usable_cores
 from imagepipeline_data.errors import UserError
 
 log = logging.getLogger(__name__)

@@ -17,6 +17,7 @@ from imagepipeline.artifacts.old_formats import upgrade
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.launch.devices import share_gpu_memory
 from imagepipeline.spec import Job
+from imagepipeline_data.cores import limit_threads
 from imagepipeline_data.progress import activity
 
 Stage = Literal["ingest", "preprocess", "export", "train", "evaluate", "promote"]
@@ -64,6 +65,7 @@ def _name_of(stage: str, fold: int | None) -> str:
 def _perform(run: Run, stage: str, fold: int | None) -> StageResult:
     name, module = _name_of(stage, fold), importlib.import_module(f"{__name__}.{stage}")
     share_gpu_memory()
+    limit_threads()
     with timed_stage(name) as seconds:
         result: StageResult = module.run(run) if fold is None else module.run(run, fold)
     run.record(name, result := replace(result, seconds=seconds))

@@ -1,10 +1,10 @@
 """Where a Beam pipeline runs."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from imagepipeline_data.beam.settings import PreprocessSettings
+from imagepipeline_data.cores import usable_cores
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,3 @@ class Runner:
 
 StartRunner = Callable[[], Runner]
 """Called only when there is work, because a runner may first have to start a cluster."""
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

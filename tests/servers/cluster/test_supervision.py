@@ -91,7 +91,7 @@ def test_containers_get_what_the_job_says_and_leave_nothing(store, start, driver
     assert [each["environ"]["SHARED"] for each in (chief, worker)] == [awkward, awkward]
     assert [each["environ"]["OWN"] for each in (chief, worker)] == ["cluster's", "worker's"]
     assert [each["environ"]["SKEIN_RESOURCE_MEMORY"] for each in (chief, worker)] == ["1024", "2048"]
-    assert worker["environ"]["TF_NUM_INTRAOP_THREADS"] == "2"
+    assert worker["environ"]["TF_NUM_INTRAOP_THREADS"] == worker["environ"]["IMAGEPIPELINE_CORES"] == "2"
     assert "nodemanager-cpu" in chief["folder"]
     assert "nodemanager-gpu" in worker["folder"]
     assert chief["addresses"] == worker["addresses"]

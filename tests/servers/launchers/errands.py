@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from imagepipeline.launch.failures import noting_stalls
+from imagepipeline_data.cores import usable_cores
 
 
 def _note_pid(task, topology):
@@ -28,9 +29,9 @@ def roll_call(task, topology):
 
 
 def note_resources(task, topology):
-    names = ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID")
+    found = {name: os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID")}
     notes = Path(task.arguments["pids"])
-    (notes / topology.name).write_text(json.dumps({name: os.environ.get(name) for name in names}))
+    (notes / topology.name).write_text(json.dumps(found | {"cores": usable_cores()}))
     while len(list(notes.iterdir())) < len(task.members):
         time.sleep(0.1)
     if topology.is_chief:

@@ -149,6 +149,8 @@ def assert_only_workers_have_cards_and_each_its_own(tmp_path):
 def test_two_cards_serve_two_gpu_workers_beside_roles_that_need_none(task_of, launcher, tmp_path):
     launch(replace(task_of("note_resources", launcher, TWO_GPU_WORKERS), roles=ROLES))
     assert_only_workers_have_cards_and_each_its_own(tmp_path)
+    if launcher == "ray":  # It reserves cores, and enforces nothing.
+        assert set(resources(tmp_path, "cores").values()) == {1}
     if launcher == "slurm":
         jobs = resources(tmp_path, "SLURM_JOB_ID")
         for name, memory in (("worker-0", b"1G"), ("chief-0", b"4G")):

@@ -20,6 +20,7 @@ from imagepipeline.launch.yarn.environments import LINK, Environment
 from imagepipeline.launch.yarn.master import EXPLAINED, SHIPPED, TASK_FILE
 from imagepipeline.launch.yarn.packing import pack_files, with_bytecode
 from imagepipeline.spec.cluster import ContainerSettings
+from imagepipeline_data.cores import thread_variables
 from imagepipeline_data.storage import Location
 
 INTERPRETER = "interpreter"
@@ -61,8 +62,7 @@ class Blueprint:
         return files
 
     def script_head(self, settings: ContainerSettings, environment: Environment) -> str:
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"), str(settings.vcores))
-        variables = threads | self.run.job.cluster.env | settings.env
+        variables = thread_variables(settings.vcores) | self.run.job.cluster.env | settings.env
         exports = "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
         logs = shlex.quote((self.folder / START_LOGS).uri)
         return f"""\
