@@ -25,17 +25,17 @@ KINDS = (
     *(layout.TRAININGS, layout.CHECKPOINTS, layout.FEATURES, layout.PREDICTIONS, layout.PREDICTION_SEGMENTS),
     *(layout.EVALUATIONS, layout.VERDICTS, layout.HISTORIES, layout.VERSIONS, layout.SECRETS),
     *(layout.CONVERSIONS, data.PICTURES, data.HASHES, data.LEDGERS, data.LEASES, data.RECEIPTS),
-    *(layout.BACKBONES, data.UPGRADED),
+    *(layout.BACKBONES, data.UPGRADED, layout.REVIEWS, layout.REVIEWED_PICTURES),
 )
 ELSEWHERE = {
     *(data.DOWNLOADS, data.COMMONS_CHOICES, data.COMMONS_LISTINGS, data.COMMONS_PAUSES),  # The Commons suite
     *(layout.WEIGHTS, layout.ENVIRONMENTS, layout.EXAMPLES, data.SCANS, data.FORMAT_1_SCANS, data.SURVEYS),
 }
 NEVER_READ_AGAIN = {*layout.SCRATCH, layout.RANKINGS, layout.SCORING_PAGES, layout.TRASH, data.DAMAGED}
-BEYOND_REPAIR = {layout.VERSIONS, layout.BACKBONES, layout.SECRETS}
-STOPS_WORK = {*BEYOND_REPAIR, layout.RUNS, layout.HISTORIES, layout.VERDICTS, data.LEDGERS}
+BEYOND_REPAIR = {layout.VERSIONS, layout.BACKBONES, layout.SECRETS, layout.REVIEWED_PICTURES}
+STOPS_WORK = {*BEYOND_REPAIR, layout.RUNS, layout.HISTORIES, layout.VERDICTS, data.LEDGERS, layout.REVIEWS}
 """Damage to any other kind must cost only time."""
-LISTED = {*BEYOND_REPAIR, layout.RUNS, *layout.OUTPUTS, layout.HISTORIES, data.LEDGERS} - {
+LISTED = {*BEYOND_REPAIR, layout.RUNS, *layout.OUTPUTS, layout.HISTORIES, data.LEDGERS, layout.REVIEWS} - {
     layout.PREDICTIONS  # Without its summary, this is a cache.
 }
 """Something says that these files must exist, so that `verify` can miss them."""

@@ -14,11 +14,14 @@ from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.model.network import shared_model
+from imagepipeline.review.desk import Desk
 from imagepipeline.training.checkpoints import Checkpoints
-from imagepipeline_data.storage import Store
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage import Location, Store
 from tests.support import tiny
 from tests.support.damage import command
 from tests.support.promoters import evaluated
+from tests.support.reviewing import decide
 
 
 class Refused(Exception):
@@ -67,6 +70,14 @@ class User:
         )
         return [{**row, "score": round(row["score"], 4)} for row in pq.read_table(out).to_pylist()]
 
+    def review(self):
+        try:
+            desk = Desk(Store.at(self.store), "tiny")
+            overview = desk.overview()
+            return overview, [desk.file(item["sha1"]) for item in overview["items"]]
+        except UserError as error:
+            raise Refused(error) from None
+
     def collect(self):
         self.ask("gc", "--older-than", 0)
         kept = sorted(path.name for path in self.store.glob("registry/tiny/versions/*"))
@@ -94,7 +105,7 @@ class User:
 
 USES = (
     *(User.show, User.using, User.predict, User.export, User.roll_back, User.score, User.collect),
-    *(User.run_unchanged, User.retrain, User.resume_training, User.resume_promotion),
+    *(User.review, User.run_unchanged, User.retrain, User.resume_training, User.resume_promotion),
 )
 
 
@@ -107,6 +118,9 @@ def build_store(inputs):
     tiny.write_photos(inputs / "uploads", numbers=range(200, 203))
     assert user.ask("run", job)["version"] == 1
     tiny.write_photos(inputs / "photos", numbers=range(80, 84))
+    pool = tiny.write_photos(inputs / "pool", ["red"], [300])
+    user.ask("pick", "tiny", pool, "--count=1", "--out", inputs / "round.csv")
+    decide(Desk(store, "tiny", Location.parse(inputs / "round.csv")), {"red/300.jpg": "red"})
     assert user.ask("run", job, "--set", "train.epochs=7")["version"] == 2
     user.score()
     evaluated(job, store, "name=waiting", "train.epochs=8")

@@ -21,6 +21,8 @@ REPORT = "report.html"
 LINKED_FROM_REPORT = (PREDICTIONS, SUSPECTS, HELD_BACK_SHEET)
 """These go wherever the report goes. The last exists only if pictures were held back."""
 VERDICT = "verdict.json"
+WAITING = "waiting.parquet"
+"""What `review` shows. It lies beside the report, which outlives its run."""
 
 EVALUATION_VERSION = 4
 """Raise this when the same predictions would give other scores or findings."""
@@ -48,6 +50,7 @@ def evaluation_folder(
         key_of_rows(row for batch in extra.to_batches(4096) for row in batch.to_pylist()),
         detector and keyed.listed(detector, keyed.DETECTOR),
         *({"key": row["key"], "label": row["label"]} for row in run.corrected()),
+        *run.reviewed().select(["key", "label", "was"]).to_pylist(),
         unknown,
         *(keyed.listed(each, keyed.DETECTOR) for each in run.job.promote.detectors),
     )

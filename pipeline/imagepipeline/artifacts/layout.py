@@ -49,6 +49,17 @@ BACKBONES = Kind(
 SECRETS = Kind(
     "secrets/{name}/{run}.json", "Restore it from a backup, or train the model again from its job file."
 )
+REVIEWS = Kind(
+    "reviews/{name}/decisions",
+    f"It holds what people decided in `review`. {RESTORE} As a last resort, move the model's folder in "
+    "reviews away, which forgets every decision.",
+)
+REVIEWED_PICTURES = Kind(
+    "reviews/{name}/pictures/{name}",
+    "Restore this picture from a backup. Or undo its decision in `imagepipeline review`, and label it again "
+    "from its round.",
+)
+"""The store's own copy of each picture of a round that a review has labelled."""
 WEIGHTS = Kind("weights/{name_and_key}")
 ENVIRONMENTS = Kind("environments/{key}")
 EXAMPLES = Kind("examples/digits")
@@ -79,7 +90,7 @@ ALL = (
     *_INSIDE_OTHERS,  # First, so that a file is known by its innermost kind.
     *(RUNS, *OUTPUTS, CHECKPOINTS, *SCRATCH, *CACHES, *NOTES_ON_SOURCES, data.DAMAGED, data.UPGRADED, TRASH),
     *(HISTORIES, VERSIONS, BACKBONES, SECRETS, data.LEDGERS, data.LEASES, WEIGHTS, EXAMPLES),
-    *(data.COMMONS_CHOICES, data.COMMONS_LISTINGS, data.COMMONS_PAUSES),
+    *(data.COMMONS_CHOICES, data.COMMONS_LISTINGS, data.COMMONS_PAUSES, REVIEWS, REVIEWED_PICTURES),
 )
 
 GC_LEASE = "gc"

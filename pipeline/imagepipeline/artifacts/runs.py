@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 PICTURES = "pictures.parquet"
 CORRECTED = "corrected.parquet"
 CONFIRMED = "confirmed.json"
+REVIEWED = "reviewed.parquet"
 SECRETS = "secrets.json"
 INGESTING = "ingesting"
 LAST_STAGES = ("promote", "score", "compare")
@@ -115,6 +116,8 @@ class Run:
                 write_table(draft / CORRECTED, listing.corrected)
             if listing.confirmed:
                 write_json(draft / CONFIRMED, {"keys": listing.confirmed})
+            if len(listing.reviewed):
+                write_table(draft / REVIEWED, listing.reviewed)
             settings, hidden = redact(job)
             if hidden:
                 (draft / SECRETS).write_bytes(hidden.encode(), private=True)
@@ -159,9 +162,16 @@ class Run:
         return read_table(self.folder / CORRECTED).to_pylist() if has_any else []
 
     def confirmed(self) -> tuple[str, ...]:
-        """The keys of the pictures that the job's corrections label."""
+        """The keys of the pictures that the job's corrections or a review label."""
         has_any = Output.open(self.folder).has(CONFIRMED)
         return tuple(read_json(self.folder / CONFIRMED)["keys"]) if has_any else ()
+
+    def reviewed(self) -> pa.Table:
+        """The pictures that a review had settled when the run began, in `REVIEWED_SCHEMA`."""
+        from imagepipeline_data.sources.listing import REVIEWED_SCHEMA
+
+        has_any = Output.open(self.folder).has(REVIEWED)
+        return read_table(self.folder / REVIEWED) if has_any else REVIEWED_SCHEMA.empty_table()
 
     def pin(self, location: Location) -> Location:
         """Keeps `gc` off an output or a cache while this run is live. Pin first, then look if it exists."""

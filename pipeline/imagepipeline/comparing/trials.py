@@ -78,6 +78,7 @@ class Runs:
             details=first.details,
             warnings=first.warnings,
             confirmed=first.confirmed(),
+            reviewed=first.reviewed(),
         )
         self._started.append(Run.freeze(self._store, job, first.as_of, listing))
         return self._started[-1]

@@ -18,6 +18,7 @@ from imagepipeline.artifacts.versions import Version
 from imagepipeline.gate.comparison import compare, labelled_alike
 from imagepipeline.gate.held_out import HeldOutPredictor
 from imagepipeline.gate.renames import names_in
+from imagepipeline.gate.reviewed import as_before_the_review
 from imagepipeline.runtime.predictions import Request, ensure_predicted
 from imagepipeline.tasks import task_of
 from imagepipeline.tasks.predictions import joined
@@ -61,9 +62,10 @@ class ReferenceVersion:
         """Every picture that both can be right or wrong about, and can predict without having learnt it."""
         (ours, theirs), labelling = self._predictors, task_of(self.run.job.task).labelling
         shared = set(ours.classifier.classes).intersection(self.names.values())
+        own = as_before_the_review(_own_pictures(self.run, ours), self.run)
         own, extra = (
             rows.filter(labelling.is_scorable(rows["label"], shared))
-            for rows in (_own_pictures(self.run, ours), _extra_pictures(self.run))
+            for rows in (own, _extra_pictures(self.run))
         )
         then = renamed(self.version.manifest(["sha1", "label", "split"]), self.names, labelling)
         own = own.filter(labelled_alike(own, then, shared, labelling))

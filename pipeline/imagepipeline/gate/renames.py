@@ -1,8 +1,7 @@
 """Follows a model's classes through `source.rename`, so that a version can be compared across it."""
 
 import difflib
-from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from imagepipeline.artifacts.registry import Registry
@@ -19,16 +18,17 @@ def names_in(job: Job, classes: Collection[str], version: Version) -> dict[str, 
     labels that the source had for it, and those are renamed as the job says. That way a setting that stays
     in the job is not applied twice. A class that leads to none of `classes`, or to several, keeps its name.
     """
-    then, now = version.job.source.rename, job.source.rename
-    origins = defaultdict(list)
-    for label, name in then.items():
-        origins[name].append(label)
-    names = {}
-    for name in version.classifier.classes:
-        labels = [*origins[name], *([] if name in then else [name])]
-        heirs = {now.get(label, label) for label in labels}.intersection(classes)
-        names[name] = heirs.pop() if len(heirs) == 1 else name
-    return names
+    then, now, known = version.job.source.rename, job.source.rename, {*classes}
+    return {name: heir_of(name, then, now, known) or name for name in version.classifier.classes}
+
+
+def heir_of(
+    name: str, then: Mapping[str, str], now: Mapping[str, str], classes: Collection[str]
+) -> str | None:
+    """Returns the one of `classes` that has the pictures which were called `name` under another renaming."""
+    labels = [*(label for label in then if then[label] == name), *([] if name in then else [name])]
+    heirs = {heir for label in labels if (heir := now.get(label, label)) in classes}
+    return heirs.pop() if len(heirs) == 1 else None
 
 
 def refuse_misspelt_classes(job: Job, labels: Collection[str], registry: Registry) -> None:

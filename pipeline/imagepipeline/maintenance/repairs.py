@@ -4,7 +4,7 @@ import html
 from collections.abc import Callable
 from contextlib import suppress
 
-from imagepipeline.artifacts.evaluations import LINKED_FROM_REPORT, REPORT, VERDICT, VerdictSummary
+from imagepipeline.artifacts.evaluations import LINKED_FROM_REPORT, REPORT, VERDICT, WAITING, VerdictSummary
 from imagepipeline.artifacts.history import Verdict
 from imagepipeline.artifacts.metrics import METRICS
 from imagepipeline.maintenance.pins import repair_pin
@@ -57,7 +57,7 @@ def replace_report(store: Store, verdict: Verdict, damage: Damaged) -> bool:
         f"<h1>Promoted to version {verdict.version}</h1>{paragraphs}</html>"
     ).encode()
     files = {REPORT: page}
-    for name in (REPORT, VERDICT, METRICS, *LINKED_FROM_REPORT):
+    for name in (REPORT, VERDICT, METRICS, WAITING, *LINKED_FROM_REPORT):
         with suppress(Damaged):  # The damage may lie in another file of the folder.
             files[name] = Output.open(folder).read_bytes(name)
 

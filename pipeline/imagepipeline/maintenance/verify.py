@@ -15,6 +15,7 @@ from imagepipeline.artifacts.jobs import Secrets
 from imagepipeline.artifacts.metrics import METRICS
 from imagepipeline.artifacts.old_formats import Upgraded, upgrade
 from imagepipeline.artifacts.registry import Registry, histories, model_names, read_entry
+from imagepipeline.artifacts.reviews import Review, ReviewEntry, check_copy
 from imagepipeline.artifacts.runs import Pin, StageRecord
 from imagepipeline.artifacts.trainings import HISTORY
 from imagepipeline.artifacts.versions import PRUNED, Version
@@ -71,7 +72,7 @@ def verify_store(
     checked, problems = 0, list[Problem]()
     with activity("verifying"):
         # Journals first: once repaired, they say which versions and reports there must be.
-        for find in (_journal_checks, _version_checks):
+        for find in (_journal_checks, _version_checks, _review_checks):
             checks = [check for name in names for check in find(store, name)]
             checked += len(checks)
             problems += _perform(checks, repair)
@@ -123,6 +124,7 @@ def _journal_checks(store: Store, name: str) -> Iterator[_Check]:
     journals: list[tuple[MirroredJournal, Callable[[Location], object]]] = [
         (Registry(store, name).journal, read_entry),
         (ledger_journal(store, name), read_table),
+        (Review(store, name).journal, ReviewEntry.read),
     ]
     for journal, read in journals:
         for number in range(1, journal.length() + 1):
@@ -146,6 +148,14 @@ def _version_checks(store: Store, name: str) -> Iterator[_Check]:
         yield _Check(version.folder, functools.partial(_check_version, version), may_vanish=False)
         short_report = functools.partial(repairs.replace_report, store, verdict)
         yield _Check(version.report.parent, _check_verdict, short_report, may_vanish=False)
+
+
+def _review_checks(store: Store, name: str) -> Iterator[_Check]:
+    with suppress(Damaged):  # The checks of its journal have said so.
+        for decision in (review := Review(store, name).refresh()).decisions.values():
+            if decision.copy_sha1:
+                check = functools.partial(check_copy, decision)
+                yield _Check(review.copy_of(decision.sha1), check, may_vanish=False)
 
 
 def _check_version(version: Version, _: Location) -> None:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.registry import Registry
+from imagepipeline.artifacts.reviews import Review
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.spec import Job
 from imagepipeline_data.dataset import Dataset
@@ -48,9 +49,9 @@ class TargetModel:
         if candidate and version is not None:
             raise UserError("--candidate and --version each name a model. Keep one of them.")
         registry = Registry(store, name)
-        latest = next(_runs_past(registry, "preprocess"), None)
+        latest = next(runs_past(registry, "preprocess"), None)
         if version is None and (candidate or registry.history().current is None):
-            if run := next(_runs_past(registry, "train"), None):
+            if run := next(runs_past(registry, "train"), None):
                 classifier = Classifier.open(run.output("train"))
                 return cls(store, registry.name, classifier, None, (latest or run).job, latest)
             if candidate or latest or registry.verdicts():
@@ -84,9 +85,10 @@ class TargetModel:
         return self._ledger.filter(pc.field("split") != split)["group"].unique().drop_null()
 
     def undecided(self, pool: pa.Table, out: Location) -> pa.Table:
-        """Drops the pictures that the job excludes, or has in a test set or in its corrections."""
+        """Drops the pictures that the job excludes, or has in a test set, a round or a review."""
         rows = list(self._corrections(out))
-        sha1s = pa.chunked_array([[row.sha1 for row in rows if row.sha1]], pa.string())
+        decided = [each.sha1 for each in Review(self.store, self.name).refresh().decisions.values()]
+        sha1s = pa.chunked_array([[row.sha1 for row in rows if row.sha1], decided], pa.string())
         if self.latest and self.job.test_sets:
             listed = self.latest.pictures(["sha1", "test_set"]).drop_null()
             sha1s = pa.chunked_array([*sha1s.chunks, *listed["sha1"].chunks])
@@ -109,7 +111,7 @@ class TargetModel:
                 log.warning("Pictures of earlier rounds may be picked again. %s", error)
 
 
-def _runs_past(registry: Registry, stage: str) -> Iterator[Run]:
+def runs_past(registry: Registry, stage: str) -> Iterator[Run]:
     """Yields the model's runs whose output of this stage is still in the store, the newest first."""
     store, ended = registry.store, {}
     for folder, _ in layout.RUNS.find(store, registry.name):

@@ -124,6 +124,7 @@ def _decode_for(run: Run, classifier: Classifier, sha1s: Sha1s) -> tuple[Sha1s, 
         return wanted, 0
     run.pin(pictures.folder)
     records = run.pictures()
+    records = pa.concat_tables([records, run.reviewed().select(records.column_names)])  # Even dropped ones.
     records = records.filter(pc.is_in(records["sha1"], value_set=unseen))
     decoded = ensure_decoded(run, records, classifier.recipe)
     stored = pictures.find(unseen, ["error"])

@@ -114,6 +114,7 @@ def _write(
     out_of_fold = _out_of_fold_predictions(candidate, rows["validation"])
     method, fullest = next(iter(out_of_fold)), max(out_of_fold.values(), key=lambda each: len(each.odds))
     doubted = out_of_fold[method].suspects()
+    doubted = doubted.filter(pc.invert(pc.is_in(doubted["key"], run.reviewed()["key"])))
     metrics = Metrics(
         test=predictions.measure(),
         unseen=predictions[~seen].measure() if seen.any() else None,

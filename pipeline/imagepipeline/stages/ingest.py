@@ -14,6 +14,7 @@ from imagepipeline.artifacts.old_formats import forget_misread_pictures, upgrade
 from imagepipeline.artifacts.registry import Registry, usable_references
 from imagepipeline.artifacts.runs import Run, StageResult, Work, downloads_pinned
 from imagepipeline.gate.renames import refuse_misspelt_classes
+from imagepipeline.gate.reviewed import decisions_for
 from imagepipeline.hooks import code_files, forget_code, load_hook
 from imagepipeline.launch.hostmap import with_host_map
 from imagepipeline.model.backbones import refuse_unknown_preset
@@ -66,7 +67,8 @@ def _ingest(
     hooks = partial(load_hook, job, "source.hook")
     labelling = labelling_of(job.task) if labelled else ONE_LABEL
     request = Request(store, job.name, side, as_of, labelled, job.image.range, grouped, hooks, labelling)
-    listing = list_source(job.source, request)
+    reviewed = decisions_for(job, store) if labelled else None
+    listing = list_source(job.source, replace(request, reviewed=reviewed))
     if labelled:
         refuse_misspelt_classes(
             job, classes_of(listing.records, "source", labelling), Registry(store, job.name)

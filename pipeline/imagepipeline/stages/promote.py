@@ -12,6 +12,7 @@ from imagepipeline.artifacts.evaluations import (
     LINKED_FROM_REPORT,
     REPORT,
     VERDICT,
+    WAITING,
     VerdictSummary,
     metrics_of,
     verdict_folder,
@@ -28,6 +29,7 @@ from imagepipeline.gate.references import ensure_comparisons
 from imagepipeline.gate.repairs import is_repair_of, recently_added
 from imagepipeline.model.origins import has_plain_ancestor
 from imagepipeline.packaging.versions import package
+from imagepipeline.report.waiting import waiting_in
 from imagepipeline.runtime.converting import ensure_converted
 from imagepipeline.stages import evaluate
 from imagepipeline.training.plan import training_keys
@@ -36,7 +38,7 @@ from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.damage import Damaged
-from imagepipeline_data.storage.documents import write_json
+from imagepipeline_data.storage.documents import write_json, write_table
 from imagepipeline_data.storage.outputs import Output
 
 log = logging.getLogger(__name__)
@@ -190,6 +192,7 @@ def _write_report(run: Run, basis: str, judgement: Judgement, evidence: Evidence
         evaluation = Output.open(run.output("evaluate"))
         for name in filter(evaluation.has, (METRICS, *LINKED_FROM_REPORT)):
             evaluation.copy_to(name, draft / name)
+        write_table(draft / WAITING, waiting_in(run, evaluation))
         return VerdictSummary(run=run.store.relative(run.folder))
 
     return run.store.build(verdict_folder(run, basis, verdict), write).folder

@@ -42,6 +42,10 @@ class Bitmap:
 
     def framed(self, recipe: Frame) -> Image.Image:
         height, width, channels = recipe.shape
+        if recipe.resize == "fit":  # For a person to look at: whole, and never enlarged.
+            scale = min(width / self._picture.width, height / self._picture.height, 1)
+            across, down = (max(1, round(side * scale)) for side in self._picture.size)
+            return self._resized(across, down, "stretch")
         if recipe.resize == "pad":
             scale = min(width / self._picture.width, height / self._picture.height)
             across, down = (max(1, round(side * scale)) for side in self._picture.size)

@@ -51,6 +51,7 @@ def list_source(settings: SourceSettings, request: Request) -> Listing:
         notes=(*listing.notes, *selected.notes),
         corrected=selected.corrected,
         confirmed=selected.confirmed,
+        reviewed=selected.reviewed,
     )
     downloaded = listing.downloaded + selected.downloaded
     return replace(listing.warning_of(*selected.warnings), records=records, downloaded=downloaded)
@@ -88,7 +89,7 @@ def _selected(records: pa.Table, settings: SourceSettings, request: Request) -> 
     records, repeats = selection.with_unique_keys(records)
     listing = Listing(records)
     if request.labelled:
-        listing = with_corrections(records, settings, identifier, numbered, labelling)
+        listing = with_corrections(records, settings, identifier, numbered, request)
     records, excluded = selection.without_excluded(listing.records, settings.exclude, identifier.spelling)
     corrected = _with_excluded(listing, records) if settings.exclude else listing.corrected
     skipped: list[str] = []

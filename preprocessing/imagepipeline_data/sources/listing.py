@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import islice
@@ -61,6 +61,7 @@ _TYPES = {
 }
 SCHEMA = pa.schema([(name, _TYPES.get(name, pa.string())) for name in Record._fields])
 CORRECTED_SCHEMA = pa.schema([("key", pa.string()), ("label", pa.string()), ("sha1", pa.string())])
+REVIEWED_SCHEMA = pa.schema([*SCHEMA, ("was", pa.string()), ("is_test", pa.bool_())])
 ADDRESS_COLUMNS = ("reader", "uri", "offset", "length", "member")
 
 
@@ -101,6 +102,19 @@ def with_column(records: pa.Table, name: str, values: pa.Array | pa.ChunkedArray
     return records.set_column(SCHEMA.get_field_index(name), name, values.cast(SCHEMA.field(name).type))
 
 
+class Reviewed(NamedTuple):
+    """What a person decided about a picture in `review`, in the model's names for the classes."""
+
+    key: str
+    sha1: str
+    was: str | None
+    label: str | None
+    """None leaves it out."""
+    is_test: bool = False
+    copy: Record | None = None
+    """What joins the source, if that lacks the picture."""
+
+
 @dataclass(frozen=True)
 class Listing:
     records: pa.Table
@@ -116,6 +130,8 @@ class Listing:
     """The pictures that the job relabels or, with a null label, leaves out. `sha1` is the row's, if any."""
     confirmed: tuple[str, ...] = ()
     """The keys of the pictures to which a correction gives a label, even the one that they had."""
+    reviewed: pa.Table = field(default_factory=REVIEWED_SCHEMA.empty_table)
+    """The pictures that a review has settled, under the model's names. Those left out have no label."""
 
     def __post_init__(self) -> None:
         for name in ("notes", "warnings"):  # They quote the user's files.
@@ -163,3 +179,5 @@ class Request:
     """What else stands between a picture's several labels."""
     has_pixels: bool = False
     """Whether a table has the pictures' bytes, so that their paths need not exist."""
+    reviewed: Callable[[Collection[str]], Sequence[Reviewed]] | None = None
+    """Gives the model's decisions, if it has any. It takes the source's classes, after `source.rename`."""

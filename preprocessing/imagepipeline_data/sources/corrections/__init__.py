@@ -1,1 +1,1 @@
-"""`source.corrections`: files that relabel, drop and add pictures."""
+"""`source.corrections`: files that relabel, drop and add pictures. A review's decisions do so too."""

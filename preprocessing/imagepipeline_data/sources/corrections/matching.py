@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.corrections.rounds import SETTING, Round, Row, tidied
 from imagepipeline_data.sources.identities import Identifier
-from imagepipeline_data.sources.listing import Record, records_of, table_of
+from imagepipeline_data.sources.listing import Record, Reviewed, records_of, table_of
 from imagepipeline_data.sources.paths import Finder
 from imagepipeline_data.sources.words import without_apostrophe
 
@@ -22,11 +22,15 @@ _PROBED_ROWS = 20
 
 
 def matched(
-    records: pa.Table, rounds: Sequence[Round], identifier: Identifier
+    records: pa.Table, rounds: Sequence[Round], decisions: Sequence[Reviewed], identifier: Identifier
 ) -> tuple[pa.Table, list[Places]]:
-    """Returns the records and, without labels, those that the rounds add. Also each round's places."""
-    rows = [row for each in rounds for row in each.rows]
-    files = [file for each in rounds for file in _files_of(each)]
+    """Returns the records and, without labels, those that are added.
+
+    Also returns each round's places, and last those of the decisions.
+    """
+    parts = [*(each.rows for each in rounds), list(map(_row_of, decisions))]
+    rows = [row for part in parts for row in part]
+    files = [*(file for each in rounds for file in files_of(each)), *(each.copy for each in decisions)]
     keys = [*{key: None for row in rows for key in (row.key, without_apostrophe(row.key))}]
     plain = dict(zip(keys, identifier.spelling(pa.array(keys, pa.string())).to_pylist(), strict=True))
     # As the source gave them: a URL is gone from its record once it has been downloaded.
@@ -42,7 +46,7 @@ def matched(
         ]
         identified = records_of(identifier.identify(table_of(file for _, file in new)))
         for (row, file), record in zip(new, identified, strict=True):
-            if _may_be(record, row) and not index.find(row, file):
+            if may_be(record, row) and not index.find(row, file):
                 index.add(row, file, record)
         return pa.concat_tables([records, table_of(index.added)]), list(map(index.find, rows, files))
 
@@ -53,7 +57,13 @@ def matched(
         # It may now be a file that is unused for want of this very label. Nothing more is downloaded.
         with_added, places = match(identifier.hashed(records))
     remaining = iter(places)
-    return with_added, [[next(remaining) for _ in each.rows] for each in rounds]
+    return with_added, [[next(remaining) for _ in part] for part in parts]
+
+
+def _row_of(decision: Reviewed) -> Row:
+    """Without a key it means every file of its content. A picture from a pool needs one, to be added."""
+    is_from_pool = bool(decision.copy) or decision.was is None
+    return Row("", decision.key if is_from_pool else "", decision.label, None, decision.sha1, has_key=True)
 
 
 def _among(column: pa.ChunkedArray, values: Sequence[str | None]) -> np.ndarray:
@@ -86,7 +96,7 @@ class _Index:
             return [at] if at is not None and at in identical else identical
         if file and (row.has_key or at is None):
             at = self._by_uri.get(file.uri)
-        return [at] if at is not None and _may_be(self._records[at], row) else []
+        return [at] if at is not None and may_be(self._records[at], row) else []
 
     def add(self, row: Row, file: Record, identified: Record) -> None:
         key, at = without_apostrophe(row.key), self._count + len(self.added)
@@ -104,7 +114,7 @@ class _Index:
         return self._by_key.get(self._plain[key], self._by_key.get(self._plain[without_apostrophe(key)]))
 
 
-def _files_of(one: Round) -> Iterator[Record | None]:
+def files_of(one: Round) -> Iterator[Record | None]:
     """Yields each row's file, or None if it names none that exists."""
     named = [Record(tidied(row.path or ""), uri=row.path) for row in one.rows]
     probes = [record for record in named if record.uri][:_PROBED_ROWS]
@@ -119,7 +129,7 @@ def _files_of(one: Round) -> Iterator[Record | None]:
         yield file if file.uri and not file.error else None
 
 
-def _may_be(record: Record, row: Row) -> bool:
+def may_be(record: Record, row: Row) -> bool:
     """Returns False if the record's content shows that it is another picture than the row's.
 
     A copy that `pick` made for viewing can have other bytes, and is named after its picture's `sha1`.

@@ -1,21 +1,23 @@
-"""Applies the rounds of corrections to a source's records. Of two rounds, the later one wins."""
+"""Applies the rounds of corrections to a source's records, and then a review's decisions."""
 
 import difflib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.sources.corrections.matching import Places, matched
+from imagepipeline_data.sources.corrections.reviews import settled, summed_up
 from imagepipeline_data.sources.corrections.rounds import SETTING, Round, Row, read_round, round_files
 from imagepipeline_data.sources.identities import Identifier
 from imagepipeline_data.sources.labelling import Choices, Labelling
 from imagepipeline_data.sources.labels import classes_of
-from imagepipeline_data.sources.listing import CORRECTED_SCHEMA, Listing, with_column
+from imagepipeline_data.sources.listing import CORRECTED_SCHEMA, Listing, Request, with_column
 from imagepipeline_data.sources.settings import SourceSettings
 from imagepipeline_data.sources.words import without_apostrophe
 
@@ -29,13 +31,55 @@ def with_corrections(
     settings: SourceSettings,
     identifier: Identifier,
     numbered: Mapping[str, str],
-    labelling: Labelling,
+    request: Request,
 ) -> Listing:
     """`numbered` has the name for each numeric label, if the source names its classes."""
-    if not (rounds := [read_round(file, labelling) for file in round_files(settings.corrections)]):
+    labelling, rename, listed = request.labelling, settings.rename, len(records)
+    rounds = [read_round(file, labelling) for file in round_files(settings.corrections)]
+    if not (rounds or request.reviewed):
         return Listing(records)
-    names = _ClassNames(classes_of(records, f"source.{settings.kind}", labelling), settings.rename, numbered)
-    records, places = matched(records, rounds, identifier)
+    classes = classes_of(records, f"source.{settings.kind}", labelling)
+    names = _ClassNames(classes, rename, numbered)
+    decisions = request.reviewed({rename.get(each, each) for each in classes}) if request.reviewed else ()
+    records, (*places, decided) = matched(records, rounds, decisions, identifier)
+    last, listing = _by_rounds(records, rounds, places, names, settings, labelling)
+
+    met = sorted({at for some in decided for at in some})
+    own = records["label"].take(pa.array(met, pa.int64())).to_pylist()
+    given = [
+        last.get(at, label or request.blank) if at < listed else last.get(at)
+        for at, label in zip(met, own, strict=True)
+    ]
+    given = labelling.renamed(pa.array(given, pa.string()), rename).to_pylist()
+    chosen, reviewed, lapsed = settled(records, decisions, decided, dict(zip(met, given, strict=True)))
+    labels = labelling.renamed(pa.array(chosen.values(), pa.string()), names.swapped).to_pylist()
+    last |= zip(chosen, labels, strict=True)
+
+    notes, warnings = summed_up(reviewed, lapsed)
+    confirmed = records["key"].take(pa.array([at for at, label in last.items() if label], pa.int64()))
+    return replace(
+        listing.warning_of(*warnings),
+        records=_relabelled(records, last),
+        notes=(*listing.notes, *notes),
+        confirmed=tuple(confirmed.to_pylist()),
+        reviewed=reviewed,
+    )
+
+
+def _by_rounds(
+    records: pa.Table,
+    rounds: Sequence[Round],
+    places: Sequence[Places],
+    names: "_ClassNames",
+    settings: SourceSettings,
+    labelling: Labelling,
+) -> tuple[dict[int, str | None], Listing]:
+    """Returns the new label at each place that a round means, and a listing that tells of them.
+
+    Of two rounds, the later one wins.
+    """
+    if not rounds:
+        return {}, Listing(records)
     first: dict[int, str | None] = {}  # For a picture that only the rounds have labelled.
     last: dict[int, str | None] = {}
     sha1s: dict[int, str | None] = {}
@@ -44,7 +88,7 @@ def with_corrections(
         warnings += _doubts_about(one, found, records)
         has_repeats = any(row.is_repeated for row in one.rows)
         for row, at in ((row, at) for row, some in zip(one.rows, found, strict=True) for at in some):
-            if row.suggested:
+            if row.suggested and not (one.is_picked or one.is_tasks):
                 key, now = records["key"][at].as_py(), last.get(at, records["label"][at].as_py())
                 if _was_overtaken(row, key, now, settings.rename, has_repeats):
                     continue
@@ -69,12 +113,11 @@ def with_corrections(
         f"{SETTING} labelled {counted(labelled, 'picture')}, relabelled {len(changes) - dropped:,} "
         f"and left out {dropped:,}."
     )
-    return Listing(
-        _relabelled(records, last),
+    return last, Listing(
+        records,
         (note, *names.notes.values()),
         warnings=(*warnings, *names.warnings.values()),
         corrected=pa.Table.from_pylist(changes, CORRECTED_SCHEMA),
-        confirmed=tuple(record["key"] for record, label in zip(touched, last.values(), strict=True) if label),
     )
 
 
@@ -136,8 +179,9 @@ class _ClassNames:
 
     def __init__(self, classes: Collection[str], rename: Mapping[str, str], numbered: Mapping[str, str]):
         # Sheets show the model's names. So where two classes swap, a name means the class that will have it.
-        swapped = {new: old for old, new in rename.items() if new in rename}
-        self._known = {**numbered, **{name: name for name in (*classes, *rename, *rename.values())}} | swapped
+        self.swapped = {new: old for old, new in rename.items() if new in rename}
+        own = {name: name for name in (*classes, *rename, *rename.values())}
+        self._known = {**numbered, **own, **self.swapped}
         self._alike = defaultdict(set)
         for name in self._known:
             self._alike[_loosely(name)].add(name)

@@ -20,6 +20,7 @@ from imagepipeline_data.storage import Location
 SETTING = "source.corrections"
 _USUAL = {**PATH, "label": ROLES["label"]}
 _COLUMNS = {**_USUAL, "key": ("key",), "sha1": ("sha1",)}
+_OF_PICKS = {"suggested": ("suggested",)}
 _OF_SUSPECTS = {name: (name,) for name in (REPORTED, "suggested", "split")}
 
 
@@ -34,7 +35,7 @@ class Row(NamedTuple):
     sha1: str | None
     has_key: bool
     suggested: str | None = None
-    """Given only in a list of suspects that does not say which of its rows were edited."""
+    """Given by `pick`, and in a list of suspects that does not say which of its rows were edited."""
     is_repeated: bool = False
     """Whether a list of suspects has it from an earlier round."""
 
@@ -73,9 +74,9 @@ def read_round(file: Location, labelling: Labelling) -> Round:
         sheet = translated(open_sheet(file, list(_USUAL.values())), _USUAL, labelling)
     except PermissionError:
         raise UserError(f"{SETTING}: there is no permission to read {file}.") from None
-    columns = choose_columns(
-        sheet.names, _COLUMNS | (_OF_SUSPECTS if lists_suspects(sheet) else {}), (), file, SETTING
-    )
+    is_picked, is_tasks = sheet.dialect == picked.DIALECT, sheet.dialect == label_studio.DIALECT
+    more = _OF_SUSPECTS if lists_suspects(sheet) else _OF_PICKS if is_picked or is_tasks else {}
+    columns = choose_columns(sheet.names, _COLUMNS | more, (), file, SETTING)
     if columns.get("path") == columns.get("key"):
         columns.pop("path", None)
     if not (columns.keys() & {"key", "path"} and "label" in columns):
@@ -83,8 +84,7 @@ def read_round(file: Location, labelling: Labelling) -> Round:
             f"{SETTING}: {file} needs the header `key,label`, and has {some_of(sheet.names)}. "
             "A list of keys alone belongs in source.exclude."
         )
-    rows = list(_rows(sheet, columns, labelling))
-    return Round(file, rows, sheet.dialect == picked.DIALECT, sheet.dialect == label_studio.DIALECT)
+    return Round(file, list(_rows(sheet, columns, labelling)), is_picked, is_tasks)
 
 
 def _rows(sheet: Sheet, columns: dict[str, str], labelling: Labelling) -> Iterator[Row]:

@@ -23,7 +23,12 @@ def translate(sheet: Sheet, wanted: Names) -> Sheet | None:
     if (names := {*sheet.names}) >= {"data", "annotations"} or names == {"data", "predictions"}:
         parts = ["data", *(names & {"annotations"})]
         columns = {name: partial(_field, name) for name in FROM_PICK}
-        return with_derived(sheet, DIALECT, parts, path=_path_of_task, label=_label_of_task, **columns)
+        if "annotations" not in names:  # As `pick` wrote them.
+            parts.append("predictions")
+            columns["suggested"] = partial(_label_in, "predictions")
+        return with_derived(
+            sheet, DIALECT, parts, path=_path_of_task, label=partial(_label_in, "annotations"), **columns
+        )
     if not {"annotation_id", "lead_time"} <= names:
         return None
     rest = [name for name in sheet.names if name not in _ITS_OWN]
@@ -62,9 +67,9 @@ def _field(name: str, task: dict[str, Any]) -> Any:
     return task["data"].get(name) if isinstance(task["data"], dict) else None
 
 
-def _label_of_task(task: dict[str, Any]) -> Any:
+def _label_in(part: str, task: dict[str, Any]) -> Any:
     """People who disagree about a picture have given it several labels."""
-    annotations = task.get("annotations")
+    annotations = task.get(part)
     is_done = isinstance(annotations, list) and any(
         isinstance(each, dict) and not each.get("was_cancelled") for each in annotations
     )
