@@ -15,7 +15,7 @@ _SECTIONS = {
     "source": "percent rename separator",
     "source.commons": "depth exclude hidden cap licences overlap",
     "image": "size resize grayscale range",
-    "preprocess": "max_rejected duplicates shard_size workers",
+    "preprocess": "max_rejected keep_blanks duplicates shard_size workers",
     "model": "pretrained dropout mean scale precision",
     "train": "epochs steps min_epochs min_steps patience batch_size batch_per_worker learning_rate schedule "
     "warmup_steps fine_tune freeze_layers layers optimizer loss metrics monitor keep balance_classes augment "

@@ -14,7 +14,17 @@ from imagepipeline_data.old_formats import FORMAT_1_DECODERS
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.layout import PICTURES
 
+TRAITS = (
+    pa.field("format", pa.string()),
+    pa.field("width", pa.int32()),
+    pa.field("height", pa.int32()),
+    pa.field("border", pa.string()),
+    pa.field("is_blank", pa.bool_()),
+    pa.field("file_bytes", pa.int64()),
+)
+"""As in `images.traits`. They are null for a picture that 0.1.0 decoded."""
 _FACTS = (
+    *TRAITS,
     pa.field("fingerprint", pa.binary()),
     pa.field("error", pa.string()),
     pa.field("decoders", pa.string()),  # The libraries that gave the error.

@@ -9,14 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline_data.beam.settings import PreprocessSettings
+from imagepipeline_data.blanks import BLANK, FACTS, TrainedOn, are_blank, unwanted_blanks
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.images.fingerprint import is_blank
+from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling
 from imagepipeline_data.sources.labels import NO_LABEL
 from imagepipeline_data.sources.listing import ADDRESS_COLUMNS
 from imagepipeline_data.splits.duplicates import near_any
-
-_MANY_BLANKS = 0.05
 
 
 @dataclass(frozen=True)
@@ -36,10 +35,15 @@ class Selection:
 
 
 def select_pictures(
-    records: pa.Table, cache: Cache, unread: Mapping[str, str], settings: PreprocessSettings
+    records: pa.Table,
+    cache: Cache,
+    unread: Mapping[str, str],
+    settings: PreprocessSettings,
+    labelling: Labelling = ONE_LABEL,
+    trained_on: TrainedOn | None = None,
 ) -> Selection:
     """The usable records, with `fingerprint`, and `segment`, `offset` and `length` in the picture cache."""
-    found = cache.find(records["sha1"], ["fingerprint", "error"])
+    found = cache.find(records["sha1"], [*FACTS, "error"])
     pictures = records.drop_columns(list(ADDRESS_COLUMNS))
     for column in ("fingerprint", "segment", "offset", "length"):
         pictures = pictures.append_column(column, found[column])
@@ -52,6 +56,9 @@ def select_pictures(
     nothing = pa.table({"key": pa.array([], pa.string()), "reason": pa.array([], pa.string())})
     own = pictures if pc.all(in_source).as_py() else pictures.filter(in_source)
     selection = Selection(own, nothing).without(errors.filter(in_source))
+    blank = are_blank(found, cache)[np.asarray(pc.and_(in_source, pc.is_null(errors)))]
+    blank = unwanted_blanks(selection.kept, blank, settings.keep_blanks, cache, labelling, trained_on)
+    selection = selection.without_those(blank, BLANK)
     check_rejects(selection.rejected, len(own), settings.max_rejected)
 
     if held_out := found["fingerprint"].filter(pc.invert(in_source)).drop_null().to_pylist():
@@ -62,20 +69,6 @@ def select_pictures(
         is_repeat = pc.index_in(identity, value_set=identity).to_numpy() != np.arange(len(identity))
         selection = selection.without_those(is_repeat, "an identical file is already in its class")
     return selection
-
-
-def blank_pictures(pictures: pa.Table) -> list[str]:
-    """Returns a note if many of the pictures, or of one class's, have nothing to see."""
-    flags = pa.array((is_blank(each.as_py()) for each in pictures["fingerprint"]), pa.bool_())
-    shares = pa.table({"label": pictures["label"], "blank": flags.cast(pa.int8())}).group_by("label")
-    blank = pictures["key"].filter(flags)
-    most = pc.max(shares.aggregate([("blank", "mean")])["blank_mean"]).as_py() if len(blank) > 2 else 0
-    if most <= _MANY_BLANKS:
-        return []
-    return [
-        f'{len(blank):,} of {len(pictures):,} pictures come out blank or nearly black, such as "{blank[0]}". '
-        "If their samples are deep, set image.range. If they are white on nothing, give them a background."
-    ]
 
 
 def check_rejects(rejects: pa.Table, total: int, limit: float) -> None:

@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
 
 import imagepipeline
+from imagepipeline.artifacts.runs import Run
 from tests.support import tiny
 from tests.support.damage import command
 from tests.support.sources import listed, write_files
@@ -20,14 +20,14 @@ def test_suspicions_reach_the_verdict_and_the_report(project):
         label = {"blue": "red;green"}.get(file.parent.name, file.parent.name)
         rows.append(f"{file.relative_to(project.folder)},{label},1")
         if file.name < "010":
-            Image.new("L", (40 + len(rows), 40)).save(mask := file.with_name(f"{file.stem}_mask.png"))
+            tiny.picture("red", len(rows)).convert("1").save(mask := file.with_name(f"{file.stem}_mask.png"))
             rows.append(f"{mask.relative_to(project.folder)},{label},1")
     (project.folder / "list.csv").write_text("\n".join(rows))
 
     result = project.run("name=odd", "source.folder=null", f"source.manifest={project.folder}/list.csv")
 
     for text in (reasons(result), beside_report(result, "report.html").read_text()):
-        for sign in ("look like masks", "made of other labels", "its weight in the loss", "come out blank"):
+        for sign in ("look like masks", "made of other labels", "its weight in the loss"):
             assert sign in text
 
 
@@ -52,20 +52,42 @@ def test_ordinary_names_raise_no_suspicion(tmp_path, store):
     assert not listed(store, folder=write_files(tmp_path / "p", names)).warnings
 
 
-def test_the_range_ships_with_the_model(tmp_path, store):
+def write_radar(folder, numbers, gain=1):
+    """Strips of decibels."""
     for colour in ("red", "green", "blue"):
-        (tmp_path / "radar" / colour).mkdir(parents=True)
-        for number in range(80):
-            decibels = np.float32(tiny.picture(colour, number)) / 10 - 30
-            tifffile.imwrite(tmp_path / f"radar/{colour}/{number}.tif", decibels, photometric="rgb")
+        (folder / colour).mkdir(parents=True, exist_ok=True)
+        for number in numbers:
+            decibels = np.float32(tiny.picture(colour, number, (96, 32))) / 10 * gain - 30
+            tifffile.imwrite(folder / f"{colour}/{number}.tif", decibels, photometric="rgb")
+
+
+def test_the_chosen_range_and_framing_ship_with_the_model_and_stay(tmp_path, store, monkeypatch):
+    write_radar(radar := tmp_path / "radar", range(80))
     settings = [f"model.json={tiny.write_model_json(tmp_path / 'model.json')}", "train.learning_rate=0.05"]
-    with pytest.raises(imagepipeline.UserError, match=r"negative values: set image\.range"):
-        imagepipeline.run(tmp_path / "radar", settings, store=store.root.uri)
+    settings += ["train.epochs=6", "preprocess.workers=1"]
 
-    imagepipeline.run(tmp_path / "radar", [*settings, "image.range=[-30, -4.5]"], store=store.root.uri)
+    def answer(*arguments):
+        return json.loads(command(*arguments, "--json", "--store", store.root).stdout)
 
-    assert command("models", "export", "radar", tmp_path / "out", "--store", store.root).code == 0
-    assert json.loads((tmp_path / "out/version.json").read_text())["image"]["range"] == [-30, -4.5]
-    files = sorted(tmp_path.glob("radar/*/0.tif"))
-    answers = imagepipeline.load(tmp_path / "out").predict(files)
-    assert [answer["label"] for answer in answers] == [file.parent.name for file in files]
+    def recipe(result):
+        return Run.open(result["run"]).job.image.model_dump(mode="json")
+
+    chosen = recipe(imagepipeline.run(radar, settings, store=store.root.uri))
+    assert chosen["resize"] == "stretch" and chosen["range"] == pytest.approx([-30, -4.5], abs=1)
+
+    assert answer("models", "export", "radar", tmp_path / "out", "--forms=onnx")["forms"] == ["onnx"]
+    described = json.loads((tmp_path / "out/version.json").read_text())
+    assert described["image"] == chosen and described["agreement"]["pixels_of"]["largest_gap"] < 0.05
+    files, model = sorted(radar.glob("*/0.tif")), imagepipeline.load(tmp_path / "out")
+    assert [each["label"] for each in model.predict(files)] == [file.parent.name for file in files]
+    assert model.predict(map(tifffile.imread, files)) == model.predict(files)
+    assert "outside image.range" in model.predict(tifffile.imread(files[0]) + 100)[0]["error"]
+
+    write_radar(radar, range(80, 100), gain=2)
+    monkeypatch.setattr("imagepipeline.stages.recipes.survey", None)  # Nothing is measured again.
+    monkeypatch.setattr("imagepipeline.comparing.compare.scoring_seconds", lambda runs: [1.0] * len(runs))
+    given = [f"--set={each}" for each in settings]
+    assert recipe(answer("run", radar, *given, "--until=ingest")) == chosen
+    assert recipe(answer("score", "radar", radar, "--out", tmp_path / "scores.csv")) == chosen
+    assert recipe(answer("pick", "radar", radar, "--count=3", "--out", tmp_path / "round.csv")) == chosen
+    assert [recipe(row) for row in answer("compare", radar, *given, "--vary=train.seed=1")] == [chosen]

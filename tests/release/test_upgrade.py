@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 
 import imagepipeline
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
 from imagepipeline_airflow.reports import serve_report
+from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.storage import Store
 from tests.support import collages, tiny
 from tests.support.damage import command
@@ -164,6 +166,32 @@ def test_tiffs_that_the_release_misread_are_decoded_again_and_nothing_else_is(ol
     fresh = imagepipeline.run(old.job, store=tmp_path, until="preprocess")
     assert stored_pictures(result) == stored_pictures(fresh)
     assert old.now("run", old.job)["work"] == NOTHING
+
+
+@pytest.mark.only_of(SECOND_RELEASE)
+def test_its_model_keeps_its_crop_its_scale_and_its_blanks_and_a_new_one_does_not(release, store, tmp_path):
+    def write(numbers):
+        for number in numbers:
+            for colour in ("red", "green"):
+                strip = np.uint16(tiny.picture(colour, number, (96, 32))) * 64
+                tifffile.imwrite(tmp_path / f"photos/{colour}/{number:03d}.jpg", strip, photometric="rgb")
+            Image.new("L", (96, 32 + number), 255).save(tmp_path / f"photos/blue/{number:03d}.jpg")
+
+    job, root = tiny.write_job(tmp_path, promote={"min_test_pictures": 10}), store.root.uri
+    write(range(80))
+    assert release.answer("run", job, "--store", root)["version"] == 1
+
+    result = imagepipeline.run(job, store=root)
+    assert (result["verdict"]["outcome"], result["work"]) == ("unchanged", NOTHING)
+    write(range(80, 100))
+    result = imagepipeline.run(job, store=root)
+    assert (result["work"]["decoded"], result["dataset"]["rejected"]) == (60, 0)
+    assert Run.open(result["run"]).job.image == Recipe(size=tiny.SIZE)
+
+    with pytest.raises(imagepipeline.UserError, match='pictures of "blue" are blank'):
+        imagepipeline.run(job, ["name=new", "image.resize=crop", "image.range=[0, 65535]"], store=root)
+    recipe = Run.open(imagepipeline.run(job, ["name=new"], store=root, until="ingest")["run"]).job.image
+    assert recipe.resize == "stretch" and recipe.range[1] < 20000
 
 
 def test_airflow_serves_its_reports_with_their_files_and_pictures(old):

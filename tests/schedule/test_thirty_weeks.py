@@ -136,6 +136,7 @@ def test_every_ordinary_week_is_promoted_and_no_accident_or_junk_gets_in(tmp_pat
         settings = ACCIDENTS[week](source, choose) if week in ACCIDENTS else None
         if week == BLANKS:
             add_blanks_to_every_class(source, choose)
+            settings = ["preprocess.keep_blanks=true"]  # Or they would stop the run before any screening.
         if DUMP <= week < REMOVED:
             shutil.copytree(dump, source / "cat", dirs_exist_ok=True)
         if week == ACCEPTED:

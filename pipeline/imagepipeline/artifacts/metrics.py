@@ -195,6 +195,18 @@ class Published(Document):
     test_sets: dict[str, Estimate]
 
 
+class Shortcut(Document):
+    """A class that its files give away about as well as the model finds it, on held-out pictures."""
+
+    label: str
+    cues: list[str]
+    """Each of them does so alone."""
+    pictures: int
+    by_files: tuple[int, int]
+    by_model: tuple[int, int]
+    """Both have how many of its pictures were found, and how many others were taken for it."""
+
+
 class Metrics(Document):
     test: Scores
     unseen: Scores | None
@@ -209,6 +221,7 @@ class Metrics(Document):
     thresholds: Annotated[dict[str, float] | None, IF_ANY] = None
     never_found: dict[str, int] = Field(default_factory=dict)
     """The classes that no test or validation picture is rightly given, with how many such they have."""
+    shortcuts: Annotated[list[Shortcut] | None, IF_ANY] = None
 
     def decision(self, classes: Sequence[str]) -> Decision:
         return Decision.stored(classes, self.threshold, self.unknown, self.thresholds)

@@ -17,6 +17,7 @@ from imagepipeline.runtime.predictions import predict_pictures
 from imagepipeline.spec import Job
 from imagepipeline.stages import run_stage, steps_before
 from imagepipeline.stages.ingest import ingest
+from imagepipeline.stages.recipes import choices_in, settle_recipe
 from imagepipeline.tasks import task_of
 from imagepipeline.tasks.predictions import joined
 from imagepipeline.training.examples import training_splits
@@ -80,6 +81,9 @@ class Runs:
             confirmed=first.confirmed(),
             reviewed=first.reviewed(),
         )
+        choices = choices_in(first.details, first.job.image, job.image)
+        recipe, listing = settle_recipe(job, self._store, listing, choices)
+        job = job.model_copy(update={"image": recipe})
         self._started.append(Run.freeze(self._store, job, first.as_of, listing))
         return self._started[-1]
 

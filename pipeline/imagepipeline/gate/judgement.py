@@ -12,6 +12,7 @@ from imagepipeline.gate.checks import Check
 from imagepipeline.gate.detector import check_detector
 from imagepipeline.gate.floors import check_chance, check_floors, check_found
 from imagepipeline.gate.identity import Match
+from imagepipeline.gate.shortcuts import described
 from imagepipeline.gate.versions import Standard
 from imagepipeline.spec.promote import PromoteSettings
 from imagepipeline_data.errors import counted, some_of
@@ -51,7 +52,7 @@ class Evidence:
 class Judgement:
     outcome: Literal["promoted", "rejected", "outdated", "unchanged"]
     summary: str
-    """One plain sentence."""
+    """One plain sentence, after one about any shortcut."""
     checks: tuple[Check, ...]
     version: int | None = None
     baseline: int | None = None
@@ -120,6 +121,15 @@ def judge_by_scores(history: History, evidence: Evidence, settings: PromoteSetti
             "promoted", summary, (note, *_overridden(checks)), number, baseline, settings.override
         )
     return _refusal(checks, history, settings)
+
+
+def with_shortcuts(judgement: Judgement, metrics: Metrics) -> Judgement:
+    """Puts them first, in the summary, since that is all that a log or a notification shows."""
+    if not metrics.shortcuts:
+        return judgement
+    warning, figures = described(metrics.shortcuts)
+    checks = Check("noted", figures), *judgement.checks
+    return replace(judgement, summary=f"{warning} {judgement.summary}", checks=checks)
 
 
 def _standard(number: int, history: History, evidence: Evidence) -> Standard:

@@ -60,7 +60,7 @@ class Model:
         self.name: str = release.name
         self.version: int = release.number
         self.classes: list[str] = list(classifier.classes)
-        self._decoders = Decoders(classifier.recipe)
+        self._decoders, self._has_range = Decoders(classifier.recipe), bool(classifier.recipe.range)
         self._runner = ClassifierRunner(classifier, converted, hardware, on_the_spot=True)
         with ThreadPoolExecutor(1) as meanwhile:  # An empty file starts a decoder.
             meanwhile.submit(list, self.decode([b""]))
@@ -79,7 +79,7 @@ class Model:
 
         An array is in RGB order. For one from OpenCV, which is BGR, pass `array[..., ::-1]`.
         """
-        return list(self.classify(self.decode(as_files(pictures))))
+        return list(self.classify(self.decode(as_files(pictures, self._has_range))))
 
     def embed(self, pictures: Picture | Iterable[Picture]) -> np.ndarray:
         """Returns the backbone's features, a float32 row for each picture. A bad one raises UserError.
@@ -89,7 +89,7 @@ class Model:
         self._check_runtime()
 
         def readable() -> Iterator[np.ndarray]:
-            for position, each in enumerate(self.decode(as_files(pictures))):
+            for position, each in enumerate(self.decode(as_files(pictures, self._has_range))):
                 if isinstance(each, UnreadablePicture):
                     raise UserError(f"The picture at index {position} cannot be embedded: {each}.")
                 yield each

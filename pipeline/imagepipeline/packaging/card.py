@@ -12,9 +12,11 @@ from imagepipeline.artifacts.classifier import MODEL, Classifier
 from imagepipeline.artifacts.metrics import Metrics
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import CARD, Version, VersionFacts
+from imagepipeline.gate.shortcuts import described
 from imagepipeline.model.backbones import licence_of
 from imagepipeline.model.origins import has_plain_ancestor
 from imagepipeline.packaging.forms import Forms
+from imagepipeline.report.markup import table_cell
 from imagepipeline.report.rendering import templates
 from imagepipeline_data.storage.documents import Json
 
@@ -30,6 +32,7 @@ def model_card(run: Run, classifier: Classifier, facts: VersionFacts, metrics: M
         classifier=classifier,
         facts=facts.as_json(),
         metrics=metrics,
+        shortcut=metrics.shortcuts and described(metrics.shortcuts, table_cell),
         licence=licence_of(model.backbone_name)
         if model.backbone_name and model.pretrained and not model.weights
         else None,

@@ -8,11 +8,24 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
 
+def deep_colours(data: bytes, bounds: tuple | None) -> Image.Image | None:
+    if not (bounds and data.startswith((b"\x89PNG", b"II", b"MM"))):
+        return None
+    import imagecodecs  # Of a deep colour, Pillow would keep only the high byte.
+
+    samples = imagecodecs.imread(data)
+    if samples.dtype == np.uint8 or samples.shape[2:] in ((), (2,)):
+        return None
+    colours = np.moveaxis(samples, 0, -1) if samples.shape[2] > 4 else samples
+    return Image.fromarray(np.interp(colours[..., :3], bounds, (0, 255)).round().astype(np.uint8))
+
+
 def pixels_of(
     file: str | io.BytesIO, height: int, width: int, channels: int, resize: str, bounds: tuple | None = None
 ) -> np.ndarray:
     side = max(height, width, 64)
-    original = Image.open(file)
+    data = Path(file).read_bytes() if isinstance(file, str) else file.getvalue()
+    original = deep_colours(data, bounds) or Image.open(io.BytesIO(data))
     original.draft(None, (side, side))  # Training decoded JPEGs at a reduced size too.
     layer = ImageOps.exif_transpose(original)
     if layer.mode[0] in "IF":  # Deep grey.

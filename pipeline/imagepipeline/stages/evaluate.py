@@ -19,13 +19,22 @@ from imagepipeline.artifacts.evaluations import (
     evaluation_folder,
 )
 from imagepipeline.artifacts.exports import export_summary
-from imagepipeline.artifacts.metrics import METRICS, CrossValidation, ExtraScores, FoldScores, Metrics, Spread
+from imagepipeline.artifacts.metrics import (
+    METRICS,
+    CrossValidation,
+    ExtraScores,
+    FoldScores,
+    Metrics,
+    Shortcut,
+    Spread,
+)
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import HELD_OUT_PREDICTIONS
 from imagepipeline.gate import references
 from imagepipeline.gate.detector import tune
 from imagepipeline.gate.held_out import HeldOutPredictor, seen_by
+from imagepipeline.gate.shortcuts import shortcuts_of
 from imagepipeline.report import findings, suspects
 from imagepipeline.report.advice import what_to_try
 from imagepipeline.runtime.predictions import ensure_predicted
@@ -126,6 +135,7 @@ def _write(
         unknown=decision.unknown,
         never_found=_never_found(read(decision, rows["validation"]), predictions),
         cross_validation=_cross_validation(candidate, decision),
+        shortcuts=_shortcuts(candidate, decision, test, rows["validation"]) or None,
     )
     (draft / METRICS).write_bytes(metrics.encode())
     if len(held_back := candidate.dataset.held_back()):
@@ -146,6 +156,17 @@ def _never_found(*parts: LabelledPredictions) -> dict[str, int]:
     """Returns the classes of which no picture is given its label, with how many pictures each has."""
     pictures, hits = np.sum([each.recall_counts() for each in parts], axis=0)
     return {parts[0].decision.classes[at]: int(pictures[at]) for at in np.flatnonzero(pictures * (hits == 0))}
+
+
+def _shortcuts(candidate: _Candidate, decision: Decision, *held_out: pa.Table) -> list[Shortcut]:
+    task, cache = candidate.task, picture_cache(candidate.run.store, candidate.classifier.recipe)
+    answers = pa.concat_tables(
+        pa.table(
+            {"sha1": rows["sha1"], "predicted": task.predictions.of(decision, rows).sheet()["predicted"]}
+        )
+        for rows in held_out
+    )
+    return shortcuts_of(candidate.dataset, cache, answers, task.labelling)
 
 
 def _test_sets(

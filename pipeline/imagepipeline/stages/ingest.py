@@ -21,12 +21,14 @@ from imagepipeline.model.backbones import refuse_unknown_preset
 from imagepipeline.model.resolve import resolve_model
 from imagepipeline.spec import Job
 from imagepipeline.stages import timed_stage
+from imagepipeline.stages.recipes import CHOICES, choices_in, settle_recipe
 from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.sources.catalogue import list_source
 from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling, labelling_of
 from imagepipeline_data.sources.labels import classes_of, renamed
 from imagepipeline_data.sources.listing import SCHEMA, Listing, Request
 from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.documents import Json
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +43,13 @@ def ingest(
 
         require_hdfs(store)
     with timed_stage("ingest") as seconds, downloads_pinned(store):
-        run, result = _ingest(job, store, as_of, labelled, grouped)
+        run, result = _ingest(job, store, as_of, labelled, grouped, {})
     run.record("ingest", result := replace(result, seconds=seconds))
     return run, result
 
 
 def _ingest(
-    job: Job, store: Store, as_of: datetime | None, labelled: bool, grouped: bool
+    job: Job, store: Store, as_of: datetime | None, labelled: bool, grouped: bool, choices: Json
 ) -> tuple[Run, StageResult]:
     now = datetime.now(UTC)
     asked = as_of.replace(tzinfo=as_of.tzinfo or UTC) if as_of else None
@@ -59,6 +61,10 @@ def _ingest(
             job = with_added_classes(job, versions[-1].job)
         refuse_unknown_preset(job.model)
         job = resolve_model(job, store)
+        if versions:
+            choices = (
+                choices_in(versions[-1].facts.details, versions[-1].classifier.recipe, job.image) | choices
+            )
         code_files(job)  # A missing file stops the run now, not in a container.
     forget_code(job)
     # The versions that this run is held against get its new pictures too, and may want them larger.
@@ -66,7 +72,8 @@ def _ingest(
     side = max(recipe.longer_side for recipe in recipes)
     hooks = partial(load_hook, job, "source.hook")
     labelling = labelling_of(job.task) if labelled else ONE_LABEL
-    request = Request(store, job.name, side, as_of, labelled, job.image.range, grouped, hooks, labelling)
+    bounds = job.image.range or choices.get("range")
+    request = Request(store, job.name, side, as_of, labelled, bounds, grouped, hooks, labelling)
     reviewed = decisions_for(job, store) if labelled else None
     listing = list_source(job.source, replace(request, reviewed=reviewed))
     if labelled:
@@ -80,6 +87,11 @@ def _ingest(
             extra = list_source(source, replace(request, name=f"{job.name}/{name}"))
             records = renamed(renamed(extra.records, source.rename, labelling), former, labelling)
             listing = _with_test_set(listing, name, replace(extra, records=records))
+        recipes[0], listing = settle_recipe(job, store, listing, choices)
+        if recipes[0].range != request.range and "hdf5" in listing.records["reader"].unique().to_pylist():
+            # Arrays are scaled as they are listed, so a range that was measured on them takes a second pass.
+            return _ingest(job, store, asked, labelled, grouped, listing.details[CHOICES])
+        job = job.model_copy(update={"image": recipes[0]})
     if asked and not as_of:
         note = f"This source cannot look back to {asked:%Y-%m-%d}, so the run takes it as it is today."
         listing = replace(listing, notes=(*listing.notes, note))

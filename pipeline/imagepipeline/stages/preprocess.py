@@ -5,6 +5,7 @@ import json
 import logging
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -29,7 +30,7 @@ from imagepipeline_data.dataset import (
 from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.old_formats import misread
 from imagepipeline_data.pictures import picture_cache
-from imagepipeline_data.selection import Selection, blank_pictures, select_pictures
+from imagepipeline_data.selection import Selection, select_pictures
 from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.sources.labels import classes_of
 from imagepipeline_data.splits.assign import LEAK, Assignment, assign_splits
@@ -45,10 +46,14 @@ def run(run: Run) -> StageResult:
     job, cache = run.job, picture_cache(run.store, run.job.image)
     run.pin(cache.folder)
     held_back, work = held_back_in(run)  # First, since on a cluster it needs the room that Beam will take.
+    versions = usable_references(job, run.store)
+    trained_on = partial(versions[-1].manifest, ["sha1", "label"]) if versions else None
     with lazy_runner(run) as start_runner:
         # Each step reads the list anew, so that the paths leave memory before the splits need it.
         decoded = decode_missing(run.store, run.pictures(), job.image, start_runner)
-        selection = select_pictures(run.pictures(), cache, decoded.unread, job.preprocess)
+        selection = select_pictures(
+            run.pictures(), cache, decoded.unread, job.preprocess, labelling_of(job.task), trained_on
+        )
         held_back = held_back.filter(pc.is_in(held_back["key"], selection.kept["key"]))
         assignment, rejected = _split(run, selection, held_back)
         del selection
@@ -129,7 +134,6 @@ def _summary(run: Run, assignment: Assignment, rejected: pa.Table, held_back: pa
     if len(assignment.conflicts):
         have = counted(len(assignment.conflicts), "picture", "has/have")
         notes.append(f"{have} a copy with another label. Such pictures are never scored.")
-    notes += blank_pictures(pictures)
     return DatasetSummary(
         images=len(pictures),
         rejected=len(rejected),

@@ -24,7 +24,13 @@ from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import TrainingSummary
 from imagepipeline.gate import changes
 from imagepipeline.gate.identity import CandidateIdentity, recognise
-from imagepipeline.gate.judgement import Evidence, Judgement, judge_by_history, judge_by_scores
+from imagepipeline.gate.judgement import (
+    Evidence,
+    Judgement,
+    judge_by_history,
+    judge_by_scores,
+    with_shortcuts,
+)
 from imagepipeline.gate.references import ensure_comparisons
 from imagepipeline.gate.repairs import is_repair_of, recently_added
 from imagepipeline.model.origins import has_plain_ancestor
@@ -102,6 +108,7 @@ def _decide(run: Run, registry: Registry, history: History) -> tuple[Verdict, Wo
         comparisons, spent = ensure_comparisons(run, registry, history)
         evidence = _with_changes(replace(evidence, comparisons=comparisons), run, registry, history)
         judgement, work = judge_by_scores(history, evidence, settings), work + spent
+    judgement = with_shortcuts(judgement, evidence.metrics)
     if judgement.version in history.promotions and history.promotions[judgement.version].basis == basis:
         report = history.promotions[judgement.version].report
     else:

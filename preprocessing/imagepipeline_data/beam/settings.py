@@ -9,7 +9,9 @@ from imagepipeline_data.settings import Settings
 
 class PreprocessSettings(Settings):
     max_rejected: float = Field(0.05, ge=0, le=1)
-    """The share of pictures that may be unreadable before the run stops."""
+    """The share of pictures that may be unreadable or blank before the run stops."""
+    keep_blanks: bool | tuple[str, ...] | None = Field(None, exclude_if=lambda kept: kept is None)
+    """Whether blank pictures stay, or in which classes. By default, where the current version has some."""
     duplicates: Literal["keep", "drop"] = "keep"
     """Whether byte-identical copies with the same label all stay in the dataset."""
     shard_size: PositiveInt = 2048

@@ -11,15 +11,15 @@ from typing import NamedTuple
 from PIL import Image, PngImagePlugin
 
 from imagepipeline_data.images.decode import UnreadablePicture, prepare
-from imagepipeline_data.images.framing import Bounds
+from imagepipeline_data.images.framing import PlainFrame
 from imagepipeline_data.images.unreadable import TooManyPixels, UnreadableForNow
 from imagepipeline_data.limits import MAX_PIXELS
 
 REQUEST = struct.Struct("<Qd")
 """The length of the file that follows, and the seconds that the parent will wait for it."""
 REPLY = struct.Struct("<IIB")
-"""The lengths of the JPEG and the fingerprint that follow. With no JPEG, the second part is the reason,
-and the last number is the failure's place in `FAILURES`."""
+"""The lengths of the two parts that follow: the JPEG, and the fingerprint with the traits as JSON. With no
+JPEG, the second part is the reason, and the last number is the failure's place in `FAILURES`."""
 FAILURES = (UnreadableForNow, TooManyPixels, UnreadablePicture)
 READY = b"\0ready"
 
@@ -30,12 +30,6 @@ class Budget(NamedTuple):
     pixels: int = MAX_PIXELS
     memory: int | None = None
     """In bytes, for the whole process. It catches what no header shows, but only Linux enforces it."""
-
-
-class _Frame(NamedTuple):
-    shape: tuple[int, int, int]
-    resize: str
-    range: Bounds | None
 
 
 def raise_pillows_limits() -> None:
@@ -51,7 +45,7 @@ def _cap_memory(most: int) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (most, hard))
 
 
-def serve(frame: _Frame, budget: Budget) -> None:
+def serve(frame: PlainFrame, budget: Budget) -> None:
     raise_pillows_limits()
     if budget.memory and sys.platform == "linux":
         _cap_memory(budget.memory)
@@ -69,7 +63,8 @@ def serve(frame: _Frame, budget: Budget) -> None:
             signal.setitimer(signal.ITIMER_REAL, 2 * seconds + 1)
             failure = 0
             try:
-                jpeg, rest = prepare(data, frame, budget.pixels)
+                jpeg, fingerprint, traits = prepare(data, frame, budget.pixels)
+                rest = fingerprint + json.dumps(traits).encode()
             except UnreadablePicture as error:
                 jpeg, rest = b"", str(error).encode(errors="replace")
                 failure = [isinstance(error, kind) for kind in FAILURES].index(True)
@@ -81,4 +76,4 @@ def serve(frame: _Frame, budget: Budget) -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     (height, width, channels), resize, bounds, budget = json.loads(sys.argv[1])
-    serve(_Frame((height, width, channels), resize, bounds), Budget(*budget))
+    serve(PlainFrame((height, width, channels), resize, bounds), Budget(*budget))

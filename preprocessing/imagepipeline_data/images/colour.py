@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from imagepipeline_data.images.framing import Bounds
+from imagepipeline_data.images.scale import Scale
 
 if TYPE_CHECKING:
     from PIL.ImageCms import ImageCmsTransform
@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 _PLAIN_MODES = ("RGB", "L", "CMYK")
 
 
-def opaque(picture: Image.Image, bounds: Bounds | None = None) -> Image.Image:
+def opaque(picture: Image.Image, scale: Scale) -> Image.Image:
     """Loads the picture, and gives it in RGB, L or CMYK with what was transparent turned white."""
     picture.load()
     if picture.mode.startswith(("I", "F")):
-        picture = _from_deep_grey(picture, bounds)
+        picture = _from_deep_grey(picture, scale)
     if picture.has_transparency_data:
         mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
         layer = picture if picture.mode == f"{mode}A" else picture.convert(f"{mode}A")
@@ -38,14 +38,12 @@ def in_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
     return picture.convert("RGB") if picture.mode == "CMYK" else picture
 
 
-def _from_deep_grey(picture: Image.Image, bounds: Bounds | None) -> Image.Image:
+def _from_deep_grey(picture: Image.Image, scale: Scale) -> Image.Image:
     """Scales deep grey samples to eight bits, which Pillow's `convert` would clip."""
     import numpy as np
 
-    from imagepipeline_data.images.depth import eight_bits
-
     samples = np.asarray(picture)
-    grey = eight_bits(samples, bounds)
+    grey = scale(samples)
     if "transparency" in picture.info:
         grey[samples == picture.info["transparency"]] = 255
     return Image.fromarray(grey)

@@ -7,16 +7,20 @@ it import only Pillow and the resizer until a rarer format asks for more.
 from __future__ import annotations
 
 import io
+import warnings
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from PIL import Image
 
 from imagepipeline_data.images.colour import in_srgb, opaque
-from imagepipeline_data.images.fingerprint import SIDE, fingerprint
+from imagepipeline_data.images.fingerprint import SIDE, fingerprint, is_flat
 from imagepipeline_data.images.formats import JPEG_FORMATS, open_picture
-from imagepipeline_data.images.framing import Bitmap, Bounds, Frame
+from imagepipeline_data.images.framing import Bitmap, Frame
 from imagepipeline_data.images.progressive import without_fine_detail
+from imagepipeline_data.images.scale import Scale
 from imagepipeline_data.images.scans import check_whole, closed, may_end_early
+from imagepipeline_data.images.traits import Traits, border_of, is_blank
 from imagepipeline_data.images.unreadable import ChangedPicture, UnreadableForNow, UnreadablePicture
 from imagepipeline_data.limits import MAX_PIXELS
 
@@ -37,17 +41,23 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_SIDEWAYS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
+_PNG_DEPTH = 24  # The offset of the bits in a sample.
 
 
 class Prepared(NamedTuple):
     jpeg: bytes
     fingerprint: bytes
+    traits: Traits
 
 
 def prepare(data: bytes, recipe: Frame, max_pixels: int = MAX_PIXELS) -> Prepared:
     """The stored form of a picture file. Raises UnreadablePicture."""
+    side, scale = decoded_side(recipe), Scale(recipe.range)
     try:
-        bitmap = Bitmap(_as_seen(data, decoded_side(recipe), recipe.range, max_pixels))
+        original = open_picture(data, side, scale, max_pixels)
+        size = original.size
+        bitmap = Bitmap(picture := _as_seen(original, data, side, scale))
     except UnreadablePicture:
         raise
     except MemoryError:
@@ -58,7 +68,25 @@ def prepare(data: bytes, recipe: Frame, max_pixels: int = MAX_PIXELS) -> Prepare
         raise UnreadablePicture(f"the picture is cut short or damaged: {error}") from error
     stored = io.BytesIO()
     bitmap.framed(recipe).save(stored, "JPEG", quality=JPEG_QUALITY)
-    return Prepared(stored.getvalue(), fingerprint(bitmap.miniature(SIDE)))
+    miniature = fingerprint(bitmap.miniature(SIDE))
+    width, height = sorted(size, reverse=picture.width > picture.height)  # It may have been turned.
+    blank = is_flat(miniature) and is_blank(picture)
+    traits = Traits(str(original.format), width, height, border_of(picture), blank, scale.band)
+    return Prepared(stored.getvalue(), miniature, traits)
+
+
+def size_in_header(data: bytes) -> tuple[int, int] | None:
+    """Returns the upright width and height of a picture that is not deep, if Python alone can read them.
+
+    That takes microseconds and cannot crash, so it needs no decoding process.
+    """
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):  # `prepare` says what is wrong.
+        picture = Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "GIF", "BMP"))
+        if picture.format in JPEG_FORMATS and _turn(picture) in _SIDEWAYS:
+            return picture.height, picture.width
+        if picture.format != "PNG" or data[_PNG_DEPTH] <= 8:
+            return picture.size
+    return None
 
 
 def decoded_side(recipe: Frame) -> int:
@@ -73,12 +101,11 @@ def pixels(jpeg: bytes) -> np.ndarray:
     return np.atleast_3d(np.asarray(Image.open(io.BytesIO(jpeg), formats=["JPEG"])))
 
 
-def _as_seen(data: bytes, side: int, bounds: Bounds | None, max_pixels: int) -> Image.Image:
+def _as_seen(original: Image.Image, data: bytes, side: int, scale: Scale) -> Image.Image:
     """The whole first frame, upright, in RGB or L, and reduced as far as keeps both sides above `side`."""
-    original = open_picture(data, side, bounds, max_pixels)
     if original.format in JPEG_FORMATS:
         original = _decoded_jpeg(original, data, side)
-    picture = opaque(original, bounds)
+    picture = opaque(original, scale)
     if (factor := min(picture.size) // (2 * side)) > 1:
         picture = picture.reduce(factor)
     picture = in_srgb(picture, original.info.get("icc_profile"))
@@ -91,7 +118,7 @@ def _decoded_jpeg(picture: Image.Image, data: bytes, side: int) -> Image.Image:
     if picture.info.get("progressive") and picture.format == "JPEG" and min(picture.size) >= 8 * side:
         needed = without_fine_detail(whole)
     if needed is not data:
-        picture = open_picture(needed, side)
+        picture = open_picture(needed, side, Scale())
     picture.draft(None, (side, side))  # JPEG decodes at a half, a quarter or an eighth for less work.
     picture.load()
     if may_end_early(whole, picture, side, is_whole=needed is whole):

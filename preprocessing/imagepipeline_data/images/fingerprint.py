@@ -5,7 +5,7 @@ from PIL import Image
 SIDE = 16
 COLOUR_SIDE = 4
 LENGTH = SIDE**2 + 2 * COLOUR_SIDE**2
-_FLAT, _DARK = 2, 20
+_FLAT = 6
 
 
 def fingerprint(picture: Image.Image) -> bytes:
@@ -18,7 +18,7 @@ def fingerprint(picture: Image.Image) -> bytes:
     return brightness.tobytes() + b"".join(plane.reduce(SIDE // COLOUR_SIDE).tobytes() for plane in chroma)
 
 
-def is_blank(fingerprint: bytes) -> bool:
-    """Whether the picture is of one shade, or nearly black all over."""
+def is_flat(fingerprint: bytes) -> bool:
+    """Whether the picture may be blank. It may also be very dark, or a thin stroke."""
     brightness = fingerprint[: SIDE**2]
-    return (brightest := max(brightness)) < _DARK or brightest - min(brightness) <= _FLAT
+    return max(brightness) - min(brightness) <= _FLAT

@@ -5,7 +5,7 @@ import re
 
 from PIL import Image, UnidentifiedImageError
 
-from imagepipeline_data.images.framing import Bounds
+from imagepipeline_data.images.scale import Scale
 from imagepipeline_data.images.unreadable import RAW, UnreadablePicture, check_size
 from imagepipeline_data.limits import MAX_PIXELS, too_many_bytes
 
@@ -29,9 +29,7 @@ _LOOKALIKES = {
 }
 
 
-def open_picture(
-    data: bytes, side: int, bounds: Bounds | None = None, max_pixels: int = MAX_PIXELS
-) -> Image.Image:
+def open_picture(data: bytes, side: int, scale: Scale, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """The first frame, not yet loaded where the format allows. A drawing's shorter side becomes `side`."""
     if not data:
         raise UnreadablePicture("the file is empty")
@@ -42,30 +40,30 @@ def open_picture(
 
         return render_svg(data, side)
     try:
-        picture = _open_raster(data, bounds, max_pixels)
+        picture = _open_raster(data, scale, max_pixels)
     except Image.DecompressionBombError:
         raise UnreadablePicture(f"the picture has more pixels than the limit of {MAX_PIXELS:,}") from None
     check_size(*picture.size, max_pixels * (_JPEG_ALLOWANCE if picture.format in JPEG_FORMATS else 1))
-    return _deep_colour_png(data, bounds) if bounds and _DEEP_COLOUR_PNG.match(data) else picture
+    return _deep_colour_png(data, scale) if scale.bounds and _DEEP_COLOUR_PNG.match(data) else picture
 
 
-def _deep_colour_png(data: bytes, bounds: Bounds) -> Image.Image:
+def _deep_colour_png(data: bytes, scale: Scale) -> Image.Image:
     """Pillow would keep only the high byte of each sample."""
     import imagecodecs
     import numpy as np
 
-    from imagepipeline_data.images.depth import eight_bits
-
     colours, alpha = np.dsplit(imagecodecs.png_decode(data), [3])
-    return Image.fromarray(np.dstack([eight_bits(colours, bounds), (alpha >> 8).astype(np.uint8)]))
+    picture = Image.fromarray(np.dstack([scale(colours), (alpha >> 8).astype(np.uint8)]))
+    picture.format = "PNG"
+    return picture
 
 
-def _open_raster(data: bytes, bounds: Bounds | None, max_pixels: int) -> Image.Image:
+def _open_raster(data: bytes, scale: Scale, max_pixels: int) -> Image.Image:
     if is_tiff := data.startswith(TIFF_STARTS):
         from imagepipeline_data.images.tiff import is_beyond_pillow, read_tiff
 
         if is_beyond_pillow(data):
-            return read_tiff(data, bounds, max_pixels)
+            return read_tiff(data, scale, max_pixels)
     try:
         return Image.open(io.BytesIO(data), formats=_FORMATS)
     except UnidentifiedImageError:
@@ -75,6 +73,6 @@ def _open_raster(data: bytes, bounds: Bounds | None, max_pixels: int) -> Image.I
 
         return HeifImageFile(io.BytesIO(data))
     if is_tiff:
-        return read_tiff(data, bounds, max_pixels)
+        return read_tiff(data, scale, max_pixels)
     reasons = (reason for start, reason in _LOOKALIKES.items() if re.match(start, data, re.DOTALL))
     raise UnreadablePicture(next(reasons, "the file is not a picture in any known format"))

@@ -2,7 +2,7 @@
 
 import platform
 import sys
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from PIL import Image, ImageOps
 
@@ -16,6 +16,15 @@ Bounds = tuple[float, float]
 """The values of black and of white."""
 
 
+class Band(NamedTuple):
+    """The values that a deep picture uses."""
+
+    low: float
+    high: float
+    white: int | None
+    """The highest value of its type, if that is unsigned and of 16 bits at most."""
+
+
 class Frame(Protocol):
     """What decoding needs of a `Recipe`."""
 
@@ -26,7 +35,15 @@ class Frame(Protocol):
     def resize(self) -> str: ...
 
     @property
-    def range(self) -> Bounds | None: ...
+    def range(self) -> Bounds | Literal["own"] | None: ...
+
+
+class PlainFrame(NamedTuple):
+    """A `Frame` for the decoding process, which does not import pydantic."""
+
+    shape: tuple[int, int, int]
+    resize: str
+    range: Bounds | Literal["own"] | None
 
 
 class Bitmap:

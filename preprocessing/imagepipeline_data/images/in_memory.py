@@ -20,11 +20,13 @@ _MODES_OF_NO_FILE = ("HSV", "YCbCr")
 _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
 
 
-def as_files(pictures: Picture | Iterable[Picture]) -> Iterator[bytes | UnreadablePicture]:
-    """One picture counts as a list of one."""
+def as_files(
+    pictures: Picture | Iterable[Picture], has_range: bool = False
+) -> Iterator[bytes | UnreadablePicture]:
+    """One picture counts as a list of one. Arrays may be deep if the recipe that follows `has_range`."""
     for picture in [pictures] if _is_one(pictures) else pictures:  # type: ignore[union-attr]
         try:
-            yield _as_file(picture)
+            yield _as_file(picture, has_range)
         except UnreadablePicture as error:
             yield error
         except FileNotFoundError:
@@ -39,7 +41,7 @@ def _is_one(pictures: object) -> bool:
     return isinstance(pictures, str | os.PathLike | bytes | Image.Image)
 
 
-def _as_file(picture: object) -> bytes:
+def _as_file(picture: object, has_range: bool) -> bytes:
     match picture:
         case str() | os.PathLike():
             return Location.parse(os.fspath(picture)).read_bytes()
@@ -48,18 +50,26 @@ def _as_file(picture: object) -> bytes:
         case Image.Image():
             return _without_loss(ImageOps.exif_transpose(picture))
         case _ if hasattr(picture, "__array__"):
-            return _without_loss(_image_of(np.asarray(picture)))
+            return _file_of(np.asarray(picture), has_range)
     raise UnreadablePicture(
         f"a picture is a path, bytes, a PIL image or an array, not {type(picture).__name__}"
     )
 
 
-def _image_of(array: np.ndarray) -> Image.Image:
+def _file_of(array: np.ndarray, has_range: bool) -> bytes:
     if not (_is_one(array) and array.size):
         raise UnreadablePicture(f"an array must be [height, width, 1, 3 or 4 channels], not {[*array.shape]}")
-    if array.dtype.kind not in "uif" or (np.round(array).clip(0, 255) != array).any():
+    array = array[..., 0] if array.shape[2:] == (1,) else array
+    is_numbers = array.dtype.kind in "uif"
+    fits_a_byte = is_numbers and (np.round(array).clip(0, 255) == array).all()
+    if has_range and is_numbers and (array.dtype in (np.uint16, np.int16) or not fits_a_byte):
+        import tifffile
+
+        tifffile.imwrite(file := io.BytesIO(), array, photometric="rgb" if array.ndim == 3 else None)
+        return file.getvalue()
+    if not fits_a_byte:
         raise UnreadablePicture("an array must hold whole numbers from 0 to 255: scale and round it")
-    return Image.fromarray(array.astype(np.uint8).reshape(array.shape[: 2 if array.shape[2:] == (1,) else 3]))
+    return _without_loss(Image.fromarray(array.astype(np.uint8)))
 
 
 def _without_loss(image: Image.Image) -> bytes:

@@ -20,7 +20,9 @@ from typing import IO, cast
 from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.images import child
 from imagepipeline_data.images.decode import Prepared, UnreadablePicture
-from imagepipeline_data.images.framing import Frame
+from imagepipeline_data.images.fingerprint import LENGTH
+from imagepipeline_data.images.framing import Band, Frame
+from imagepipeline_data.images.traits import Traits
 from imagepipeline_data.images.unreadable import UnreadableForNow
 
 HANG_SECONDS = 60.0
@@ -181,7 +183,10 @@ class Child:
     def receive(self, seconds: float) -> Prepared | UnreadablePicture:
         *lengths, failure = child.REPLY.unpack(self._read(child.REPLY.size, seconds))
         jpeg, rest = (self._read(length, seconds) for length in lengths)
-        return Prepared(jpeg, rest) if jpeg else child.FAILURES[failure](rest.decode())
+        if not jpeg:
+            return child.FAILURES[failure](rest.decode())
+        traits = Traits(*json.loads(rest[LENGTH:]))
+        return Prepared(jpeg, rest[:LENGTH], traits._replace(band=traits.band and Band(*traits.band)))
 
     def disown(self) -> None:
         """Closes the copies of the pipes that a fork made. The child goes on working for its own parent."""

@@ -19,7 +19,10 @@ class Recipe(Settings):
     size: Side | tuple[Side, Side] = 154
     """The side of a square, or `[height, width]`."""
     resize: Literal["crop", "pad", "stretch"] = "crop"
-    """Fill the frame and keep the centre, fit inside it on white, or ignore the aspect ratio."""
+    """Fill the frame and keep the centre, fit inside it on white, or ignore the aspect ratio.
+
+    Ingest chooses if the job does not, and so it does for `range`.
+    """
     grayscale: bool = False
     range: Range | None = Field(None, exclude_if=lambda bounds: bounds is None)
     """Black and white in deep, signed or floating-point samples. Eight-bit pictures stay as they are."""

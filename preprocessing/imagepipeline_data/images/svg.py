@@ -36,7 +36,9 @@ def render_svg(data: bytes, side: int) -> Image.Image:
         return Image.open(io.BytesIO(png), formats=["PNG"])
 
     proportions = draw(_PROBE_SIDE).size
-    return draw(min(2 * side * max(proportions) // min(proportions), _LONGEST_SIDE))
+    drawing = draw(min(2 * side * max(proportions) // min(proportions), _LONGEST_SIDE))
+    drawing.format = "SVG"
+    return drawing
 
 
 def _parse(data: bytes) -> ElementTree.Element:

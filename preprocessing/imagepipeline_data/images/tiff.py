@@ -8,8 +8,7 @@ import tifffile
 from PIL import Image
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from imagepipeline_data.images.depth import eight_bits
-from imagepipeline_data.images.framing import Bounds
+from imagepipeline_data.images.scale import Scale
 from imagepipeline_data.images.unreadable import RAW, UnreadablePicture, check_size
 
 _GREYS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
@@ -29,7 +28,7 @@ def is_beyond_pillow(data: bytes) -> bool:
     return False
 
 
-def read_tiff(data: bytes, bounds: Bounds | None, max_pixels: int) -> Image.Image:
+def read_tiff(data: bytes, scale: Scale, max_pixels: int) -> Image.Image:
     """The first page, on white."""
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
         page = tiff.pages.first
@@ -39,7 +38,7 @@ def read_tiff(data: bytes, bounds: Bounds | None, max_pixels: int) -> Image.Imag
         mode = _mode_of(page)
         samples = page.asarray(maxworkers=1)
         samples = np.atleast_3d(np.moveaxis(samples, 0, -1) if page.axes[0] == "S" else samples)
-        colours = eight_bits(samples[..., : len(mode)], bounds, page.bitspersample)
+        colours = scale(samples[..., : len(mode)], page.bitspersample)
         if page.photometric == PHOTOMETRIC.MINISWHITE:
             colours = 255 - colours
         if _bands(page) < page.samplesperpixel:
@@ -51,7 +50,7 @@ def read_tiff(data: bytes, bounds: Bounds | None, max_pixels: int) -> Image.Imag
         picture = Image.frombytes(
             mode, (page.imagewidth, page.imagelength), colours.astype(np.uint8).tobytes()
         )
-        picture.info["icc_profile"] = page.iccprofile
+        picture.format, picture.info["icc_profile"] = "TIFF", page.iccprofile
         picture.getexif()[tifffile.TIFF.TAGS["Orientation"]] = page.tags.valueof("Orientation", 1)
         return picture
 

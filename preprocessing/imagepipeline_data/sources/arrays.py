@@ -5,6 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
+from imagepipeline_data.images.depth import band_of
 from imagepipeline_data.images.unreadable import UnreadablePicture
 
 CHANNELS = (1, 3, 4)
@@ -16,6 +17,8 @@ def encode_array(values: np.ndarray, bounds: tuple[float, float]) -> bytes | Unr
     black, white = bounds
     if values.dtype != np.uint8 or (black, white) != (0, 255):
         low, high, slack = float(values.min()), float(values.max()), _TOLERANCE * (white - black)
+        if (low < black - slack or high > white + slack) and np.isfinite([low, high]).all() and low < high:
+            low, high, _ = band_of(values)  # Hot pixels are no sign of a wrong range.
         too_faint = white > 2 and low >= -1 and high <= 1 and bool((values % 1).any())
         if too_faint or not black - slack <= low <= high <= white + slack:
             return UnreadablePicture(

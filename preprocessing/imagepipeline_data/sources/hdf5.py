@@ -1,9 +1,10 @@
 """HDF5 files with an array of pictures, and one of labels in the same file or in a second."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import h5py
@@ -11,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from imagepipeline_data.errors import UserError, did_you_mean
-from imagepipeline_data.images.depth import bright_level
-from imagepipeline_data.images.framing import Bounds
+from imagepipeline_data.images.depth import band_of, bright_level
+from imagepipeline_data.images.framing import Band, Bounds
 from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.limits import MAX_PIXELS
 from imagepipeline_data.sources.arrays import CHANNELS, encode_array
@@ -53,6 +54,19 @@ def list_hdf5(settings: Hdf5Settings, request: Request) -> Listing:
 
 
 def read_arrays(file: Location, records: Iterable[Record]) -> Iterator[bytes | UnreadablePicture]:
+    return itertools.starmap(_picture, _values(file, records))
+
+
+def bands_of(records: Iterable[Record]) -> Iterator[Band]:
+    """Measures the deep ones among these pictures, since `read_arrays` gives them in eight bits."""
+    for uri, some in itertools.groupby(records, lambda record: str(record.uri)):
+        for values, bounds in _values(Location.parse(uri), some):
+            if values.dtype != np.uint8:
+                with suppress(UnreadablePicture):
+                    yield band_of(_channels_last(values))._replace(white=bounds[1])
+
+
+def _values(file: Location, records: Iterable[Record]) -> Iterator[tuple[np.ndarray, Any]]:
     """A record's `member` is the array's name and range, as JSON."""
     with _open(file) as content:
         arrays: dict[str, h5py.Dataset] = {}  # Each keeps its chunk cache for as long as it is open.
@@ -60,7 +74,7 @@ def read_arrays(file: Location, records: Iterable[Record]) -> Iterator[bytes | U
             name, bounds = json.loads(str(record.member))
             if name not in arrays:
                 arrays[name] = _array(content, name, "images", file)
-            yield _picture(arrays[name][record.offset], bounds)
+            yield arrays[name][record.offset], bounds
 
 
 @contextmanager
@@ -203,7 +217,9 @@ def _bounds(
 
 
 def _picture(values: np.ndarray, bounds: Any) -> bytes | UnreadablePicture:
-    if bounds is None:
-        return values.tobytes()
+    return values.tobytes() if bounds is None else encode_array(_channels_last(values), bounds)
+
+
+def _channels_last(values: np.ndarray) -> np.ndarray:
     values = np.atleast_3d(values)
-    return encode_array(values if values.shape[2] in CHANNELS else np.moveaxis(values, 0, -1), bounds)
+    return values if values.shape[2] in CHANNELS else np.moveaxis(values, 0, -1)

@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 
+import imagecodecs
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -144,10 +145,11 @@ def test_the_saved_model_reads_the_formats_that_its_card_lists(case):
     assert distance(encoded(picture, kind), Recipe(size=32)) < 1.5
 
 
+@pytest.mark.parametrize("mode", ["L", "RGB"])
 @pytest.mark.parametrize("bounds", [None, (100, 4000)])
-def test_every_form_scales_a_deep_png_alike(bounds):
-    grey = np.uint16(tiny.picture("blue", 0).convert("L")) * (15 if bounds else 257)
-    data, recipe = encoded(Image.fromarray(grey), "PNG"), Recipe(size=32, range=bounds)
+def test_every_form_scales_a_deep_png_alike(bounds, mode):
+    samples = np.uint16(tiny.picture("blue", 0).convert(mode)) * (15 if bounds else 257)
+    data, recipe = imagecodecs.png_encode(samples), Recipe(size=32, range=bounds)
     assert distance(data, recipe) < 1.5
     by_the_card = pixels_of(io.BytesIO(data), *recipe.shape, recipe.resize, bounds)
     assert np.abs(by_the_card - np.float32(pixels(prepare(data, recipe).jpeg))).mean() < 1.5

@@ -1,0 +1,96 @@
+"""Where the files give the class away, the verdict says so first."""
+
+import html
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from PIL import ImageOps
+
+from imagepipeline.gate.shortcuts import find_shortcuts
+from imagepipeline_data.images.decode import prepare
+from imagepipeline_data.images.recipe import Recipe
+from imagepipeline_data.sources.labelling import ONE_LABEL, SEVERAL_LABELS
+from tests.support import photos, tiny
+from tests.support.sources import encoded
+from tests.support.verdicts import beside_report
+
+WARNING = "The score may be of the source and not the subject"
+
+
+def pictures(labels, seed=0, predicted=None, **of_a):
+    """Files of mixed kinds, but for those with the label `a`, which have the traits given."""
+    random, count = np.random.default_rng(seed), len(labels)
+    traits = {
+        "format": random.choice(["JPEG", "WEBP"], count, p=[0.9, 0.1]),
+        "width": random.choice([320, 500, 640], count),
+        "height": random.choice([240, 333, 375], count),
+        "file_bytes": random.integers(20_000, 200_000, count),
+        "border": random.choice(["----", "4---"], count, p=[0.8, 0.2]),
+    }
+    is_a = np.array(["a" in label.split(";") for label in labels])
+    traits |= {name: np.where(is_a, value, traits[name]) for name, value in of_a.items()}
+    split = random.choice(["train", "validation", "test"], count, p=[0.7, 0.15, 0.15])
+    return pa.table({"label": labels, "predicted": predicted or labels, "split": split, **traits})
+
+
+def found(table, classes="abcd", labelling=ONE_LABEL):
+    return {each.label: each.cues for each in find_shortcuts(table, list(classes), labelling)}
+
+
+@pytest.mark.parametrize(
+    ("traits", "cues"),
+    [
+        ({"format": "PNG"}, ["format"]),
+        ({"border": "0000"}, ["border"]),
+        ({"width": 500, "height": 334}, ["size in pixels", "shape"]),
+        ({"file_bytes": np.arange(400) + 300_000}, ["size in bytes"]),
+    ],
+    ids=["format", "border", "size", "bytes"],
+)
+def test_one_class_from_another_source_is_found_by_its_cue(traits, cues):
+    assert found(pictures(list("abcd") * 100, **traits)) == {"a": cues}
+
+
+def test_it_is_found_among_several_labels_and_unknown_ones_do_not_count():
+    table = pictures(["a;b", "a", "b", ";"] * 60, format="PNG")
+    unknown = pictures(["?a;b"] * 200, predicted=["a;b"] * 200).drop_columns("format")
+    unknown = unknown.append_column("format", pa.repeat("PNG", 200)).select(table.column_names)
+    assert found(pa.concat_tables([table, unknown]), "ab", SEVERAL_LABELS) == {"a": ["format"]}
+
+
+def test_a_cue_counts_only_if_it_comes_near_the_model():
+    labels, formats = list("ab") * 300, ["PNG"] * 360 + ["JPEG"] * 240
+    assert not found(pictures(labels, format=formats))
+    assert "a" in found(pictures(labels, predicted=labels[:480] + list("ba") * 60, format=formats))
+
+
+@pytest.mark.parametrize(("classes", "each"), [("ab", 12), ("ab", 100), ("abcdefghijklmnop", 12)])
+def test_luck_is_no_shortcut_even_beside_a_model_that_guesses(classes, each):
+    labels = list(classes) * each
+    assert not any(found(pictures(labels, seed, sorted(labels)), classes) for seed in range(30))
+
+
+def test_the_border_is_that_of_the_whole_picture_whatever_the_crop_keeps():
+    def border(picture):
+        return prepare(encoded(picture), Recipe(size=32)).traits.border
+
+    assert border(scene := photos.scene(0)) == "----"
+    assert border(ImageOps.expand(scene, (24, 0), "black")) == "-0-0"
+    assert border(ImageOps.expand(scene, 12, "white")) == "4444"
+
+
+def test_the_verdict_the_report_and_the_card_say_it_first_and_the_model_is_promoted(solved):
+    assert WARNING not in " ".join(solved.registry.verdicts()[0].reasons)
+    assert WARNING not in (solved.version_folder(1) / "MODEL_CARD.md").read_text()
+    for number, file in enumerate(sorted(solved.photos.glob("red/*"))):
+        tiny.picture("red", number).save(file, "PNG")
+
+    result = solved.run("name=mixed")
+
+    summary, figures, *_ = result["verdict"]["reasons"]
+    assert summary.startswith(WARNING) and "format" in summary and 'the class "red"' in summary
+    assert result["version"] == 1 and "promoted as version 1" in summary and "with 0 false alarms" in figures
+    assert f'"summary">{WARNING}' in html.unescape(beside_report(result, "report.html").read_text())
+    card = solved.file("registry/mixed/versions/*/MODEL_CARD.md").read_text()
+    assert card.startswith(f"# mixed\n\n**{WARNING}")
