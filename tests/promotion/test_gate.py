@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from imagepipeline.artifacts.decisions import Decision
-from imagepipeline.artifacts.metrics import Comparison, Estimate, Scores
+from imagepipeline.artifacts.metrics import Comparison, Detector, Estimate, OperatingPoint, Scores
+from imagepipeline.gate.detector import check_detector
 from imagepipeline.gate.floors import check_chance, check_floors, check_found
 from imagepipeline.gate.gain import paired_gain
 from imagepipeline.gate.versions import Standard
-from imagepipeline.spec.promote import Floors, PromoteSettings
+from imagepipeline.spec.promote import DetectorSettings, Floors, PromoteSettings
 from imagepipeline.tasks.single_label.predictions import SingleLabelPredictions
 from imagepipeline_data.errors import UserError
 
@@ -49,6 +50,23 @@ def test_the_truth_table(held_to, passes, words):
     said = f"{check.gist} {check.reason} {check.advice}"
     assert "worse" not in said or any(gain.high < 0 for gain in gains)
     assert "better" not in said or gains[0].low > 0
+
+
+def test_a_loss_that_passes_only_as_a_repair_says_so_beside_its_figures():
+    assert "passes only because it takes out" in standard(-7.2, 6, is_repaired=True).check(0.02, "F1").reason
+
+
+@pytest.mark.parametrize(
+    ("false_alarms", "prevalence", "obstacle"),
+    [(9, 0.5, "so many false alarms"), (0, 0.01, "so few pictures")],
+)
+def test_an_unproven_detector_names_its_obstacle(false_alarms, prevalence, obstacle):
+    counts = {"false_alarms": false_alarms, "positives": 40, "negatives": 41}
+    seen = OperatingPoint(precision=0.81, precision_at_least=0.7, recall=0.95, **counts)
+    tuned = Detector(status="unproven", threshold=0.6, validation=seen, test=None, curve=None)
+    target = DetectorSettings(**{"class": "logo"}, precision=0.8, prevalence=prevalence)
+    reason = check_detector(tuned, target, 0.5).reason
+    assert obstacle in reason and ("It would take at least" in reason) == (not false_alarms)
 
 
 @pytest.mark.parametrize(("value", "half_width"), [(3.4, 12), (-0.9, 4.4), (0.5, 3)])

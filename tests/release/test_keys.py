@@ -63,7 +63,7 @@ def test_the_default_job_keeps_its_keys(store, tmp_path):
         "inputs": "ac3d8f76d76588f3420e9144",  # A rollback bars this one. It is as in format 2.
         "training": "523df1c6a936098220c1b86f",
         "predictions": "301163030b24d031f74993f5",
-        "evaluation": "13cf7aab65f4bacaa4251f43",
+        "evaluation": "c081e9cfb5d13547422eb2ba",
         "gate": "b0a204fede267ededcc17432",
     }
 

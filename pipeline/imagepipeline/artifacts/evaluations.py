@@ -24,7 +24,7 @@ VERDICT = "verdict.json"
 WAITING = "waiting.parquet"
 """What `review` shows. It lies beside the report, which outlives its run."""
 
-EVALUATION_VERSION = 4
+EVALUATION_VERSION = 5
 """Raise this when the same predictions would give other scores or findings."""
 
 

@@ -64,6 +64,21 @@ def take_secrets(settings: Json, job: Job) -> list[tuple[Path, Any]]:
     return taken
 
 
+def secret_keys(job: Job, overrides: Iterable[str]) -> list[str]:
+    """Returns the keys of those `--set` overrides that are, hold or lie within a secret of the job."""
+    _, taken = redact(job)
+    hidden = [f"{'.'.join(map(str, path))}." for path, _ in (taken.values if taken else ())]
+    return [
+        key
+        for key in dict.fromkeys(map(key_in, overrides))
+        if any(path.startswith(f"{key}.") or key.startswith(path) for path in hidden)
+    ]
+
+
+def key_in(override: str) -> str:
+    return ".".join(part.strip() for part in override.partition("=")[0].split("."))
+
+
 def given_settings(job: Job) -> list[Path]:
     """The settings that differ from their defaults."""
     return list(dict(_leaves(job.model_dump(mode="json", exclude_defaults=True))))

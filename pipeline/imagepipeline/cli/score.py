@@ -35,11 +35,13 @@ def score(
     """Score every picture of a source with a promoted or exported model. The source needs no labels."""
     from imagepipeline.inference.releases import Release
     from imagepipeline.inference.score import score_source
+    from imagepipeline.inference.survey import Pool
 
     home = Store.at(store)
     with redirect_stdout(sys.stderr):  # Libraries print, and standard output is for the result.
         chosen = Release.find(name, version, store)
-        result = score_source(chosen, load_job(job, overrides or ()), home, Location.parse(out))
+        source, pool = load_job(job, overrides or ()), Pool(Location.parse(job).uri, overrides or ())
+        result = score_source(chosen, source, home, Location.parse(out), pool)
     if as_json:
         print_json(result)
         return
@@ -47,7 +49,8 @@ def score(
     print(f"{'Rejected':<15}{result['rejected']}")
     print(f"{'Classes':<15}{_classes(result['classes'])}")
     if result["novel"] is not None:
-        drift = "DRIFT: the model does not know pictures like these" if result["drift"] else "no drift"
+        calm = "no drift" if result["conclusive"] else "too few pictures to tell drift from luck"
+        drift = "DRIFT: the model does not know pictures like these" if result["drift"] else calm
         print(f"{'Novel':<15}{result['novel']:.1%} (validation 5%), {drift}")
     print(f"{'Work':<15}{', '.join(f'{count} {kind}' for kind, count in result['work'].items())}")
     print(f"{'File':<15}{result['out']}")

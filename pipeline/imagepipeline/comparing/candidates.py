@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from imagepipeline.artifacts.jobs import redact
+from imagepipeline.artifacts.jobs import key_in, secret_keys
 from imagepipeline.model.resolve import resolve_model
 from imagepipeline.spec import Job, load_job
 from imagepipeline.spec.notation import Bare, parse_argument
@@ -43,19 +43,12 @@ class Candidate:
     def overrides(self) -> list[str]:
         """Everything that turns the job into this candidate, as `--set` takes it, but for secrets."""
         left_out = {*self.secret_keys, *dict(self.choices)}
-        shared = [each for each in self.shared if _key_in(each) not in left_out]
+        shared = [each for each in self.shared if key_in(each) not in left_out]
         return [*shared, *map("=".join, self.choices)]
 
     @property
     def secret_keys(self) -> list[str]:
-        """The keys of the `--set` overrides that are, hold or lie within a secret of the job."""
-        _, secrets = redact(self.job)
-        hidden = [f"{'.'.join(map(str, path))}." for path, _ in (secrets.values if secrets else ())]
-        return [
-            key
-            for key in dict.fromkeys(map(_key_in, self.shared))
-            if any(path.startswith(f"{key}.") or key.startswith(path) for path in hidden)
-        ]
+        return secret_keys(self.job, self.shared)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -64,10 +57,6 @@ class Candidate:
     @property
     def title(self) -> str:
         return title_of(self.choices)
-
-
-def _key_in(override: str) -> str:
-    return ".".join(part.strip() for part in override.partition("=")[0].split("."))
 
 
 def title_of(choices: Choices) -> str:

@@ -108,20 +108,25 @@ def check_detector(tuned: Detector, settings: DetectorSettings, least_score: flo
     target += f" at a prevalence of {settings.prevalence * 100:g}%"
     seen, applies = tuned.validation, tuned.threshold > least_score
     threshold = f"a threshold of {tuned.threshold:.3f}" if applies else "the model, with no threshold,"
-    tested = ""
+    tested, misses_on_test = "", False
     if test := tuned.test:
-        tested = f" On the test split its precision is {test.precision:.1%}, at {test.recall:.1%} recall."
+        misses_on_test = test.precision < settings.precision
+        tested = f" On the test split its precision is {test.precision:.1%}, at {test.recall:.1%} recall"
+        tested += ", which misses the target." if misses_on_test else "."
     if seen and tuned.status == "shown":
         reason = f"On validation, {threshold} is shown to reach {target}, at {seen.recall:.1%} recall."
-        return Check("passed", reason + tested)
+        return Check("noted" if misses_on_test else "passed", reason + tested)
     if seen and tuned.status == "unproven":
+        needed = _negatives_needed(seen.recall, settings)
+        has_enough = needed <= seen.negatives and seen.false_alarms
+        obstacle = "with so many false alarms" if has_enough else "with so few pictures"
         reason = (
-            f"The target of {target} cannot be shown with so few pictures. On validation, {threshold} "
+            f"The target of {target} cannot be shown {obstacle}. On validation, {threshold} "
             f"seems to reach it and finds {seen.recall:.1%} of the class, but its "
             f"{counted(seen.false_alarms, 'false alarm')} among {pictures(seen.negatives)} of other classes "
             f"show only {seen.precision_at_least:.1%}."
         )
-        if (needed := _negatives_needed(seen.recall, settings)) > seen.negatives:
+        if needed > seen.negatives:
             reason += f" It would take at least {needed:,} of them, without one false alarm."
     elif seen:
         reason = f"The target of {target} cannot be reached. The best on validation is {seen.precision:.1%}."

@@ -44,6 +44,8 @@ class Standard:
         worse = f"it is worse than {version} in {score_name}"
 
         def failure(gist: str, advice: str, more: str = "") -> Check:
+            if _is_due_to_thresholds(comparison, gain):
+                gist += ", mainly because of its thresholds"
             return Check("failed", f"{gist[0].upper()}{gist[1:]}. {evidence}{more}", gist, advice)
 
         if gain.high < -margin:
@@ -70,7 +72,7 @@ class Standard:
                 f"it takes out pictures that a recent version added, and the gate cannot show that this "
                 f"costs over {allowed} of {score_name}"
             )
-            return Check("passed", evidence, gist)
+            return Check("passed", f"{evidence} That passes only because {gist}.", gist)
         if gain.high < 0:
             gist = f"{worse}, and may be so by more than the margin of {allowed}"
         else:
@@ -97,11 +99,16 @@ def _evidence(comparison: Comparison, gain: Estimate, score_name: str) -> str:
     return text
 
 
+def _is_due_to_thresholds(comparison: Comparison, gain: Estimate) -> bool:
+    return comparison.threshold_cost > max(-gain.value / 2, 0.005)
+
+
 def _advice_on_a_loss(comparison: Comparison, gain: Estimate) -> str:
-    if comparison.threshold_cost > max(-gain.value / 2, 0.005):
+    if _is_due_to_thresholds(comparison, gain):
         return (
-            f"Its threshold costs {100 * comparison.threshold_cost:.1f} points, since a withheld label or an "
-            "unknown answer counts as a miss. If the precision is worth that, set promote.override."
+            f"Its threshold costs {100 * comparison.threshold_cost:.1f} points, since a label that is "
+            "withheld or wrongly given, or an unknown answer, counts as a miss. If you want that threshold "
+            "all the same, set promote.override."
         )
     enough = math.ceil(-1000 * gain.low) / 1000
     return f"To accept it, raise promote.margin to {enough:g} or set promote.override."

@@ -5,12 +5,14 @@ import math
 import numpy as np
 
 from imagepipeline.artifacts.novelty import NOVEL, QUANTILES
+from imagepipeline.tasks.intervals import wilson
 
 _LEVELS = (NOVEL, 0.99)
 """The first notices many pictures that are a little strange, and the second a few that are very."""
 _DOUBT = 0.002
 _LEAST_EXCESS = 0.02
 """With enough pictures any difference is significant, so it must also be this share of them."""
+_MOST_NOVEL_WITHOUT_DRIFT = 0.25
 
 
 class Tally:
@@ -35,6 +37,11 @@ class Tally:
     @property
     def has_drifted(self) -> bool:
         return any(self._is_too_many(level) for level in _LEVELS)
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether the pictures show drift or rule it out. Two foreign pictures of two may do neither."""
+        return self.has_drifted or wilson(self.novel, self.pictures).high <= _MOST_NOVEL_WITHOUT_DRIFT
 
     def _above(self, level: float) -> int:
         return int(self.counts[round(level * QUANTILES) + 1 :].sum())

@@ -15,7 +15,7 @@ from imagepipeline.artifacts.runs import StageResult
 from imagepipeline.inference.output import check_writable, drafted_rows, real_place, schema_for
 from imagepipeline.inference.receipts import check_replaceable, replace_with
 from imagepipeline.inference.releases import Release
-from imagepipeline.inference.survey import Survey
+from imagepipeline.inference.survey import Pool, Survey
 from imagepipeline.runtime.predictions import ensure_predicted, read_predictions
 from imagepipeline.spec import Job
 from imagepipeline.stages.ingest import ingest
@@ -25,16 +25,18 @@ from imagepipeline_data.selection import check_rejects
 from imagepipeline_data.storage import Location, Store
 
 
-def score_source(release: Release, job: Job, store: Store, out: Location) -> dict[str, Any]:
+def score_source(
+    release: Release, job: Job, store: Store, out: Location, pool: Pool | None = None
+) -> dict[str, Any]:
     """Returns what `score --json` prints. The job gives only the source, and where to run."""
     check_writable(out, store)
     _refuse_to_replace(out, texts_in(job.model_dump(mode="json")), "the job")
     _refuse_to_replace(out, texts_in(release.job), f"the job that trains {release.name}")
     check_replaceable(out, store)
-    return retry_after_repair(store, lambda: _score(release, job, store, out))
+    return retry_after_repair(store, lambda: _score(release, job, store, out, pool))
 
 
-def _score(release: Release, job: Job, store: Store, out: Location) -> dict[str, Any]:
+def _score(release: Release, job: Job, store: Store, out: Location, pool: Pool | None) -> dict[str, Any]:
     run, ingested = ingest(job.model_copy(update={"image": release.classifier.recipe}), store, labelled=False)
     classifier = release.in_store_of(run)
     files = run.pictures(["uri"])["uri"]
@@ -55,10 +57,11 @@ def _score(release: Release, job: Job, store: Store, out: Location) -> dict[str,
             yield batch
 
     with drafted_rows(out, schema_for(release.decision), rows()) as draft:
-        check_rejects(pa.Table.from_batches(rejects), len(records), job.preprocess.max_rejected)
+        rejected = pa.Table.from_batches(rejects)
+        check_rejects(rejected, len(records), job.preprocess.max_rejected)
         replace_with(draft, out, store)
     summary = {**counts, "name": release.name, "version": release.number, "out": out.uri}
-    summary |= {**survey.summary(), "page": survey.write_page(run).uri}
+    summary |= {**survey.summary(), "page": survey.write_page(run, pool, out, rejected).uri}
     run.record("score", StageResult(run.folder, summary, work))
     return {"run": run.folder.uri, **summary, "work": asdict(work)}
 

@@ -1,17 +1,21 @@
 """What a scored batch looks like beside the model's validation pictures: a summary, and a page."""
 
+import shlex
 from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline.artifacts.novelty import QUANTILES
+from imagepipeline.artifacts.jobs import key_in, secret_keys
+from imagepipeline.artifacts.novelty import NOVEL, QUANTILES
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.inference.drift import Tally
 from imagepipeline.inference.model import words_in
 from imagepipeline.inference.releases import Release
 from imagepipeline.report.charts import UNIT, Axis, Chart
-from imagepipeline.report.findings import THUMBNAIL, add_thumbnails
+from imagepipeline.report.findings import THUMBNAIL, add_thumbnails, by_reason
 from imagepipeline.report.pages import add_links
 from imagepipeline.report.rendering import templates
 from imagepipeline_data.pictures import picture_cache
@@ -22,6 +26,13 @@ _SHOWN_PICTURES = 48
 _CLASSES_IN_A_SUMMARY = 20
 """It travels in XCom. The page has them all."""
 _BARS = 20
+
+
+class Pool(NamedTuple):
+    """What was scored, as a command line names it."""
+
+    reference: str
+    overrides: Sequence[str] = ()
 
 
 class Survey:
@@ -42,10 +53,8 @@ class Survey:
         if self._tally and len(scored):
             self._tally.add(scored["novelty"].to_numpy())
             order = [("novelty", "descending"), ("score", "descending")]
-            most = (
-                self._strangest
-                + scored.take(pc.select_k_unstable(scored, _SHOWN_PICTURES, order)).to_pylist()
-            )
+            top = scored.take(pc.select_k_unstable(scored, _SHOWN_PICTURES, order)).to_pylist()
+            most = self._strangest + [row for row in top if round(row["novelty"], 3) > NOVEL]
             self._strangest = sorted(most, key=lambda row: (-row["novelty"], -row["score"]))[:_SHOWN_PICTURES]
 
     def summary(self) -> Json:
@@ -54,9 +63,10 @@ class Survey:
             "classes": self._classes()[:_CLASSES_IN_A_SUMMARY],
             "novel": tally.novel if tally else None,
             "drift": tally.has_drifted if tally else None,
+            "conclusive": tally.is_conclusive if tally else None,
         }
 
-    def write_page(self, run: Run) -> Location:
+    def write_page(self, run: Run, pool: Pool | None, out: Location, rejects: pa.Table) -> Location:
         chart = None
         if (tally := self._tally) and tally.pictures:
             counts = tally.counts[1:].reshape(_BARS, QUANTILES // _BARS).sum(axis=1)
@@ -67,6 +77,10 @@ class Survey:
         text = page.render(
             version=self._release,
             run=run,
+            source=run.job.source.first_path or (pool.reference if pool else run.job.source.kind),
+            out=out.uri,
+            rejected=by_reason(rejects),
+            pick=self._pick_command(run, pool) if pool else None,
             scored=self._scored,
             validated=self._validation,
             chart=chart,
@@ -76,6 +90,27 @@ class Survey:
         )
         run.store.replace(run.scoring_page, text.encode())
         return run.scoring_page
+
+    def _pick_command(self, run: Run, pool: Pool) -> str:
+        secret = secret_keys(run.job, pool.overrides)
+        words = [
+            "imagepipeline",
+            "pick",
+            self._release.name,
+            pool.reference,
+            "--count=50",
+            "--out=to_label.csv",
+        ]
+        words += [f"--set={each}" for each in pool.overrides if key_in(each) not in secret]
+        if store := self._release.classifier.store:
+            words.append(f"--store={store.root.uri}")
+        return shlex.join(words) + (f"  # Also set {', '.join(secret)} as before." if secret else "")
+
+    def _answers(self, row: Json) -> list[tuple[str, float | None]]:
+        """Pairs each of a picture's labels with its score. A word such as `unknown` has none."""
+        if row.get("labels"):
+            return list(zip(row["labels"], row["scores"], strict=True))
+        return [(row["label"], row["score"] if row["label"] in self._release.decision.classes else None)]
 
     def _classes(self) -> list[Json]:
         """The commonest answers first. `validation` is the share of validation that had the label."""
@@ -100,7 +135,7 @@ class Survey:
         pages = pages["page"].take(pc.index_in(sha1s, pages["sha1"])).to_pylist()
         stored = cache.find(sha1s)["sha1"].is_valid().to_pylist()
         rows = [
-            row | {"page": page, "words": words_in(row)}
+            row | {"page": page, "answers": self._answers(row)}
             for row, page, has in zip(rows, pages, stored, strict=True)
             if has
         ]

@@ -48,9 +48,9 @@ def gather(
         "held_back": held_back.take(np.argsort(turns, kind="stable")[:_SUSPECTS]).to_pylist(),
         "samples": samples,
         **_by_category(test, predictions.right),
-        "rejected": _by_reason(dataset.rejected()),
+        "rejected": by_reason(dataset.rejected()),
         "conflicts": {"pictures": len(conflicts), "keys": list(conflicts[:_ROWS])},
-        "unscored": _by_reason(unscored),
+        "unscored": by_reason(unscored),
     }
 
 
@@ -71,8 +71,8 @@ def _places_in_class(labels: list[str]) -> np.ndarray:
 def _mistakes(test: pa.Table, predictions: LabelledPredictions) -> list[Json]:
     pictures = test.select(["key", "label", "page", "sha1"])
     return [
-        {**pictures.slice(at, 1).to_pylist()[0], "predicted": predicted, "score": score}
-        for at, predicted, score in predictions.mistakes(_MISTAKES)
+        {**pictures.slice(at, 1).to_pylist()[0], "predicted": predicted, "about": about, "score": score}
+        for at, predicted, about, score in predictions.mistakes(_MISTAKES)
     ]
 
 
@@ -118,7 +118,7 @@ def _tally(hits: list[bool]) -> Json:
     return {"pictures": len(hits), "accuracy": wilson(sum(hits) / len(hits), len(hits)).as_json()}
 
 
-def _by_reason(rows: pa.Table) -> Json:
+def by_reason(rows: pa.Table) -> Json:
     counts = Counter(rows["reason"].to_pylist())
     groups = [
         {

@@ -58,6 +58,7 @@ def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
         detectors=list(zip(metrics.targets, run.job.promote.targets, strict=False)),
         judgement=judgement,
         differences=_differences(evidence.comparisons, run.job.promote.margin),
+        repaired=evidence.repaired,
         max_changed=(max_changed := limit_on_changes(run.job.promote, evidence.waived_by)),
         changes=_changes(evidence.changes, max_changed),
         cut=cut,

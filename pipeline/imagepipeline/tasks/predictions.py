@@ -30,6 +30,8 @@ class Detection(NamedTuple):
 class Mistake(NamedTuple):
     position: int
     predicted: str
+    about: str
+    """The class whose probability is the `score`."""
     score: float
 
 

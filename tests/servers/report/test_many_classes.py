@@ -77,6 +77,15 @@ def test_a_browser_shows_200_classes_on_a_page_that_fetches_nothing_and_keeps_na
     assert report.stat().st_size < 1_000_000
 
 
+def test_the_heat_map_shows_its_counts_without_a_pointer(page, report):
+    page.goto(report.as_uri())
+    cells, counts = page.locator(".heat rect"), page.locator(".heat text")
+    assert counts.all_text_contents() == [title.split()[-1] for title in cells.all_text_contents()]
+    cell, count = cells.last.bounding_box(), counts.last.bounding_box()
+    assert cell["x"] < count["x"] < count["x"] + count["width"] < cell["x"] + cell["width"]
+    assert count["height"] > 9
+
+
 def test_no_cell_of_the_predictions_is_a_formula(report):
     with report.with_name("predictions.csv").open(encoding="utf-8-sig", newline="") as stream:
         cells = [cell for row in csv.reader(stream) for cell in row]

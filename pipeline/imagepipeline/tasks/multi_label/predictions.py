@@ -128,11 +128,13 @@ class MultiLabelPredictions(LabelledPredictions):
         return {name: float(score(targets, present).values.mean()) for name, score in scores.items()}
 
     def mistakes(self, count: int) -> list[Mistake]:
-        """The score is how sure the model was of the label that it got most wrong."""
-        sureness = np.where(self._errors, np.abs(self.targets - self.probabilities), 0).max(axis=1)
+        """Each is about the label that the model got most wrong."""
+        sureness = np.where(self._errors, np.abs(self.targets - self.probabilities), 0)
         wrong = np.flatnonzero(~self.right)
-        worst = wrong[np.argsort(-sureness[wrong], kind="stable")[:count]]
-        return list(map(Mistake, worst.tolist(), self[worst]._said(), sureness[worst].tolist()))
+        worst = wrong[np.argsort(-sureness[wrong].max(axis=1), kind="stable")[:count]]
+        labels = sureness[worst].argmax(axis=1)
+        about, scores = [self.decision.classes[at] for at in labels], self.probabilities[worst, labels]
+        return list(map(Mistake, worst.tolist(), self[worst]._said(), about, scores.tolist()))
 
     def sheet(self) -> dict[str, Labels | np.ndarray]:
         probabilities = self.probabilities.astype(float).round(6).T

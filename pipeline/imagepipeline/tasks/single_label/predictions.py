@@ -134,7 +134,11 @@ class SingleLabelPredictions(LabelledPredictions):
         wrong, predicted, words = np.flatnonzero(~self.right), self.predicted, self.decision.output_labels
         sureness = self.confidence - (predicted != self.likeliest)
         worst = wrong[np.argsort(-sureness[wrong], kind="stable")[:count]]
-        return [Mistake(at, words[predicted[at]], float(self.confidence[at])) for at in worst.tolist()]
+        likeliest, confidence = self.likeliest, self.confidence
+        return [
+            Mistake(at, words[predicted[at]], words[likeliest[at]], float(confidence[at]))
+            for at in worst.tolist()
+        ]
 
     def sheet(self) -> dict[str, Labels | np.ndarray]:
         return {
