@@ -106,6 +106,11 @@ class Classifier:
         return key_of(self.key, self.weights, *([NOVELTY] if self.has_novelty else []))
 
     @property
+    def features_key(self) -> str:
+        """Names the cache of its features. A trained backbone's is its own, and is filled only on request."""
+        return self.backbone_key or key_of(self.identity, "features")
+
+    @property
     def precision(self) -> str:
         return "int8" if self.quantized_from else "float32"
 

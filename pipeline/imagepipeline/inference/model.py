@@ -1,21 +1,26 @@
 """A version, loaded for classifying pictures on the spot. Python, `predict` and `serve` all use this."""
 
+import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from importlib.util import find_spec
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict, cast
 
 import numpy as np
 
 from imagepipeline.artifacts.classifier import MODEL, ONNX
 from imagepipeline.artifacts.conversions import find_converted
+from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.inference.releases import Release
 from imagepipeline.runtime.hardware import Hardware
+from imagepipeline.runtime.heat_maps import HeatMapper, over_whole_picture
 from imagepipeline.runtime.libraries import refuse_inherited_tensorflow
+from imagepipeline.runtime.neighbours import COLUMNS, NEIGHBOURS, Neighbour, nearest
 from imagepipeline.runtime.runners import ClassifierRunner, ModelOutput
-from imagepipeline_data.errors import UserError
-from imagepipeline_data.images.decode import UnreadablePicture, pixels
+from imagepipeline_data.errors import UserError, did_you_mean
+from imagepipeline_data.images.decode import Prepared, UnreadablePicture, pixels
 from imagepipeline_data.images.in_memory import Picture, as_files
 from imagepipeline_data.images.isolation import Decoders
 
@@ -38,8 +43,21 @@ class Prediction(TypedDict, total=False):
     """Why the picture could not be read."""
 
 
+class Explanation(Prediction, total=False):
+    """A prediction with its reasons, or else `error`."""
+
+    map: list[list[float]]
+    """Rows of cells that cover the whole picture: 1 where `map_of` gains most, 0 where it gains nothing."""
+    map_of: str
+    """The class that was asked for, or else the likeliest."""
+    neighbours: list[Neighbour]
+    """The nearest training pictures, unless none were asked for. An exported folder has none."""
+    heat: str
+    """Only from the server, when asked for pictures: the map drawn, as a `data:` URL."""
+
+
 class Model:
-    """It needs its store or folder no more once it is loaded, and threads and forks may share it."""
+    """Threads and forks may share it. Once loaded, it needs its store or folder only to find neighbours."""
 
     def __init__(self, release: Release, threads: int | None = None) -> None:
         classifier, hardware = release.classifier, Hardware(threads=threads)
@@ -97,6 +115,51 @@ class Model:
         rows = list(self._runner.backbone(readable()))
         return np.stack(rows) if rows else np.empty((0, 0), np.float32)
 
+    def explain(
+        self, pictures: Picture | Iterable[Picture], label: str | None = None, *, neighbours: int = NEIGHBOURS
+    ) -> list[Explanation]:
+        """Returns each picture's prediction, with a heat map and the nearest training pictures.
+
+        The map is of the class `label`, or else of the likeliest. An array is in RGB order.
+        """
+        return self.explain_prepared(self._decoders.prepare_all(as_files(pictures)), label, neighbours)
+
+    def explain_prepared(
+        self,
+        prepared: Iterable[Prepared | UnreadablePicture],
+        label: str | None,
+        neighbours: int = NEIGHBOURS,
+    ) -> list[Explanation]:
+        """The second half of `explain`. With no `neighbours` to find, it does not read the store."""
+        self._check_runtime()
+        if label is not None and label not in self.classes:
+            raise UserError(f'"{self.name}" has no class "{label}". {did_you_mean(label, self.classes)}')
+        height, width, _ = self.release.classifier.recipe.shape
+        answers: list[Explanation] = []
+        waiting: list[tuple[Explanation, float]] = []
+
+        def readable() -> Iterator[np.ndarray]:
+            for each in prepared:
+                answers.append({"error": str(each)} if isinstance(each, UnreadablePicture) else {})
+                if isinstance(each, Prepared):
+                    waiting.append((answers[-1], width / height))
+                    yield pixels(each.jpeg)
+
+        wanted = None if label is None else self.classes.index(label)
+        heats = list(self._heat_mapper(readable(), itertools.repeat(wanted)))
+        features = np.array([heat.features for heat in heats])
+        outputs = self._runner.predict_features(features)
+        for (answer, aspect), heat, output in zip(waiting, heats, outputs, strict=True):
+            answer.update(cast(Explanation, self._prediction(output)))
+            answer["map"] = (
+                over_whole_picture(heat.cells, self.release.classifier.recipe, aspect).round(3).tolist()
+            )
+            answer["map_of"] = self.classes[heat.class_index]
+        if neighbours > 0 and heats:
+            for (answer, _), found in zip(waiting, self._neighbours(features, neighbours), strict=True):
+                answer["neighbours"] = found
+        return answers
+
     def decode(self, files: Iterable[bytes | UnreadablePicture]) -> Iterator[Decoded]:
         """The first half of `predict`: streams each file's pixels, as training would have made them."""
         for each in self._decoders.prepare_all(files):
@@ -120,6 +183,18 @@ class Model:
                 yield failure
             yield self._prediction(reading)
         yield from filter(None, waiting)
+
+    @cached_property
+    def _heat_mapper(self) -> HeatMapper:
+        return HeatMapper(self._runner)
+
+    def _neighbours(self, features: np.ndarray, count: int) -> list[list[Neighbour]]:
+        if not (version := self.release.version):
+            return [[] for _ in features]
+        store, runner = version.store, self._runner
+        return retry_after_repair(
+            store, lambda: nearest(store, runner, version.manifest(COLUMNS), features, count)
+        )
 
     def _check_runtime(self) -> None:
         if self._needs_tensorflow:

@@ -43,6 +43,8 @@ class Release:
     """As `Version.describe` gives it."""
     job: Json = field(default_factory=dict, compare=False)
     """The settings that trained it. An exported folder does not tell them."""
+    version: Version | None = field(default=None, compare=False)
+    """None for an exported folder."""
 
     @classmethod
     def find(cls, model: str | os.PathLike[str], version: int | None, store: str | None) -> Release:
@@ -61,10 +63,8 @@ class Release:
 
     @classmethod
     def of(cls, version: Version) -> Release:
-        described = version.describe()
-        return cls(
-            version.name, version.number, version.classifier, version.decision, described, version.facts.job
-        )
+        told = version.describe(), version.facts.job
+        return cls(version.name, version.number, version.classifier, version.decision, *told, version)
 
     @classmethod
     def exported_to(cls, folder: Location) -> Release:

@@ -130,10 +130,10 @@ shared_model = functools.lru_cache(maxsize=1)(load_model)
 """Stages in one process share this copy: leave it unchanged."""
 
 
-def above_backbone(classifier: keras.Model) -> keras.Model:
-    """Returns the rest of a classifier, from features to probabilities."""
+def above_backbone(classifier: keras.Model, *, activated: bool = True) -> keras.Model:
+    """Returns the rest of a classifier, from features to probabilities, or else to calibrated logits."""
     backbone = classifier.get_layer("backbone")
-    rest = classifier.layers[classifier.layers.index(backbone) + 1 :]
+    rest = classifier.layers[classifier.layers.index(backbone) + 1 : None if activated else -1]
     return keras.Sequential([keras.Input(backbone.output_shape[1:]), *rest])
 
 

@@ -6,14 +6,15 @@ import itertools
 import os
 import platform
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from imagepipeline.artifacts.classifier import INT8
 from imagepipeline.read_ahead import read_ahead
+from imagepipeline.runtime.feature_maps import Graph, after_feature_map, with_feature_map
 from imagepipeline.runtime.libraries import openvino, openvino_core, openvino_has_threads
 from imagepipeline_data.cores import usable_cores
 from imagepipeline_data.errors import UserError
@@ -25,8 +26,7 @@ _HEAD_BATCH = 32
 _STREAMS_FOR_ONE_DECODER = 8
 _first_use = threading.Lock()
 
-Graph = Any
-"""An `openvino.Model` with one input and one output."""
+Result = TypeVar("Result")
 
 
 class _Engine:
@@ -57,19 +57,42 @@ class Streams:
     def __init__(self, graph: Graph, threads: int | None = None, precision: str = "float32") -> None:
         self._count = threads or usable_cores()
         self._engines = _Engines(with_batch(graph, 1), self._count)
+        self.input_shape = tuple(graph.input().shape)[1:]
         self.runtime = f"OpenVINO in {precision}"
         self.decoders = 1 + self._count // _STREAMS_FOR_ONE_DECODER
 
     def __call__(self, inputs: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        return self._streamed(self._output, inputs)
+
+    def _streamed(
+        self, work: Callable[[_Engine, np.ndarray], Result], inputs: Iterable[np.ndarray]
+    ) -> Iterator[Result]:
         engine = self._engines.current()
-        yield from read_ahead(
-            (engine.pool.submit(self._output, engine, each) for each in inputs), 4 * self._count
-        )
+        yield from read_ahead((engine.pool.submit(work, engine, each) for each in inputs), 4 * self._count)
 
     def _output(self, engine: _Engine, values: np.ndarray) -> np.ndarray:
         if not hasattr(engine.own, "request"):
             engine.own.request = engine.compiled.create_infer_request()
         return _infer(engine.own.request, values[None])[0]
+
+
+class Backbone(Streams):
+    """It can give its last feature map too, so that heat maps need no second copy of the network."""
+
+    def __init__(self, graph: Graph, threads: int | None = None, precision: str = "float32") -> None:
+        self._graph, self.feature_map = with_feature_map(with_batch(graph, 1))
+        super().__init__(self._graph, threads, precision)
+
+    def with_feature_maps(self, inputs: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        def both(engine: _Engine, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return self._output(engine, values), engine.own.request.get_output_tensor(1).data[0].copy()
+
+        return self._streamed(both, inputs)
+
+    @functools.cached_property
+    def rest(self) -> Streams:
+        """Runs what lies between the feature map and the features."""
+        return Streams(after_feature_map(self._graph), self._count)
 
 
 class Batches:
@@ -108,14 +131,21 @@ def from_features(graph: Graph) -> Graph:
     return ov.Model(graph.get_results()[:1], [start])
 
 
+def up_to_logits(head: Graph) -> Graph:
+    """Returns a copy of a head without its activation."""
+    copy = head.clone()
+    last = [node for node in copy.get_ordered_ops() if node.get_type_name() in ("Softmax", "Sigmoid")][-1]
+    return openvino().Model([last.input_value(0)], copy.get_parameters())
+
+
 def _features_in(graph: Graph) -> Any:
     nodes = (node for node in graph.get_ops() if node.get_type_name() != "Result")
     return next(each for node in nodes for each in node.outputs() if "features" in each.names)
 
 
-def int8_backbone(files: Output, threads: int | None = None) -> Streams:
+def int8_backbone(files: Output, threads: int | None = None) -> Backbone:
     """Returns the backbone once it has shown that this CPU computes it well. Older ones can overflow."""
-    backbone = Streams(read_graph(files, INT8_GRAPH, INT8_WEIGHTS), threads, "int8")
+    backbone = Backbone(read_graph(files, INT8_GRAPH, INT8_WEIGHTS), threads, "int8")
     try:
         probe = dict(np.load(io.BytesIO(files.read_bytes(INT8_PROBE))))
     except ARCHIVE_ERRORS:
@@ -159,7 +189,7 @@ def _compiled(graph: Graph, streams: int) -> Any:
 
 
 def _infer(request: Any, batch: np.ndarray) -> np.ndarray:
-    return request.infer(batch.astype(np.float32), share_inputs=True)[0]
+    return request.infer(batch.astype(np.float32), share_inputs=True, share_outputs=True)[0].copy()
 
 
 @functools.cache

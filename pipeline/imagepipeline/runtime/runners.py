@@ -13,6 +13,7 @@ from imagepipeline.artifacts.classifier import INT8, Classifier
 from imagepipeline.artifacts.conversions import Converted, GraphFile, int8_of
 from imagepipeline.artifacts.novelty import Novelty
 from imagepipeline.runtime import cpu
+from imagepipeline.runtime.feature_maps import Graph
 from imagepipeline.runtime.hardware import Hardware, has_openvino
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def backbone_runner(
 def _on_openvino(converted: GraphFile, threads: int | None) -> ModelRunner:
     if converted.name == INT8:
         return cpu.int8_backbone(converted.files, threads)
-    return cpu.Streams(cpu.up_to_features(cpu.read_graph(*converted)), threads)
+    return cpu.Backbone(cpu.up_to_features(cpu.read_graph(*converted)), threads)
 
 
 class ModelOutput(NamedTuple):
@@ -85,18 +86,20 @@ class ClassifierRunner:
     def backbone(self) -> ModelRunner:
         converted = self._converted.backbone if self._converted else int8_of(self.classifier)
         return backbone_runner(
-            converted, lambda: self._model().get_layer("backbone"), self._key, self._hardware
+            converted, lambda: self._model.get_layer("backbone"), self._key, self._hardware
         )
 
     @cached_property
     def head(self) -> ModelRunner:
         """A head is too little work for a GPU."""
-        if self._converted and has_openvino():
-            return cpu.Batches(cpu.from_features(cpu.read_graph(*self._converted.head)))
-        from imagepipeline.model.network import above_backbone
-        from imagepipeline.runtime.forward import HEAD_BATCH, Forward
+        return cpu.Batches(self._head_graph) if self._head_graph else self._head_on_tensorflow(activated=True)
 
-        return Forward(above_backbone(self._model()), HEAD_BATCH)
+    @cached_property
+    def logits(self) -> ModelRunner:
+        """The calibrated head without its activation, which would round small changes away."""
+        if self._head_graph:
+            return cpu.Batches(cpu.up_to_logits(self._head_graph))
+        return self._head_on_tensorflow(activated=False)
 
     @cached_property
     def novelty(self) -> Novelty | None:
@@ -114,6 +117,19 @@ class ClassifierRunner:
     def predict_pixels(self, pixels: Iterable[np.ndarray]) -> Iterator[ModelOutput]:
         return self.predict_features(self.backbone(pixels))
 
+    @cached_property
+    def _head_graph(self) -> Graph | None:
+        if self._converted and has_openvino():
+            return cpu.from_features(cpu.read_graph(*self._converted.head))
+        return None
+
+    def _head_on_tensorflow(self, *, activated: bool) -> ModelRunner:
+        from imagepipeline.model.network import above_backbone
+        from imagepipeline.runtime.forward import HEAD_BATCH, Forward
+
+        return Forward(above_backbone(self._model, activated=activated), HEAD_BATCH)
+
+    @cached_property
     def _model(self) -> keras.Model:
         from imagepipeline.model.network import shared_model
 

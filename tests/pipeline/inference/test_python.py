@@ -62,6 +62,8 @@ def test_an_export_and_a_version_load_without_tensorflow(model, cli, store, uplo
 import imagepipeline, json, sys
 models = imagepipeline.load("exported"), imagepipeline.load("tiny", store=sys.argv[1])
 print(json.dumps([each.predict([sys.argv[2]]) for each in models]))
+[exported], [stored] = (each.explain(sys.argv[2]) for each in models)
+assert stored["neighbours"] and exported == stored | {"neighbours": []}
 assert not {"tensorflow", "keras", "apache_beam", "airflow"} & sys.modules.keys()
 """
     command = [sys.executable, "-c", script, store.root.uri, photo := uploads / "red 100.jpg"]
