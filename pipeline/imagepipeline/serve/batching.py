@@ -12,12 +12,14 @@ from imagepipeline.inference.model import Model, Prediction
 from imagepipeline_data.images.decode import Prepared, UnreadablePicture, pixels
 
 Pictures = Sequence[Prepared | UnreadablePicture]
+Explain = Callable[[Pictures], Sequence[Prediction]]
 
 
 @dataclass(eq=False)
 class _Work:
     model: Model
     pictures: Pictures
+    explain: Explain | None
     predictions: list[Prediction] = field(default_factory=list)
     answer: Future[list[Prediction]] = field(default_factory=Future)
 
@@ -31,6 +33,8 @@ class Batcher:
 
     Requests with the fewest pictures left go first, so a small one waits for one batch and not for a queue
     of large ones. An answer can be cancelled at any time, and its pictures are then in no later batch.
+
+    A heat map can take as long as a whole batch, so each picture to `explain` counts as one.
     """
 
     def __init__(self, size: int, on_batch: Callable[[int], None]) -> None:
@@ -39,8 +43,10 @@ class Batcher:
         self._size, self._on_batch = size, on_batch
         threading.Thread(target=self._run, name="batcher", daemon=True).start()
 
-    def submit(self, model: Model, pictures: Pictures) -> Future[list[Prediction]]:
-        self._arriving.put(work := _Work(model, pictures))
+    def submit(
+        self, model: Model, pictures: Pictures, explain: Explain | None = None
+    ) -> Future[list[Prediction]]:
+        self._arriving.put(work := _Work(model, pictures, explain))
         return work.answer
 
     def _run(self) -> None:
@@ -51,10 +57,13 @@ class Batcher:
             self._waiting = [work for work in self._waiting if not work.answer.done()]
 
     def _next_batch(self) -> dict[_Work, Pictures]:
-        wanted = sorted((each for each in self._waiting if not each.answer.done()), key=lambda w: len(w.left))
+        wanted = [each for each in self._waiting if not each.answer.done()]
+        wanted.sort(key=lambda work: len(work.left) * (self._size if work.explain else 1))
+        if wanted and wanted[0].explain:
+            return {wanted[0]: wanted[0].left[:1]}
         batch, room = {}, self._size
         for work in wanted:
-            if room and work.model is wanted[0].model:
+            if room and work.model is wanted[0].model and not work.explain:
                 batch[work] = work.left[:room]
                 room -= len(batch[work])
         return batch
@@ -65,8 +74,9 @@ class Batcher:
         pictures = list(itertools.chain.from_iterable(batch.values()))
         self._on_batch(len(pictures))
         decoded = (pixels(each.jpeg) if isinstance(each, Prepared) else each for each in pictures)
-        predictions = next(iter(batch)).model.classify(decoded)
+        first = next(iter(batch))
         try:
+            predictions = iter(first.explain(pictures)) if first.explain else first.model.classify(decoded)
             for work, taken in batch.items():
                 work.predictions += itertools.islice(predictions, len(taken))
                 if not work.left:

@@ -5,8 +5,9 @@ import base64
 import hmac
 import time
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from http import HTTPStatus
 
@@ -17,10 +18,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from imagepipeline.inference.model import Model, Prediction
+from imagepipeline.inference.model import Explanation, Model, Prediction
+from imagepipeline.report.heat import heat_layer
 from imagepipeline.serve import protocol
 from imagepipeline.serve.admission import Admission, Ticket
-from imagepipeline.serve.batching import Batcher
+from imagepipeline.serve.batching import Batcher, Explain, Pictures
 from imagepipeline.serve.decoding import Decoding, Result
 from imagepipeline.serve.following import Follower
 from imagepipeline.serve.limits import Limits
@@ -41,6 +43,7 @@ def make_app(follower: Follower, limits: Limits, admission: Admission, token: st
         Route("/metrics", server.metrics),
         Route("/v1/models", server.models),
         Route("/v1/models/{name}:predict", server.predict, methods=["POST"]),
+        Route("/v1/models/{name}:explain", server.explain, methods=["POST"]),
         Route("/v1/models/{name}", server.metadata),
     ]
     handlers: dict[type, Callable[..., Awaitable[Response]]] = {HTTPException: _refusal, Exception: _failure}
@@ -80,10 +83,30 @@ class _Server:
         return JSONResponse({**model.release.description, **state, "max_file_bytes": self._limits.file_bytes})
 
     async def predict(self, request: Request) -> Response:
-        start, status = time.monotonic(), int(HTTPStatus.INTERNAL_SERVER_ERROR)
-        try:
+        start = time.monotonic()
+        with self._counted():
             model = self._model_for(request)
             predictions = await self._predictions(model, request)
+        self._metrics.seconds.observe(time.monotonic() - start)
+        self._metrics.count(model, predictions)
+        return JSONResponse({"name": model.name, "version": model.version, "predictions": predictions})
+
+    async def explain(self, request: Request) -> Response:
+        """Never looks for neighbours: the training pictures and their names are not the client's to see."""
+        with self._counted():
+            model, label = self._model_for(request), request.query_params.get("label")
+            if label not in (None, *model.classes):
+                raise HTTPException(HTTPStatus.BAD_REQUEST, f'"{model.name}" has no class "{label}".')
+            explanations = await self._predictions(
+                model, request, partial(_maps, model, label, "pictures" in request.query_params)
+            )
+        return JSONResponse({"name": model.name, "version": model.version, "explanations": explanations})
+
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        status = int(HTTPStatus.INTERNAL_SERVER_ERROR)
+        try:
+            yield
             status = HTTPStatus.OK
         except HTTPException as refusal:
             status = refusal.status_code
@@ -91,11 +114,10 @@ class _Server:
             raise
         finally:
             self._metrics.requests.labels(int(status)).inc()
-        self._metrics.seconds.observe(time.monotonic() - start)
-        self._metrics.count(model, predictions)
-        return JSONResponse({"name": model.name, "version": model.version, "predictions": predictions})
 
-    async def _predictions(self, model: Model, request: Request) -> list[Prediction]:
+    async def _predictions(
+        self, model: Model, request: Request, explain: Explain | None = None
+    ) -> list[Prediction]:
         async with self._admission.ticket() as ticket:
             try:
                 body = await protocol.read_body(request, self._limits, partial(self._admission.hold, ticket))
@@ -109,7 +131,7 @@ class _Server:
                 pictures = await self._decoding.prepare(ticket, files, model.release.classifier.recipe)
                 files.clear()  # The request may wait long for the model.
                 self._admission.hold(ticket, 0)
-                predictions = await asyncio.wrap_future(self._batcher.submit(model, pictures))
+                predictions = await asyncio.wrap_future(self._batcher.submit(model, pictures, explain))
                 if "pictures" in request.query_params:
                     _add_pictures(predictions, pictures)
                 return predictions
@@ -128,6 +150,14 @@ class _Server:
         if self._token and not (is_right and scheme.lower() == "bearer"):
             problem = "Send the server's token, as the header `Authorization: Bearer TOKEN`."
             raise HTTPException(HTTPStatus.UNAUTHORIZED, problem, {"WWW-Authenticate": "Bearer"})
+
+
+def _maps(model: Model, label: str | None, drawn: bool, pictures: Pictures) -> list[Explanation]:
+    explanations = model.explain_prepared(pictures, label, neighbours=0)
+    for each in explanations:
+        if drawn and "map" in each:
+            each["heat"] = heat_layer(each["map"])
+    return explanations
 
 
 def _add_pictures(predictions: list[Prediction], pictures: list[Result]) -> None:

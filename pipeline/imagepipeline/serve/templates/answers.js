@@ -70,6 +70,7 @@ async function classify(file, model) {
     frame.append(pictureOf(file, prediction.picture));
     caption.append(`, by version ${version}`);
     result.append(...answerOf(prediction, model));
+    await explain(frame, instances, model);
   } catch (error) {
     result.append(element("p", { className: "upset" }, error.message));
   }
