@@ -60,3 +60,8 @@ def print_titled(title: str, text: str, indent: int = 15) -> None:
 def print_json(value: Any) -> None:
     json.dump(value, sys.stdout, indent=2, allow_nan=False)
     print()
+
+
+def printable(text: str) -> str:
+    """Keeps a tab, a line end or a terminal's escape code in a name as text."""
+    return text if text.isprintable() else json.dumps(text)

@@ -1,6 +1,5 @@
 """The `score` command."""
 
-import json
 import sys
 from contextlib import redirect_stdout
 from typing import Annotated, Any
@@ -15,6 +14,7 @@ from imagepipeline.cli.options import (
     StoreOption,
     VersionOption,
     print_json,
+    printable,
 )
 from imagepipeline.spec import load_job
 from imagepipeline_data.errors import counted, some_of
@@ -27,6 +27,9 @@ def score(
     out: Annotated[
         str, typer.Option(metavar="FILE", help="A .parquet or .csv file, local, on HDFS or on S3.")
     ],
+    with_features: Annotated[
+        bool, typer.Option("--with-features", help="Add the backbone's features as a column. Needs Parquet.")
+    ] = False,
     overrides: SetOption = None,
     store: StoreOption = None,
     version: VersionOption = None,
@@ -41,7 +44,7 @@ def score(
     with redirect_stdout(sys.stderr):  # Libraries print, and standard output is for the result.
         chosen = Release.find(name, version, store)
         source, pool = load_job(job, overrides or ()), Pool(Location.parse(job).uri, overrides or ())
-        result = score_source(chosen, source, home, Location.parse(out), pool)
+        result = score_source(chosen, source, home, Location.parse(out), pool, with_features=with_features)
     if as_json:
         print_json(result)
         return
@@ -59,8 +62,7 @@ def score(
 
 def _classes(rows: list[dict[str, Any]]) -> str:
     def told(row: dict[str, Any]) -> str:
-        label = row["label"] if row["label"].isprintable() else json.dumps(row["label"])
         beside = "" if row["validation"] is None else f" (validation {row['validation']:.0%})"
-        return f"{label} {row['share']:.0%}{beside}"
+        return f"{printable(row['label'])} {row['share']:.0%}{beside}"
 
     return some_of([told(row) for row in rows]) or "none"

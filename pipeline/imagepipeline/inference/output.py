@@ -1,4 +1,4 @@
-"""The file that `score` writes: Parquet or CSV, a batch at a time, and in its place only once it is whole."""
+"""The files that commands write to --out. Each is in its place only once it is whole."""
 
 import csv
 import io
@@ -14,9 +14,10 @@ import pyarrow.parquet as pq
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.decisions import Decision
+from imagepipeline.report.rendering import templates
 from imagepipeline.spreadsheets import as_text
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.sources.labelling import SEPARATOR
+from imagepipeline_data.sources.labelling import SEPARATOR, Labelling
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import exported
 
@@ -33,10 +34,13 @@ SCHEMA = pa.schema(
 
 
 LISTS = {"labels": pa.list_(pa.string()), "scores": pa.list_(pa.float32())}
+FEATURES = pa.field("features", pa.list_(pa.float32()))
 
 
-def schema_for(decision: Decision) -> pa.Schema:
-    return pa.schema([*SCHEMA, *((name, LISTS[name]) for name in decision.lists)])
+def schema_for(decision: Decision, *, with_features: bool = False) -> pa.Schema:
+    return pa.schema(
+        [*SCHEMA, *((name, LISTS[name]) for name in decision.lists), *[FEATURES] * with_features]
+    )
 
 
 def check_writable(file: Location, store: Store, suffixes: Sequence[str] = (".parquet", ".csv")) -> None:
@@ -53,6 +57,28 @@ def check_writable(file: Location, store: Store, suffixes: Sequence[str] = (".pa
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise UserError(f"--out {file} cannot be written: {error.strerror or error}.") from None
     probe.remove()
+
+
+def check_page(file: Location, store: Store, kind: str) -> None:
+    """Refuses a bad --out for the page of this command, which replaces only a page of its own."""
+    check_writable(file, store, (".html", ".htm"))
+    entry = file.stat()
+    if entry and (
+        entry.is_special or (entry.size and f'id="{_mark(kind)}"'.encode() not in file.read_bytes())
+    ):
+        raise UserError(
+            f"--out {file} exists, and `{kind}` did not write it. Name another file, or move that one away."
+        )
+
+
+def write_page(file: Location, kind: str, labelling: Labelling, **values: object) -> None:
+    page = templates(shown=labelling.shown).get_template(f"{kind}.html")
+    with drafted(file) as draft:
+        draft.write_bytes(page.render(mark=_mark(kind), **values).encode())
+
+
+def _mark(kind: str) -> str:
+    return f"imagepipeline-{kind}"
 
 
 def is_csv(file: Location) -> bool:

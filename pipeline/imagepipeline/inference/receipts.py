@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.runs import StageRecord
-from imagepipeline.inference.output import LISTS, SCHEMA, is_csv, real_place, text_rows
+from imagepipeline.inference.output import FEATURES, LISTS, SCHEMA, is_csv, real_place, text_rows
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources.labelling import SEPARATOR
@@ -120,8 +120,8 @@ def _parquet_rows(stream: BinaryIO) -> Iterator[list[str]]:
     """Yields nothing for a file that another program has saved, and that has so lost our stamp."""
     parquet = pq.ParquetFile(stream)
     if (schema := parquet.schema_arrow).metadata == exported(schema.remove_metadata()).metadata:
-        yield schema.names
-        for batch in parquet.iter_batches():
+        yield (names := [name for name in schema.names if name != FEATURES.name])
+        for batch in parquet.iter_batches(columns=names):
             yield from text_rows(batch)
 
 

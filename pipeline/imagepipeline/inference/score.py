@@ -9,10 +9,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from imagepipeline.artifacts.caches import feature_cache
+from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.artifacts.jobs import texts_in
 from imagepipeline.artifacts.runs import StageResult
-from imagepipeline.inference.output import check_writable, drafted_rows, real_place, schema_for
+from imagepipeline.inference.output import (
+    FEATURES,
+    check_writable,
+    drafted_rows,
+    is_csv,
+    real_place,
+    schema_for,
+)
 from imagepipeline.inference.receipts import check_replaceable, replace_with
 from imagepipeline.inference.releases import Release
 from imagepipeline.inference.survey import Pool, Survey
@@ -26,24 +35,36 @@ from imagepipeline_data.storage import Location, Store
 
 
 def score_source(
-    release: Release, job: Job, store: Store, out: Location, pool: Pool | None = None
+    release: Release,
+    job: Job,
+    store: Store,
+    out: Location,
+    pool: Pool | None = None,
+    *,
+    with_features: bool = False,
 ) -> dict[str, Any]:
     """Returns what `score --json` prints. The job gives only the source, and where to run."""
     check_writable(out, store)
+    if with_features and is_csv(out):
+        raise UserError(f"--with-features needs a Parquet file, and --out {out} is CSV. End it in .parquet.")
     _refuse_to_replace(out, texts_in(job.model_dump(mode="json")), "the job")
     _refuse_to_replace(out, texts_in(release.job), f"the job that trains {release.name}")
     check_replaceable(out, store)
-    return retry_after_repair(store, lambda: _score(release, job, store, out, pool))
+    return retry_after_repair(store, lambda: _score(release, job, store, out, pool, with_features))
 
 
-def _score(release: Release, job: Job, store: Store, out: Location, pool: Pool | None) -> dict[str, Any]:
+def _score(
+    release: Release, job: Job, store: Store, out: Location, pool: Pool | None, with_features: bool
+) -> dict[str, Any]:
     run, ingested = ingest(job.model_copy(update={"image": release.classifier.recipe}), store, labelled=False)
     classifier = release.in_store_of(run)
     files = run.pictures(["uri"])["uri"]
     tables = files.filter(pc.match_substring_regex(files, r"\.(parquet|csv)$", ignore_case=True))
     _refuse_to_replace(out, tables.unique().to_pylist(), "the source")
     records = run.pictures(["key", "sha1", "error"])
-    work = ingested.work + ensure_predicted(run, "score", [(classifier, records)])
+    work = ingested.work + ensure_predicted(
+        run, "score", [(classifier, records)], with_features=with_features
+    )
     counts, survey = {"scored": 0, "rejected": 0}, Survey(release)
     rejects: list[pa.RecordBatch] = []
 
@@ -56,7 +77,8 @@ def _score(release: Release, job: Job, store: Store, out: Location, pool: Pool |
             survey.add(batch.append_column("sha1", predictions["sha1"]))
             yield batch
 
-    with drafted_rows(out, schema_for(release.decision), rows()) as draft:
+    batches = _with_features(rows(), store, classifier, records["sha1"]) if with_features else rows()
+    with drafted_rows(out, schema_for(release.decision, with_features=with_features), batches) as draft:
         rejected = pa.Table.from_batches(rejects)
         check_rejects(rejected, len(records), job.preprocess.max_rejected)
         replace_with(draft, out, store)
@@ -64,6 +86,20 @@ def _score(release: Release, job: Job, store: Store, out: Location, pool: Pool |
     summary |= {**survey.summary(), "page": survey.write_page(run, pool, out, rejected).uri}
     run.record("score", StageResult(run.folder, summary, work))
     return {"run": run.folder.uri, **summary, "work": asdict(work)}
+
+
+def _with_features(
+    batches: Iterable[pa.RecordBatch], store: Store, classifier: Classifier, sha1s: pa.ChunkedArray
+) -> Iterator[pa.RecordBatch]:
+    """A picture whose prediction outlived its features and its file has none, like one with an error."""
+    cache, start = feature_cache(store, classifier.features_key), 0
+    places = cache.find(sha1s)
+    for batch in batches:
+        own, start = places.slice(start, len(batch)), start + len(batch)
+        has = np.asarray(own["sha1"].is_valid()) & np.asarray(batch["error"].is_null())
+        values = np.frombuffer(b"".join(cache.read(own.filter(has))), np.float32)
+        offsets = np.append(0, has.cumsum() * (len(values) // max(has.sum(), 1))).astype(np.int32)
+        yield batch.append_column(FEATURES, pa.ListArray.from_arrays(offsets, values, mask=pa.array(~has)))
 
 
 def _refuse_to_replace(out: Location, texts: Iterable[str], whose: str) -> None:

@@ -45,11 +45,16 @@ def predict_pictures(run: Run, name: str, requests: Sequence[Request]) -> tuple[
     ], work
 
 
-def ensure_predicted(run: Run, name: str, requests: Sequence[Request]) -> Work:
-    """Decodes what is needed, and launches one task called `name` if any prediction is missing."""
-    output, decoded, parts = _next_output(run, requests), 0, []
+def ensure_predicted(
+    run: Run, name: str, requests: Sequence[Request], *, with_features: bool = False
+) -> Work:
+    """Decodes what is needed, and launches one task called `name` if any prediction is missing.
+
+    `with_features` also fills the cache of the classifier's `features_key`, even for a trained backbone.
+    """
+    output, decoded, parts = _next_output(run, requests, with_features), 0, []
     for number, (classifier, rows) in enumerate(requests):
-        wanted, newly_decoded = _decode_for(run, classifier, rows["sha1"])
+        wanted, newly_decoded = _decode_for(run, classifier, rows["sha1"], with_features)
         decoded += newly_decoded
         if len(wanted):
             ensure_converted(run, classifier)
@@ -58,21 +63,18 @@ def ensure_predicted(run: Run, name: str, requests: Sequence[Request]) -> Work:
             parts.append([run.store.relative(classifier.folder), run.store.relative(file)])
     if not parts:
         return Work(decoded=decoded)
-    launch(
-        LaunchSpec(
-            name, _WORKER, run, output, {"parts": parts}, own_process=run.job.train.configures_tensorflow
-        )
-    )
+    arguments = {"parts": parts, "with_features": with_features}
+    launch(LaunchSpec(name, _WORKER, run, output, arguments, own_process=run.job.train.configures_tensorflow))
     return Work(decoded=decoded, embedded=Output.open(output).summary["embedded"])
 
 
-def _next_output(run: Run, requests: Sequence[Request]) -> Location:
+def _next_output(run: Run, requests: Sequence[Request], with_features: bool) -> Location:
     """The key ignores what is done already, so that a retry finds the application that it left running.
 
     A task that has ended may be needed again, once predictions are lost or a picture has become readable.
     It then gets the next key, as another run may be about to read the earlier output.
     """
-    key = key_of([_key_of_request(run.store, request) for request in requests])
+    key = key_of([_key_of_request(run.store, request) for request in requests], *["features"] * with_features)
     while (output := run.pin(layout.PREDICTIONS.at(run.store, key))).exists():
         key = key_of(key)
     return output
@@ -108,16 +110,20 @@ def _key_of_request(store: Store, request: Request) -> tuple[str, str]:
     return prediction_cache(store, classifier).folder.name, key_of_rows(each.as_py() for each in rows["sha1"])
 
 
-def _decode_for(run: Run, classifier: Classifier, sha1s: Sha1s) -> tuple[Sha1s, int]:
-    """The pictures that have no prediction yet and can be given one, and how many had to be decoded."""
+def _decode_for(run: Run, classifier: Classifier, sha1s: Sha1s, with_features: bool) -> tuple[Sha1s, int]:
+    """The pictures that lack what is asked for and can be given it, and how many had to be decoded."""
     predictions, pictures = (
         prediction_cache(run.store, classifier),
         picture_cache(run.store, classifier.recipe),
     )
     run.pin(predictions.folder)
-    wanted = unseen = sha1s.take(predictions.missing(sha1s))
-    if len(wanted) and classifier.backbone_key:
-        features = feature_cache(run.store, classifier.backbone_key)
+    wanted = unseen = sha1s.take(unpredicted := predictions.missing(sha1s))
+    features = feature_cache(run.store, classifier.features_key)
+    if with_features:
+        run.pin(features.folder)
+        unembedded = features.missing(sha1s)
+        wanted, unseen = sha1s.take(np.union1d(unpredicted, unembedded)), sha1s.take(unembedded)
+    elif len(wanted) and classifier.backbone_key:
         run.pin(features.folder)
         unseen = wanted.take(features.missing(wanted))
     if not len(unseen):

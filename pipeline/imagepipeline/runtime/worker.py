@@ -19,29 +19,40 @@ from imagepipeline_data.storage.documents import read_table
 
 def predict(task: LaunchSpec, topology: Topology) -> None:
     job, store, embedded, parts = task.run.job, task.run.store, 0, task.arguments["parts"]
+    with_features = task.arguments.get("with_features", False)
     classifiers = {folder: Classifier.open(store / folder) for folder, _ in parts}
     conversions = {folder: find_converted(classifier) for folder, classifier in classifiers.items()}
     hardware = Hardware.of(job, devices_for(job, topology, is_converted=all(conversions.values())))
     for folder, own in itertools.groupby(parts, lambda part: part[0]):
         runner = ClassifierRunner(classifiers[folder], conversions[folder], hardware)
         for _, request in own:
-            embedded += _predict_share(store, runner, read_table(store / request)["sha1"], topology)
+            sha1s = read_table(store / request)["sha1"]
+            if with_features:
+                embedded += _embed_share(store, runner, sha1s, topology)
+            embedded += _predict_share(store, runner, sha1s, topology, with_features)
     payloads = task.gather(topology, "predicted", {"embedded": embedded})
     if topology.is_chief:
         store.build(task.output, lambda _: {"embedded": sum(each["embedded"] for each in payloads)})
 
 
-def _predict_share(store: Store, runner: ClassifierRunner, sha1s: Sha1s, topology: Topology) -> int:
+def _embed_share(store: Store, runner: ClassifierRunner, sha1s: Sha1s, topology: Topology) -> int:
+    key, recipe = runner.classifier.features_key, runner.classifier.recipe
+    return features.embed_share(store, lambda: runner.backbone, key, recipe, sha1s, topology)
+
+
+def _predict_share(
+    store: Store, runner: ClassifierRunner, sha1s: Sha1s, topology: Topology, with_features: bool
+) -> int:
     """Returns how many pictures went through a backbone."""
     classifier, recipe = runner.classifier, runner.classifier.recipe
     predictions = prediction_cache(store, classifier)
     wanted = features.missing_share(predictions, sha1s, topology)
     if not len(wanted):
         return 0
-    if key := classifier.backbone_key:
+    if classifier.backbone_key or with_features:
         # The same process has the same share of both passes, so it waits for nobody in between.
-        embedded = features.embed_share(store, lambda: runner.backbone, key, recipe, wanted, topology)
-        cache = feature_cache(store, key)
+        embedded = _embed_share(store, runner, wanted, topology)
+        cache = feature_cache(store, classifier.features_key)
         rows = features.rows_as_stored(cache, wanted)
         vectors: Iterator[np.ndarray] = (np.frombuffer(value, np.float32) for value in cache.read(rows))
     else:

@@ -23,6 +23,7 @@ from imagepipeline.runtime import predictions
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import read_json, read_table
 from tests.support import forks, tiny
+from tests.support.explanations import assert_finds_the_corner, red_corner
 
 NO_WORK = {"downloaded": 0, "decoded": 0, "embedded": 0}
 LENIENT = ("--set", "preprocess.max_rejected=0.1")  # Three of the 43 uploads are bad.
@@ -281,6 +282,31 @@ def test_a_fine_tuned_model_scores_without_the_feature_cache(score, job, store, 
     assert result["work"]["embedded"] == 40 and all(
         row["error"] or row["label"] in row["key"] for row in rows
     )
+    assert_has_features(score, uploads, imagepipeline.load("tuned", store=store.root.uri), embedded=40)
+    [explanation] = imagepipeline.load("tuned", store=store.root.uri).explain(red_corner())
+    assert_finds_the_corner(explanation)
+    assert len(explanation["neighbours"]) == 5
+
+
+def assert_has_features(score, uploads, model, embedded):
+    _, plain = score(uploads, name=model.name)
+    result, rows = score(uploads, "--with-features", name=model.name)
+    features = {row["key"]: row.pop("features") for row in rows}
+    assert rows == plain and result["work"]["embedded"] == embedded
+    assert [features[row["key"]] for row in rows if row["error"]] == [None] * 3
+    keys = [row["key"] for row in rows if not row["error"]]
+    assert [features[key] for key in keys] == model.embed(uploads / key for key in keys).tolist()
+    assert score(uploads, "--with-features", name=model.name)[0]["work"] == NO_WORK
+
+
+def test_with_features_adds_what_embed_gives_from_the_cache(score, cli, store, uploads, monkeypatch):
+    monkeypatch.setattr(predictions, "BATCH_ROWS", 7)
+    model = imagepipeline.load("tiny", store=store.root.uri)
+    assert_has_features(score, uploads, model, embedded=0)
+    shutil.rmtree(store.root.path + "/cache/features")
+    assert_has_features(score, uploads, model, embedded=40)
+    with pytest.raises(UserError, match="needs a Parquet file"):
+        cli("score", "tiny", uploads, "--out", uploads / "scores.csv", "--with-features")
 
 
 def test_a_warm_start_from_a_version_or_a_run_carries_its_weights_and_pictures(job, store, tmp_path):
