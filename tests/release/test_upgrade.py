@@ -19,6 +19,7 @@ from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.storage import Store
 from tests.support import collages, tiny
 from tests.support.damage import command
+from tests.support.explanations import assert_finds_the_corner, red_corner
 from tests.support.exports import (
     RECORDS,
     assert_commands_answer,
@@ -57,6 +58,20 @@ def test_it_lists_and_predicts_as_the_release_did(old):
     for (name, version), expected in old.predictions.items():
         assert_same_answers(old.now("predict", name, old.probes, "--version", version), expected, 1e-6)
     assert old.now("verify")["problems"] == []
+
+
+def test_its_versions_are_explained_and_compared(old, tmp_path):
+    red_corner().save(corner := tmp_path / "corner.png")
+    old.then("models", "export", "tiny", tmp_path / "exported")
+    [stored], [exported] = (old.now("explain", each, corner) for each in ("tiny", tmp_path / "exported"))
+    assert_finds_the_corner(stored)
+    assert_finds_the_corner(exported)
+    assert (len(stored["neighbours"]), exported["neighbours"]) == (5, [])
+    for name, version in old.predictions:
+        explained = old.now("explain", name, old.probes, "--version", version)
+        assert_same_answers(explained, old.predictions[name, version], 1e-6)
+    found = old.now("models", "diff", "tiny", 1, 2)
+    assert (found["compared"], found["data"]["added"]) == (list(old.splits.values()).count("test"), 30)
 
 
 def test_its_exports_load_and_so_do_todays_of_its_versions(old, tmp_path, monkeypatch):

@@ -84,6 +84,19 @@ def given_settings(job: Job) -> list[Path]:
     return list(dict(_leaves(job.model_dump(mode="json", exclude_defaults=True))))
 
 
+def changed_settings(before: Job, after: Job) -> dict[str, Json]:
+    """Returns both values of each setting that differs, by its dotted key. Secrets all look alike."""
+    return dict(_differences(redact(before)[0], redact(after)[0], ()))
+
+
+def _differences(before: Any, after: Any, path: Path) -> Iterator[tuple[str, Json]]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for name in before | after:
+            yield from _differences(before.get(name), after.get(name), (*path, name))
+    elif before != after:
+        yield ".".join(path), {"before": before, "after": after}
+
+
 def texts_in(value: Any) -> Iterator[str]:
     """Yields every string among a stored job's values, which include the paths that it names."""
     if isinstance(value, str):

@@ -13,6 +13,7 @@ from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.cli import (
     compare,
     doctor,
+    explain,
     gc,
     models,
     pick,
@@ -48,6 +49,7 @@ _EXAMPLES: dict[Callable[..., None], list[str]] = {
     run.run: ["photos/", "job.yaml --set model.backbone=resnet18 --until train"],
     compare.compare: ["photos/ --minutes 10", "photos/ --vary image.size=112,154,224"],
     predict.predict: ["flowers rose.jpg uploads/"],
+    explain.explain: ["flowers rose.jpg --out why.html"],
     score.score: ["flowers uploads/ --out scores.csv"],
     pick.pick: ["flowers unlabelled/ --count 50 --out round1.csv"],
     review.review: ["flowers", "flowers round1.csv --port 9000"],

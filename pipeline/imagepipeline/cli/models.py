@@ -12,6 +12,7 @@ from imagepipeline.artifacts.metrics import Estimate
 from imagepipeline.artifacts.old_formats import upgrade
 from imagepipeline.artifacts.registry import Registry, histories, network_of, published_by, row_of
 from imagepipeline.artifacts.versions import Version
+from imagepipeline.cli.diff import diff
 from imagepipeline.cli.options import (
     DryRunOption,
     JsonOption,
@@ -38,7 +39,7 @@ _ONLY_IF_ANY = ("unchanged_as_of", "rolled_back_from", "override", "pruned", "te
 """Columns that a table leaves out while they are empty."""
 
 app = typer.Typer(
-    help="List, show, export, roll back and prune the models in the registry.",
+    help="List, show, compare, export, roll back and prune the models in the registry.",
     epilog=examples("models list flowers", "models export flowers out/", "models rollback flowers --to 2"),
     no_args_is_help=True,
 )
@@ -90,6 +91,9 @@ def show(
             print_titled(f"  {_title(key)}", _cell(key, facts[key]), indent=21)
     print()
     print_table(*_cells(("at", "outcome", "version", "reasons"), _recent(history)), piped_width=120)
+
+
+app.command()(diff)
 
 
 @app.command()

@@ -3,14 +3,14 @@
 import json
 import logging
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Annotated, Any
 
 import typer
 
 from imagepipeline.artifacts.novelty import NOVEL
-from imagepipeline.cli.options import JsonOption, ModelArgument, StoreOption, VersionOption
+from imagepipeline.cli.options import JsonOption, ModelArgument, StoreOption, VersionOption, printable
 from imagepipeline_data.errors import UserError, some_of
 from imagepipeline_data.storage import Store
 
@@ -29,21 +29,25 @@ def predict(
     from imagepipeline.inference.releases import Release
 
     results = predict_files(Release.find(name, version, store), list_files(images, Store.at(store)))
-    first = next(results)
-    is_any_read = False
+    telling = [next(results)]  # The first result, and the first that has an answer.
 
     def watched() -> Iterator[dict[str, Any]]:
-        nonlocal is_any_read
-        for result in chain([first], results):
-            is_any_read |= "error" not in result
+        for result in chain(telling[:1], results):
+            if "error" in telling[-1] and "error" not in result:
+                telling.append(result)
             yield result
 
-    (_print_array if as_json else _print_lines)(watched())
-    if not is_any_read:
+    (print_array if as_json else print_lines)(watched())
+    refuse_if_none_was_read(telling)
+
+
+def refuse_if_none_was_read(results: Sequence[dict[str, Any]]) -> None:
+    if all("error" in each for each in results):
+        first = results[0]
         raise UserError(f'No picture could be read. The first is "{first["image"]}": {first["error"]}.')
 
 
-def _print_array(results: Iterable[dict[str, Any]]) -> None:
+def print_array(results: Iterable[dict[str, Any]]) -> None:
     """One JSON value, with each element on a line as soon as it is known."""
     before = "[\n"
     for result in results:
@@ -53,7 +57,10 @@ def _print_array(results: Iterable[dict[str, Any]]) -> None:
     print("\n]")
 
 
-def _print_lines(results: Iterable[dict[str, Any]]) -> None:
+def print_lines(
+    results: Iterable[dict[str, Any]], more: Callable[[dict[str, Any]], list[str]] = lambda _: []
+) -> None:
+    """`more` gives the lines that go under an answer."""
     novel = []
     for result in results:
         if (result.get("novelty") or 0) > NOVEL:
@@ -64,7 +71,8 @@ def _print_lines(results: Iterable[dict[str, Any]]) -> None:
             words, scores = result.get("labels") or [result["label"]], result["scores"]
             told = (f"{scores.get(word, max(scores.values())):.3f}" for word in words)
             cells = [result["image"], ";".join(words), ";".join(told)]
-        # A tab, a line end or a terminal's escape code in a name stays text.
-        print(*(cell if cell.isprintable() else json.dumps(cell) for cell in cells), sep="\t", flush=True)
+        print(*map(printable, cells), sep="\t", flush=True)
+        for line in [] if "error" in result else more(result):
+            print(f"  {line}")
     if novel:
         log.warning("Unfamiliar to the model, with a novelty above %g: %s", NOVEL, some_of(novel))

@@ -54,11 +54,11 @@ def predict_files(release: Release, records: pa.Table) -> Iterator[dict[str, Any
     """Streams `image` with `label` and `scores`, or with `error`, for each record in order."""
     model = Model(release)
     log.info("Version %d of %s runs on %s", model.version, model.name, model.runtime)
-    for key, prediction in zip(records["key"], model.classify(model.decode(_files(records))), strict=True):
+    for key, prediction in zip(records["key"], model.classify(model.decode(files_of(records))), strict=True):
         yield {"image": key.as_py(), **prediction}
 
 
-def _files(records: pa.Table) -> Iterator[bytes | UnreadablePicture]:
+def files_of(records: pa.Table) -> Iterator[bytes | UnreadablePicture]:
     readable = read_pictures(records.filter(pc.is_null(records["error"])))
     for error in records["error"]:
         yield UnreadablePicture(error.as_py()) if error.is_valid else next(readable)
