@@ -10,8 +10,9 @@ import sqlite3
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -32,10 +33,10 @@ USER = "admin"
 # Each group starts once the one before is healthy, and they stop in reverse. A task that cannot reach the
 # API server, as it starts or ends, loses a retry.
 # `airflow standalone` will not do, because its log servers listen on every interface.
-_COMPONENTS = {
-    "dag_processor": (("api-server",), ("dag-processor",)),
-    "scheduler": (("scheduler", "--skip-serve-logs"),),
-}
+_GROUPS = (
+    ("api-server", "dag-processor", "triggerer --skip-serve-logs"),
+    ("scheduler --skip-serve-logs",),
+)
 _STOP_SECONDS = 20.0
 _SQLITE_FILES = {
     "config/airflow_local_settings.py": (
@@ -77,12 +78,12 @@ def up(
         print("Starting Airflow.", flush=True)
         _prepare_database(home, environment)
         running: dict[str, subprocess.Popen[str]] = {}
-        started = stack.enter_context(ExitStack())
-        stack.callback(_announce_stop)
-        for part, group in _COMPONENTS.items():
-            for name, *rest in group:
+        started = ExitStack()
+        stack.callback(_stop, started, home)
+        for group in _GROUPS:
+            for name, *rest in map(str.split, group):
                 running[name] = started.enter_context(_airflow(home, environment, name, *rest))
-            while not _is_healthy(url, part):
+            while not _are_healthy(url, running):
                 _watch(running, home)
         facts = {"User": USER, "Password": password, "Jobs": jobs, "Store": store, "Logs": home / "logs"}
         lines = "".join(f"  {title:<10}{value}\n" for title, value in facts.items())
@@ -201,12 +202,13 @@ def _airflow(
         process.wait()
 
 
-def _is_healthy(url: str, part: str) -> bool:
+def _are_healthy(url: str, names: Iterable[str]) -> bool:
     try:
         health = httpx.get(f"{url}/api/v2/monitor/health", trust_env=False).raise_for_status().json()
     except httpx.HTTPError:
         return False
-    return health[part]["status"] == "healthy"
+    parts = (name.replace("-", "_") for name in names if name != "api-server")
+    return all(health[part]["status"] == "healthy" for part in parts)
 
 
 def _watch(running: dict[str, subprocess.Popen[str]], home: Path) -> None:
@@ -222,11 +224,21 @@ def _failure(home: Path, name: str) -> RetriableError:
     return RetriableError(f"`airflow {name}` has stopped. {log} ends with:\n{tail}")
 
 
-def _announce_stop() -> None:
+def _stop(components: ExitStack, home: Path) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)  # A second Ctrl-C would leave processes behind.
     with suppress(OSError):  # The terminal may be gone.
         print("\nStopping Airflow. Tasks that are running will resume when it is next up.", flush=True)
+    began = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S.%f}"
+    components.close()
+    # Our tasks put themselves off when they are stopped. One that was still starting could not, and has
+    # died instead. Airflow would count that as a try.
+    with closing(sqlite3.connect(home / "airflow.db", timeout=60)) as database, database:
+        database.execute(
+            "UPDATE task_instance SET state = 'up_for_reschedule' "
+            "WHERE state IN ('queued', 'running') OR (state = 'failed' AND end_date > ?)",
+            [began],
+        )
 
 
 if __name__ == "__main__":
