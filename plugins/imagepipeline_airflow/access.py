@@ -40,6 +40,13 @@ def require_reader(user: Any, model: str) -> None:
         )
 
 
+def require_reader_of_runs(user: Any, dag_id: str) -> None:
+    if not is_authorized(user, "GET", dag_id, runs=True):
+        raise Refusal(
+            403, "This page needs the right to read this DAG's runs. Ask your Airflow's administrator."
+        )
+
+
 def _on_any(dag_ids: Iterable[str], user: Any, method: str, runs: bool = False) -> bool:
     """A model that no DAG is known to have trained, as one from the command line, takes the right on all."""
     return any(is_authorized(user, method, dag_id, runs) for dag_id in sorted(dag_ids) or [_EVERY_DAG])

@@ -1,8 +1,8 @@
 """Everything that differs between Airflow 3.3 and Airflow 2.11."""
 
 from collections.abc import Sequence
-from datetime import datetime
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlencode, urlsplit
 
 import airflow
 
@@ -12,14 +12,26 @@ if TYPE_CHECKING or AIRFLOW_3:
     from airflow.sdk import DAG, Asset, AssetAlias, BaseOperator, BaseOperatorLink, Context, Param, Variable
     from airflow.sdk import chain as in_order
     from airflow.sdk import conf as _settings
-    from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowRescheduleException
+    from airflow.sdk.bases.skipmixin import SkipMixin
+    from airflow.sdk.exceptions import (
+        AirflowException,
+        AirflowFailException,
+        AirflowRescheduleException,
+        AirflowSkipException,
+    )
 else:
     from airflow.configuration import conf as _settings
     from airflow.datasets import Dataset as Asset
     from airflow.datasets import DatasetAlias as AssetAlias
-    from airflow.exceptions import AirflowException, AirflowFailException, AirflowRescheduleException
+    from airflow.exceptions import (
+        AirflowException,
+        AirflowFailException,
+        AirflowRescheduleException,
+        AirflowSkipException,
+    )
     from airflow.models import DAG, BaseOperator, BaseOperatorLink, Param, Variable
     from airflow.models.baseoperator import chain as in_order
+    from airflow.models.skipmixin import SkipMixin
     from airflow.utils.context import Context
 
 __all__ = [
@@ -27,12 +39,14 @@ __all__ = [
     "AirflowException",
     "AirflowFailException",
     "AirflowRescheduleException",
+    "AirflowSkipException",
     "Asset",
     "AssetAlias",
     "BaseOperator",
     "BaseOperatorLink",
     "Context",
     "Param",
+    "SkipMixin",
     "Variable",
     "in_order",
 ]
@@ -41,8 +55,20 @@ DOUBLING = 2 if AIRFLOW_3 else True
 """The value of `retry_exponential_backoff` that doubles each wait."""
 
 
-def base_url() -> str:
-    return _settings.get("api" if AIRFLOW_3 else "webserver", "base_url", fallback="") or ""
+def base_path() -> str:
+    """Returns the prefix below which Airflow is served, if any."""
+    url = _settings.get("api" if AIRFLOW_3 else "webserver", "base_url", fallback="") or ""
+    return urlsplit(url).path.rstrip("/")
+
+
+def run_path(dag_id: str, run_id: str, task: Any = None) -> str:
+    """Returns the path of Airflow's page of a run, or of the log of one of its tasks."""
+    dag, is_mapped = f"{base_path()}/dags/{quote(dag_id)}", task and task.map_index >= 0
+    if AIRFLOW_3:
+        below = f"/tasks/{quote(task.task_id)}" if task else ""
+        return f"{dag}/runs/{quote(run_id, safe='')}{below}{f'/mapped/{task.map_index}' if is_mapped else ''}"
+    query = {"dag_run_id": run_id} | ({"task_id": task.task_id, "tab": "logs"} if task else {})
+    return f"{dag}/grid?{urlencode(query | ({'map_index': task.map_index} if is_mapped else {}))}"
 
 
 def timetable(schedule: str) -> Any:
@@ -58,7 +84,8 @@ def cron_line(dag: DAG) -> str | None:
     return getattr(dag.timetable, "expression" if AIRFLOW_3 else "_expression", None)
 
 
-def due_date(dag_run: Any) -> datetime:
+def due_date(dag_run: Any) -> Any:
+    """Takes a run, or the table of runs for its column."""
     return dag_run.run_after if AIRFLOW_3 else dag_run.data_interval_end
 
 
@@ -95,20 +122,6 @@ def link_of(operator: Any, key: str, ti_key: Any) -> str:
     from airflow.models.xcom import XCom
 
     return XCom.get_value(key=key, ti_key=ti_key) or ""
-
-
-def in_session(dag_run: Any) -> Any:
-    """Returns the run as the database's session has it. Airflow 2's backfill hands over a detached one."""
-    if AIRFLOW_3:
-        return dag_run
-    from airflow.settings import Session
-    from sqlalchemy.orm import object_session
-
-    if object_session(dag_run):
-        return dag_run
-    # The backfill merges its copy back afterwards, and the note that it knew would replace ours.
-    vars(dag_run).pop("dag_run_note", None)
-    return cast(Any, Session)().get(type(dag_run), dag_run.id)
 
 
 def xcom_table() -> Any:

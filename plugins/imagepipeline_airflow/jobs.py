@@ -2,21 +2,22 @@
 
 import json
 import os
+import re
+import unicodedata
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from croniter import CroniterError, croniter
 
-from imagepipeline.names import name_from
 from imagepipeline.spec import load_job
 from imagepipeline_airflow.chain import START, stages_dag
 from imagepipeline_airflow.compat import DAG, Context, Variable, cron_line, timetable
 from imagepipeline_airflow.forms import JobFileForm, Params, Request
-from imagepipeline_airflow.links import report_path
 from imagepipeline_airflow.operators import AlertOperator, is_backfill, result_of
 from imagepipeline_airflow.outcomes import Outcome
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.keys import key_of
 from imagepipeline_data.limits import MAX_JOB_BYTES
 from imagepipeline_data.text import text_from
 
@@ -66,8 +67,8 @@ class VerdictAlertOperator(AlertOperator):
             headline, tally = f'"{name}" is going stale.', f"Rejections in a row: {count}."
         else:
             headline, tally = f'"{name}" has new pictures to check.', f"Held back: {held_back:,}."
-        text = f"{tally} {' '.join(result['verdict']['reasons'])} The last report is {result['report']}"
-        return Outcome(headline, text, report_path(result["run"]))
+        text = "\n".join([tally, *result["verdict"]["reasons"], f"The last report is {result['report']}"])
+        return Outcome(headline, text)
 
 
 def jobs_folder(dag_file: str) -> Path:
@@ -77,7 +78,7 @@ def jobs_folder(dag_file: str) -> Path:
 
 
 def scheduled_dags(jobs: Path, **arguments: Any) -> list[DAG]:
-    """A DAG for each job file in `jobs` that has a schedule. Keyword arguments go to `DAG`.
+    """A DAG for each job file in `jobs` that has a schedule. Arguments but `stage_args` go to `DAG`.
 
     A broken file raises no error, which would take every DAG of the calling file with it. `check_jobs`, in a
     DAG file of its own, reports it. If it has run before, it keeps its DAG, so that a run under way can end.
@@ -143,8 +144,13 @@ def _check_schedule(job: _Outline, others: dict[Path, _Outline]) -> None:
 
 
 def _variable_of(file: Path) -> str:
-    """Leaves out the rest of the path, which may differ between hosts."""
-    return f"imagepipeline_{name_from(file.parent.name)}_{name_from(file.name)}"
+    """Leaves out the rest of the path, which may differ between hosts.
+
+    A key must be short and in ASCII. Names that had to be changed for that are kept apart by their hash.
+    """
+    name = unicodedata.normalize("NFC", f"{file.parent.name}_{file.name}")
+    plain = re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII)[:200]
+    return f"imagepipeline_{plain}" + ("" if plain == name else f"_{key_of(ascii(name))[:8]}")
 
 
 def _job_dag(file: Path, job: _Outline, arguments: dict[str, Any]) -> DAG:

@@ -2,11 +2,13 @@
 
 import re
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote
 
-from imagepipeline_airflow.compat import BaseOperatorLink, base_url, link_of
+from imagepipeline_airflow.compat import BaseOperatorLink, base_path, link_of
 
 URL_PREFIX = "/imagepipeline"
+OUTCOME_TAB = "imagepipeline-outcome"
+"""Its route on the page of a run."""
 
 _YARN_LINE = re.compile(r"(?:[\d:]+ )?YARN application: (https?://\S+)")
 _REPORT_PATH = re.compile(f".*{URL_PREFIX}/models/([^/]+)/reports/[^/]+")
@@ -19,6 +21,13 @@ class _Link(BaseOperatorLink):
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
         return link_of(operator, self.xcom_key, ti_key)
+
+
+class OutcomeLink(_Link):
+    name = "Outcome"
+
+    def get_link(self, operator: Any, *, ti_key: Any) -> str:
+        return outcome_path(ti_key.dag_id, ti_key.run_id)
 
 
 class ReportLink(_Link):
@@ -36,8 +45,11 @@ def yarn_url(log_line: str) -> str | None:
 
 def page_path(*parts: str) -> str:
     """The path of one of the plugin's pages, also where Airflow is served below a prefix."""
-    base = urlsplit(base_url()).path.rstrip("/")
-    return f"{base}{URL_PREFIX}/" + "/".join(quote(part, safe="") for part in parts)
+    return f"{base_path()}{URL_PREFIX}/" + "/".join(quote(part, safe="") for part in parts)
+
+
+def outcome_path(dag_id: str, run_id: str) -> str:
+    return page_path("dags", dag_id, "runs", run_id)
 
 
 def report_path(run: str) -> str:

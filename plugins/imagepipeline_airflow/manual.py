@@ -1,4 +1,7 @@
-"""The DAGs that a person starts from a form. Each builder passes its keyword arguments on to `DAG`."""
+"""The DAGs that a person starts from a form.
+
+Each builder takes `stage_args`, and passes its other keyword arguments on to `DAG`.
+"""
 
 from pathlib import Path
 from typing import Any

@@ -15,7 +15,6 @@ from shutil import which
 from typing import IO, Any
 
 from imagepipeline_airflow import outcomes
-from imagepipeline_airflow.assets import PROMOTIONS, model_asset
 from imagepipeline_airflow.compat import (
     AirflowException,
     AirflowFailException,
@@ -25,8 +24,9 @@ from imagepipeline_airflow.compat import (
     Context,
     due_date,
 )
-from imagepipeline_airflow.forms import Form
-from imagepipeline_airflow.links import ReportLink, YarnLink, report_path, yarn_url
+from imagepipeline_airflow.forms import Form, request_from
+from imagepipeline_airflow.links import OutcomeLink, ReportLink, YarnLink, report_path, yarn_url
+from imagepipeline_airflow.mistakes import Mistakes
 from imagepipeline_airflow.params import in_form_words
 from imagepipeline_airflow.process import Command, started
 from imagepipeline_data.errors import UserError, did_you_mean
@@ -45,12 +45,14 @@ class CommandFailed(AirflowException):
     """Any other failure of the command, which Airflow retries."""
 
 
-def checked_params(context: Context) -> dict[str, Any]:
+def checked_params(context: Context, mistakes: Mistakes) -> dict[str, Any]:
     """The run's params. Airflow itself would accept a misspelt one, and run with the default."""
     known = list(context["dag"].params)
     for key in context["dag_run"].conf or {}:
         if key not in known:
-            raise UserError(f'The run\'s conf has the unknown key "{key}". {did_you_mean(key, known)}')
+            mistakes.add(
+                UserError(f'The run\'s conf has the unknown key "{key}". {did_you_mean(key, known)}')
+            )
     return dict(context["params"])
 
 
@@ -62,7 +64,7 @@ class CommandOperator(BaseOperator):
     """`python` is an interpreter that has ImagePipeline with TensorFlow and Beam. Airflow's own need not."""
 
     ui_color = "#d9e8fb"
-    operator_extra_links: Sequence[BaseOperatorLink] = (YarnLink(),)
+    operator_extra_links: Sequence[BaseOperatorLink] = (OutcomeLink(), YarnLink())
 
     def __init__(self, *, python: str | None = None, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -144,14 +146,15 @@ class CommandOperator(BaseOperator):
 class IngestOperator(CommandOperator):
     """Turns the trigger's params into a job, and freezes it as the run that the other tasks work on."""
 
-    operator_extra_links = (ReportLink(),)
+    operator_extra_links = (OutcomeLink(), ReportLink())
 
     def __init__(self, *, form: Form, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.form = form
 
     def perform(self, context: Context) -> Result:
-        request = self.form.read(checked_params(context))
+        mistakes = Mistakes()
+        request = request_from(self.form, checked_params(context, mistakes), mistakes)
         options = [f"--set={override}" for override in request.overrides]
         # Other runs take the source as it is now, whether or not they have a logical date.
         if is_backfill(context):
@@ -171,7 +174,7 @@ class IngestOperator(CommandOperator):
 class StageOperator(CommandOperator):
     """A stage after ingest. The task's id is the stage's name."""
 
-    operator_extra_links = (ReportLink(), YarnLink())
+    operator_extra_links = (OutcomeLink(), ReportLink(), YarnLink())
 
     def perform(self, context: Context) -> Result:
         return self.run_stage(context, self.task_id)
@@ -201,32 +204,19 @@ class EvaluateOperator(StageOperator):
         return self.run_stage(context, "evaluate")
 
 
-class PromoteOperator(StageOperator):
-    """Succeeds whatever the verdict is. Only a promotion updates the model's asset."""
-
-    def __init__(self, **arguments: Any) -> None:
-        super().__init__(outlets=[PROMOTIONS], **arguments)
-
-    def perform(self, context: Context) -> Result:
-        result, name = self.run_stage(context, "promote"), result_of("ingest", context)["name"]
-        outcomes.of_verdict(name, result, report_path(result["run"])).push(context)
-        if result["verdict"]["promoted"]:
-            event = {"model": name, "version": result["version"], "report": result["report"]}
-            context["outlet_events"][PROMOTIONS].add(model_asset(name), extra=event)
-        return result
-
-
 class AlertOperator(BaseOperator):
     """Turns the run red, and so fires its callbacks and e-mails, for a result that somebody must look at."""
 
     ui_color = "#fdecd2"
+    operator_extra_links = (OutcomeLink(),)
 
     def alarm(self, context: Context) -> outcomes.Outcome | None:
         raise NotImplementedError
 
     def execute(self, context: Context) -> None:
         if outcome := self.alarm(context):
-            outcome.push(context)
+            # An e-mail needs the whole text. The run's page has the rest from the task before.
+            outcomes.Outcome(outcome.headline, outcome.text.splitlines()[0], tone="upset").push(context)
             raise AirflowFailException(f"{outcome.headline} {outcome.text}")
 
 

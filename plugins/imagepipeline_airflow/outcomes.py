@@ -1,21 +1,25 @@
-"""What became of a run, in a few sentences. Tasks leave it in XCom, and `notes` puts it on the run's page."""
+"""What became of a run, in a few sentences. Tasks leave it in XCom, and `run_pages` shows it."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from imagepipeline_data.errors import counted
+
 XCOM_KEY = "imagepipeline_outcome"
 
-_MOST_CHARACTERS = 1000  # No note holds more.
+_MOST_CHARACTERS = 10_000
 
 
 @dataclass(frozen=True)
 class Outcome:
     headline: str
     text: str
-    """Plain text, but for `code`."""
+    """Plain text but for `code`, with a paragraph on each line."""
     report: str | None = None
     """The path of the report's page."""
+    tone: str = "quiet"
+    """A class of the style sheet."""
 
     def push(self, context: Mapping[str, Any]) -> None:
         text = self.text[:_MOST_CHARACTERS].encode(errors="backslashreplace").decode().replace("\0", " ")
@@ -24,35 +28,31 @@ class Outcome:
 
 def of_verdict(name: str, result: Mapping[str, Any], report: str) -> Outcome:
     """Takes the result of the promote stage."""
-    verdict = result["verdict"]
-    if verdict["promoted"]:
-        held = f" New pictures held back: {result['held_back']:,}." if result.get("held_back") else ""
-        return Outcome(
-            f"Promoted: {name}, version {result['version']}.", verdict["reasons"][0] + held, report
-        )
-    return Outcome(f"{verdict['outcome'].title()}: {name}.", " ".join(verdict["reasons"]), report)
+    outcome, reasons = result["verdict"]["outcome"], result["verdict"]["reasons"]
+    if outcome != "promoted":
+        return Outcome(f"{outcome.title()}: {name}.", "\n".join(reasons), report, outcome)
+    held = f"\nNew pictures held back: {result['held_back']:,}." if result.get("held_back") else ""
+    return Outcome(f"Promoted: {name}, version {result['version']}.", reasons[0] + held, report, outcome)
 
 
-def of_scores(result: Mapping[str, Any]) -> Outcome:
+def of_scores(result: Mapping[str, Any], report: str) -> Outcome:
     """Takes the result of the score command."""
-    sentences = [
-        f"Version {result['version']} of {result['name']} scored {result['scored']:,} pictures and rejected "
-        f"{result['rejected']:,}. The scores are in {result['out']}"
+    lines = [
+        f"Version {result['version']} of {result['name']} scored {counted(result['scored'], 'picture')} and "
+        f"rejected {result['rejected']:,}. The scores are in {result['out']}"
     ]
     if result.get("novel") is not None:
-        share = f"{result['novel']:.0%} of the pictures are unfamiliar to the model"
-        sentences.insert(0, f"{share}." if result["drift"] else f"{share}, and there is no drift.")
-    if result.get("page"):
-        sentences.append(f"and the most unfamiliar pictures are shown in {result['page']}")
-    return Outcome("Drift." if result.get("drift") else "Scored.", " ".join(sentences))
+        share = f"{result['novel']:.1%} of the pictures are unfamiliar to the model"
+        lines.insert(0, f"{share}, and there is no drift." if result["drift"] is False else f"{share}.")
+    return Outcome("Scored.", "\n".join(lines), report, "wary" if result.get("drift") else "good")
 
 
 def of_mistake(message: str) -> Outcome:
-    return Outcome("Fix this and run again.", message)
+    return Outcome("Fix this and run again.", message, tone="upset")
 
 
 def of_fault(task_id: str, message: str) -> Outcome:
     lines = message.splitlines()
     if any(line.startswith("Traceback ") for line in lines):
         lines = [line for line in lines if not line.startswith(("Traceback ", " "))]
-    return Outcome(f"Failed in {task_id}.", " ".join(lines))
+    return Outcome(f"Failed in {task_id}.", "\n".join(lines), tone="upset")

@@ -39,13 +39,17 @@ _NAMES = re.compile(
 _OVERRIDE = re.compile(r"\s*([\w.-]+)\s*=(.*)", re.DOTALL)
 
 
+def is_allowed(key: str) -> bool:
+    return any(key == allowed or key.startswith(f"{allowed}.") for allowed in ALLOWED)
+
+
 def checked_override(line: str) -> str:
     """A `KEY=VALUE` line from a trigger, as `--set` takes it."""
     found = _OVERRIDE.fullmatch(line)
     if not found:
         raise UserError(f'overrides: "{line}" is not KEY=VALUE, as in train.seed=1.')
     key, value = found[1], found[2].strip()
-    if not any(key == allowed or key.startswith(f"{allowed}.") for allowed in ALLOWED):
+    if not is_allowed(key):
         raise UserError(f"overrides: {_refusal(key)}")
     if key.startswith(_NAME_OR_HOOK) and not _NAMES.fullmatch(value):
         raise UserError(

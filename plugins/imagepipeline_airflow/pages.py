@@ -1,4 +1,4 @@
-"""The plugin's pages on Airflow 3: the models in the store, each one's history, and its reports."""
+"""The plugin's pages on Airflow 3: the models, their histories and reports, and the outcomes of runs."""
 
 from typing import Any
 
@@ -9,17 +9,18 @@ from starlette.exceptions import HTTPException
 from imagepipeline.artifacts.registry import Registry, histories, model_names, published_by
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.report.charts import history_chart
-from imagepipeline_airflow.access import readable, require_reader
+from imagepipeline_airflow.access import readable, require_reader, require_reader_of_runs
 from imagepipeline_airflow.compat import auth_manager, is_authorized
 from imagepipeline_airflow.links import page_path, report_path
 from imagepipeline_airflow.replies import PROBLEMS, Refusal, Reply, page, problem
 from imagepipeline_airflow.reports import serve_report
+from imagepipeline_airflow.run_pages import serve_run, serve_runs, serve_scoring_page
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Store
 
 
 def _check_access(request: Request, user: GetUserDep) -> None:
-    """Guards every route. One with `{name}` in its path is only for those who may see that model."""
+    """Guards every route. One with `{name}` or `{dag_id}` in its path needs the right to see that."""
     manager = auth_manager()
     # Most users may read every DAG. Asking for one by name is quick, and works before any has been parsed.
     if not (is_authorized(user, "GET", "imagepipeline_train") or manager.get_authorized_dag_ids(user=user)):
@@ -28,6 +29,8 @@ def _check_access(request: Request, user: GetUserDep) -> None:
         )
     if "name" in request.path_params:
         require_reader(user, request.path_params["name"])
+    if "dag_id" in request.path_params:
+        require_reader_of_runs(user, request.path_params["dag_id"])
 
 
 # Airflow 3.3 leaves a plugin's routes open to anyone unless they ask for the user themselves.
@@ -71,6 +74,22 @@ def report(name: str, run_id: str) -> Response:
 def report_part(name: str, run_id: str, part: str) -> Response:
     trail = [("Models", page_path()), (name, page_path("models", name))]
     return _response(serve_report(Store.at(), name, run_id, part, trail))
+
+
+@app.get("/dags/{dag_id}")
+def outcomes(dag_id: str) -> Response:
+    return _response(serve_runs(dag_id))
+
+
+@app.get("/dags/{dag_id}/runs/{run_id}")
+def outcome(dag_id: str, run_id: str) -> Response:
+    return _response(serve_run(dag_id, run_id))
+
+
+@app.get("/dags/{dag_id}/runs/{run_id}/scores")
+@app.get("/dags/{dag_id}/runs/{run_id}/scores/{part:path}")
+def scores(dag_id: str, run_id: str, part: str = "") -> Response:
+    return _response(serve_scoring_page(dag_id, run_id, part))
 
 
 def _problem(request: Request, error: Exception) -> Response:

@@ -9,7 +9,8 @@ from typing import Any, get_args
 from imagepipeline.spec.cluster import ClusterSettings
 from imagepipeline.spec.model import DEFAULT_BACKBONE
 from imagepipeline_airflow.compat import Param, number_as_text, optional_choice, optional_section
-from imagepipeline_airflow.overrides import checked_override
+from imagepipeline_airflow.mistakes import Mistakes
+from imagepipeline_airflow.overrides import checked_override, is_allowed
 from imagepipeline_data.errors import UserError
 
 _SETTINGS = {
@@ -37,9 +38,11 @@ _EXAMPLES = {
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _PLAIN_NAME = re.compile(r"[\w -]*")
 _CREDIT = re.compile(r"\(From --set ([\w.-]+)\)$", re.MULTILINE)
+_DOTTED = re.compile(r"\b[a-z_]+(?:\.[a-z_]+)+")
+_NAMES_ITS_FIELD = re.compile(r"^overrides: |\(From the field ")
 _FLAGS = {
     r"^(Error: )?--set (?=[\w.-]+[:,] )": r"\1overrides: ",
-    r"^(Error: )?--out ": r"\1out: ",
+    r"^(Error: )?--out ": r"\1Output file: ",
     r"Give --store hdfs://\.\.\., or set IMAGEPIPELINE_STORE": "Set IMAGEPIPELINE_STORE to an hdfs:// URI",
     r"Dots are for --set": "Dots are for Overrides",
 }
@@ -133,21 +136,41 @@ def running_params(section: str) -> dict[str, Param]:
     }
 
 
-def overrides_from(params: Mapping[str, Any]) -> list[str]:
-    """What the fields that were filled in say, as `--set` takes it."""
-    if not _PLAIN_NAME.fullmatch(backbone := params.get("backbone") or ""):
+def overrides_from(params: Mapping[str, Any], mistakes: Mistakes) -> list[str]:
+    """Returns what the fields that were filled in rightly say, as `--set` takes it."""
+    overrides = []
+    for field, key in _SETTINGS.items():
+        with mistakes.noted():
+            if (value := _value_in(params, field)) is not None:
+                overrides.append(f"{key}={json.dumps(value, ensure_ascii=False)}")
+    for line in filter(str.strip, params.get("overrides") or ()):
+        with mistakes.noted():
+            overrides.append(checked_override(line))
+    return overrides
+
+
+def where_to_set(advice: str) -> list[str]:
+    """Returns a sentence on how the form sets the settings that this text advises, if it can set any."""
+    lines = [line for line in advice.splitlines() if not _NAMES_ITS_FIELD.search(line)]
+    keys = [key for key in dict.fromkeys(_DOTTED.findall(" ".join(lines))) if is_allowed(key)]
+    if not keys:
+        return []
+    settings = " or ".join(f"`{key}=VALUE`" for key in keys)
+    return [
+        f"To set {'one' if keys[1:] else 'it'} for one run, put {settings} in the form's Overrides field."
+    ]
+
+
+def _value_in(params: Mapping[str, Any], field: str) -> Any:
+    if field in _EXAMPLES:
+        return number_in(params, field)
+    text = (params.get(field) or "").strip()
+    if field == "backbone" and not _PLAIN_NAME.fullmatch(text):
         raise UserError(
-            f'Backbone: "{backbone}" is not a plain name, such as resnet18. An address or a path could load '
+            f'Backbone: "{text}" is not a plain name, such as resnet18. An address or a path could load '
             "somebody's code, so only a job file may give one."
         )
-    values = {
-        key: number_in(params, field) if field in _EXAMPLES else (params.get(field) or "").strip() or None
-        for field, key in _SETTINGS.items()
-    }
-    fields = [
-        f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values.items() if value is not None
-    ]
-    return fields + [checked_override(line) for line in params.get("overrides") or () if line.strip()]
+    return text or None
 
 
 def in_form_words(message: str, overrides: Sequence[str] = ()) -> str:

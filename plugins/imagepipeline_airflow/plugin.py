@@ -1,12 +1,11 @@
-"""Adds our pages, links and notes to Airflow's UI. Airflow finds this through an entry point."""
+"""Adds our pages and links to Airflow's UI. Airflow finds this through an entry point."""
 
 from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
 from imagepipeline_airflow.compat import AIRFLOW_3
-from imagepipeline_airflow.links import URL_PREFIX, ReportLink, YarnLink, page_path
-from imagepipeline_airflow.notes import NoteWriter
+from imagepipeline_airflow.links import OUTCOME_TAB, URL_PREFIX, OutcomeLink, ReportLink, YarnLink, page_path
 from imagepipeline_airflow.sqlite import OneWriteAtATime
 
 
@@ -21,11 +20,16 @@ class ImagePipelinePlugin(AirflowPlugin):
     name = "imagepipeline"
 
     def __init__(self) -> None:
-        self.listeners = [NoteWriter()]
-        self.operator_extra_links = [ReportLink(), YarnLink()]
+        self.operator_extra_links = [OutcomeLink(), ReportLink(), YarnLink()]
         self.fastapi_apps = [{"name": "ImagePipeline", "url_prefix": URL_PREFIX, "app": _pages}]
+        dag = page_path("dags") + "/{DAG_ID}"
         self.external_views = [
-            {"name": "Models", "href": page_path(), "destination": "nav", "url_route": "imagepipeline"}
+            {"name": name, "href": href, "destination": destination, "url_route": route}
+            for name, href, destination, route in (
+                ("Models", page_path(), "nav", "imagepipeline"),
+                ("Outcomes", dag, "dag", "imagepipeline-outcomes"),
+                ("Outcome", dag + "/runs/{RUN_ID}", "dag_run", OUTCOME_TAB),
+            )
         ]
         if not AIRFLOW_3:
             from imagepipeline_airflow.blueprint import blueprint

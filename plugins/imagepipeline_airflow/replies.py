@@ -18,6 +18,8 @@ Trail = Sequence[tuple[str, str]]
 PROBLEMS = (UserError, RetriableError, OSError)
 """The errors that `problem` explains."""
 
+_SCRIPTS = ("frame.js", "live.js")
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -60,15 +62,15 @@ def problem(error: Exception, trail: Trail = ()) -> Reply:
 
 def render(template: str, **values: Any) -> str:
     return (
-        templates(__package__).get_template(template).render(script=script(__package__, "frame.js"), **values)
+        templates(__package__).get_template(template).render(script=script(__package__, *_SCRIPTS), **values)
     )
 
 
 def _headers(content_type: str) -> dict[str, str]:
-    allowed = script(__package__, "frame.js").source
+    allowed = script(__package__, *_SCRIPTS).source
     return {
         "Content-Type": content_type,
-        "Content-Security-Policy": f"default-src 'none'; script-src {allowed}; "
+        "Content-Security-Policy": f"default-src 'none'; script-src {allowed}; connect-src 'self'; "
         "style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'; "
         "frame-ancestors 'self'",
         "Cache-Control": "no-store",  # With anything less, Back shows the page after a logout.

@@ -13,10 +13,12 @@ from html import unescape
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
+from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.evaluations import LINKED_FROM_REPORT, REPORT, VERDICT
 from imagepipeline.artifacts.history import History, Verdict
 from imagepipeline.artifacts.metrics import METRICS
 from imagepipeline.artifacts.registry import Registry
+from imagepipeline.names import checked_name
 from imagepipeline_airflow.replies import (
     PROBLEMS,
     Refusal,
@@ -59,12 +61,32 @@ def serve_report(store: Store, name: str, run_id: str, part: str = "", trail: Tr
             return html(_for_the_web(files, verdict, history, quote(run_id, safe=""), trail))
         if part in _DOWNLOADS and files.has(part):
             return download(files.read_bytes(part), part, _DOWNLOADS[part])
-        for number, link in enumerate(_LOCAL_PICTURE.finditer(files.read_bytes(REPORT).decode()), 1):
-            if part == f"pictures/{number}":
-                return _picture(link, [*trail, ("Report", f"../../{quote(run_id, safe='')}")])
-        raise Refusal(404, f'This report has no "{part}".')
+        return _linked_picture(files.read_bytes(REPORT).decode(), part, quote(run_id, safe=""), trail)
     except PROBLEMS as error:
         return problem(error, trail)
+
+
+def serve_scores(store: Store, name: str, run_id: str, part: str = "") -> Reply:
+    """Answers `.../scores` with the page that a run of `score` wrote, or `.../scores/PART` with a picture."""
+    file = layout.SCORING_PAGES.at(store, checked_name(name), checked_name(run_id))
+    if not file.exists():
+        raise Refusal(410, "`imagepipeline gc` has removed this page. Score the source again to get another.")
+    text = file.read_bytes().decode()
+    return _linked_picture(text, part, "scores", ()) if part else html(_off_the_disk(text, "scores"))
+
+
+def _off_the_disk(text: str, here: str) -> str:
+    """Returns a stored page with links that work on the web. The reply's headers take its policy's place."""
+    numbers = itertools.count(1)
+    text = _FILE_LINK.sub(lambda link: f'<a href="{here}/{link[1]}"', _OWN_POLICY.sub("", text))
+    return _LOCAL_PICTURE.sub(lambda link: f'<a href="{here}/pictures/{next(numbers)}">{link["image"]}', text)
+
+
+def _linked_picture(text: str, part: str, here: str, trail: Trail) -> Reply:
+    for number, link in enumerate(_LOCAL_PICTURE.finditer(text), 1):
+        if part == f"pictures/{number}":
+            return _picture(link, [*trail, ("Report", f"../../{here}")])
+    raise Refusal(404, f'This report has no "{part}".')
 
 
 def _verdict_on(run_id: str, history: History) -> Verdict:
@@ -83,10 +105,7 @@ def _files_of(store: Store, verdict: Verdict) -> Output:
 
 def _for_the_web(files: Output, verdict: Verdict, history: History, here: str, trail: Trail) -> str:
     """The stored report is made to be opened from a folder, and knows nothing of what came after it."""
-    numbers = itertools.count(1)
-    text = _OWN_POLICY.sub("", files.read_bytes(REPORT).decode())  # The reply's headers take its place.
-    text = _FILE_LINK.sub(lambda link: f'<a href="{here}/{link[1]}"', text)
-    text = _LOCAL_PICTURE.sub(lambda link: f'<a href="{here}/pictures/{next(numbers)}">{link["image"]}', text)
+    text = _off_the_disk(files.read_bytes(REPORT).decode(), here)
     downloads = {name: f"{here}/{name}" for name in _DOWNLOADS if files.has(name)}
     bar = render("report_bar.html", trail=trail, downloads=downloads, verdict=verdict, history=history)
     return _FIRST_HEADING.sub(lambda heading: bar + heading[0], text, count=1)

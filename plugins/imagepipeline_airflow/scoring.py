@@ -1,16 +1,19 @@
 """The DAG that runs a version over a whole source."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline_airflow import outcomes
 from imagepipeline_airflow.assets import model_asset
-from imagepipeline_airflow.chain import START, new_dag
+from imagepipeline_airflow.chain import START, StageArgs, arguments_by_stage, new_dag
 from imagepipeline_airflow.compat import DAG, Context, Param, optional_section
-from imagepipeline_airflow.forms import located, restrictions
+from imagepipeline_airflow.forms import SourceForm, located, request_from, unquoted, where_paths_start
+from imagepipeline_airflow.links import outcome_path
+from imagepipeline_airflow.mistakes import Mistakes
 from imagepipeline_airflow.operators import AlertOperator, CommandOperator, Result, checked_params, result_of
-from imagepipeline_airflow.params import number, number_in, overrides_from, required, running_params
+from imagepipeline_airflow.params import number, number_in, required, running_params
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Store
 
@@ -21,18 +24,18 @@ class ScoreOperator(CommandOperator):
         self.jobs = jobs
 
     def perform(self, context: Context) -> Result:
-        params = checked_params(context)
-        version = Registry(Store.at(), params["model"].strip()).version(number_in(params, "version"))
-        source = located(params["source"], self.jobs)
-        out = params["out"].strip().replace("{version}", str(version.number))
-        if not out.lower().endswith((".parquet", ".csv")):
-            raise UserError(f'out: "{out}" must end in .parquet or .csv.')
-        out = located(out, self.jobs)
-        overrides = [*overrides_from(params), *restrictions(source, self.jobs)]
-        options = [f"--set={override}" for override in overrides]
+        mistakes = Mistakes()
+        params = checked_params(context, mistakes)
+        with mistakes.noted():
+            version = Registry(Store.at(), params["model"].strip()).version(number_in(params, "version"))
+        if not unquoted(params["out"]).lower().endswith((".parquet", ".csv")):
+            mistakes.add(UserError(f'Output file: "{params["out"]}" must end in .parquet or .csv.'))
+        request = request_from(SourceForm(self.jobs), params, mistakes)
+        out = located(params["out"].replace("{version}", str(version.number)), self.jobs).uri
+        options = [f"--set={override}" for override in request.overrides]
         options += [f"--version={version.number}", f"--out={out}"]
-        result = self.call(context, "score", version.name, source, *options) | {"out": out}
-        outcomes.of_scores(result).push(context)
+        result = self.call(context, "score", version.name, request.job, *options) | {"out": out}
+        _outcome(result, context).push(context)
         return result
 
 
@@ -41,7 +44,11 @@ class DriftAlertOperator(AlertOperator):
 
     def alarm(self, context: Context) -> outcomes.Outcome | None:
         result = result_of("score", context)
-        return outcomes.of_scores(result) if result.get("drift") else None
+        return replace(_outcome(result, context), headline="Drift.") if result.get("drift") else None
+
+
+def _outcome(result: Result, context: Context) -> outcomes.Outcome:
+    return outcomes.of_scores(result, f"{outcome_path(context['ti'].dag_id, context['ti'].run_id)}/scores")
 
 
 def scoring_dag(
@@ -50,6 +57,7 @@ def scoring_dag(
     model: str | None = None,
     source: str | None = None,
     out: str | None = None,
+    stage_args: StageArgs | None = None,
     **arguments: Any,
 ) -> DAG:
     """Scores a source with a model in the registry. Other keyword arguments go to `DAG`.
@@ -61,7 +69,7 @@ def scoring_dag(
         "dag_id": "imagepipeline_score",
         "description": "Score every picture of a source with a model, into a Parquet or CSV file.",
     }
-    params = _fields()
+    params = _fields(jobs.absolute())
     if model or source or out:
         if not (model and source and out):
             raise UserError("scoring_dag takes model, source and out together: a promotion fills in no form.")
@@ -75,18 +83,20 @@ def scoring_dag(
             "max_active_runs": 1,
         }
     with new_dag(params, **(defaults | arguments)) as dag:
-        ScoreOperator(task_id="score", jobs=jobs.absolute()) >> DriftAlertOperator(task_id="alert")
+        score = ScoreOperator(jobs=jobs.absolute(), **arguments_by_stage(stage_args)["score"])
+        score >> DriftAlertOperator(task_id="alert")
     return dag
 
 
-def _fields() -> dict[str, Param]:
+def _fields(jobs: Path) -> dict[str, Param]:
     return {
         "model": required("Model", "A model in the registry."),
         "source": required(
-            "Source", "A folder, a manifest, or a job file in the jobs folder. It needs no labels."
+            "Source", f"A folder, a manifest, or a job file. It needs no labels. {where_paths_start(jobs)}"
         ),
         "out": required(
-            "Output file", "Ends in .parquet or .csv. {version} stands for the version's number."
+            "Output file",
+            f"Ends in .parquet or .csv. {{version}} is the version's number. {where_paths_start(jobs)}",
         ),
         **number("version", "The default is the current version.", minimum=1),
         **running_params(optional_section("Running")),

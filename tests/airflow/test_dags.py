@@ -1,13 +1,17 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
+from airflow.sdk.exceptions import AirflowSkipException
 
 from imagepipeline.spec import load_job
 from imagepipeline.stages import STAGES
 from imagepipeline_airflow import check_jobs, model_asset, scheduled_dags, scoring_dag, training_dag
 from imagepipeline_airflow.home import private_environment, shipped_dags
+from imagepipeline_airflow.jobs import _variable_of
+from imagepipeline_airflow.verdicts import VERDICTS
 from imagepipeline_data.errors import UserError
 
 PARSE = """
@@ -28,7 +32,7 @@ def write_job(file, **settings):
 
 
 def order(dag):
-    return [task.task_id for task in dag.topological_sort()]
+    return [task.task_id for task in dag.topological_sort() if task.task_id not in VERDICTS]
 
 
 def test_parsing_finds_every_dag_beside_a_broken_job_and_imports_nothing_heavy(tmp_path):
@@ -48,9 +52,10 @@ def test_parsing_finds_every_dag_beside_a_broken_job_and_imports_nothing_heavy(t
     assert not {"tensorflow", "keras", "apache_beam", "tf_yarn", "sklearn", "scipy"} & set(found["modules"])
 
 
-def test_the_training_dag_is_six_retriable_tasks_with_described_params(tmp_path):
+def test_the_training_dag_is_the_stages_and_the_verdicts_with_described_params(tmp_path):
     dag = training_dag(tmp_path)
     assert order(dag) == list(STAGES)
+    assert dag.get_task("promote").downstream_task_ids == {"promoted", "rejected", "unchanged", "outdated"}
     assert all(task.retries and not task.template_fields for task in dag.tasks)
     assert all(dag.params.get_param(name).description for name in dag.params)
 
@@ -58,7 +63,39 @@ def test_the_training_dag_is_six_retriable_tasks_with_described_params(tmp_path)
 def test_a_builders_arguments_reach_the_dag_and_its_tasks(tmp_path):
     dag = training_dag(tmp_path, dag_id="mine", default_args={"python": "/opt/ml/bin/python", "retries": 5})
     assert dag.dag_id == "mine"
-    assert {(task.python, task.retries) for task in dag.tasks} == {("/opt/ml/bin/python", 5)}
+    assert {(task.python, task.retries) for task in map(dag.get_task, STAGES)} == {("/opt/ml/bin/python", 5)}
+
+
+def test_a_stages_arguments_reach_its_task_alone_and_trains_reach_the_folds(tmp_path):
+    gpu = {"queue": "gpu", "pool": "cards", "executor_config": {"a": 1}, "python": "/opt/cuda/bin/python"}
+    stage_args = {"train": gpu, "evaluate": gpu, "score": gpu, "fold": {"pool": "folds"}}
+    write_job(tmp_path / "pets.yaml", train={"folds": 3})
+    (dag,) = scheduled_dags(tmp_path, stage_args=stage_args, default_args={"queue": "cpu"})
+    assert {task.task_id: task.pool for task in dag.tasks if task.queue != "cpu"} == {
+        "train": "cards",
+        "fold": "folds",
+        "evaluate": "cards",
+    }
+    assert dag.get_task("fold").partial_kwargs["python"] == gpu["python"]
+    assert scoring_dag(tmp_path, stage_args=stage_args).get_task("score").executor_config == {"a": 1}
+    for wrong, message in (({"trian": gpu}, 'Did you mean "train"'), ({"train": "gpu"}, "give train a dict")):
+        with pytest.raises(UserError, match=message):
+            training_dag(tmp_path, stage_args=wrong)
+
+
+def test_a_verdicts_task_skips_itself_unless_promote_gave_that_verdict(tmp_path):
+    task = training_dag(tmp_path).get_task("promoted")
+    for result in (None, {"verdict": {"outcome": "rejected"}}):
+        with pytest.raises(AirflowSkipException):
+            task.execute({"ti": SimpleNamespace(xcom_pull=lambda result=result, **_: result)})
+
+
+def test_each_job_file_has_a_short_ascii_variable_of_its_own(tmp_path):
+    names = ("Möwen.yaml", "Mäwen.yaml", "цапли.yaml", "чайки.yaml", "a b.yaml", "a-b.yaml", "x" * 250)
+    keys = {_variable_of(tmp_path / name) for name in names}
+    assert len(keys) == len(names)
+    assert all(key.isascii() and len(key) <= 250 for key in keys)
+    assert _variable_of(tmp_path / "jobs/waders.yaml") == "imagepipeline_jobs_waders.yaml"
 
 
 def test_a_jobs_dag_has_fold_and_alert_tasks_only_where_the_job_has_a_use_for_them(tmp_path):

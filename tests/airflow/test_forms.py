@@ -1,4 +1,5 @@
 import json
+import re
 from types import SimpleNamespace
 from typing import get_args
 
@@ -10,9 +11,10 @@ from imagepipeline.model.backbones import SHORT_NAMES, backbone_named
 from imagepipeline.spec import Job, load_job
 from imagepipeline.spec.load import read_job
 from imagepipeline.spec.promote import PromoteSettings
-from imagepipeline_airflow.forms import AddClassesForm, CommonsForm, SourceForm
+from imagepipeline_airflow.forms import AddClassesForm, CommonsForm, SourceForm, request_from
+from imagepipeline_airflow.mistakes import Mistakes
 from imagepipeline_airflow.overrides import ALLOWED, checked_override
-from imagepipeline_airflow.params import in_form_words, training_params
+from imagepipeline_airflow.params import training_params
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.settings import HookSetting, PathSetting
 
@@ -22,12 +24,11 @@ HOSTILE = """"it's" {{ 7 * 7 }} $(exit 1) <b>цапля 🐦</b> \\n"""
 def submit(form, **values):
     """Validates as Airflow does, and reads."""
     fields = form.fields() | training_params()
-    return form.read(
-        {
-            name: field.resolve(values[name]) if name in values else field.resolve()
-            for name, field in fields.items()
-        }
-    )
+    params = {
+        name: field.resolve(values[name]) if name in values else field.resolve()
+        for name, field in fields.items()
+    }
+    return request_from(form, params, Mistakes())
 
 
 def test_each_field_reaches_its_setting_and_empty_ones_leave_the_job_alone(tmp_path):
@@ -63,15 +64,33 @@ def test_each_field_reaches_its_setting_and_empty_ones_leave_the_job_alone(tmp_p
 def test_a_trigger_cannot_name_a_job_file_outside_the_jobs_folder(tmp_path, name):
     (tmp_path / name).write_text("source: {folder: photos}")
     for source in (f"{tmp_path}/{name}", f"../{name}", f"file://{tmp_path}/jobs/../{name}"):
-        with pytest.raises(UserError, match="outside the jobs folder"):
+        with pytest.raises(UserError, match=re.escape(f"in {tmp_path}/jobs.")):
             submit(SourceForm(tmp_path / "jobs"), source=source)
 
 
-def test_a_trigger_can_name_any_folder_or_manifest(tmp_path):
-    for source in (str(tmp_path), str(tmp_path / "labels.csv")):
-        assert submit(SourceForm(tmp_path / "jobs"), source=source).job == source
-    with pytest.raises(UserError, match="does not exist"):
-        submit(SourceForm(tmp_path / "jobs"), source="../photos")
+def test_a_trigger_can_name_any_folder_or_manifest_also_in_quotes(tmp_path):
+    (tmp_path / "it's.csv").touch()
+    for source in (str(tmp_path), str(tmp_path / "it's.csv")):
+        for typed in (source, f' "{source}" ', f"'{source}'", f"\u201c{source}\u201d"):
+            assert submit(SourceForm(tmp_path / "jobs"), source=typed).job == source
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("../gone", "does not exist on the worker. A relative path starts at the jobs folder"),
+        ("gone.csv", "does not exist"),
+        ("../cat.JPG", "is a single picture"),
+        ("cat.png", "is a single picture"),
+        ("../photos.rar", "is not a folder, a zip or tar archive, or a manifest"),
+    ],
+)
+def test_a_wrong_source_is_told_with_its_field_and_its_own_fix(tmp_path, source, message):
+    (tmp_path / "jobs").mkdir()
+    if "gone" not in source:
+        (tmp_path / "jobs" / source).touch()
+    with pytest.raises(UserError, match=f"^Source: .*{message}"):
+        submit(SourceForm(tmp_path / "jobs"), source=source)
 
 
 def job_from(folder, **values):
@@ -109,9 +128,19 @@ def test_a_number_means_what_was_typed(tmp_path, text, rate):
 def test_a_mistake_in_a_field_is_told_in_the_forms_words(tmp_path, values, message):
     with pytest.raises(UserError) as raised:
         job_from(tmp_path, **values)
-    told = in_form_words(str(raised.value), values.get("overrides", ()))
-    assert message in told
-    assert "--" not in told
+    assert message in str(raised.value)
+    assert "--" not in str(raised.value)
+
+
+@pytest.mark.parametrize("source", [".", "nowhere"])
+def test_one_run_tells_every_mistake_in_a_form_once(tmp_path, source):
+    values = {"epochs": "x", "size": "4", "learning_rate": "14", "backbone": "resnet_81"}
+    with pytest.raises(UserError) as raised:
+        submit(SourceForm(tmp_path), source=source, overrides=["trian.seed=1", "train.patience=a"], **values)
+    words = ['Epochs: "x"', "field Picture size", "field Learning rate", "resnet_81", "trian", "patience"]
+    words += ["Source: "] * (source == "nowhere")
+    lines = str(raised.value).splitlines()
+    assert [sum(word in line for line in lines) for word in words] == [1] * len(lines)
 
 
 def test_a_backbones_name_may_have_a_space(tmp_path):

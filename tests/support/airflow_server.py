@@ -10,16 +10,12 @@ from pathlib import Path
 from urllib.parse import quote
 
 import httpx
+from markupsafe import Markup
 
 from imagepipeline_airflow.home import private_environment
 from tests.support import tiny
 
-_IS_IN_FULL_VIEW = """item => {
-    const range = document.createRange();
-    range.selectNodeContents(item);
-    return [...range.getClientRects()].filter(box => box.width > 4).every(
-        box => item.contains(item.getRootNode().elementFromPoint(box.right - 2, box.top + box.height / 2)));
-}"""
+VERDICTS = ("promoted", "rejected", "unchanged", "outdated")
 
 
 def until(condition):
@@ -32,6 +28,12 @@ def until(condition):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def open_outcome(page):
+    """Clicks the Outcome tab of the run that the page shows, and returns what it holds."""
+    page.get_by_title("Outcome", exact=True).click()
+    return page.frame_locator("iframe").locator("#live")
 
 
 class Airflow:
@@ -51,7 +53,7 @@ class Airflow:
 
     def log_in(self, browser):
         """Returns a page in a session of its own. Its addresses may be relative to this Airflow's."""
-        page = browser.new_page(base_url=f"{self.url}/", viewport={"width": 1280, "height": 900})
+        page = browser.new_page(base_url=f"{self.url}/", viewport={"width": 1800, "height": 900})
         page.set_default_timeout(120_000)
         page.goto("./")
         page.locator("input[name=username]").fill(self.user)
@@ -133,12 +135,20 @@ class DagRun:
         return self
 
     def outcome(self, page):
-        """Returns the text that the run's page shows as its outcome, none of which may be cut off."""
+        """Opens the run's page, and returns the text of its Outcome tab."""
         page.goto(f".{self.page}")
-        shown = page.locator("#root li:has(strong)").first
-        shown.wait_for()
-        assert shown.evaluate(_IS_IN_FULL_VIEW)
-        return shown.inner_text()
+        return open_outcome(page).inner_text()
+
+    def told(self):
+        """Returns the same text without a browser."""
+        html = self.airflow.http.get(f"/imagepipeline{self.page}").raise_for_status().text
+        return Markup(html.partition("<body>")[2]).striptags()
+
+    def verdict(self):
+        """Returns the one of the verdicts' tasks that ran."""
+        states = {task["task_id"]: task["state"] for task in self.tasks() if task["task_id"] in VERDICTS}
+        assert sorted(states.values()) == ["skipped", "skipped", "skipped", "success"], states
+        return next(task_id for task_id, state in states.items() if state == "success")
 
     def tasks(self):
         return self.airflow.api(f"{self.path}/taskInstances")["task_instances"]

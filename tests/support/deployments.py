@@ -148,6 +148,12 @@ class _DagRun2(DagRun):
         super().__init__(airflow, facts)
         self.page = f"/dags/{facts['dag_id']}/grid?tab=details&dag_run_id={quote(facts['dag_run_id'])}"
 
+    def outcome(self, page):
+        """Follows a task's link, and returns the text of the page that it opens."""
+        page.goto(f".{self.page}&task_id=ingest")
+        page.locator("a.chakra-button", has_text="Outcome").click()
+        return page.locator("#live").inner_text()
+
     def result(self, task_id):
         path = f"{self.path}/taskInstances/{task_id}/xcomEntries/return_value"
         return self.airflow.api(path, stringify=False)["value"]

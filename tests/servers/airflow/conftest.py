@@ -13,6 +13,14 @@ from tests.support.airflow_server import running_airflow
 from tests.support.airflow_site import wiki_of_colours, write_site
 from tests.support.pages_server import chromium
 
+DEFERRING = """
+from airflow.providers.standard.sensors.date_time import DateTimeSensorAsync
+from airflow.sdk import DAG
+
+with DAG("deferring", is_paused_upon_creation=False):
+    DateTimeSensorAsync(task_id="wait", target_time="2020-01-01", end_from_trigger=True)
+"""
+
 
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
@@ -41,6 +49,7 @@ def airflow(site, site_store):
     options = ["--jobs", site / "jobs", "--dags", site / "dags", "--store", site_store.root.uri]
     environment = os.environ | {"IMAGEPIPELINE_SITE": str(site / "site.yaml")}
     parse_seldom(site / "airflow")
+    (site / "dags/deferring.py").write_text(DEFERRING)
     with running_airflow(site, *options, env=environment) as airflow:
         yield airflow
 

@@ -1,6 +1,7 @@
 """Scheduled runs, the forms and backfills, on the real scheduler and API server."""
 
 import csv
+import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -17,10 +18,11 @@ from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.stages import STAGES
 from tests.support import collages, tiny
-from tests.support.airflow_server import until
+from tests.support.airflow_server import VERDICTS, open_outcome, until
 
 COLOURS = "imagepipeline_retrain_colours"
 TYPED = "Vögel"
+TICK = "path[d='M20 6 9 17l-5-5']"
 HOSTILE = """<img src=x onerror="document.title='run'"> {{ 7 * 7 }} $(touch it's)"""
 
 
@@ -104,7 +106,7 @@ def test_mistakes_in_a_trigger_are_told_on_the_runs_page_and_are_not_retried(air
         ingest = run.ended("failed").task("ingest")
         assert (ingest["try_number"], ingest["max_tries"]) == (1, 2)
         assert message in run.log("ingest")
-        assert message in run.facts["note"]
+        assert message in run.told()
     assert message in run.outcome(page)
     page.goto("about:blank")
 
@@ -115,6 +117,7 @@ def test_a_fault_is_retried_a_running_task_shows_its_yarn_link_and_marking_it_fa
     assert link.startswith("http://127.0.0.1:8088/cluster/app/application_")
     assert (run.task("preprocess")["state"], run.task("preprocess")["try_number"]) == ("running", 2)
     assert "The NameNode is not answering." in run.log("preprocess")
+    assert run.told().startswith("Running preprocess.")
     until(lambda: link in run.log("preprocess", attempt=2))
 
     stage = psutil.Process(int(link.rpartition("_")[2]))
@@ -122,6 +125,7 @@ def test_a_fault_is_retried_a_running_task_shows_its_yarn_link_and_marking_it_fa
     until(lambda: not stage.is_running())
     assert (site / f"killed-{stage.pid}").exists()
     assert run.ended("failed").links("preprocess")["YARN application"] == link
+    assert run.told().startswith("Failed in preprocess. It left no message")
 
 
 def test_the_form_sends_what_was_typed(submitted):
@@ -135,11 +139,10 @@ def test_a_scheduled_run_promotes_and_its_asset_starts_the_scoring_dag(airflow, 
     run = scheduled[0].ended()
     assert run.facts["run_type"] == "scheduled"
     assert run.facts["logical_date"]
-    assert {task["task_id"]: task["state"] for task in run.tasks()} == dict.fromkeys(
-        [*STAGES, "alert"], "success"
-    )
+    succeeded = {task["task_id"] for task in run.tasks() if task["state"] == "success"}
+    assert succeeded == {*STAGES, run.verdict(), "alert"}
     assert run.result("promote")["version"] == 1
-    assert run.facts["note"].startswith("- **Promoted: colours, version 1.**")
+    assert run.told().startswith("Promoted: colours, version 1.")
 
     scoring = airflow.runs("imagepipeline_score_colours")[0].ended()
     assert (scoring.facts["run_type"], scoring.facts["logical_date"]) == ("asset_triggered", None)
@@ -151,12 +154,15 @@ def test_folds_are_mapped_tasks_and_rejections_fail_the_alert_without_updating_t
     run = scheduled[1].ended("failed")
     states = {(task["task_id"], task["map_index"]): task["state"] for task in run.tasks()}
     assert states.pop(("alert", -1)) == "failed"
-    assert set(states.values()) == {"success"}
+    assert {state for (task_id, _), state in states.items() if task_id not in VERDICTS} == {"success"}
+    assert run.verdict() == "rejected"
     assert [index for task_id, index in sorted(states) if task_id == "fold"] == [0, 1]
     frozen = Run.open(run.result("ingest")["run"])
     assert [frozen.result(f"fold-{index}").summary["fold"]["index"] for index in (0, 1)] == [0, 1]
     assert '"stale" is going stale. Rejections in a row: 1.' in run.log("alert")
-    assert '"stale" is going stale.** Rejections in a row: 1.' in run.facts["note"]
+    assert run.told().startswith(
+        '"stale" is going stale. Rejections in a row: 1. Log of alert Rejected: stale.'
+    )
     assert airflow.promotions("stale") == []
 
 
@@ -169,16 +175,51 @@ def test_the_other_forms_cross_validate_and_score(airflow, scheduled, site, page
         "imagepipeline_score", model="colours", source="../uploads", out="../v{version}.csv", version=1
     )
 
-    assert {task["task_id"] for task in plain.ended().tasks()} == set(STAGES)
+    assert {task["task_id"] for task in plain.ended().tasks()} == {*STAGES, *VERDICTS}
     assert Run.open(plain.result("ingest")["run"]).result("fold-1"), "evaluate runs folds that have no task"
     assert [task["task_id"] for task in mapped.ended().tasks()].count("fold") == 2
     assert scoring.ended().result("score")["scored"] == 5
     assert (site / "v1.csv").exists()
     assert f"scored 5 pictures and rejected 0. The scores are in {site}/v1.csv" in scoring.outcome(page)
-    rejection = plain.outcome(page)
-    assert rejection.startswith("Rejected: stale. The model was not promoted")
-    assert "min_test_pictures" in rejection
-    page.locator("li:has(strong)").get_by_role("link", name="Report").wait_for()
+    page.goto("about:blank")
+    assert plain.told().startswith("Rejected: stale. The model was not promoted")
+    assert "promote.min_test_pictures=VALUE in the form's Overrides field" in plain.told()
+
+
+def test_the_page_that_the_form_opens_follows_its_run_and_shows_each_runs_own_outcome(airflow, site, page):
+    known = airflow.runs("imagepipeline_train")
+    page.goto(airflow.dag("imagepipeline_train"))
+    page.evaluate("window.neverReloaded = true")
+    page.get_by_role("button", name="Trigger").click()
+    page.locator("[name=element_source]").fill('"../later"')
+    page.locator("[name=element_source]").blur()
+    page.get_by_role("dialog").get_by_role("button", name="Trigger").click()
+    run = airflow.runs("imagepipeline_train", len(known) + 1)[-1]
+    shown = open_outcome(page)
+    expect(shown).to_contain_text(f"Fix this and run again. Source: {site}/later does not exist")
+
+    shutil.copytree(site / "photos", site / "later")
+    page.get_by_role("button", name="Press shift+c to clear").click()
+    page.get_by_role("dialog").get_by_role("button", name="Confirm").click()
+    expect(shown).not_to_contain_text("Fix this")
+    run.ended()
+    expect(shown.locator("h2")).to_have_text("Promoted: later, version 1.")
+
+    rejected = known[-1].ended()
+    for each, headline in [(rejected, "Rejected: stale."), (run, "Promoted: later, version 1.")] * 2:
+        run_id = each.facts["dag_run_id"]
+        ticked = page.locator(", ".join(f"[id='grid-{run_id}-{name}']:has({TICK})" for name in VERDICTS))
+        expect(ticked).to_have_id(f"grid-{run_id}-{headline.partition(':')[0].lower()}")
+        page.locator(f"a[href$='/runs/{run_id}/']").click()
+        expect(page.get_by_test_id("header-card")).to_contain_text(run_id)
+        expect(open_outcome(page).locator("h2")).to_have_text(headline)
+
+    page.get_by_role("link", name="imagepipeline_train", exact=True).click()
+    page.get_by_title("Outcomes", exact=True).click()
+    expect(shown.get_by_role("link")).to_contain_text(["Promoted: later", "Rejected: stale", "Fix this"])
+    assert page.evaluate("window.neverReloaded")
+    shown.get_by_role("link", name="Rejected: stale").click()
+    expect(shown.locator("h2")).to_have_text("Rejected: stale.")
     page.goto("about:blank")
 
 
@@ -190,10 +231,14 @@ def test_drift_fails_the_alert_after_the_scores_are_written(airflow, scheduled, 
     assert {task["task_id"]: task["state"] for task in run.tasks()} == {"score": "success", "alert": "failed"}
     assert (site / "foreign.csv").exists()
     told = run.outcome(page)
+    with page.context.expect_page() as opened:
+        page.frame_locator("iframe").get_by_role("link", name="Report").click()
+    opened.value.locator("figure a").first.click()
     page.goto("about:blank")
     assert told.startswith("Drift.")
-    assert run.result("score")["page"] in told
-    assert "there is no drift" in airflow.runs("imagepipeline_score_colours")[0].ended().facts["note"]
+    opened.value.locator("img.original").wait_for()
+    opened.value.close()
+    assert "there is no drift" in airflow.runs("imagepipeline_score_colours")[0].ended().told()
 
 
 def test_added_classes_cost_only_their_own_pictures(airflow, extended, site_store):
@@ -236,7 +281,7 @@ def test_a_later_run_without_a_logical_date_keeps_them_and_repeats_nothing(airfl
     assert repeated.facts["logical_date"] is None
     assert "blue" in repeated.result("preprocess")["dataset"]["classes"]
     assert repeated.work() == {"downloaded": 0, "decoded": 0, "embedded": 0}
-    assert repeated.result("promote")["verdict"]["outcome"] == "unchanged"
+    assert repeated.verdict() == "unchanged"
     assert airflow.promotions("colours") == [1, 2]
 
 
@@ -250,7 +295,7 @@ def test_a_backfill_trains_as_of_each_date_one_at_a_time_and_replaces_no_newer_m
     assert Run.open(july.result("ingest")["run"]).folder.name[:15] >= compact(
         june.task("promote")["end_date"]
     )
-    assert june.result("promote")["verdict"]["outcome"] == "outdated"
+    assert june.verdict() == "outdated"
     assert Registry(site_store, "colours").version().number == 2
 
 
@@ -292,11 +337,17 @@ def test_tasks_link_to_their_report_where_hostile_names_stay_text(page, from_the
 
 def test_the_plugins_routes_refuse_an_anonymous_request(airflow, from_the_form):
     paths = ["/imagepipeline/", f"/imagepipeline/models/{TYPED}", from_the_form.links("promote")["Report"]]
+    paths += [from_the_form.links("promoted")["Outcome"], "/imagepipeline/dags/imagepipeline_commons"]
     for path in paths:
         assert TYPED in airflow.http.get(path).raise_for_status().text
         for headers, status in (({}, 401), ({"Authorization": "Bearer wrong"}, 403)):
             reply = httpx.get(airflow.url + path, headers=headers, trust_env=False, timeout=120)
             assert (reply.status_code, TYPED in reply.text) == (status, False)
+
+
+def test_up_runs_other_peoples_deferred_tasks_which_may_end_from_their_trigger(airflow):
+    assert airflow.api("/monitor/health")["triggerer"]["status"] == "healthy"
+    assert airflow.trigger("deferring").ended().told().startswith("No outcome.")
 
 
 def test_writes_that_overlap_do_not_lock_the_database(airflow):

@@ -12,7 +12,7 @@ from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.stages import STAGES
 from tests.support import tiny
-from tests.support.airflow_server import free_port, until
+from tests.support.airflow_server import VERDICTS, free_port, until
 from tests.support.deployments import (
     PASSWORD,
     Airflow2,
@@ -122,6 +122,8 @@ def test_a_mistake_in_the_form_is_told_on_the_runs_page_and_is_not_retried(airfl
     run = submit(airflow, page, source="../photos", learning_rate="0,001").ended("failed")
     assert run.task("ingest")["try_number"] == 1
     assert 'Learning rate: "0,001" is not a number' in run.outcome(page)
+    page.get_by_role("link", name="Log of ingest").click()
+    page.locator("pre", has_text="is not a number").wait_for()
 
 
 def test_the_form_trains_a_folder_with_any_name_on_the_numbers_typed(airflow, page, site, site_store):
@@ -133,11 +135,14 @@ def test_the_form_trains_a_folder_with_any_name_on_the_numbers_typed(airflow, pa
     page.goto("about:blank")
 
 
-def test_a_scheduled_run_promotes_and_its_dataset_starts_the_scoring_dag(airflow, scheduled, site):
-    assert {task["task_id"] for task in scheduled.tasks()} == {*STAGES, "alert"}
+def test_a_scheduled_run_promotes_and_its_dataset_starts_the_scoring_dag(airflow, scheduled, site, page):
+    assert {task["task_id"] for task in scheduled.tasks()} == {*STAGES, *VERDICTS, "alert"}
+    assert scheduled.verdict() == "promoted"
     scoring = airflow.runs("imagepipeline_score_colours")[0].ended()
     assert scoring.facts["run_type"] == "dataset_triggered"
-    assert "scored 5 pictures and rejected 0" in scoring.facts["note"]
+    outcome = scoring.links("score")["Outcome"].removeprefix("/team")
+    assert "scored 5 pictures and rejected 0" in page.request.get(f".{outcome}").text()
+    assert page.request.get(f".{outcome}/scores").ok
     assert (site / "scores/1.csv").exists()
 
 
@@ -155,6 +160,8 @@ def test_a_tasks_link_opens_the_report_with_its_files(page, scheduled):
 def test_the_report_is_only_for_those_who_may_read_a_dag_that_trained_the_model(airflow, browser, scheduled):
     address = airflow.url.removesuffix("/team") + scheduled.links("promote")["Report"]
     assert_only_readers_of_its_dag_get(address, 'id="confusion"', airflow, browser)
+    address = airflow.url.removesuffix("/team") + scheduled.links("promoted")["Outcome"]
+    assert_only_readers_of_its_dag_get(address, "Promoted: colours", airflow, browser)
 
 
 def test_a_running_task_shows_its_yarn_link_after_a_retry_and_marking_it_failed_stops_it(airflow, site):
@@ -172,7 +179,7 @@ def test_folds_are_mapped_tasks_in_the_interpreter_that_the_dag_names(airflow, s
     run = airflow.trigger("folds", source="folded.yaml", folds=2).ended()
     assert [task["task_id"] for task in run.tasks()].count("fold") == 2
     assert f"Running {SAME_PYTHON} " in run.log("fold", map_index=1)
-    assert run.facts["note"].startswith("- **Rejected: folded.**")
+    assert run.verdict() == "rejected"
     assert airflow.promotions("folded") == []
 
 
@@ -189,5 +196,5 @@ def test_a_backfill_trains_as_of_each_date_and_replaces_no_newer_model(airflow, 
         assert Run.open(run.result("ingest")["run"]).as_of == datetime(2024, month, 1, tzinfo=UTC)
         assert run.result("preprocess")["dataset"]["images"] == pictures
     assert june.task("promote")["end_date"] < july.task("ingest")["start_date"]
-    assert june.facts["note"].startswith("- **Outdated: colours.**")
+    assert june.verdict() == "outdated"
     assert Registry(site_store, "colours").version().number == 2

@@ -1,14 +1,17 @@
 """Airflow 3 with PostgreSQL, two Celery workers that share only the store, FAB and a path prefix."""
 
+import json
 import shutil
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
+import yaml
+from playwright.sync_api import expect
 
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.stages import STAGES
-from tests.support.airflow_server import Airflow, free_port, until
+from tests.support.airflow_server import VERDICTS, Airflow, free_port
 from tests.support.deployments import (
     CACHE,
     PASSWORD,
@@ -21,15 +24,20 @@ from tests.support.pages_server import open_models
 
 pytestmark = pytest.mark.timeout(1200)
 
-WORKERS = ("left", "right")
-IN_TURNS = f"""
+WORKERS = {"default": {*STAGES, "promoted"} - {"train", "evaluate"}, "gpu": {"train", "evaluate"}}
+"""Each worker's queue, and the tasks that it should get."""
+ON_A_GPU = """
 from airflow.sdk import DAG
+from kubernetes.client import models as k8s
+
 from imagepipeline_airflow import commons_dag
 
-dag = commons_dag(dag_id="in_turns")
-for number, task in enumerate(dag.topological_sort()):
-    task.queue = {WORKERS}[number % 2]
+resources = k8s.V1ResourceRequirements(limits={"nvidia.com/gpu": "1"})
+pod = k8s.V1Pod(spec=k8s.V1PodSpec(containers=[k8s.V1Container(name="base", resources=resources)]))
+gpu = {"queue": "gpu", "pool": "cards", "executor_config": {"pod_override": pod}}
+dag = commons_dag(dag_id="on_a_gpu", stage_args={"train": gpu, "evaluate": gpu})
 """
+POD_TEMPLATE = {"kind": "Pod", "spec": {"containers": [{"name": "base", "image": "imagepipeline"}]}}
 # The worker's own disk takes the place of the site's folder, and the store alone is mounted into it.
 ON_ITS_OWN_DISK = """
 mount --bind "$1/store" "$2/store" && mount --rbind "$2" "$1" && cd "$1" && hostname "$(basename "$2")" &&
@@ -53,7 +61,7 @@ def disks(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def airflow(site, disks, postgres, redis):
-    (site / "dags/in_turns.py").write_text(IN_TURNS)
+    (site / "dags/on_a_gpu.py").write_text(ON_A_GPU)
     port = free_port()
     url = f"http://127.0.0.1:{port}/team/airflow"
     deployment = Deployment(
@@ -73,7 +81,7 @@ def airflow(site, disks, postgres, redis):
         dag_processor__dag_file_processor_timeout="300",
         workers__execution_api_timeout="60",
     )
-    deployment.prepare("in_turns")
+    deployment.prepare("on_a_gpu")
     for folder in ("store", "home", "tmp"):
         (site / folder).mkdir()
     with ExitStack() as stack:
@@ -83,7 +91,7 @@ def airflow(site, disks, postgres, redis):
         for name in WORKERS:
             shutil.copytree(site, disks / name, ignore=shutil.ignore_patterns("logs", "*.log"))
             wrapper = ["unshare", "--mount", "--uts", "sh", "-c", ON_ITS_OWN_DISK, "sh", site, disks / name]
-            options = ["worker", "--skip-serve-logs", "--queues", f"{name},default"]
+            options = ["worker", "--skip-serve-logs", "--queues", name]
             stack.enter_context(deployment.component("celery", *options, wrapper=wrapper, log=name))
         wait_for(lambda: answers(f"{url}/api/v2/monitor/health"))
         yield Airflow(url, "admin", PASSWORD, deployment.environment, deployment.python)
@@ -96,21 +104,36 @@ def page(airflow, browser):
 
 @pytest.fixture(scope="module")
 def run(airflow):
-    return airflow.trigger("in_turns", name="Vögel", categories="Red things\nGreen things").ended()
+    airflow.api("/pools", "POST", {"name": "cards", "slots": 1})
+    return airflow.trigger("on_a_gpu", name="Vögel", categories="Red things\nGreen things").ended()
 
 
-def test_the_stages_take_turns_on_two_workers_and_promote(airflow, run, disks, site_store):
-    for number, name in enumerate(WORKERS):
-        logs = (disks / name).glob("airflow/logs/dag_id=in_turns/*/task_id=*")
-        assert {folder.name.removeprefix("task_id=") for folder in logs} == set(STAGES[number::2])
-    assert {task["try_number"] for task in run.tasks()} == {1}
+def test_only_train_and_evaluate_go_to_the_gpus_worker_and_pool(airflow, run, disks, site_store):
+    for name, tasks in WORKERS.items():
+        logs = (disks / name).glob("airflow/logs/dag_id=on_a_gpu/*/task_id=*")
+        assert {folder.name.removeprefix("task_id=") for folder in logs} == tasks
+    assert {task["task_id"] for task in run.tasks() if task["pool"] == "cards"} == WORKERS["gpu"]
+    assert {task["try_number"] for task in run.tasks() if task["state"] != "skipped"} == {1}
     assert Registry(site_store, "Vögel").version().number == 1
     assert airflow.promotions("Vögel") == [1]
 
 
+def test_only_the_pods_of_train_and_evaluate_ask_for_a_gpu(airflow, tmp_path):
+    """Airflow writes the pods that KubernetesExecutor would start."""
+    (tmp_path / "template.yaml").write_text(json.dumps(POD_TEMPLATE))
+    airflow.environment["AIRFLOW__KUBERNETES_EXECUTOR__POD_TEMPLATE_FILE"] = str(tmp_path / "template.yaml")
+    airflow.cli("kubernetes", "generate-dag-yaml", "on_a_gpu", "--output-path", tmp_path)
+    pods = [yaml.safe_load(file.read_text()) for file in tmp_path.glob("airflow_yaml_output/*")]
+    containers = {pod["metadata"]["labels"]["task_id"]: pod["spec"]["containers"][0] for pod in pods}
+    assert containers.keys() == {*STAGES, *VERDICTS}
+    assert {each["image"] for each in containers.values()} == {"imagepipeline"}
+    asked = {task_id: each["resources"] for task_id, each in containers.items() if each.get("resources")}
+    assert asked == {key: {"limits": {"nvidia.com/gpu": "1"}} for key in WORKERS["gpu"]}
+
+
 def test_the_runs_page_tells_the_outcome_and_leads_to_the_report(run, page):
     assert run.outcome(page).startswith("Promoted: Vögel, version 1.")
-    page.goto(page.locator("li:has(strong)").get_by_role("link", name="Report").get_attribute("href"))
+    page.goto(page.frame_locator("iframe").get_by_role("link", name="Report").get_attribute("href"))
     page.locator("#confusion").wait_for()
 
 
@@ -129,17 +152,16 @@ def test_the_pages_are_only_for_those_who_may_read_a_dag_that_trained_the_model(
     for user, is_listed in {"one_dag": True, "other_dag": False}.items():
         client = Airflow(airflow.url, user, PASSWORD, None).http
         assert ("Vögel" in client.get("/imagepipeline/").raise_for_status().text) == is_listed
-        for path in ("/imagepipeline/models/Vögel", f"{report}/predictions.csv"):
+        outcomes = (f"/imagepipeline{run.page}", "/imagepipeline/dags/on_a_gpu")
+        for path in ("/imagepipeline/models/Vögel", f"{report}/predictions.csv", *outcomes):
             assert client.get(path).status_code == (200 if is_listed else 403)
 
 
-def test_a_long_outcome_fits_beside_a_long_note_and_goes_when_the_run_is_cleared(airflow):
-    theirs = "For the demo. " * 50
-    asked = {"logical_date": None, "note": theirs, "conf": {"source": "../" + "no such/" * 200}}
-    run = airflow.run_from(airflow.api("/dags/imagepipeline_train/dagRuns", "POST", asked))
-    note = run.ended("failed").facts["note"]
-    assert note.startswith("- **Fix this and run again.** source: ")
-    assert note.endswith(theirs)
-    airflow.api(f"{run.path}/clear", "POST", {"dry_run": False})
-    until(lambda: airflow.api(run.path)["note"] == theirs)
-    assert run.ended("failed").facts["note"] == note
+def test_a_mistake_leads_to_its_log_and_leaves_the_users_note_alone(airflow, page):
+    asked = {"logical_date": None, "note": "For the demo.", "conf": {"source": "../" + "no such/" * 200}}
+    run = airflow.run_from(airflow.api("/dags/imagepipeline_train/dagRuns", "POST", asked)).ended("failed")
+    assert run.facts["note"] == "For the demo."
+    assert "Source: " in run.outcome(page)
+    page.frame_locator("iframe").get_by_role("link", name="Log of ingest").click()
+    expect(page.get_by_test_id("header-card")).to_contain_text("IngestOperator")
+    page.goto("about:blank")
