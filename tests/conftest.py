@@ -10,6 +10,7 @@ import pytest
 from imagepipeline_data.storage import Store
 
 os.environ["NO_GCE_CHECK"] = "true"  # Or Google's libraries probe for a cloud metadata server.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Results are those of a CPU, on a host with a card too.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # A shell starts background jobs with SIGINT ignored, and the processes that we interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -44,6 +44,11 @@ def tune_process() -> None:
     atexit.register(remove_own_tmpdir)
 
 
+def is_our_process() -> bool:
+    """Returns False for a caller of the Python API."""
+    return any(isinstance(finder, _HideUnused) for finder in sys.meta_path)
+
+
 def remove_own_tmpdir() -> None:
     """Runs at exit. Call it before `os._exit` and `os.execv`, which skip that."""
     if folder := _own_tmpdirs.get(os.getpid()):

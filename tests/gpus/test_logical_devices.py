@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import keras
 import numpy as np
@@ -12,16 +13,19 @@ import tensorflow as tf
 
 import imagepipeline
 from imagepipeline.artifacts.caches import feature_cache
+from imagepipeline.launch import Topology
 from imagepipeline.runtime.features import decoded
 from imagepipeline.runtime.forward import Forward
 from imagepipeline.spec import parse_job
+from imagepipeline.training.all_reduce import communication_of
 from imagepipeline.training.batches import Batch, ReplicaBatch
-from imagepipeline.training.step import Learner, Replicated, communication_of
+from imagepipeline.training.step import Learner, Replicated
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.hashes import sha1_of
 from imagepipeline_data.storage import Store
 from tests.support import tiny
 from tests.support.sources import photo
+from tests.support.training import Workshop
 from tests.support.training_hooks import plain
 
 ON_THREE_DEVICES = """
@@ -52,6 +56,7 @@ def findings():
     return self_test.examine_devices(["/device:CPU:1"], seconds=0, side=32)
 
 print(json.dumps([vars(each) for each in findings()]))
+print(json.dumps(vars(self_test._all_reduce(["/device:CPU:1", "/device:CPU:2"]))))
 features = self_test._features
 self_test._features = lambda device, pixels: features(device, pixels + ("CPU:1" in device))
 print(json.dumps(next(each for each in findings() if each.check == "features").ok))
@@ -84,7 +89,7 @@ def test_the_backbone_pass_uses_every_device_and_gives_the_features_that_openvin
 
 
 def test_the_self_test_passes_a_sound_device_and_fails_one_that_is_a_grey_level_off():
-    findings, passes_the_wrong_one = printed_by(THE_SELF_TEST)
+    findings, all_reduce, passes_the_wrong_one = printed_by(THE_SELF_TEST)
     assert [each["check"] for each in findings] == [
         "software",
         "features",
@@ -93,6 +98,8 @@ def test_the_self_test_passes_a_sound_device_and_fails_one_that_is_a_grey_level_
         *["speed"] * 3,
     ]
     assert all(each["ok"] for each in findings), findings
+    assert "None" not in findings[0]["detail"] and "NCCL" in findings[0]["detail"]
+    assert all_reduce["detail"] == "a sum over 2 devices is right"
     assert "pictures a second" in findings[-1]["detail"] and not passes_the_wrong_one
 
 
@@ -127,11 +134,53 @@ def test_a_batch_that_does_not_fit_is_halved_until_it_does(caplog):
 
 
 @pytest.mark.parametrize(
-    ("setting", "gpus", "expected"), [("auto", 1, "NCCL"), ("ring", 1, "RING"), ("nccl", 0, "RING")]
+    ("error", "is_memory"),
+    [
+        (
+            tf.errors.InternalError(
+                None, None, "Failed copying input tensor: Dst tensor is not initialized."
+            ),
+            True,
+        ),
+        (tf.errors.NotFoundError(None, None, "No algorithm worked!  Error messages:"), True),
+        (tf.errors.InternalError(None, None, "Blas xGEMM launch failed"), False),
+    ],
 )
-def test_all_reduce_between_gpus_asks_for_nccl(setting, gpus, expected):
+def test_a_lack_of_memory_is_known_under_its_other_names(error, is_memory, monkeypatch):
+    def compute(batch):
+        if len(batch) > 2:
+            raise error
+        return tf.constant(batch)
+
+    monkeypatch.setattr("imagepipeline.runtime.forward._with_values", lambda *_: compute)
+    outputs = Forward(keras.Sequential([keras.Input([2]), keras.layers.Identity()]), 4)(np.ones((4, 2)))
+    with nullcontext() if is_memory else pytest.raises(type(error)):
+        assert len(list(outputs)) == 4
+
+
+def test_training_that_does_not_fit_names_the_batch_size_and_is_not_retried(tmp_path):
+    with pytest.raises(UserError, match=r"Lower train\.fine_tune\.batch_size from 8.*OOM when allocating"):
+        Workshop(tmp_path).train(fine_tune={"batch_size": 8}, step="training_hooks:greedy_step")
+
+
+@pytest.mark.parametrize(
+    ("setting", "gpus", "is_shared", "expected"),
+    [
+        ("auto", 1, False, "NCCL"),
+        ("ring", 1, False, "RING"),
+        ("nccl", 0, True, "RING"),
+        ("auto", 1, True, "RING"),
+    ],
+)
+def test_all_reduce_asks_for_nccl_between_gpus_of_their_own(setting, gpus, is_shared, expected):
     job = parse_job({"source": {"synthetic": True}, "cluster": {"communication": setting}})
-    assert communication_of(job, gpus).implementation.name == expected
+    assert communication_of(job, Topology(shares_gpus=is_shared), gpus).implementation.name == expected
+
+
+def test_nccl_on_a_shared_card_is_refused():
+    job = parse_job({"source": {"synthetic": True}, "cluster": {"communication": "nccl"}})
+    with pytest.raises(UserError, match=r"some share one.*cluster\.ROLE\.gpus"):
+        communication_of(job, Topology(shares_gpus=True), 1)
 
 
 def test_a_step_whose_gradients_overflow_moves_no_weight():

@@ -65,11 +65,10 @@ def test_the_python_apis_export_would_take_only_the_memory_that_it_needs(tmp_pat
 
 
 def test_a_role_with_gpus_gets_cuda_in_its_packed_environment_and_no_other_does(tmp_path, monkeypatch):
-    def packed(role, **settings):
+    def packed(role, device="auto", **settings):
         cluster = {"worker": {"instances": 1, "gpus": 1}, **settings}
-        _, requirements = training_needs(
-            parse_job({"source": {"synthetic": True}, "cluster": cluster}).cluster, role
-        )
+        job = parse_job({"source": {"synthetic": True}, "cluster": cluster, "train": {"device": device}})
+        _, requirements = training_needs(job, role)
         return {each.name for each in installed_closure(requirements)}
 
     if not any(metadata.distributions(name="nvidia-cudnn-cu12")):
@@ -83,6 +82,7 @@ def test_a_role_with_gpus_gets_cuda_in_its_packed_environment_and_no_other_does(
         monkeypatch.syspath_prepend(tmp_path)
     assert "nvidia-cudnn-cu12" in packed("worker") - packed("chief")
     assert packed("worker", gpu_environment={"cuda": False}) == packed("chief")
+    assert packed("chief", "gpu") == packed("worker") and "nvidia-nvshmem-cu12" not in packed("worker")
 
 
 @pytest.mark.parametrize("cards", [0, 2])
@@ -92,7 +92,7 @@ def test_make_run_installs_cuda_only_beside_a_card(cards, tmp_path, pytestconfig
         ["make", "--dry-run", "--always-make", "run"], cwd=pytestconfig.rootpath, env=environment, text=True
     )
     assert ("--extra gpu" in planned) == bool(cards)
-    assert "nvidia-cudnn-cu12==" in (pytestconfig.rootpath / "requirements.lock").read_text()
+    assert "nvidia-cudnn-cu12==9.10." in (pytestconfig.rootpath / "requirements.lock").read_text()
 
 
 @pytest.mark.parametrize("maker", ["NVIDIA", "AMD"])

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+from imagepipeline.launch.yarn.environments import uses_gpus
 from imagepipeline.spec import parse_job
 
 ROOT = Path(__file__).parents[2]
@@ -41,3 +42,15 @@ def test_one_service_builds_the_image_and_no_other_pulls_a_strangers():
 def test_the_site_defaults_send_jobs_to_yarn(monkeypatch):
     monkeypatch.setenv("IMAGEPIPELINE_SITE", str(ROOT / "docker/site.yaml"))
     assert parse_job({"source": {"synthetic": True}}).cluster.launcher == "yarn"
+
+
+def test_the_gpu_variant_gives_every_service_that_reads_jobs_defaults_that_ship_cuda(monkeypatch):
+    services = YAML(typ="safe").load(ROOT / "docker/compose.gpu.yaml")["services"]
+    [volume] = {
+        each for name in ("api-server", "dag-processor", "scheduler") for each in services[name]["volumes"]
+    }
+    file, target, _ = volume.split(":")
+    assert f"./site.yaml:{target}:ro" in (ROOT / "docker/compose.yaml").read_text()
+    monkeypatch.setenv("IMAGEPIPELINE_SITE", str(ROOT / "docker" / file))
+    job = parse_job({"source": {"synthetic": True}})
+    assert job.cluster.launcher == "yarn" and uses_gpus(job, "chief")

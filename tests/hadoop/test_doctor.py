@@ -5,6 +5,8 @@ import pytest
 from typer.testing import CliRunner
 
 from imagepipeline.cli import app
+from imagepipeline.doctor import examine
+from imagepipeline.spec import parse_job
 from tests.support import tiny
 
 
@@ -56,3 +58,9 @@ def test_a_host_without_hadoop_is_told_what_yarn_needs(doctor, tmp_path):
     failed = doctor("--set", settings)
     assert "has no bin/java" in failed["java"]
     assert "`yarn` command is not in" in failed["hadoop"]
+
+
+def test_a_proxy_variable_that_would_stop_downloads_is_a_warning(doctor, monkeypatch, store):
+    monkeypatch.setenv("no_proxy", "localhost,fd00::/8")
+    [found] = [each for each in examine(parse_job({"source": {"synthetic": True}}), store) if each.warning]
+    assert "no_proxy" in found.detail and doctor() == {}

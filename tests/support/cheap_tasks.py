@@ -27,6 +27,7 @@ def describe(task, topology):
         "code": imagepipeline.__file__,
         "path": sys.path,
         "addresses": topology.addresses,
+        "shares_gpus": topology.shares_gpus,
     }
     if topology.rank is not None:
         words = task.gather(topology, "described", word)

@@ -110,6 +110,8 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
     if training := result.get("training"):
         kinds = Counter(name for each in training["devices"].values() for name in each["gpus"] or ["CPU"])
         lines.append(("Trained on", ", ".join(f"{count} x {name}" for name, count in kinds.items())))
+        if peaks := [peak for each in training["devices"].values() for peak in each.get("peak_mib", ())]:
+            lines.append(("GPU memory", f"at most {' / '.join(f'{peak:,}' for peak in peaks)} MiB"))
         if scores := training["validation"]:
             lines.append(("Validation", ", ".join(f"{name} {value:.3f}" for name, value in scores.items())))
     if metrics := result.get("metrics"):

@@ -13,10 +13,10 @@ from imagepipeline.artifacts.registry import Registry
 from imagepipeline.doctor.findings import Finding, attempt, warning
 from imagepipeline.extras import EXTRAS
 from imagepipeline.hooks import code_files
-from imagepipeline.launch.devices import driver_cards
+from imagepipeline.launch.devices import Card, driver_cards, offered_cards
 from imagepipeline.launch.hostmap import with_host_map
 from imagepipeline.model.resolve import resolve_model
-from imagepipeline.runtime.gpu_probe import probe, why_not_usable
+from imagepipeline.runtime.gpu_probe import Probe, probe, why_not_usable
 from imagepipeline.spec import Job
 from imagepipeline.spec.cluster import ROLES
 from imagepipeline_data.errors import UserError
@@ -37,6 +37,10 @@ def examine(job: Job, store: Store) -> Iterator[Finding]:
         yield attempt("model", lambda: _model(job, store))
         yield attempt("registry", lambda: _registry(job, store))
     yield attempt("proxy", _proxy)
+    try:
+        check_proxy_variables()
+    except UserError as error:
+        yield warning("proxy", f"{error} Until then, pictures cannot be downloaded.")
     if job.cluster.launcher == "yarn":
         from imagepipeline.doctor.yarn import examine_yarn
 
@@ -48,29 +52,36 @@ def examine(job: Job, store: Store) -> Iterator[Finding]:
 
 
 def examine_gpus() -> Iterator[Finding]:
-    if not probe().gpus:
-        yield Finding("gpu", False, f"TensorFlow has no GPU here. {why_not_usable()}")
+    if not (probed := probe()).usable:
+        yield Finding("gpu", False, f"TensorFlow has no GPU here. {why_not_usable(probed)}")
         return
     from imagepipeline.doctor.self_test import examine_devices
+    from imagepipeline.runtime.devices import show_only_usable
     from imagepipeline.runtime.forward import own_devices
 
-    yield Finding("gpu", True, ", ".join(card.name for card in driver_cards()))
+    show_only_usable(probed)
+    yield _working_cards(probed, driver_cards())
     yield from examine_devices(own_devices())
 
 
 def _gpus(job: Job) -> Finding:
-    cluster, cards = job.cluster, driver_cards()
+    cluster = job.cluster
     asked = sum(cluster.instances(role) * cluster.role(role).gpus for role in ROLES)
     asked = max(asked, int(job.train.device == "gpu"))
+    cards = offered_cards(bool(asked))
     if not asked and (job.train.device == "cpu" or not cards):
         return Finding("gpu", True, "none, so the CPU does the work")
-    if (usable := probe().gpus) < asked:
-        return Finding(
-            "gpu", False, f"The job asks for {asked}, and TensorFlow has {usable}. {why_not_usable()}"
-        )
-    if usable < len(cards):
-        return warning("gpu", why_not_usable())
-    return Finding("gpu", True, ", ".join(card.name for card in cards) or f"TensorFlow has {usable}")
+    if (usable := len((probed := probe()).usable)) < asked:
+        why = why_not_usable(probed)
+        return Finding("gpu", False, f"The job asks for {asked}, and TensorFlow has {usable}. {why}")
+    return _working_cards(probed, cards)
+
+
+def _working_cards(probed: Probe, cards: list[Card]) -> Finding:
+    if probed.failures or len(probed.usable) < len(cards):
+        return warning("gpu", why_not_usable(probed))
+    names = ", ".join(card.name for card in cards) or f"{len(probed.usable)} of TensorFlow's GPUs"
+    return Finding("gpu", True, f"a convolution ran on {names}")
 
 
 def _packages(job: Job) -> str:
@@ -124,7 +135,6 @@ def _registry(job: Job, store: Store) -> str:
 
 
 def _proxy() -> str:
-    check_proxy_variables()
     proxies = urllib.request.getproxies_environment()
     if not (url := proxies.get("https") or proxies.get("http")):
         return "none is set"

@@ -5,6 +5,7 @@ import itertools
 import platform
 import time
 from collections.abc import Callable, Iterator
+from importlib import metadata
 
 import keras
 import numpy as np
@@ -12,6 +13,7 @@ import tensorflow as tf
 from keras import layers
 
 from imagepipeline.doctor.findings import Finding
+from imagepipeline.launch.devices import driver_version
 from imagepipeline.model.network import join, new_head
 from imagepipeline.runtime.forward import GPU_BATCH, Forward
 from imagepipeline.spec import parse_job
@@ -29,20 +31,51 @@ Build = Callable[[], keras.Model]
 
 def examine_devices(devices: list[str], *, seconds: float = 8, side: int = 160) -> Iterator[Finding]:
     """Compares each device with the CPU, and times ResNet-50 on the first."""
-    built = tf.sysconfig.get_build_info()
-    yield Finding(
-        "software",
-        True,
-        f"Python {platform.python_version()}, TensorFlow {tf.__version__}, Keras {keras.__version__}, "
-        f"CUDA {built.get('cuda_version')}, cuDNN {built.get('cudnn_version')}",
-    )
+    yield Finding("software", True, _versions())
     pixels = np.random.default_rng(0).uniform(0, 255, (16, 32, 32, 3)).astype("float32")
     features, change = _features(_CPU, pixels), _trained(_CPU, pixels, mixed=False)
     for device in devices:
         yield _compared("features", device, _features(device, pixels), features)
         yield _compared("float32", device, _trained(device, pixels, mixed=False), change)
         yield _compared("float16", device, _trained(device, pixels, mixed=True), change)
+    if len(devices) > 1:
+        yield _all_reduce(devices)
     yield from _speeds(devices[0], seconds, side)
+
+
+def _versions() -> str:
+    """The wheel's `build_info` has no versions, so they are those of the packages that TensorFlow loads."""
+    versions = {"Python": platform.python_version(), "TensorFlow": tf.__version__, "Keras": keras.__version__}
+    for title, package in {"CUDA": "cuda-runtime", "cuDNN": "cudnn", "NCCL": "nccl"}.items():
+        installed = metadata.distributions(name=f"nvidia-{package}-cu12")
+        versions[title] = next((each.version for each in installed), "not from pip")
+    versions["driver"] = driver_version() or "unknown"
+    for card in map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU")):
+        if capability := card.get("compute_capability"):
+            versions[f"{card.get('device_name')} with compute capability"] = ".".join(map(str, capability))
+    return ", ".join(f"{title} {version}" for title, version in versions.items())
+
+
+def _all_reduce(devices: list[str]) -> Finding:
+    """Sums a tensor over the devices, as a step does with its gradients. Between GPUs that is NCCL's work."""
+    strategy = tf.distribute.MirroredStrategy(devices)
+
+    def summed() -> tf.Tensor:
+        replica = tf.distribute.get_replica_context()
+        own = tf.fill([1 << 20], tf.cast(replica.replica_id_in_sync_group + 1, tf.float32))
+        return replica.all_reduce("SUM", own)
+
+    try:
+        sums = strategy.experimental_local_results(
+            tf.function(lambda: strategy.run(summed), autograph=False)()
+        )
+        is_right = all(np.all(each.numpy() == sum(range(len(devices) + 1))) for each in sums)
+    except tf.errors.OpError as error:
+        fix = "Run it again with NCCL_DEBUG=INFO, or set cluster.communication to ring."
+        return Finding("all-reduce", False, f"{error.message.strip()[-300:]} {fix}")
+    return Finding(
+        "all-reduce", is_right, f"a sum over {len(devices)} devices is {'right' if is_right else 'wrong'}"
+    )
 
 
 def _every_kind_of_layer() -> keras.Model:

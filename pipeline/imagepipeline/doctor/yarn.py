@@ -17,6 +17,7 @@ from imagepipeline.spec.cluster import ROLES, ClusterSettings, HadoopSettings
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location, Store
 
+_CACHE_SIZE = "yarn.nodemanager.localizer.cache.target-size-mb"
 _TENSORFLOW_MAPS_MB = 6000
 """With even the smallest model, a trainer maps over 4.3 GB."""
 
@@ -26,8 +27,8 @@ def examine_yarn(job: Job, store: Store) -> Iterator[Finding]:
     yield (java := attempt("java", lambda: _java(hadoop)))
     yield (settings := attempt("hadoop", lambda: _hadoop(hadoop, store)))
     if settings.ok and importlib.util.find_spec("skein"):
-        yield attempt("environment", lambda: _environments(job.cluster))
-        yield _virtual_memory(job.cluster)
+        yield attempt("environment", lambda: _environments(job))
+        yield _virtual_memory(job)
         yield (ticket := attempt("ticket", lambda: _ticket(hadoop)))
         if java.ok and ticket.ok:
             yield from _ask_yarn(job.cluster)
@@ -60,17 +61,18 @@ def _ticket(settings: HadoopSettings) -> str:
     return principal[1] if principal else "valid"
 
 
-def _environments(cluster: ClusterSettings) -> str:
-    from imagepipeline.launch.yarn.environments import PREPROCESSING, check_archive, training_needs
-    from imagepipeline.launch.yarn.packing import installed_closure, oldest_glibc
+def _environments(job: Job) -> str:
+    from imagepipeline.launch.yarn.environments import PREPROCESSING, check_archive, training_needs, uses_gpus
+    from imagepipeline.launch.yarn.packing import installed_closure, oldest_glibc, packed_bytes
 
     require_dask()
+    cluster = job.cluster
     needs = {
-        "GPUs" if cluster.role(role).gpus else "training": training_needs(cluster, role)
+        "GPUs" if uses_gpus(job, role) else "training": training_needs(job, role)
         for role in ROLES
         if cluster.instances(role)
     }
-    found, packed = [], []
+    found, packed, total = [], [], 0
     for use, (settings, requirements) in (
         needs | {"preprocessing": (cluster.preprocess_environment, PREPROCESSING)}
     ).items():
@@ -78,20 +80,29 @@ def _environments(cluster: ClusterSettings) -> str:
             check_archive(Location.parse(settings.archive))
         own = settings.archive or settings.python
         packed += (packages := [] if own else installed_closure(requirements + settings.packages))
-        found.append(f"{own or f'{len(packages)} packages'} for {use}")
+        total += (size := packed_bytes(packages) >> 20)
+        found.append(f"{own or f'{len(packages)} packages of {size:,} MiB'} for {use}")
     glibc = ". Nodes need glibc {} or later, for {}".format(*oldest_glibc(packed)) if packed else ""
-    return ", ".join(found) + glibc
+    kept = int(host.site(cluster.hadoop).properties.get(_CACHE_SIZE, 10240))
+    # Each user has a copy, so from half of that on, two would evict each other's.
+    crowded = f". A node keeps {kept:,} MiB for all users, so have {_CACHE_SIZE} raised"
+    return ", ".join(found) + glibc + (crowded if 2 * total > kept else "")
 
 
-def _virtual_memory(cluster: ClusterSettings) -> Finding:
+def _virtual_memory(job: Job) -> Finding:
     """Goes by this host's yarn-site.xml, and by Hadoop's defaults. The nodes may have their own."""
+    from imagepipeline.launch.yarn.environments import uses_gpus
+
+    cluster = job.cluster
     properties = host.site(cluster.hadoop).properties
     if properties.get("yarn.nodemanager.vmem-check-enabled", "true").lower() == "false":
         return Finding("memory", True, "YARN does not check virtual memory")
     ratio = float(properties.get("yarn.nodemanager.vmem-pmem-ratio", 2.1))
     roles = {role: cluster.role(role) for role in ROLES if cluster.instances(role)}
     if doomed := [
-        name for name, each in roles.items() if each.gpus or each.mebibytes * ratio < _TENSORFLOW_MAPS_MB
+        name
+        for name, each in roles.items()
+        if uses_gpus(job, name) or each.mebibytes * ratio < _TENSORFLOW_MAPS_MB
     ]:
         return warning(
             "memory",

@@ -21,7 +21,7 @@ def record_failure(task: LaunchSpec, process: str, error: BaseException) -> None
 
 
 @contextmanager
-def noting_stalls(task: LaunchSpec, process: str, seconds: float) -> Iterator[None]:
+def noting_stalls(task: LaunchSpec, process: str, seconds: float, advice: str = "") -> Iterator[None]:
     """Records a stall once the block has taken that long, and withdraws it if the block succeeds after all.
 
     TensorFlow 2.22 may crash as it gives up waiting for a peer, so the cause has to be on record by then.
@@ -29,7 +29,7 @@ def noting_stalls(task: LaunchSpec, process: str, seconds: float) -> Iterator[No
     file = task.folder / f"stalls/{process}.json"
     stall = RetriableError(
         f"{process} waited for another process beyond train.stall_seconds ({seconds:g} s). "
-        "A retry resumes from the last checkpoint."
+        f"A retry resumes from the last checkpoint.{advice}"
     )
     is_noted = threading.Event()
 

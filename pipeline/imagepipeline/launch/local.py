@@ -2,12 +2,13 @@
 
 import json
 import logging
+import os
 import socket
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
-from imagepipeline.launch.devices import own_gpus
+from imagepipeline.launch.devices import claimed_cards, driver_cards, is_given_cards, own_gpus
 from imagepipeline.launch.failures import failure_of
 from imagepipeline.launch.supervision import (
     POLL_SECONDS,
@@ -34,14 +35,26 @@ def launch(task: LaunchSpec) -> None:
             children: dict[str, Child] = {}
             # A child that has to be killed cannot remove its own temporary files.
             with (
+                _claimed_for(task) as cards,
                 tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as tmpdir,
                 stopped_afterwards(children.values()),
             ):
-                _start_all(task, children, tmpdir)
+                _start_all(task, children, tmpdir, cards)
                 _watch(task, children, lease)
 
 
-def _start_all(task: LaunchSpec, children: dict[str, Child], tmpdir: str) -> None:
+def _claimed_for(task: LaunchSpec) -> AbstractContextManager[dict[str, str]]:
+    """Waits for cards that no other run has. If the host has too few, the process that lacks one says so."""
+    cluster = task.run.job.cluster
+    count = sum(cluster.role(each.role).gpus for each in task.members if is_given_cards(cluster, each.role))
+    environment = {**os.environ, **cluster.env}
+    if not count or count > len(driver_cards(environment)):
+        return nullcontext({})
+    advice = "Other runs have kept the rest for longer than cluster.wait_minutes."
+    return claimed_cards(count, advice, 60 * cluster.wait_minutes, environment)
+
+
+def _start_all(task: LaunchSpec, children: dict[str, Child], tmpdir: str, cards: dict[str, str]) -> None:
     with ExitStack() as stack:
         ports = [
             stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in task.members
@@ -52,7 +65,8 @@ def _start_all(task: LaunchSpec, children: dict[str, Child], tmpdir: str) -> Non
     )
     for rank, member in enumerate(members):
         variables = cluster.variables(member.role) | {"TF_CONFIG": json.dumps(member.tf_config())}
-        gpus = own_gpus(cluster, member.role, [each.role for each in members[:rank]])
+        before = [each.role for each in members[:rank] if not cards or is_given_cards(cluster, each.role)]
+        gpus = own_gpus(cluster, member.role, before, cards)
         children[member.name] = start(WORKER, task, {"TMPDIR": tmpdir} | variables | gpus)
 
 

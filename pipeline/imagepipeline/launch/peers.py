@@ -5,11 +5,14 @@ launcher would blame whichever process had been first.
 """
 
 import faulthandler
+import os
 import socket
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+
+import psutil
 
 from imagepipeline.launch.loopback import confined_to_loopback
 from imagepipeline.launch.task import LaunchSpec
@@ -42,8 +45,8 @@ def connecting(task: LaunchSpec, topology: Topology, roles: Sequence[Role]) -> I
         return
     with _listening(peers[topology.name], len(peers)):
         _wait_for_all(task, "listening", topology.name, peers)
-        for name in sorted(peers.keys() - {topology.name}):
-            _reach(name, peers[name], peers[topology.name])
+        others = sorted(peers.keys() - {topology.name})
+        _show_nccl_the_way([_reach(name, peers[name], peers[topology.name]) for name in others])
         _wait_for_all(task, "reached", topology.name, peers)
     faulthandler.dump_traceback_later(_CONNECTING_SECONDS, exit=True, file=sys.__stderr__ or sys.stderr)
     host, port = _split(peers[topology.name])
@@ -77,12 +80,13 @@ def _wait_for_all(task: LaunchSpec, barrier: str, own: str, peers: Mapping[str, 
                 time.sleep(0.2)
 
 
-def _reach(name: str, address: str, own_address: str) -> None:
+def _reach(name: str, address: str, own_address: str) -> str:
+    """Returns this host's IP address on the way to that peer."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         try:
-            socket.create_connection(_split(address), timeout=5).close()
-            return
+            with socket.create_connection(_split(address), timeout=5) as connection:
+                return connection.getsockname()[0]
         except socket.gaierror as error:
             cause = f"its name does not resolve there ({error.strerror}). Correct DNS, or the name"
         except OSError as error:
@@ -90,3 +94,14 @@ def _reach(name: str, address: str, own_address: str) -> None:
         if time.monotonic() > deadline:
             raise RetriableError(f"{_split(own_address)[0]} cannot reach {name} at {address}: {cause}.")
         time.sleep(1)
+
+
+def _show_nccl_the_way(own_addresses: Collection[str]) -> None:
+    """Names the interface that reached the peers. NCCL would take the first, and hang if that is wrong."""
+    interfaces = {
+        name
+        for name, held in psutil.net_if_addrs().items()
+        if any(each.address in own_addresses for each in held)
+    }
+    if len(chosen := interfaces - {"lo"} or interfaces) == 1:
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={chosen.pop()}")  # Without "=", it is a prefix.

@@ -90,10 +90,17 @@ class LaunchSpec:
         """
         if topology.size == 1:
             return [payload]
-        files = [self.folder / f"{barrier}/{rank}-of-{topology.size}.json" for rank in range(topology.size)]
-        if topology.rank is not None:
-            self.run.store.write_once(files[topology.rank], encode_json(payload))
+        self.post(topology, barrier, payload)
+        files = [self._file(topology, barrier, rank) for rank in range(topology.size)]
         for file in files:
             while not file.exists():
                 time.sleep(0.2)
         return [read_json(file) for file in files]
+
+    def post(self, topology: Topology, barrier: str, payload: Json) -> None:
+        """Gives those that gather at `barrier` this process's payload, and waits for nobody."""
+        if topology.rank is not None:
+            self.run.store.write_once(self._file(topology, barrier, topology.rank), encode_json(payload))
+
+    def _file(self, topology: Topology, barrier: str, rank: int) -> Location:
+        return self.folder / f"{barrier}/{rank}-of-{topology.size}.json"

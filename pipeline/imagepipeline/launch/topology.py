@@ -13,6 +13,8 @@ class Topology:
     index: int = 0
     addresses: Mapping[Role, Sequence[str]] = field(default_factory=dict)
     """`host:port` of every process, by role. Empty for a process that works alone."""
+    shares_gpus: bool = False
+    """Whether any two of the chief and the workers have a card in common."""
 
     @property
     def name(self) -> str:

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from imagepipeline.launch.discovery import find_topology
 from imagepipeline.launch.failures import record_failure
+from imagepipeline.launch.sharing import take_own_cards
 from imagepipeline.launch.supervision import TETHER_VARIABLE
 from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, LaunchSpec
 from imagepipeline.launch.topology import Topology
@@ -23,7 +24,7 @@ def work(task: LaunchSpec, topology: Topology) -> None:
     if topology.addresses:
         os.environ["TF_CONFIG"] = json.dumps(topology.tf_config())
     try:
-        task.perform(topology)
+        task.perform(take_own_cards(task, topology))
     except Exception as error:
         record_failure(task, topology.name, error)
         raise

@@ -89,8 +89,8 @@ def _repeats_a_stored_backbone(version: Version) -> bool:
 
 def _make_reference(version: Version) -> None:
     from imagepipeline.model.network import join, load_model
+    from imagepipeline.model.placement import on_the_cpu
     from imagepipeline.runtime.graphs import part_of
-    from imagepipeline.runtime.to_onnx import on_the_cpu
 
     store, folder, files, classifier = version.store, version.folder, version.files, version.classifier
 

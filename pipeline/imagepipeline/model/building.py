@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from imagepipeline.artifacts.backbones import (
     KERAS_ARCHITECTURE,
@@ -43,6 +42,7 @@ from imagepipeline.model.network import (
 )
 from imagepipeline.model.origins import Origin
 from imagepipeline.model.own import own_model, root_cause
+from imagepipeline.model.placement import on_the_cpu
 from imagepipeline.model.pretrained import named_backbone
 from imagepipeline.model.unready import record_unready
 from imagepipeline.model.warm_start import warm_start
@@ -104,9 +104,9 @@ def _is_one_dense_layer(head: keras.Model) -> bool:
 
 @contextmanager
 def _building(run: Run) -> Iterator[None]:
-    keras.backend.clear_session(free_memory=False)  # Unnamed layers get the same names in every process.
-    keras.utils.set_random_seed(run.job.train.seed)
-    with tf.device("/CPU:0"):  # This process may live on beside the trainers, and the cards are theirs.
+    with on_the_cpu():
+        keras.backend.clear_session(free_memory=False)  # Unnamed layers get the same names in every process.
+        keras.utils.set_random_seed(run.job.train.seed)
         yield
 
 

@@ -73,7 +73,9 @@ def write_forms(
     expected, forms = list(runner.predict_pixels(subject.pixels)), Forms(sample.kind)
     for name in names:
         try:
-            with activity(f"writing and checking {name}"):
+            from imagepipeline.model.placement import on_the_cpu
+
+            with activity(f"writing and checking {name}"), on_the_cpu():
                 found = _agreement(
                     version.decision, zip(_WRITERS[name](subject, folder), expected, strict=True)
                 )
@@ -146,13 +148,15 @@ def _keras(subject: _Subject, folder: Path) -> Iterable[ModelOutput]:
     import keras
 
     from imagepipeline.model.network import shared_model
-    from imagepipeline.runtime.forward import Forward
+    from imagepipeline.runtime.forward import Forward, own_devices
 
     if (files := subject.classifier.files).has(MODEL):
         files.copy_to(MODEL, Location.parse(folder / MODEL))
     else:
         shared_model(subject.classifier).save(folder / MODEL)
-    model = Forward(keras.saving.load_model(folder / MODEL, compile=False), _BATCH)
+    model = Forward(
+        keras.saving.load_model(folder / MODEL, compile=False), _BATCH, devices=own_devices("CPU")
+    )
     return [ModelOutput(each, None) for each in model(subject.pixels)]
 
 

@@ -73,7 +73,8 @@ def write_conversion(classifier: Classifier, folder: Location, *, with_backbone:
         (folder / HEAD_ONNX).write_bytes(linear_head_to_onnx(classifier))
     if with_backbone or not classifier.has_linear_head:
         from imagepipeline.model.network import above_backbone, shared_model
-        from imagepipeline.runtime.to_onnx import backbone_to_onnx, head_to_onnx, on_the_cpu
+        from imagepipeline.model.placement import on_the_cpu
+        from imagepipeline.runtime.to_onnx import backbone_to_onnx, head_to_onnx
 
         with activity("converting the model to ONNX"), on_the_cpu():
             model = shared_model(classifier)
@@ -87,7 +88,8 @@ def write_conversion(classifier: Classifier, folder: Location, *, with_backbone:
 def _stored_onnx(run: Run, key: str) -> Output:
     def write(draft: Location) -> ConversionSummary:
         from imagepipeline.model.network import load_backbone
-        from imagepipeline.runtime.to_onnx import backbone_to_onnx, on_the_cpu
+        from imagepipeline.model.placement import on_the_cpu
+        from imagepipeline.runtime.to_onnx import backbone_to_onnx
 
         with activity(f"making {BACKBONE_ONNX}"), on_the_cpu():
             (draft / BACKBONE_ONNX).write_bytes(backbone_to_onnx(load_backbone(run.store, key)))

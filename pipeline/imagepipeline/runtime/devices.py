@@ -1,13 +1,16 @@
 """Gives a process the devices and threads that the job asks for, before TensorFlow's first operation."""
 
 import logging
+from contextlib import suppress
 
 import tensorflow as tf
 
 from imagepipeline.launch import Topology
-from imagepipeline.launch.devices import driver_cards, share_gpu_memory
-from imagepipeline.runtime.gpu_probe import why_not_usable
+from imagepipeline.launch.devices import offered_cards, share_gpu_memory
+from imagepipeline.runtime.gpu_probe import Probe, probe, why_not_usable
+from imagepipeline.runtime.libraries import tensorflow_has_started
 from imagepipeline.spec import Job
+from imagepipeline.startup import is_our_process
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import Json
 
@@ -25,10 +28,12 @@ def claim_devices(job: Job, topology: Topology) -> Json:
     if train.deterministic:
         tf.config.experimental.enable_op_determinism()
         tf.random.set_seed(train.seed)  # Or an operation without a seed of its own refuses to run.
-    if train.device == "cpu":
-        tf.config.set_visible_devices([], "GPU")
-    gpus = tf.config.get_visible_devices("GPU")
-    _check_gpus(job, topology, len(gpus))
+    probed = probe() if train.device != "cpu" and tf.config.list_physical_devices("GPU") else None
+    gpus = show_only_usable(probed)
+    _check_gpus(job, topology, len(gpus), probed)
+    for at in range(len(gpus)) if tensorflow_has_started() else ():
+        with suppress(ValueError):  # An earlier stage's peak is not this one's.
+            tf.config.experimental.reset_memory_stats(f"GPU:{at}")
     names = [tf.config.experimental.get_device_details(gpu).get("device_name", "GPU") for gpu in gpus]
     log.info("%s works on %s", topology.name, f"GPU: {', '.join(names)}" if names else "the CPU")
     return {
@@ -41,17 +46,38 @@ def claim_devices(job: Job, topology: Topology) -> Json:
     }
 
 
-def _check_gpus(job: Job, topology: Topology, seen: int) -> None:
+def show_only_usable(probed: Probe | None) -> list[tf.config.PhysicalDevice]:
+    """Hides from TensorFlow the cards that have not passed the probe, and returns the others."""
+    tf.config.set_visible_devices(gpus := _usable_gpus(probed), "GPU")
+    return gpus
+
+
+def started_with_other_gpus() -> bool:
+    """Returns whether this process's TensorFlow has hidden the GPUs, or has opened one that does not work."""
+    if not tf.config.list_physical_devices("GPU"):
+        return False
+    visible = tf.config.get_visible_devices("GPU")
+    return visible != _usable_gpus(probe()) if visible else is_our_process()
+
+
+def _usable_gpus(probed: Probe | None) -> list[tf.config.PhysicalDevice]:
+    """A card that a caller of the Python API has hidden stays hidden."""
+    listed, visible = tf.config.list_physical_devices("GPU"), tf.config.get_visible_devices("GPU")
+    return [gpu for at, gpu in enumerate(listed) if probed and at in probed.usable and gpu in visible]
+
+
+def _check_gpus(job: Job, topology: Topology, usable: int, probed: Probe | None) -> None:
+    device, launcher = job.train.device, job.cluster.launcher
     computes = topology.role == "worker" or (topology.is_chief and job.cluster.strategy == "all_reduce")
     asked = job.cluster.role(topology.role).gpus
-    if asked > seen:
+    if asked > usable:
         setting = f"cluster.{topology.role}.gpus is {asked}"
-    elif job.train.device == "gpu" and computes and not seen:
+    elif device == "gpu" and computes and not usable:
         setting = "train.device is gpu"
     else:
-        if job.train.device != "cpu" and len(driver_cards()) > seen:
-            instead = "uses only some of its GPUs" if seen else "works on the CPU, and NOT ON ITS GPU"
-            log.warning("WARNING: %s %s. %s", topology.name, instead, why_not_usable())
+        if device != "cpu" and ((probed and probed.failures) or len(offered_cards(device == "gpu")) > usable):
+            instead = "uses only some of its GPUs" if usable else "works on the CPU, and NOT ON ITS GPU"
+            log.warning("WARNING: %s %s. %s", topology.name, instead, why_not_usable(probed, launcher))
         return
-    why = "train.device is cpu." if job.train.device == "cpu" else why_not_usable()
-    raise UserError(f"{setting}, but {topology.name} sees {seen or 'no'} GPU. {why}")
+    why = "train.device is cpu." if device == "cpu" else why_not_usable(probed, launcher)
+    raise UserError(f"{setting}, but {topology.name} sees {usable or 'no'} GPU. {why}")

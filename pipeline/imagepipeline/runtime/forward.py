@@ -5,12 +5,14 @@ import logging
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from typing import Literal
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from imagepipeline.read_ahead import read_ahead
+from imagepipeline.runtime.memory import lack_of_memory
 from imagepipeline_data.cores import usable_cores
 from imagepipeline_data.errors import UserError
 
@@ -25,13 +27,9 @@ log = logging.getLogger(__name__)
 _last_folded: dict[str, list[Compute]] = {}
 
 
-def has_gpu() -> bool:
-    return bool(tf.config.list_logical_devices("GPU"))
-
-
-def own_devices() -> list[str]:
+def own_devices(kind: Literal["CPU", "GPU"] = "GPU") -> list[str]:
     """Returns this process's GPUs or else its CPU. Under a strategy, TensorFlow lists its peers' too."""
-    listed = tf.config.list_logical_devices("GPU" if has_gpu() else "CPU")
+    listed = tf.config.list_logical_devices(kind) or tf.config.list_logical_devices("CPU")
     with tf.device("CPU:0"):
         here = tf.DeviceSpec.from_string(tf.identity(tf.zeros(1)).device)
     specs = [tf.DeviceSpec.from_string(device.name) for device in listed]
@@ -61,12 +59,14 @@ class Forward:
         devices: list[str] | None = None,
         pads: bool = True,
     ) -> None:
-        devices, self._size = devices or own_devices(), batch_size or (GPU_BATCH if has_gpu() else CPU_BATCH)
+        devices = devices or own_devices()
+        has_gpu = "GPU" in devices[0]
+        self._size = batch_size or (GPU_BATCH if has_gpu else CPU_BATCH)
         folds = key and _gains_from_constants(model)
         computes = _folded(model, str(key), devices) if folds else _traced(model, devices)
         self._replicas = [_Replica(*each, self._size, pads) for each in zip(computes, devices, strict=True)]
-        self.runtime = f"TensorFlow on {'GPUs' if has_gpu() else 'the CPU'}"
-        self.decoders = usable_cores() if has_gpu() else 1
+        self.runtime = f"TensorFlow on {'GPUs' if has_gpu else 'the CPU'}"
+        self.decoders = usable_cores() if has_gpu else 1
 
     def __call__(self, inputs: Iterable[np.ndarray]) -> Generator[np.ndarray, None, None]:
         remaining, replicas = iter(inputs), self._replicas
@@ -92,7 +92,9 @@ class _Replica:
             try:
                 starts = range(0, len(rows), size)
                 return np.concatenate([self._padded(rows[at : at + size], size) for at in starts])
-            except tf.errors.ResourceExhaustedError:
+            except tf.errors.OpError as error:
+                if not lack_of_memory(error):
+                    raise
                 if self._size == 1:
                     raise UserError(
                         f"{self._device} has too little memory for even one picture. Free some, or choose a "

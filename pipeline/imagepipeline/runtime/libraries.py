@@ -34,6 +34,12 @@ def openvino_has_threads() -> bool:
     return "openvino" not in _inherited
 
 
+def tensorflow_has_started() -> bool:
+    """Returns whether it has started its threads and opened its devices, which an import alone does not."""
+    eager = sys.modules.get("tensorflow.python.eager.context")
+    return bool(eager and getattr(eager.context_safe(), "_initialized", False))
+
+
 def refuse_inherited_tensorflow() -> None:
     if "tensorflow" in _inherited:
         raise UserError(
@@ -64,8 +70,7 @@ def _note_what_is_inherited() -> None:
         _inherited.add("openvino")
         # OpenVINO 2026.5 waits for its threads when the core is freed, so this process would never exit.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(openvino_core()))
-    eager = sys.modules.get("tensorflow.python.eager.context")
-    if eager and getattr(eager.context_safe(), "_initialized", False):  # An import alone starts no threads.
+    if tensorflow_has_started():
         _inherited.add("tensorflow")
 
 

@@ -13,6 +13,7 @@ from imagepipeline.artifacts.runs import Run, Work
 from imagepipeline.launch import LaunchSpec, launch
 from imagepipeline.runtime.converting import ensure_converted
 from imagepipeline.runtime.decoding import ensure_decoded
+from imagepipeline.runtime.hardware import needs_own_process
 from imagepipeline_data.cache import Sha1s
 from imagepipeline_data.keys import key_of, key_of_rows
 from imagepipeline_data.pictures import picture_cache
@@ -64,7 +65,7 @@ def ensure_predicted(
     if not parts:
         return Work(decoded=decoded)
     arguments = {"parts": parts, "with_features": with_features}
-    launch(LaunchSpec(name, _WORKER, run, output, arguments, own_process=run.job.train.configures_tensorflow))
+    launch(LaunchSpec(name, _WORKER, run, output, arguments, own_process=needs_own_process(run.job)))
     return Work(decoded=decoded, embedded=Output.open(output).summary["embedded"])
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -49,9 +50,16 @@ def backbone_runner(
             _last_compiled.clear()
             _last_compiled[key, hardware.threads] = _on_openvino(converted, hardware.threads)
         return _last_compiled[key, hardware.threads]
-    from imagepipeline.runtime.forward import Forward
+    return _on_tensorflow(backbone, hardware, key=key, pads=key is not None)
 
-    return Forward(backbone(), key=key, pads=key is not None)
+
+def _on_tensorflow(model: Callable[[], keras.Model], hardware: Hardware, **options: Any) -> ModelRunner:
+    """TensorFlow may see cards that this work was not given."""
+    from imagepipeline.model.placement import on_the_cpu
+    from imagepipeline.runtime.forward import Forward, own_devices
+
+    with nullcontext() if hardware.has_gpu else on_the_cpu():
+        return Forward(model(), devices=own_devices("GPU" if hardware.has_gpu else "CPU"), **options)
 
 
 def _on_openvino(converted: GraphFile, threads: int | None) -> ModelRunner:
@@ -125,9 +133,11 @@ class ClassifierRunner:
 
     def _head_on_tensorflow(self, *, activated: bool) -> ModelRunner:
         from imagepipeline.model.network import above_backbone
-        from imagepipeline.runtime.forward import HEAD_BATCH, Forward
+        from imagepipeline.runtime.forward import HEAD_BATCH
 
-        return Forward(above_backbone(self._model, activated=activated), HEAD_BATCH)
+        return _on_tensorflow(
+            lambda: above_backbone(self._model, activated=activated), self._hardware, batch_size=HEAD_BATCH
+        )
 
     @cached_property
     def _model(self) -> keras.Model:

@@ -5,7 +5,7 @@ import logging
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -31,11 +31,6 @@ _NOVELTY_TOLERANCE = 0.05
 """A novelty is a rank, which rounding moves by whole steps."""
 
 Function = Callable[[Any], Any]
-
-
-def on_the_cpu() -> AbstractContextManager[None]:
-    """Converts on the CPU, to leave GPU memory for training."""
-    return tf.device("/CPU:0")
 
 
 def backbone_to_onnx(backbone: keras.Model) -> bytes:

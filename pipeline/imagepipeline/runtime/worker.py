@@ -11,6 +11,7 @@ from imagepipeline.artifacts.conversions import find_converted
 from imagepipeline.launch import LaunchSpec, Topology
 from imagepipeline.runtime import features
 from imagepipeline.runtime.hardware import Hardware, devices_for
+from imagepipeline.runtime.memory import log_peaks, with_peaks
 from imagepipeline.runtime.runners import ClassifierRunner
 from imagepipeline_data.cache import Sha1s
 from imagepipeline_data.storage import Store
@@ -22,7 +23,8 @@ def predict(task: LaunchSpec, topology: Topology) -> None:
     with_features = task.arguments.get("with_features", False)
     classifiers = {folder: Classifier.open(store / folder) for folder, _ in parts}
     conversions = {folder: find_converted(classifier) for folder, classifier in classifiers.items()}
-    hardware = Hardware.of(job, devices_for(job, topology, is_converted=all(conversions.values())))
+    devices = devices_for(job, topology, is_converted=all(conversions.values()))
+    hardware = Hardware.of(job, devices)
     for folder, own in itertools.groupby(parts, lambda part: part[0]):
         runner = ClassifierRunner(classifiers[folder], conversions[folder], hardware)
         for _, request in own:
@@ -30,6 +32,7 @@ def predict(task: LaunchSpec, topology: Topology) -> None:
             if with_features:
                 embedded += _embed_share(store, runner, sha1s, topology)
             embedded += _predict_share(store, runner, sha1s, topology, with_features)
+    log_peaks(topology.name, with_peaks(devices))
     payloads = task.gather(topology, "predicted", {"embedded": embedded})
     if topology.is_chief:
         store.build(task.output, lambda _: {"embedded": sum(each["embedded"] for each in payloads)})

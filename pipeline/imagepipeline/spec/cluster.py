@@ -76,7 +76,7 @@ class EnvironmentSettings(Settings):
     packages: tuple[str, ...] = ()
     """Installed packages to pack besides ours, such as what a hook imports."""
     cuda: bool = True
-    """Pack the `gpu` extra for roles with `gpus`. Turn it off where the nodes have CUDA and cuDNN."""
+    """Pack the `gpu` extra for roles that use GPUs. Turn it off where the nodes have CUDA and cuDNN."""
     archive: PathSetting | None = None
     """Your own environment: a pex, or an archive with `bin/python` such as conda-pack makes."""
     python: str | None = None
@@ -123,7 +123,7 @@ class ClusterSettings(Settings):
     spares: NonNegativeInt = 0
     """Under `sync_parameter_server`, how many of the slowest workers a step does not wait for."""
     communication: Literal["auto", "nccl", "ring"] = "auto"
-    """How all-reduce exchanges gradients between GPUs. `auto` is NCCL. CPUs always use the ring."""
+    """How all-reduce exchanges gradients between GPUs. `auto` is NCCL, unless processes share a card."""
     chief: RoleSettings = Field(default_factory=RoleSettings)
     worker: RoleSettings = Field(default_factory=RoleSettings)
     """Processes that work beside the chief."""
@@ -144,12 +144,12 @@ class ClusterSettings(Settings):
     queue: str = "default"
     acls: AclSettings = Field(default_factory=AclSettings)
     wait_minutes: PositiveFloat = 120
-    """How long an application may wait for YARN to place all of its containers."""
+    """How long a task may wait for YARN or Ray to place its processes, or for local GPUs to be free."""
     preprocess: PreprocessContainers = Field(default_factory=PreprocessContainers)
     """The containers that Beam decodes pictures in."""
     environment: EnvironmentSettings = Field(default_factory=EnvironmentSettings)
     gpu_environment: EnvironmentSettings | None = None
-    """For roles with `gpus`. The default is `environment`."""
+    """For roles that use GPUs. The default is `environment`."""
     preprocess_environment: EnvironmentSettings = Field(default_factory=EnvironmentSettings)
     environment_store: PathSetting | None = None
     """The store that keeps uploaded environments. The default is the run's."""
@@ -178,6 +178,3 @@ class ClusterSettings(Settings):
 
     def variables(self, role: Role) -> dict[str, str]:
         return self.env | self.role(role).env
-
-    def environment_for(self, role: Role) -> EnvironmentSettings:
-        return (self.role(role).gpus and self.gpu_environment) or self.environment

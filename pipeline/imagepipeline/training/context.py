@@ -16,6 +16,7 @@ from imagepipeline.hooks import load_hook
 from imagepipeline.launch import LaunchSpec, Topology
 from imagepipeline.runtime.features import embed_share
 from imagepipeline.runtime.hardware import Hardware
+from imagepipeline.runtime.memory import with_peaks
 from imagepipeline.runtime.runners import ModelRunner, backbone_runner
 from imagepipeline.tasks import task_of
 from imagepipeline.training.checkpoints import Checkpoints
@@ -127,7 +128,7 @@ class Context:
                 embedded = embed_share(
                     self.store, backbone, key, self.dataset.recipe, self.splits.sha1s, topology
                 )
-            payload = {"name": topology.name, "devices": devices, "embedded": embedded}
+            payload = {"name": topology.name, "devices": with_peaks(devices), "embedded": embedded}
             payloads = task.gather(topology, "embedded", payload)
         return Processes(
             {each["name"]: each["devices"] for each in payloads}, sum(each["embedded"] for each in payloads)

@@ -1,7 +1,7 @@
 """Plans a training without importing TensorFlow: its phases, its key and its task."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from imagepipeline.artifacts import layout
@@ -14,6 +14,7 @@ from imagepipeline.artifacts.trainings import TrainingKeys, TrainingSummary, epo
 from imagepipeline.launch import LaunchSpec, launch
 from imagepipeline.model.backbones import SHORT_NAMES, backbone_named
 from imagepipeline.runtime.converting import ensure_backbone
+from imagepipeline.runtime.hardware import needs_own_process
 from imagepipeline.spec import Job
 from imagepipeline.spec.cluster import ROLES
 from imagepipeline.spec.train import PhaseSettings, trainers
@@ -178,7 +179,6 @@ def ensure_trained(run: Run, fold: int | None = None) -> StageResult:
         run.pin(layout.TRAININGS.at(run.store, training_keys(run).output(fold))),
         {"fold": fold},
         roles=ROLES if fold is None else ("chief", "worker", "ps"),
-        own_process=job.train.configures_tensorflow,
     )
     is_new = not run.store.finished(task.output)
     if is_new:
@@ -188,7 +188,7 @@ def ensure_trained(run: Run, fold: int | None = None) -> StageResult:
             ensure_backbone(run)
     if backbone_key := backbone_key_of(run):
         run.pin(feature_cache(run.store, backbone_key).folder)
-    launch(task)
+    launch(replace(task, own_process=needs_own_process(job)))  # Converting may have started TensorFlow.
     if is_new and job.train.checkpoints == type(job.train.checkpoints)():
         remove_older_checkpoints(checkpoints_of(task))  # They were only for resuming, and are large.
     summary = Output.open(task.output).summary_as(TrainingSummary).as_json()

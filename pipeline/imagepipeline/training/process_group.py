@@ -9,6 +9,7 @@ import tensorflow as tf
 from imagepipeline.launch.failures import noting_stalls
 from imagepipeline.launch.peers import connecting
 from imagepipeline.model.network import load_network
+from imagepipeline.training.all_reduce import all_reduce_strategy, uses_nccl
 from imagepipeline.training.context import Context
 from imagepipeline.training.freezing import choose_layers, use_mixed_precision
 from imagepipeline.training.loop import deferred_signals
@@ -19,14 +20,19 @@ from imagepipeline.training.parameter_servers import (
     connect,
     start_server,
 )
+from imagepipeline.training.peaks import Peaks
 from imagepipeline.training.plan import Phase
-from imagepipeline.training.step import Engine, Learner, Replicated, all_reduce_strategy
+from imagepipeline.training.step import Engine, Learner, Replicated
 from imagepipeline.training.trained import Processes
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import Json, encode_json
 
 _CHIEF_GRACE_SECONDS = 30.0
 _POLL_SECONDS = 0.2
+_NCCL_ADVICE = (
+    " If no step was taken, a firewall may block NCCL's own ports. Put NCCL_DEBUG: INFO in cluster.env to "
+    "see, or set cluster.communication to ring."
+)
 
 
 class ProcessGroup:
@@ -34,7 +40,7 @@ class ProcessGroup:
 
     def __init__(self, context: Context, devices: Json) -> None:
         self._context, self._own_devices = context, devices
-        self.processes = Processes({}, 0)
+        self.processes, self._peaks = Processes({}, 0), Peaks(context.task, context.topology, devices)
         job, topology = context.job, context.topology
         self.uses_servers = context.phases[-1].on_pictures and job.cluster.strategy != "all_reduce"
         self._strategy: Any = None
@@ -87,11 +93,17 @@ class ProcessGroup:
             return Asynchronous(*common)
         return Synchronous(*common, job.cluster.spares)
 
+    def processes_after_training(self) -> Processes:
+        on_pictures = self._context.phases[-1].on_pictures
+        devices = self._peaks.added_to(self.processes.devices, workers_trained=on_pictures)
+        return self.processes._replace(devices=devices)
+
     def wait_for_chief(self) -> None:
         """Waits for the chief to publish. After a signal it waits for the chief's checkpoint."""
         with deferred_signals(announce=False) as interrupted:
             grace = _CHIEF_GRACE_SECONDS
             while grace > 0 and not self._context.task.output.exists():
+                self._peaks.post()  # Under parameter servers, a worker trains while it waits here.
                 time.sleep(_POLL_SECONDS)
                 grace -= _POLL_SECONDS if interrupted() else 0
 
@@ -99,7 +111,10 @@ class ProcessGroup:
         context = self._context
         if self.uses_servers or context.topology.size == 1:
             return nullcontext()
-        return noting_stalls(context.task, context.topology.name, context.job.train.stall_seconds)
+        advice = (
+            _NCCL_ADVICE if uses_nccl(context.job, context.topology, len(self._own_devices["gpus"])) else ""
+        )
+        return noting_stalls(context.task, context.topology.name, context.job.train.stall_seconds, advice)
 
     def _check_alike(self) -> None:
         counts = {name: len(each["gpus"]) for name, each in self.processes.devices.items()}

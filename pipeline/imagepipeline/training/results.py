@@ -29,6 +29,7 @@ from imagepipeline.artifacts.trainings import (
     TrainingFacts,
     TrainingSummary,
 )
+from imagepipeline.runtime.memory import log_peaks
 from imagepipeline.training.board import TENSORBOARD, Board
 from imagepipeline.training.context import Context
 from imagepipeline.training.held_out import HeldOut, Tuning, prediction_table, tune
@@ -43,6 +44,8 @@ log = logging.getLogger(__name__)
 
 
 def publish(context: Context, trained: Trained, board: Board | None) -> None:
+    for name, devices in trained.processes.devices.items():
+        log_peaks(name, devices)
     (_publish_classifier if context.fold is None else _publish_fold)(context, trained, board)
 
 

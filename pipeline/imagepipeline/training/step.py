@@ -13,7 +13,6 @@ import numpy as np
 import tensorflow as tf
 
 from imagepipeline.hooks import load_hook
-from imagepipeline.launch import Topology
 from imagepipeline.spec import Job
 from imagepipeline.spec.train import OPTIMIZERS, OptimizerSettings
 from imagepipeline.tasks import task_of
@@ -28,8 +27,6 @@ _LOSS_SCALE_GROWTH = 2 ** (1 / 1000)
 # Packs can travel while earlier layers are still being worked on, and their buffers are reused.
 # TensorFlow 2.22 heeds this on the call alone, and not among the strategy's options.
 _IN_PACKS = tf.distribute.experimental.CommunicationOptions(bytes_per_pack=4 << 20)
-_NOTING_SECONDS = 10
-"""TensorFlow gives up this long after a stall has been noted, so that the note is in the store by then."""
 
 Waiting = Callable[[], AbstractContextManager[None]]
 """Surrounds each call that waits for other processes."""
@@ -202,30 +199,6 @@ class Engine(Protocol):
 
     def logits(self, reader: Reader, batch_size: int) -> np.ndarray:
         """Returns the logits of every example, in order."""
-
-
-def communication_of(job: Job, gpus: int) -> tf.distribute.experimental.CommunicationOptions:
-    """Left to choose, TensorFlow 2.22 sends GPUs' gradients between workers through gRPC."""
-    kinds = tf.distribute.experimental.CommunicationImplementation
-    return tf.distribute.experimental.CommunicationOptions(
-        implementation=kinds.NCCL if gpus and job.cluster.communication != "ring" else kinds.RING,
-        # A dead peer is noticed by itself. One that is alive and stuck would hang the others for ever.
-        timeout_seconds=job.train.stall_seconds + _NOTING_SECONDS,
-    )
-
-
-def all_reduce_strategy(job: Job, topology: Topology, gpus: int) -> tf.distribute.Strategy:
-    """Joins the other workers, and returns once all have. Call it before TensorFlow's first operation."""
-    if topology.size == 1:
-        if gpus < 2:
-            return tf.distribute.get_strategy()
-        without_nccl = tf.distribute.ReductionToOneDevice() if job.cluster.communication == "ring" else None
-        return tf.distribute.MirroredStrategy(cross_device_ops=without_nccl)
-    cluster = tf.train.ClusterSpec({role: list(topology.addresses[role]) for role in ("chief", "worker")})
-    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
-        cluster, task_type=topology.role, task_id=topology.index, num_accelerators={"GPU": gpus}
-    )
-    return tf.distribute.MultiWorkerMirroredStrategy(resolver, communication_of(job, gpus))
 
 
 class ReplicatedForward:

@@ -1,6 +1,7 @@
 """Runs one process of a training that needs the Keras network, from its first line to the published model."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +12,7 @@ from imagepipeline.model.head import LinearHead
 from imagepipeline.model.layers import layer_rows
 from imagepipeline.model.network import is_new, save_classifier
 from imagepipeline.model.unready import check_frozen
+from imagepipeline.runtime.memory import lack_of_memory
 from imagepipeline.training.batches import Loader, decoding
 from imagepipeline.training.board import SAMPLES, Board
 from imagepipeline.training.context import Context
@@ -27,7 +29,7 @@ from imagepipeline.training.results import publish
 from imagepipeline.training.solving import solve_head
 from imagepipeline.training.step import ReplicatedForward
 from imagepipeline.training.trained import PhaseResult, Trained
-from imagepipeline_data.errors import RetriableError
+from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.documents import Json
 
 _STANDARDISING_SAMPLE = 512
@@ -36,19 +38,34 @@ _LOST_PEER = (tf.errors.UnavailableError, tf.errors.DeadlineExceededError, tf.er
 
 def train_with_keras(context: Context, devices: Json) -> None:
     topology = context.topology
-    if topology.role == "evaluator":
-        evaluate_checkpoints(context)
-        return
-    group = ProcessGroup(context, devices)
     try:
-        if topology.is_chief:
-            _run_chief(context, group)
-        else:
-            _run_worker(context, group)
+        with _explaining_lack_of_memory(context, context.phases[-1]):
+            if topology.role == "evaluator":
+                evaluate_checkpoints(context)
+            else:
+                (_run_chief if topology.is_chief else _run_worker)(context, ProcessGroup(context, devices))
     except _LOST_PEER as error:
         raise RetriableError(
             f"{topology.name} lost touch with another process, or waited for it beyond train.stall_seconds. "
             f"A retry resumes from the last checkpoint. TensorFlow says: {error.message.strip()[:500]}"
+        ) from None
+
+
+@contextmanager
+def _explaining_lack_of_memory(context: Context, phase: Phase) -> Iterator[None]:
+    """A smaller batch would train another model, so the user has to choose it. A retry would not help."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if not (cause := lack_of_memory(error)):
+            raise
+        section = "train.fine_tune" if phase.name == "fine_tune" else "train"
+        sizes = f"{section}.batch_size from {phase.settings.batch_size}"
+        if size := context.job.train.validation.batch_size:
+            sizes += f" and train.validation.batch_size from {size}"
+        raise UserError(
+            f"{context.topology.name} ran out of memory. Lower {sizes}, or choose a smaller image.size or "
+            f"model. On a GPU, check that no other program has filled it. TensorFlow says: {cause}"
         ) from None
 
 
@@ -69,7 +86,7 @@ def _run_chief(context: Context, group: ProcessGroup) -> None:
         is_whole = not context.backbone_key or any(each.changed_backbone for each in results)
         trained = Trained(
             results,
-            group.processes,
+            group.processes_after_training(),
             layers,
             logits=lambda examples: forward.outputs(
                 context.reader(last, examples), last.validation_batch(context.job)
@@ -114,6 +131,7 @@ def _fit(context: Context, group: ProcessGroup, phase: Phase, reporter: Reporter
     with (
         context.staging.staged(shards, context.job.cluster.staging_mb << 20),
         deferred_signals(announce=context.topology.is_chief) as signalled,
+        _explaining_lack_of_memory(context, phase),
     ):
         try:
             loop = Loop(context.job, phase, engine, readers, context.checkpoints(phase), reporter)

@@ -1,11 +1,13 @@
 """Other machines cannot reach a server that is confined to loopback. A second namespace stands for one."""
 
+import os
 import socket
 import subprocess
 import sys
 
 import pytest
 
+from imagepipeline.launch import peers
 from imagepipeline.launch.loopback import confined_to_loopback
 from imagepipeline_data.errors import UserError
 
@@ -74,3 +76,12 @@ def test_a_system_that_cannot_confine_the_port_is_refused(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     with pytest.raises(UserError, match="Train in one process"), confined_to_loopback(2222):
         pytest.fail("The server would have started.")
+
+
+def test_nccl_is_held_to_the_interface_that_reached_the_peers_unless_the_user_chose(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as peer:
+        own_address = peers._reach("worker-0", f"127.0.0.1:{peer.getsockname()[1]}", "127.0.0.1:1")
+    for variables, expected in (({}, "=lo"), ({"NCCL_SOCKET_IFNAME": "ib"}, "ib")):
+        monkeypatch.setattr(os, "environ", variables)
+        peers._show_nccl_the_way([own_address])
+        assert variables == {"NCCL_SOCKET_IFNAME": expected}

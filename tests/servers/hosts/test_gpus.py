@@ -1,5 +1,6 @@
 """YARN that knows GPU nodes only by their label, and YARN that counts GPUs."""
 
+import re
 import sys
 from datetime import UTC, datetime
 
@@ -64,4 +65,6 @@ def test_where_yarn_counts_gpus_it_is_asked_for_them(describe, cluster, submit, 
     assert "cluster.chief.gpus is 3, but the largest node that it may run on has 2" in submit(
         *doctor, **knowing
     ).finish(2)
-    assert "copy its resource-types.xml" in submit(*doctor).finish(0)
+    findings = submit(*doctor).finish(0)
+    assert "copy its resource-types.xml" in findings
+    assert re.search(r"\d+ packages of [\d,]+ MiB for GPUs", " ".join(findings.split()))

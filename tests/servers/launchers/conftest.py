@@ -19,6 +19,7 @@ def _loopback_hosts():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("IMAGEPIPELINE_HOST", "127.0.0.1")
         patch.setenv("PYTHONPATH", str(ROOT))
+        patch.delenv("CUDA_VISIBLE_DEVICES")  # The launchers hand out numbers of cards.
         yield
 
 

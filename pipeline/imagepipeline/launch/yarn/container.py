@@ -27,6 +27,10 @@ from imagepipeline.launch.yarn.relay import Sender
 from imagepipeline.spec.cluster import Role
 from imagepipeline_data.errors import RetriableError
 
+_FEWER_CONTAINERS = (
+    "Where YARN does not count GPUs, it goes by memory and vcores: "
+    "ask for so much of one that a node fits only as many containers as it has cards."
+)
 _WATCH_SECONDS = 2
 _GRACE_SECONDS = {"evaluator": 60, "worker": 2}
 """How long after the chief a role may go on. A frozen worker and a server would never end."""
@@ -69,7 +73,11 @@ def main() -> int:
 def _own_gpus(task: LaunchSpec, role: Role) -> AbstractContextManager[dict[str, str]]:
     """YARN hides other containers' cards only where it counts GPUs, and is set up to isolate them too."""
     cluster = task.run.job.cluster
-    return claimed_cards(cluster.role(role).gpus) if cluster.asks_for_gpus else nullcontext({})
+    return (
+        claimed_cards(cluster.role(role).gpus, _FEWER_CONTAINERS)
+        if cluster.asks_for_gpus
+        else nullcontext({})
+    )
 
 
 def _meet(master: Master, task: LaunchSpec, key: str, address: str) -> dict[Role, list[str]] | None:

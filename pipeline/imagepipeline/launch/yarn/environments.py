@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.launch.yarn import host
-from imagepipeline.launch.yarn.packing import installed_closure, pack, packing_key
-from imagepipeline.spec.cluster import ClusterSettings, EnvironmentSettings, Role
+from imagepipeline.launch.yarn.packing import extra_of, installed_closure, pack, packing_key
+from imagepipeline.spec import Job
+from imagepipeline.spec.cluster import EnvironmentSettings, Role
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location, Store
@@ -20,7 +21,7 @@ from imagepipeline_data.storage.leases import hold
 _SKEIN = ("skein", "setuptools")  # skein 0.8.2 imports distutils, which Python 3.12 gets from setuptools.
 TRAINING = ("imagepipeline[train]", *_SKEIN)
 PREPROCESSING = ("imagepipeline[beam]", *_SKEIN)
-_CUDA = "tensorflow[and-cuda]"
+_NEVER_LOADED = ("nvidia-nvshmem-cu12",)  # 910 MiB, which are not where TensorFlow 2.22 looks for them.
 LINK = "environment"
 """What the archive is called in a container's working folder."""
 
@@ -37,20 +38,27 @@ class Environment:
     """Shell code that runs the interpreter on `"$@"`."""
 
 
-def training_needs(cluster: ClusterSettings, role: Role) -> tuple[EnvironmentSettings, tuple[str, ...]]:
+def uses_gpus(job: Job, role: Role) -> bool:
+    return bool(job.cluster.role(role).gpus) or (job.train.device == "gpu" and role in ("chief", "worker"))
+
+
+def training_needs(job: Job, role: Role) -> tuple[EnvironmentSettings, tuple[str, ...]]:
     """Returns a role's environment, and what goes into that if it is packed."""
-    settings = cluster.environment_for(role)
-    if settings.archive or settings.python or not (cluster.role(role).gpus and settings.cuda):
+    cluster = job.cluster
+    settings = (uses_gpus(job, role) and cluster.gpu_environment) or cluster.environment
+    if settings.archive or settings.python or not (uses_gpus(job, role) and settings.cuda):
         return settings, TRAINING
     try:
-        installed_closure([_CUDA])
+        cuda = tuple(name for name in extra_of("tensorflow", "and-cuda") if name not in _NEVER_LOADED)
+        installed_closure(cuda)
     except UserError:
+        setting = f"cluster.{role}.gpus" if cluster.role(role).gpus else "train.device: gpu"
         raise UserError(
-            f"cluster.{role}.gpus needs CUDA in the environment that is packed from {sys.prefix}. "
+            f"{setting} needs CUDA in the environment that is packed from {sys.prefix}. "
             "Install ImagePipeline's `gpu` extra there, as `make setup GPU=1` does. If the nodes have CUDA "
             "and cuDNN, set cluster.gpu_environment.cuda to false. For ROCm, give that an `archive`."
         ) from None
-    return settings, (*TRAINING, _CUDA)
+    return settings, (*TRAINING, *cuda)
 
 
 def provide(run: Run, settings: EnvironmentSettings, requirements: tuple[str, ...]) -> Environment:

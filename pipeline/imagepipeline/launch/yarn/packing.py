@@ -48,6 +48,22 @@ def installed_closure(requirements: Iterable[str]) -> list[metadata.Distribution
     return [found[name] for name in sorted(found) if name != _OURS]
 
 
+def extra_of(package: str, extra: str) -> list[str]:
+    """Returns the names of the packages that an extra adds to an installed package."""
+    needs = map(Requirement, _installed(Requirement(package)).requires or ())
+    return [
+        need.name
+        for need in needs
+        if need.marker and need.marker.evaluate({"extra": extra}) and not need.marker.evaluate({"extra": ""})
+    ]
+
+
+def packed_bytes(distributions: Iterable[metadata.Distribution]) -> int:
+    """Returns about what they take on a node. Bytecode is taken to be as large as its source."""
+    files = (file for distribution in distributions for _, file in _files_of(distribution))
+    return sum(file.stat().st_size * (2 if file.suffix == ".py" else 1) for file in files)
+
+
 def oldest_glibc(distributions: Iterable[metadata.Distribution]) -> tuple[str, str]:
     """Returns the oldest glibc that all these wheels are built for, and the package that needs it."""
     needs = [((2, 17), "Python")]
@@ -67,7 +83,8 @@ def packing_key(distributions: Sequence[metadata.Distribution]) -> str:
 
 
 def pack(distributions: Sequence[metadata.Distribution], stream: BinaryIO) -> None:
-    files = dict(pair for distribution in distributions for pair in _files_of(distribution))
+    listed = (pair for distribution in distributions for pair in _files_of(distribution))
+    files = dict(each for pair in listed for each in with_bytecode(*pair))
     sizes = {name: file.stat().st_size for name, file in files.items()}
     with (
         progress("Uploading the environment", sum(sizes.values()) >> 20, "MiB") as advance,
@@ -113,7 +130,7 @@ def _files_of(distribution: metadata.Distribution) -> Iterator[tuple[str, Path]]
             (".pyc", *_FOR_COMPILERS)
         )
         if is_wanted and file.is_file():
-            yield from with_bytecode(name, file)
+            yield name, file
 
 
 def _parsed(text: str) -> Requirement:

@@ -79,7 +79,7 @@ def _submit(driver: Driver, task: LaunchSpec, lease: Lease) -> str:
     counts_gpus = check_placement(driver, cluster.queue, {role: cluster.role(role) for role in roles})
     if not counts_gpus and (warning := uncounted_gpus(cluster)):
         log.warning("WARNING: %s", warning)
-    needs = {role: training_needs(cluster, role) for role in roles}
+    needs = {role: training_needs(task.run.job, role) for role in roles}
     provided = {each: provide(task.run, *each) for each in set(needs.values())}
     security = skein.Security.new_credentials()
 
