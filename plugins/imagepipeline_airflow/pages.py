@@ -9,11 +9,12 @@ from starlette.exceptions import HTTPException
 from imagepipeline.artifacts.registry import Registry, histories, model_names, published_by
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.report.charts import history_chart
-from imagepipeline_airflow.access import readable, require_reader, require_reader_of_runs
+from imagepipeline_airflow.access import may_trigger, readable, require_reader, require_reader_of_runs
 from imagepipeline_airflow.compat import auth_manager, is_authorized
 from imagepipeline_airflow.links import page_path, report_path
 from imagepipeline_airflow.replies import PROBLEMS, Refusal, Reply, page, problem
 from imagepipeline_airflow.reports import serve_report
+from imagepipeline_airflow.reviews import router
 from imagepipeline_airflow.run_pages import serve_run, serve_runs, serve_scoring_page
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Store
@@ -35,6 +36,7 @@ def _check_access(request: Request, user: GetUserDep) -> None:
 
 # Airflow 3.3 leaves a plugin's routes open to anyone unless they ask for the user themselves.
 app = FastAPI(dependencies=[Depends(_check_access)], openapi_url=None)
+app.include_router(router)
 
 
 @app.get("/")
@@ -47,7 +49,7 @@ def models(user: GetUserDep) -> Response:
 
 
 @app.get("/models/{name}")
-def model(name: str) -> Response:
+def model(name: str, user: GetUserDep) -> Response:
     registry = Registry(Store.at(), name)
     history = registry.history()
     if not history.entries:
@@ -58,6 +60,7 @@ def model(name: str) -> Response:
         "model.html",
         published=published,
         name=name,
+        may_review=may_trigger(user, name),
         history=history,
         versions=versions,
         classes_of={version.number: _classes_of(version) for version in versions},

@@ -89,10 +89,16 @@ def test_the_next_run_uses_decisions_and_what_was_kept_does_not_return_even_afte
     assert listed(planted)[0].keys() == {*labels, dropped}
 
 
-def test_keeping_alone_trains_nothing_and_still_clears_the_report(planted):
+def test_pictures_are_read_from_an_archive_and_keeping_them_trains_nothing_but_clears_the_report(planted):
+    planted.run()
+    archive = shutil.make_archive(planted.folder / "moved", "zip", planted.photos)
+    shutil.rmtree(planted.photos)
+    planted.run(source := f"source.folder={archive}")  # It shares the report of the run before.
     desk = desk_of(planted)
+    picture = desk.picture(shown(desk, "suspect")[next(iter(planted.wrong))]["sha1"], "grid")
+    assert Image.open(io.BytesIO(picture)).size == (56, 48)
     decide(desk, {key: item["label"] for key, item in shown(desk, "suspect").items()})
-    result = planted.run()
+    result = planted.run(source)
     assert result["verdict"]["outcome"] == "unchanged" and not rows_of(beside_report(result, "suspects.csv"))
 
 

@@ -15,7 +15,7 @@ from imagepipeline_airflow.home import private_environment
 from tests.support.airflow_server import until
 
 PREFIX = "/team/airflow"
-ROLES = {"viewer": "viewer", "outsider": ""}
+ROLES = {"viewer": "viewer", "operator": "user", "outsider": ""}
 PASSWORD = "only-for-this-test"
 
 
@@ -40,11 +40,11 @@ class Server:
             http.headers["Authorization"] = f"Bearer {token['access_token']}"
         return http
 
-    def log_in(self, browser, **options):
+    def log_in(self, browser, user="viewer", **options):
         page = browser.new_context(**{"viewport": {"width": 1280, "height": 900}} | options).new_page()
         page.set_default_timeout(120_000)
         page.goto(f"{self.url}/")
-        page.locator("input[name=username]").fill("viewer")
+        page.locator("input[name=username]").fill(user)
         page.locator("input[name=password]").fill(PASSWORD)
         page.locator("button[type=submit]").click()
         page.get_by_role("link", name="Models", exact=True).wait_for()

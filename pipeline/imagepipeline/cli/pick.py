@@ -1,5 +1,6 @@
 """The `pick` command."""
 
+import shlex
 import sys
 from contextlib import redirect_stdout
 from typing import Annotated
@@ -53,4 +54,5 @@ def pick(
         print(f"{'Interface':<15}{config}")
         print(f"{'Next':<15}Label these tasks in Label Studio, add its export to source.corrections, and run")
     else:
-        print(f"{'Next':<15}Fill in the column `label`, add the file to source.corrections, and run")
+        review = ["imagepipeline", "review", name, out, *(["--store", store] if store else [])]
+        print(f"{'Next':<15}{shlex.join(review)}")

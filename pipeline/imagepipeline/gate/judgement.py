@@ -182,8 +182,8 @@ def _own_checks(evidence: Evidence, settings: PromoteSettings, known: Collection
             f"It was trained without {counted(sum(held.values()), 'new picture')}, held back because far "
             "more of them are unfamiliar or disputed than of their class's old ones: "
             + some_of([f'{count:,} labelled "{label}"' for label, count in held.items()])
-            + ". The report shows them. Remove those that are wrong. To accept the others, copy "
-            "held_back.csv from beside the report to where source.corrections finds it.",
+            + ". The report shows them. Keep, relabel or drop each in `imagepipeline review`, or "
+            "remove them from the source.",
         )
     if unseen:
         yield Check(

@@ -3,10 +3,9 @@
 import posixpath
 import threading
 from functools import lru_cache
-from typing import NamedTuple
 
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.images.framing import Bounds
+from imagepipeline_data.images.framing import Bounds, PlainFrame
 from imagepipeline_data.images.isolation import Decoders
 from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.sources.hashes import sha1_of
@@ -16,12 +15,6 @@ from imagepipeline_data.sources.readers import read_pictures
 SIDES = {"small": 240, "grid": 640, "zoom": 1600}
 """The most pixels on a picture's longer side."""
 _decoding = threading.BoundedSemaphore(2)  # Each thread that decodes has a process for it.
-
-
-class _View(NamedTuple):
-    shape: tuple[int, int, int]
-    resize: str
-    range: Bounds | None
 
 
 def file_of(record: Record, sha1: str) -> bytes:
@@ -48,4 +41,4 @@ def viewable(data: bytes, size: str, bounds: Bounds | None) -> bytes:
 
 @lru_cache(maxsize=len(SIDES))
 def _decoders(side: int, bounds: Bounds | None) -> Decoders:
-    return Decoders(_View((side, side, 3), "fit", bounds))
+    return Decoders(PlainFrame((side, side, 3), "fit", bounds))

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.spec import load_job
@@ -17,6 +18,7 @@ from imagepipeline_data.storage import Store
 from tests.support import tiny
 from tests.support.layout import assert_readable_at_any_width
 from tests.support.promoters import day
+from tests.support.reviewing import reviewing
 
 AWKWARD = '=1+1 <b id="injected">{{ 7*7 }} $(id) ő'
 CLASSES = [AWKWARD, *(f"Species number {at}" for at in range(199))]
@@ -91,3 +93,20 @@ def test_no_cell_of_the_predictions_is_a_formula(report):
         cells = [cell for row in csv.reader(stream) for cell in row]
     assert f"'{AWKWARD}" in cells
     assert not any(cell.startswith("=") for cell in cells)
+
+
+def test_a_review_finds_one_of_200_classes_by_typing_and_keeps_names_as_text(page, report):
+    with reviewing(report.parents[2], "photos") as server:
+        page.goto(server.facts["url"])
+        first = page.locator(".card").first
+        first.wait_for()
+        page.keyboard.press("c")
+        assert page.locator("#classes button").count() == 200
+        page.keyboard.type("number 19")
+        assert page.locator("#classes button").first.inner_text() == "Species number 19"
+        page.fill("#filter", "injected")
+        page.keyboard.press("Enter")
+        expect(first.locator(".decision")).to_contain_text(AWKWARD)
+        expect(page.locator("#status")).to_contain_text("All saved")
+        assert page.locator("#injected").count() == 0
+        assert_readable_at_any_width(page)
