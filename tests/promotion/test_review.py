@@ -10,6 +10,7 @@ from PIL import Image
 
 from imagepipeline.artifacts.reviews import Review
 from imagepipeline.artifacts.runs import Run
+from imagepipeline.gate.arrivals import held_back_in
 from imagepipeline.review.desk import DROPPED, Change, Desk
 from imagepipeline.spec import load_job
 from imagepipeline.stages.ingest import ingest
@@ -132,6 +133,10 @@ def test_a_held_back_picture_gets_in_once_it_is_kept_or_relabelled(solved):
     result = solved.run()
     junk = {key: label for key, (label, _) in manifest_of(result).items() if "junk" in key}
     assert junk == {kept: "red", moved: "green"} and result["held_back"] == 9
+
+    desk = desk_of(solved)
+    decide(desk, dict.fromkeys([*shown(desk, "held back")][2:], DROPPED))
+    assert len(held_back_in(ingest(load_job(str(solved.job)), solved.store)[0])[0]) == 2  # Nobody saw these.
 
 
 def test_a_round_joins_the_model_and_outlives_its_pool_but_what_nobody_confirmed_does_not(solved, tmp_path):

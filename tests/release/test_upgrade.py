@@ -14,6 +14,7 @@ from PIL import Image
 import imagepipeline
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run
+from imagepipeline.review.desk import Desk
 from imagepipeline_airflow.reports import serve_report
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.storage import Store
@@ -58,6 +59,12 @@ def test_it_lists_and_predicts_as_the_release_did(old):
     for (name, version), expected in old.predictions.items():
         assert_same_answers(old.now("predict", name, old.probes, "--version", version), expected, 1e-6)
     assert old.now("verify")["problems"] == []
+
+
+def test_its_last_run_can_be_reviewed(old):
+    desk = Desk(Store.at(old.store), "tiny")
+    classes = dict(desk.overview()["classes"])
+    assert classes.keys() == {"red", "green", "blue"} and desk.picture(classes["red"][0], "small")
 
 
 def test_its_versions_are_explained_and_compared(old, tmp_path):

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.report.rendering import Script, script, templates
 from imagepipeline.review.desk import Change, Desk
+from imagepipeline.review.reasons import reasons_for
 from imagepipeline.review.viewing import SIDES
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.damage import Damaged
@@ -93,6 +94,8 @@ def _get(desk: Desk, query: Mapping[str, str]) -> Reply:
     match dict(query):
         case {"get": "overview"}:
             return _json(desk.overview())
+        case {"get": "reasons", "id": id}:
+            return _json(reasons_for(desk, id))
         case {"get": "picture", "sha1": sha1, "size": size} if size in SIDES:
             return _reply(desk.picture(sha1, size), "image/jpeg")
     return refusal(404, f'This is the review of "{desk.name}", which has no such thing.')

@@ -9,6 +9,7 @@ import pytest
 
 import imagepipeline
 from imagepipeline.artifacts.runs import Run
+from imagepipeline.review.desk import Desk
 from imagepipeline.spec import load_job
 from imagepipeline.stages import run_stage
 from imagepipeline.stages.ingest import ingest
@@ -18,6 +19,7 @@ from imagepipeline_data.storage.outputs import Output
 from tests.support import collages, hadoop, predecessor, tiny
 from tests.support.datasets import dataset_of, local_dataset
 from tests.support.promoters import PromoterTests
+from tests.support.reviewing import decide, plant, shown
 from tests.support.training import Trained, Workshop
 
 pytestmark = pytest.mark.timeout(1800)
@@ -140,6 +142,21 @@ def test_new_pictures_are_screened_in_a_container(store, tmp_path):
     on_yarn = [f"cluster.{name}={value}" for name, value in ON_YARN.items()]
     result = imagepipeline.run(job, on_yarn, store=store.root.uri, until="preprocess")
     assert (result["held_back"], result["dataset"]["images"], result["work"]["embedded"]) == (20, 240, 20)
+
+
+def test_a_review_shows_pictures_on_hdfs_and_keeps_its_decisions_there(store, tmp_path):
+    job = tiny.write_job(tmp_path, preprocess={"runner": BEAM_ON_THIS_HOST})
+    truth = plant(tmp_path / "photos", [f"red/{number:03d}.jpg" for number in range(4)])
+    Location.parse(tmp_path / "photos").copy_to(store / "photos")
+    imagepipeline.run(job, on_hdfs := [f"source.folder={store / 'photos'}"], store=store.root.uri)
+    desk = Desk(store, "tiny")
+    assert all(desk.picture(item["sha1"], "grid") for item in shown(desk, "suspect").values())
+    decide(desk, truth)
+    labels = {
+        row["key"]: row["label"]
+        for row in ingest(load_job(str(job), on_hdfs), store)[0].pictures().to_pylist()
+    }
+    assert labels.items() >= truth.items()
 
 
 def test_an_outage_in_a_stage_is_retriable_and_the_retry_gives_the_right_dataset(store, start, tmp_path):

@@ -134,13 +134,34 @@ def test_each_action_has_a_key_and_outlasts_a_reload(page, server, store):
         page.keyboard.press("u")
         del expected[key]
         assert (saved(page, store), current(page)) == (expected, key)
-    group = page.locator(".group:has([aria-current]) .card > img").evaluate_all("(all) => all.map((each) => each.alt)")
+    group = page.locator(".group:has([aria-current]) .card > img").evaluate_all(
+        "(all) => all.map((each) => each.alt)"
+    )
     page.keyboard.press("Shift+A")
     assert saved(page, store).keys() == {*expected, *group} >= {*keys}
     page.keyboard.press("u")
     assert saved(page, store) == expected
     page.keyboard.press("ArrowLeft")
     assert current(page) == keys[1]
+
+
+def test_the_zoom_explains_a_suspect_and_never_a_test_picture(page, server):
+    suggested = opened(page, server).locator("#suspect h3 b").nth(1).inner_text()
+    page.keyboard.press("z")
+    expect(page.locator("#why")).to_contain_text(f"Where version 1 sees {suggested}")
+    expect(page.get_by_alt_text("Heat map")).to_be_visible()
+    expect(page.locator("#why figure")).to_have_count(3)
+    assert not page.locator("#why").get_by_alt_text(current(page)).count()
+    assert_readable_at_any_width(page)
+
+    page.keyboard.press("z")
+    page.get_by_role("link", name="Test pictures").click()
+    page.keyboard.press("z")
+    expect(page.locator("#zoom h2")).to_have_text(f"Labelled {current(page).split('/')[0]}")
+    expect(page.locator("#why")).to_be_empty()
+    with httpx.Client(base_url=server.facts["url"], trust_env=False) as http:
+        [item] = (each for each in http.get("?get=overview").json()["items"] if each["key"] == current(page))
+        assert item["suggested"] is None and http.get(f"?get=reasons&id={item['id']}").status_code == 422
 
 
 def test_a_second_tab_cannot_overwrite_unseen_and_a_killed_server_loses_nothing(page, server, store):

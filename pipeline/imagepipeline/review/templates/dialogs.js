@@ -16,6 +16,26 @@ function enlarge(isOn = zoom.hidden) {
   const [tone, ...words] = item.stamped == null ? [] : wordsFor(item, item.stamped);
   const decision = tone ? [element("p", { className: `notice ${tone}` }, ...words)] : [];
   byId("about").replaceChildren(element("h2", {}, ...titleOf(item)), ...captionOf(item), ...decision, ...examplesFor(item, "grid"));
+  byId("why").replaceChildren();
+  if (!item.blind) (item.reasons ??= reasonsFor(item)).then((parts) => item === current && byId("why").replaceChildren(...parts));
+}
+
+async function reasonsFor(item) {
+  try {
+    const { version, label, layer, neighbours } = await ask({ get: "reasons", id: item.id });
+    const nearest = neighbours.map(({ key, label, thumbnail }) => {
+      const image = element("img", { src: `data:image/jpeg;base64,${thumbnail}`, alt: key, title: key });
+      return element("figure", {}, image, element("figcaption", {}, ...listed(classesIn(label))));
+    });
+    return [
+      element("div", { className: "examples" }, "The nearest training pictures", element("div", {}, ...nearest)),
+      element("p", {}, `Where version ${version} sees `, ...listed([label])),
+      element("div", { className: "heated" }, picture(item.sha1, "grid"), element("img", { src: layer, alt: "Heat map" })),
+    ];
+  } catch (error) {
+    item.reasons = null;
+    return [element("p", { className: "quiet" }, error.message)];
+  }
 }
 
 // Returns the label with one class put in or taken out. What was unknown about the others stays so.

@@ -55,6 +55,11 @@ function isInView(item) {
   return isShown(item) && top + bottom > 0 && (top + bottom) / 2 < footer.offsetTop;
 }
 
+// The cursor stays on the screen, unless a dialog is showing its picture.
+function followScrolling() {
+  if (current && zoom.hidden && !chooser.open && !isInView(current)) select(items.find(isInView), false);
+}
+
 // Takes pairs of an item and its new decision.
 function decide(pairs) {
   const changes = pairs.map(([item, after]) => ({ id: item.id, before: item.stamped ?? null, after }));
@@ -164,7 +169,7 @@ function start(answer) {
   if (overview.classes.size <= 9) offerDigits([...overview.classes.keys()]);
   for (const [id, action] of Object.entries(actions)) byId(id).onclick = action;
   addEventListener("keydown", onKey);
-  addEventListener("scroll", () => current && !isInView(current) && select(items.find(isInView), false));
+  addEventListener("scroll", followScrolling);
   addEventListener("focus", sync);
   setInterval(() => document.hidden || sync(), POLL_MS);
   repaint();
