@@ -24,7 +24,8 @@ def held_back_in(run: Run) -> tuple[pa.Table, Work]:
     """Returns the run's pictures that are to stay out of its dataset, in `HELD_BACK_SCHEMA`.
 
     What an earlier run held back stays so, until a class has only a few such left. Otherwise it would get
-    in among later arrivals, or on the word of the few odd pictures that got in before.
+    in among later arrivals, or on the word of the few odd pictures that got in before. Those that a
+    review has settled still count, so one that stops halfway does not let the rest in.
     """
     if not (version := _version_to_ask(run)):
         return HELD_BACK_SCHEMA.empty_table(), Work()
@@ -41,7 +42,9 @@ def held_back_in(run: Run) -> tuple[pa.Table, Work]:
 
     earlier = renamed(ledger.held_back, names, labelling).drop_columns(["key", "page"])
     still = new.join(earlier, ["sha1", "label"], join_type="inner").select(HELD_BACK_SCHEMA.names)
-    still = _of_growing_classes(still, names, labelling)
+    reviewed = earlier.filter(pc.is_in(earlier["sha1"], run.reviewed()["sha1"]))
+    counted = pa.concat_tables([still, reviewed], promote_options="default")
+    still = _of_growing_classes(counted, names, labelling).filter(pc.field("key").is_valid())
     new = _of_growing_classes(
         new.filter(~pc.field("sha1").isin(still["sha1"].combine_chunks())), names, labelling
     )
