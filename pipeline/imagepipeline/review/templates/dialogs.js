@@ -59,11 +59,11 @@ function openChooser() {
   (matchMedia("(hover: none)").matches ? byId("cancel") : filter).focus();
 }
 
-// Lists the classes that have every typed word: an exact match first, and then those that start so.
+// Lists the classes that have every typed word: first those that start so, and the shortest.
 function listClasses() {
   const plain = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").replaceAll("_", " ").toLowerCase();
   const typed = plain(filter.value).trim();
-  const rank = (name) => (plain(name) === typed) + plain(name).startsWith(typed);
+  const rank = (name) => (typed ? plain(name).startsWith(typed) + 1 / (1 + name.length) : 0);
   const names = [...overview.classes.keys()].filter((name) => typed.split(" ").every((word) => plain(name).includes(word)));
   const buttons = names.sort((one, other) => rank(other) - rank(one)).map((name) => {
     const example = overview.classes.get(name).slice(0, 1).map((sha1) => picture(sha1, "small"));
