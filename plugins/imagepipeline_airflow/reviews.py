@@ -2,7 +2,6 @@
 
 from functools import lru_cache
 from typing import Annotated
-from urllib.parse import urlsplit
 
 from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import APIRouter, Depends, Request, Response
@@ -11,7 +10,6 @@ from imagepipeline.report.rendering import script
 from imagepipeline.review import routes
 from imagepipeline.review.desk import Desk
 from imagepipeline_airflow.access import may_trigger
-from imagepipeline_airflow.compat import base_url
 from imagepipeline_airflow.links import page_path
 from imagepipeline_airflow.replies import Refusal
 from imagepipeline_data.storage import Store
@@ -37,4 +35,4 @@ def review(name: str, user: GetUserDep, request: Annotated[routes.Request, Depen
     if routes.is_for_the_page(request):
         trail = [("Models", page_path()), (name, page_path("models", name))]
         return Response(*routes.page(desk.name, trail, script(__package__, "frame.js")))
-    return Response(*routes.answer(desk, request, {urlsplit(base_url()).netloc} - {""}))
+    return Response(*routes.answer(desk, request))

@@ -1,7 +1,7 @@
 """Answers the page's requests. All go to one address, and no web framework is needed, so Airflow can too."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -64,9 +64,8 @@ def is_for_the_page(request: Request) -> bool:
     return request.method == "GET" and "get" not in request.query
 
 
-def answer(desk: Desk, request: Request, own_hosts: Collection[str] = ()) -> Reply:
-    """Answers what the page asks for. `own_hosts` are the server's addresses in front of a proxy."""
-    if _is_from_another_site(request.headers, own_hosts):
+def answer(desk: Desk, request: Request) -> Reply:
+    if _is_from_another_site(request.headers):
         return refusal(403, "Only the review's own page may ask for this.")
     try:
         return _save(desk, request) if request.method == "POST" else _get(desk, request.query)
@@ -83,11 +82,11 @@ def refusal(status: int, message: str) -> Reply:
     return _json({"error": message}, status)
 
 
-def _is_from_another_site(headers: Mapping[str, str], own_hosts: Collection[str]) -> bool:
+def _is_from_another_site(headers: Mapping[str, str]) -> bool:
     """Goes by Fetch Metadata. A browser sends that only over HTTPS or to loopback, and otherwise `Origin`."""
     if site := headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
-    return "origin" in headers and urlsplit(headers["origin"]).netloc not in (headers.get("host"), *own_hosts)
+    return "origin" in headers and urlsplit(headers["origin"]).netloc != headers.get("host")
 
 
 def _get(desk: Desk, query: Mapping[str, str]) -> Reply:
