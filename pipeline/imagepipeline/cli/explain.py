@@ -1,5 +1,7 @@
 """The `explain` command."""
 
+from collections import defaultdict
+from statistics import fmean
 from typing import Annotated, Any
 
 import typer
@@ -49,9 +51,11 @@ def explain(
 
 
 def _reasons(result: dict[str, Any]) -> list[str]:
-    cells = result["map"]
-    heat, row, column = max((each, y, x) for y, line in enumerate(cells) for x, each in enumerate(line))
-    place = _THIRDS[int(3 * (row + 0.5) / len(cells))][int(3 * (column + 0.5) / len(cells[0]))]
+    cells, thirds = result["map"], defaultdict(list)
+    for y, line in enumerate(cells):
+        for x, heat in enumerate(line):
+            thirds[_THIRDS[int(3 * (y + 0.5) / len(cells))][int(3 * (x + 0.5) / len(line))]].append(heat)
+    heat, place = max((fmean(heats), place) for place, heats in thirds.items())
     return [
         f"{printable(result['map_of'])} gains most at the {place}" if heat else "no place stands out",
         *(f"near {printable(each['key'])} ({printable(each['label'])})" for each in result["neighbours"]),

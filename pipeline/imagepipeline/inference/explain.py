@@ -48,13 +48,15 @@ def explain_files(
 def _illustrated(release: Release, records: pa.Table, results: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Each picture is decoded again, whole and larger than the model saw it."""
     recipe, rows = release.classifier.recipe, []
-    height, width, _ = recipe.shape
     whole = recipe.model_copy(update={"size": _SIDE, "resize": "stretch"})
     for result, picture in zip(results, prepare_all(files_of(records), whole), strict=True):
         if "error" in result or not isinstance(picture, Prepared):
             rows.append({"key": result["image"], "error": result.get("error", str(picture))})
             continue
-        shown = {"thumbnail": base64.b64encode(picture.jpeg).decode(), "aspect": width / height}
+        shown = {
+            "thumbnail": base64.b64encode(picture.jpeg).decode(),
+            "aspect": picture.traits.width / picture.traits.height,
+        }
         rows.append(result | shown | {"key": result["image"], "words": words_in(result)})
     cache = picture_cache(release.version.store, recipe) if release.version else None
     illustrate_reasons([row for row in rows if "map" in row], cache)

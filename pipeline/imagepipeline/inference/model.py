@@ -122,7 +122,8 @@ class Model:
 
         The map is of the class `label`, or else of the likeliest. An array is in RGB order.
         """
-        return self.explain_prepared(self._decoders.prepare_all(as_files(pictures)), label, neighbours)
+        prepared = self._decoders.prepare_all(as_files(pictures, self._has_range))
+        return self.explain_prepared(prepared, label, neighbours)
 
     def explain_prepared(
         self,
@@ -134,7 +135,6 @@ class Model:
         self._check_runtime()
         if label is not None and label not in self.classes:
             raise UserError(f'"{self.name}" has no class "{label}". {did_you_mean(label, self.classes)}')
-        height, width, _ = self.release.classifier.recipe.shape
         answers: list[Explanation] = []
         waiting: list[tuple[Explanation, float]] = []
 
@@ -142,7 +142,7 @@ class Model:
             for each in prepared:
                 answers.append({"error": str(each)} if isinstance(each, UnreadablePicture) else {})
                 if isinstance(each, Prepared):
-                    waiting.append((answers[-1], width / height))
+                    waiting.append((answers[-1], each.traits.width / each.traits.height))
                     yield pixels(each.jpeg)
 
         wanted = None if label is None else self.classes.index(label)

@@ -42,7 +42,7 @@ def test_the_command_gives_the_answers_of_predict_with_their_reasons(cli, model,
     assert "red gains most at the top right\n  near " in cli("explain", "tiny", corner)
 
 
-@pytest.mark.parametrize("width", [56])
+@pytest.mark.parametrize("width", [56, 140])
 def test_a_map_covers_the_whole_picture_and_is_of_the_class_asked_for(model, width):
     assert_finds_the_corner(model.explain(red_corner(width), "red")[0], width)
     [other] = model.explain(red_corner(width), "blue", neighbours=0)
