@@ -209,3 +209,22 @@ def test_the_lists_show_the_mean_f1_with_its_interval(first_version):
         assert (
             "mean F1" in head and "balanced" not in head and f"({100 * model['score']['low']:.1f} to " in row
         )
+
+
+def test_each_label_has_its_own_map(first_version):
+    model = imagepipeline.load("tiny", store=first_version[0].store.root.uri)
+    for label, quarter in (("red", np.s_[:7, :7]), ("blue", np.s_[8:, :7])):
+        [explanation] = model.explain(collages.collage(("red", "blue"), 0), label)
+        heat = np.array(explanation["map"])
+        assert sorted(explanation["labels"]) == ["blue", "red"] and heat[quarter].sum() > 0.7 * heat.sum()
+        assert explanation["neighbours"][0]["label"] == "blue;red"
+
+
+def test_a_picture_is_broken_once_any_label_that_it_is_known_to_have_or_lack_is_wrong(project):
+    relabel(project, lambda number, names: [*names, "?green"] if number % 16 == 0 else names)
+    result = project.run("train.epochs=1", "train.learning_rate=0.0001", "promote.override=a weak one")
+    rows = rows_of(Path(result["report"]).with_name("predictions.csv"))
+    wrong = [row["key"] for row in rows if "?" not in row["label"] and row["label"] != row["predicted"]]
+    found = project.json("models", "diff", "tiny", 1, 2)
+    assert wrong and found["broken"] == sorted(wrong) and found["data"]["relabelled"] == 20
+    assert Path(result["report"]).read_text().count('alt="Heat map"') == 12

@@ -32,7 +32,7 @@ from imagepipeline_data.sources.labels import renamed
 from imagepipeline_data.sources.listing import public_keys
 from imagepipeline_data.sources.words import without_apostrophe
 from imagepipeline_data.storage import Location, Store
-from imagepipeline_data.storage.damage import Missing
+from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import Json
 from imagepipeline_data.storage.outputs import Output
 
@@ -97,7 +97,7 @@ class Side:
     def _on_its_test_split(self, sha1s: pa.ChunkedArray) -> pa.Table:
         """This record outlives the caches, and a pruned version's model."""
         said = {}
-        with suppress(Missing):
+        with suppress(Damaged):
             text = Output.open(self.records).read_bytes(PREDICTIONS).decode("utf-8-sig")
             for row in csv.DictReader(io.StringIO(text, newline="")):
                 if not row.get("test_set"):

@@ -23,7 +23,6 @@ from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.images.decode import pixels
 from imagepipeline_data.pictures import picture_cache
-from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import Json
 
@@ -56,7 +55,7 @@ def _explained(run: Run, mistakes: list[Json]) -> list[Json]:
         picture_cache(run.store, classifier.recipe),
     )
     jpegs = cache.read(stored_rows(cache, pa.array([each["sha1"] for each in chosen])))
-    heats = list(mapper(map(pixels, jpegs), (_class_in_dispute(each, classifier) for each in chosen)))
+    heats = list(mapper(map(pixels, jpegs), (classifier.classes.index(each["about"]) for each in chosen)))
     run.pin(feature_cache(run.store, classifier.features_key).folder)
     manifest = Dataset.open(run.output("preprocess")).manifest(COLUMNS)
     neighbours = nearest(run.store, runner, manifest, np.stack([heat.features for heat in heats]))
@@ -73,19 +72,6 @@ def _explained(run: Run, mistakes: list[Json]) -> list[Json]:
     ]
     illustrate_reasons(rows, cache)
     return rows
-
-
-def _class_in_dispute(mistake: Json, classifier: Classifier) -> int | None:
-    """Returns a class that was wrongly given, or else one that was missed."""
-    labelling = labelling_of(classifier.task)
-    (wanted, unknown), given = (
-        labelling.choices(mistake["label"]),
-        labelling.choices(mistake["predicted"]).present,
-    )
-    disputed = [
-        each for each in (*given, *wanted) if (each in given) != (each in wanted) and each not in unknown
-    ]
-    return next((classifier.classes.index(each) for each in disputed if each in classifier.classes), None)
 
 
 def illustrate_reasons(rows: list[Json], pictures: Cache | None) -> None:

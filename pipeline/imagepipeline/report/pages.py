@@ -14,10 +14,12 @@ from imagepipeline.artifacts.evaluations import FINDINGS
 from imagepipeline.artifacts.metrics import ClassChange, Comparison, Scores
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.trainings import TrainingSummary, epochs_of
+from imagepipeline.artifacts.versions import Version
 from imagepipeline.gate.changes import exceeds_max_changed, limit_on_changes
 from imagepipeline.gate.judgement import Evidence, Judgement
 from imagepipeline.gate.screening import UNFAMILIAR
 from imagepipeline.report.charts import UNIT, Axis, Chart, label_curve, learning_curve
+from imagepipeline.report.explanations import diff_with, explained_mistakes
 from imagepipeline.report.findings import illustrate
 from imagepipeline.report.markup import short_names
 from imagepipeline.report.rendering import templates
@@ -31,7 +33,7 @@ _MOST_CELLS = 8000
 _CONFUSED_PAIRS = 12
 
 
-def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
+def render(run: Run, judgement: Judgement, evidence: Evidence, current: Version | None) -> str:
     dataset, evaluation = Dataset.open(run.output("preprocess")), run.output("evaluate")
     metrics, findings = evidence.metrics, read_json(evaluation / FINDINGS)
     illustrate(findings, picture_cache(run.store, run.job.image))
@@ -61,6 +63,9 @@ def render(run: Run, judgement: Judgement, evidence: Evidence) -> str:
         repaired=evidence.repaired,
         max_changed=(max_changed := limit_on_changes(run.job.promote, evidence.waived_by)),
         changes=_changes(evidence.changes, max_changed),
+        previous=current and current.number,
+        diff=current and diff_with(run, current, evidence.comparisons.get(current.number)),
+        explained=explained_mistakes(run, findings["mistakes"]),
         cut=cut,
         unfamiliar=UNFAMILIAR,
         metrics=metrics,

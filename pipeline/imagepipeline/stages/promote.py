@@ -22,6 +22,7 @@ from imagepipeline.artifacts.metrics import METRICS
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import TrainingSummary
+from imagepipeline.artifacts.versions import Version
 from imagepipeline.gate import changes
 from imagepipeline.gate.identity import CandidateIdentity, recognise
 from imagepipeline.gate.judgement import (
@@ -112,7 +113,8 @@ def _decide(run: Run, registry: Registry, history: History) -> tuple[Verdict, Wo
     if judgement.version in history.promotions and history.promotions[judgement.version].basis == basis:
         report = history.promotions[judgement.version].report
     else:
-        report = run.store.relative(_write_report(run, basis, judgement, evidence) / REPORT)
+        current = registry.version_in(history) if history.current else None
+        report = run.store.relative(_write_report(run, basis, judgement, evidence, current) / REPORT)
     scores, with_current = evidence.metrics.test.headline, evidence.comparisons.get(history.current or 0)
     verdict = Verdict(
         outcome=judgement.outcome,
@@ -177,7 +179,9 @@ def _with_changes(evidence: Evidence, run: Run, registry: Registry, history: His
     )
 
 
-def _write_report(run: Run, basis: str, judgement: Judgement, evidence: Evidence) -> Location:
+def _write_report(
+    run: Run, basis: str, judgement: Judgement, evidence: Evidence, current: Version | None
+) -> Location:
     verdict = {
         "promoted": judgement.outcome == "promoted",
         "reasons": judgement.reasons,
@@ -195,7 +199,7 @@ def _write_report(run: Run, basis: str, judgement: Judgement, evidence: Evidence
         from imagepipeline.report.pages import render
 
         write_json(draft / VERDICT, verdict)
-        (draft / REPORT).write_bytes(render(run, judgement, evidence).encode())
+        (draft / REPORT).write_bytes(render(run, judgement, evidence, current).encode())
         evaluation = Output.open(run.output("evaluate"))
         for name in filter(evaluation.has, (METRICS, *LINKED_FROM_REPORT)):
             evaluation.copy_to(name, draft / name)

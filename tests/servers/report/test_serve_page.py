@@ -1,8 +1,11 @@
 """The page of `serve`, as somebody who drops things on it meets it."""
 
+import io
 import re
 import sys
 
+import httpx
+import numpy as np
 import pillow_heif
 import pytest
 from PIL import Image
@@ -11,8 +14,9 @@ from playwright.sync_api import expect
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline_data.storage import Store
 from tests.support import tiny
+from tests.support.explanations import assert_finds_the_corner, red_corner
 from tests.support.layout import assert_readable_at_any_width
-from tests.support.serving import serving
+from tests.support.serving import body_of, serving
 
 LIMIT = 768 << 10  # In base64, this fills a request of 1 MB.
 
@@ -77,7 +81,7 @@ def test_long_names_of_classes_and_files_wrap_between_their_words(opened, tmp_pa
 def test_a_format_that_the_browser_cannot_show_appears_as_the_model_saw_it(opened, tmp_path, name):
     pillow_heif.register_heif_opener()
     card = choose(opened, photo(tmp_path, name))
-    expect(card.locator("img")).to_have_js_property("naturalWidth", tiny.SIZE)
+    expect(card.locator("img").first).to_have_js_property("naturalWidth", tiny.SIZE)
 
 
 def test_a_file_that_is_no_picture_gets_a_reason_and_no_broken_image(opened, tmp_path):
@@ -153,3 +157,34 @@ def test_the_page_says_what_stands_in_the_way_and_follows_the_version(page, stor
         store.rename(tmp_path / "away")
         expect(page.get_by_text("This version may be out of date.")).to_be_visible()
     expect(trouble).to_contain_text("The server does not answer.")
+
+
+def test_an_answer_has_its_heat_map_over_its_picture(opened, classes, tmp_path):
+    red_corner(140).save(tmp_path / "wide.png")
+    card = choose(opened, tmp_path / "wide.png")
+    expect(card).to_contain_text(f"Yellow speaks most for {classes['red']}")
+    picture, heat = card.locator(".heated img").all()
+    assert picture.bounding_box() == heat.bounding_box()
+    shown = np.asarray(Image.open(io.BytesIO(heat.screenshot())).convert("L").resize((10, 4)))
+    assert shown[:2, 5:7].mean() > 1.5 * shown[2:].mean()
+    assert_readable_at_any_width(opened)
+
+
+def test_explain_gives_a_map_and_nothing_of_the_training_pictures(server, classes):
+    def explain(*files, **params):
+        return httpx.post(
+            f"{server.url}/v1/models/birds:explain",
+            params=params,
+            json=body_of(*files),
+            trust_env=False,
+            timeout=60,
+        )
+
+    file = tiny.as_jpeg(red_corner())
+    failed, explanation = explain(b"", file).json()["explanations"]
+    assert list(failed) == ["error"] and explanation["map_of"] == classes["red"]
+    assert_finds_the_corner(explanation | {"map_of": "red"})
+    del explanation["map"], explanation["map_of"]
+    assert [explanation] == server.predict(file)["predictions"]
+    assert explain(file, label="blue").json()["explanations"][0]["map_of"] == "blue"
+    assert [each.status_code for each in (explain(file, label="rose"), explain(*[file] * 65))] == [400, 413]
