@@ -85,7 +85,7 @@ def cost() -> None:
     photos = sorted((DATA / "flowers").glob("*/*.jpg"))
     species = sorted({each.parent.name for each in photos})
     groups = [group for size in range(1, 5) for group in itertools.combinations(species, size)]
-    labels = {name: ";".join("+".join(group) for group in groups if name in group) for name in species}
+    labels = {name: ";".join("-".join(group) for group in groups if name in group) for name in species}
     sources = {
         task: manifest(task, [("path", "label"), *((each, label_of(each.parent.name)) for each in photos)])
         for task, label_of in (("single_label", str), ("multi_label", labels.get))

@@ -33,8 +33,8 @@ def folder(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("a.csv", "path,labels\n0.jpg, metal ; glass\n1.jpg,glass;\n2.jpg,\n"),
-        ("a.csv", "path,label\n0.jpg,metal\n1.jpg,glass\n0.jpg,glass\n2.jpg,\n"),
+        ("a.csv", "path,labels\n0.jpg, metal ; glass\n1.jpg,glass;\n2.jpg,;\n"),
+        ("a.csv", "path,label\n0.jpg,metal\n1.jpg,glass\n0.jpg,glass\n2.jpg,;\n"),
         ("a.csv", "path,glass,metal\n0.jpg,1,1\n1.jpg,1,0\n2.jpg,0,0\n"),
         ("a.csv", "path,labels\n0.jpg,\"['metal', 'glass']\"\n1.jpg,['glass']\n2.jpg,[]\n"),
         (
@@ -51,7 +51,7 @@ def test_manifests(store, folder, name, text):
 
 def test_a_separator_of_the_users(store, folder):
     (folder / "a.csv").write_text("path,labels\n0.jpg,metal glass\n1.jpg,glass\n2.jpg,\n")
-    assert labels(store, manifest=folder / "a.csv", separator=" ") == EXPECTED
+    assert labels(store, manifest=folder / "a.csv", separator=" ", blanks="absent") == EXPECTED
 
 
 def test_a_blank_one_hot_cell_is_unknown(store, folder):
@@ -59,9 +59,48 @@ def test_a_blank_one_hot_cell_is_unknown(store, folder):
     assert labels(store, manifest=folder / "a.csv") == ["glass;?metal", "?glass", "metal"]
 
 
-def test_one_label_is_warned_of_text_that_looks_like_several(store, folder):
+def test_one_label_stops_at_text_that_looks_like_several(store, folder):
     (folder / "a.csv").write_text("path,label\n0.jpg,glass;metal\n1.jpg,glass\n2.jpg,metal\n")
-    assert "task: multi_label" in " ".join(listed(store, manifest=folder / "a.csv").warnings)
+    with pytest.raises(UserError, match=r'(?s)task: multi_label.*source.keep: \["glass;metal"\]'):
+        listed(store, manifest=folder / "a.csv")
+    assert (
+        listed(store, manifest=folder / "a.csv", keep="glass;metal").records["label"][0].as_py()
+        == "glass;metal"
+    )
+
+
+def test_blanks_are_absent_in_a_sheet_that_never_says_so(store, folder):
+    (folder / "a.csv").write_text("path,glass,metal\n0.jpg,1,1\n1.jpg,1,\n2.jpg,,1\n")
+    assert labels(store, manifest=folder / "a.csv") == ["glass;metal", "glass", "metal"]
+
+
+def test_many_blanks_beside_few_zeros_are_asked_about(store, tmp_path):
+    folder = write_files(tmp_path / "photos", [f"{number}.jpg" for number in range(8)])
+    rows = [*(f"{number}.jpg,{('1,', ',1')[number % 2]}" for number in range(7)), "7.jpg,0,1"]
+    (folder / "a.csv").write_text("\n".join(["path,glass,metal", *rows]))
+    with pytest.raises(
+        UserError, match=r"(?s)7 blank cells and only 1 with a 0.*blanks: absent.*blanks: unknown"
+    ):
+        labels(store, folder=folder)
+    assert labels(store, folder=folder, blanks="absent") == ["glass", "metal"] * 4
+    assert labels(store, folder=folder, blanks="unknown")[:2] == ["glass;?metal", "metal;?glass"]
+
+
+@pytest.mark.parametrize("kind", ["manifest", "folder"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,labels\n0.jpg,glass;metal\n1.jpg,glass\n2.jpg,\n",
+        "path,glass,metal\n0.jpg,1,1\n1.jpg,1,\n2.jpg,,\n",
+    ],
+)
+def test_blank_rows_are_never_taken_for_negatives_unasked(store, folder, kind, text):
+    (folder / "a.csv").write_text(text)
+    source = {kind: folder / "a.csv" if kind == "manifest" else folder}
+    with pytest.raises(UserError, match=r"(?s)1 of the 3 pictures.*blanks: absent.*unlabelled: skip"):
+        labels(store, **source)
+    assert labels(store, **source, blanks="absent") == EXPECTED
+    assert labels(store, **source, unlabelled="skip") == EXPECTED[:2]
 
 
 def test_the_same_picture_in_several_class_folders(store, tmp_path):

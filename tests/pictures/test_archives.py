@@ -3,7 +3,9 @@ import os
 import shutil
 import tarfile
 import zipfile
+import zlib
 
+import inflate64
 import pytest
 
 import imagepipeline
@@ -121,3 +123,66 @@ def test_an_archive_that_expands_too_far_is_refused_from_its_index(tmp_path, sto
     (tmp_path / "large.zip").write_bytes(file.getvalue())
     with pytest.raises(UserError, match="expands to over 1,024 MiB"):
         listed(store, folder=tmp_path / "large.zip")
+
+
+def test_archives_stand_for_the_split_folders_unless_they_are_copies(tmp_path, store):
+    (root := tmp_path / "data").mkdir()
+    for at, split in enumerate(["train", "test"]):
+        zipped(root / f"{split}.zip", {f"{split}/cat/1.jpg": photo(at), f"{split}/dog/1.jpg": photo(at + 2)})
+    listing = listed(store, folder=root)
+    assert list(column(listing, "split").values()) == ["test", "test", "train", "train"]
+    assert list(column(listing, "label").values()) == ["cat", "dog"] * 2
+    assert contents(listing)["train.zip/train/dog/1.jpg"] == photo(2)
+    assert len(listed(store, folder=write_files(root, ["a/1.jpg", "b/1.jpg"])).records) == 2
+
+
+@pytest.mark.parametrize("header", ["file_name", "image_file_name"])
+def test_hugging_faces_metadata_inside_such_archives(tmp_path, store, header):
+    (root := tmp_path / "data").mkdir()
+    for split in ("train", "test"):
+        sheet = f"{header},label\n1.jpg,cat\n2.jpg,dog\n"
+        zipped(root / f"{split}.zip", {"1.jpg": photo(0), "2.jpg": photo(1), "metadata.csv": sheet})
+    listing = listed(store, folder=root)
+    assert (column(listing, "label")["test.zip/2.jpg"], column(listing, "split")["test.zip/2.jpg"]) == (
+        "dog",
+        "test",
+    )
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_names_in_a_code_page_are_asked_about(tmp_path, store, kind):
+    names = ["表/1.jpg", "猫/1.jpg"]  # The second byte of the first is a backslash.
+    file = tmp_path / f"p.{kind}"
+    if kind == "zip":
+        data = zipped(file, {"AA/1.jpg": photo(0), "BB/1.jpg": photo(1)}).read_bytes()
+        file.write_bytes(
+            data.replace(b"AA/1", "表/1".encode("cp932")).replace(b"BB/1", "猫/1".encode("cp932"))
+        )
+    else:
+        with tarfile.open(file, "w", format=tarfile.GNU_FORMAT, encoding="cp932") as archive:
+            for name in names:
+                archive.add(write_files(tmp_path / "plain", names) / name, name)
+    with pytest.raises(UserError, match=r'Japanese, "表/1.jpg": source\.folder\.encoding: cp932'):
+        listed(store, folder=file)
+    listing = listed(store, folder={"path": file, "encoding": "cp932"})
+    assert contents(listing) == {name: photo(number) for number, name in enumerate(names)}
+
+
+def test_deflate64_is_read_and_another_rare_method_is_named(tmp_path, store):
+    def write(method):
+        with zipfile.ZipFile(tmp_path / f"{method}.zip", "w") as archive:
+            for number, name in enumerate(["a/1.jpg", "b/1.jpg"]):
+                deflater = inflate64.Deflater()
+                archive.writestr(name, deflater.deflate(photo(number)) + deflater.flush())
+                info = archive.getinfo(name)
+                info.compress_type, info.file_size, info.CRC = (
+                    method,
+                    len(photo(number)),
+                    zlib.crc32(photo(0)),
+                )
+        return tmp_path / f"{method}.zip"
+
+    listing = listed(store, folder=write(9))
+    assert contents(listing) == {"a/1.jpg": photo(0)} and "checksum" in column(listing, "error")["b/1.jpg"]
+    with pytest.raises(UserError, match="rare method"):
+        listed(store, folder=write(98))

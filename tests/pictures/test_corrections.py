@@ -261,7 +261,6 @@ def test_a_label_is_the_models_name_for_the_class(store, photos, tmp_path, renam
 @pytest.mark.parametrize(
     ("rows", "warning"),
     [
-        ("cat/1.jpg,dogg", '1.csv, line 2: "dogg" is a new class. Did you mean "dog"?'),
         (
             "cat/1.jpg,dog\ncat/9.jpg,dog",
             '1 of the 2 corrections in 1.csv match no picture, such as "cat/9.jpg"',
@@ -273,6 +272,18 @@ def test_a_likely_slip_is_a_warning(store, photos, tmp_path, rows, warning):
     corrections = written(tmp_path / "1.csv", f"key,label\n{rows}")
     [found] = listed(store, folder=photos, corrections=corrections).warnings
     assert warning in found
+
+
+def test_a_new_class_that_looks_mistyped_stops_the_run(store, photos, tmp_path):
+    corrections = written(tmp_path / "1.csv", "key,label\ncat/1.jpg,dogg")
+    with pytest.raises(
+        UserError, match=r'(?s)line 2: "dogg" is a new class. Did you mean "dog".*source.keep'
+    ):
+        listed(store, folder=photos, corrections=corrections)
+    assert (
+        column(listed(store, folder=photos, corrections=corrections, keep="dogg"), "label")["cat/1.jpg"]
+        == "dogg"
+    )
 
 
 @pytest.mark.parametrize(

@@ -125,9 +125,10 @@ def test_class_folders_keep_their_reading_beside_captions_or_a_list_that_repeats
 
 def test_a_list_that_contradicts_the_class_folders_asks_which(folder):
     texts = {"labels.csv": "path,label\nnorth/1.jpg,cat\nnorth/2.jpg,dog\nsouth/1.jpg,cat\n"}
-    with pytest.raises(UserError, match=r"(?s)layout: label_sheet.*ignore"):
+    with pytest.raises(UserError, match=r"(?s)columns\.label: label.*layout: classes.*ignore"):
         folder(["north/1.jpg", "north/2.jpg", "south/1.jpg"], texts)
     assert {*column(folder(layout="label_sheet"), "label").values()} == {"cat", "dog"}
+    assert {*column(folder(columns={"label": "label"}), "label").values()} == {"cat", "dog"}
     assert {*column(folder(ignore="labels.csv"), "label").values()} == {"north", "south"}
 
 

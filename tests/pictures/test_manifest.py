@@ -22,7 +22,9 @@ def manifest(tmp_path, store):
 
     def read(content, *, labelled=True, **options):
         (tmp_path / "m.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-        return listed(store, manifest={"path": tmp_path / "m.csv", **options}, labelled=labelled)
+        return listed(
+            store, manifest={"path": tmp_path / "m.csv", **options}, labelled=labelled, keep="a,b;c"
+        )
 
     return read
 
@@ -83,10 +85,13 @@ def test_any_text_gives_a_listing_or_a_message(manifest, pieces):
 
 
 def test_json_and_parquet_equal_csv(manifest):
-    rows = [{"path": NAMES[0], "label": 7, "weight": 0.5}, {"path": NAMES[3], "label": 8.0, "weight": None}]
+    rows = [
+        {"path": NAMES[0], "label": 7, "sample_weight": 0.5},
+        {"path": NAMES[3], "label": 8.0, "sample_weight": None},
+    ]
     parquet = io.BytesIO()
     pq.write_table(pa.Table.from_pylist(rows), parquet)
-    expected = manifest(f"path,label,weight\n{NAMES[0]},7,0.5\n{NAMES[3]},8,\n").records
+    expected = manifest(f"path,label,sample_weight\n{NAMES[0]},7,0.5\n{NAMES[3]},8,\n").records
     for content in ("\n\n".join(map(json.dumps, rows)), json.dumps(rows, indent=1), parquet.getvalue()):
         assert manifest(content).records == expected
 
@@ -162,7 +167,7 @@ def test_accents_are_found_in_either_form(manifest, tmp_path):
 
 
 def test_group_split_and_weight_columns(manifest):
-    content = "path;label;group;split;weight\na/1.jpg;a;g;Val;1,5\nb/niño.jpg;b;;;\n"
+    content = "path;label;group;split;sample_weight\na/1.jpg;a;g;Val;1,5\nb/niño.jpg;b;;;\n"
     rows = manifest(content).records.select(["group", "split", "weight"]).to_pylist()
     assert rows == [{"group": "g", "split": "validation", "weight": 1.5}, dict.fromkeys(rows[0])]
     assert manifest(content, columns={"weight": False}).records["weight"].null_count == 2
@@ -201,9 +206,8 @@ def test_bad_rows_are_rejects_with_reasons(manifest):
 
 
 def test_a_repeated_row_counts_once_and_a_conflict_stays_visible(manifest):
-    listing = manifest("path,label\na/1.jpg,cat\n./a/1.jpg,cat\na/1.jpg,Cat\n")
-    assert column(listing, "label") == {"a/1.jpg": "cat", "a/1.jpg (2)": "Cat"}
-    assert '"cat" and "Cat"' in listing.notes[0]
+    listing = manifest("path,label\na/1.jpg,cat\n./a/1.jpg,cat\na/1.jpg,dog\n")
+    assert column(listing, "label") == {"a/1.jpg": "cat", "a/1.jpg (2)": "dog"}
 
 
 def test_scoring_needs_no_label_column(manifest):
@@ -224,8 +228,8 @@ def test_scoring_needs_no_label_column(manifest):
         ("path,label\na/1.jpg,a\na,b.jpg,c\n", {}, "line 3: there are 3 cells"),
         ('path,label\na/1.jpg,"a\nb.jpg,b\n', {}, "line 2: a quote"),
         ("path,label,split\na/1.jpg,a,trian\n", {}, 'line 2: "trian" is not a split'),
-        ("path;label;weight\na/1.jpg;a;1,234\n", {}, '"1,234" is not a weight'),
-        ("path,label,weight\na/1.jpg,a,-1\n", {}, '"-1" is not a weight'),
+        ("path;label;sample_weight\na/1.jpg;a;1,234\n", {}, '"1,234" is not a weight'),
+        ("path,label,sample_weight\na/1.jpg,a,-1\n", {}, '"-1" is not a weight'),
         ("path,label\na/1.jpg,5\n", {"classes": ["a", "b"]}, "also a label 5"),
         ("path,label\na/1.jpg,cat\n", {"classes": ["a", "b"]}, '"cat" is no number'),
         ('{"path": "a/1.jpg", "label": ["a", "b"]}', {}, "set task: multi_label"),

@@ -16,7 +16,7 @@ from imagepipeline_data.storage import Location
 def test_groups_weights_rejects_and_a_grey_oblong_recipe(tmp_path, store):
     pictures = draw_pictures(Record("", member=f"0 {number % 2} {number}") for number in range(120))
     rows = [
-        {"key": str(n), "image": data, "label": n % 2, "group": n % 40, "weight": n / 4}
+        {"key": str(n), "image": data, "label": n % 2, "group": n % 40, "sample_weight": n / 4}
         for n, data in enumerate([*pictures, b"<html>"])
     ]
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "t.parquet", row_group_size=25)

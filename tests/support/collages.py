@@ -40,7 +40,7 @@ def write_collages(folder, numbers=range(320), more=()):
 
 def write_manifest(file, labels):
     """Paths are relative. They order the batches, which a temporary folder's name must not change."""
-    rows = [(os.path.relpath(path, file.parent), ";".join(names)) for path, names in labels.items()]
+    rows = [(os.path.relpath(path, file.parent), ";".join(names) or ";") for path, names in labels.items()]
     with file.open("w", newline="") as stream:
         csv.writer(stream).writerows([("path", "labels"), *rows])
     return file

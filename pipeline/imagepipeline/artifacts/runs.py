@@ -104,7 +104,7 @@ class Run:
     details: Json
     """What the source wants a version to keep."""
     warnings: tuple[str, ...] = ()
-    """What is suspicious about the source."""
+    """What the verdict must say about the source."""
 
     @classmethod
     def freeze(cls, store: Store, job: Job, as_of: datetime, listing: Listing) -> Run:

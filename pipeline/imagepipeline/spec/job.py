@@ -58,6 +58,7 @@ class Job(Settings):
         if self.task == "single_label":
             for key, value in (
                 ("source.separator", self.source.separator),
+                ("source.blanks", self.source.blanks),
                 ("promote.detectors", self.promote.detectors),
             ):
                 if value:

@@ -26,6 +26,7 @@ _OTHER_ARCHIVES = (".7z", ".rar", ".bz2", ".xz", ".zst")
 _SITE_FILE = "~/.config/imagepipeline/site.yaml"
 _EXAMPLE = "A job is YAML such as `source: {folder: photos}`."
 _JSON_ROWS = re.compile(rb"(\xef\xbb\xbf)?\s*(\[|\{.*\}\s*\n\{)")
+_COCO = re.compile(rb'"(images|annotations)"\s*:\s*\[\s*\{')
 
 
 def load_job(reference: str, overrides: Sequence[str] = ()) -> Job:
@@ -42,7 +43,8 @@ def load_job(reference: str, overrides: Sequence[str] = ()) -> Job:
     name, kind, text = _stem(location.name), kind_of_file(location.name), _read(location)
     if location.name.lower().endswith(_OTHER_ARCHIVES):
         raise UserError(f"{location} is an archive that cannot be read in place. Give a zip, tar or tar.gz.")
-    if kind and (not location.name.lower().endswith(JOB_SUFFIXES) or _JSON_ROWS.match(text)):
+    is_list = _JSON_ROWS.match(text) or _COCO.search(text)
+    if kind and (is_list or not location.name.lower().endswith(JOB_SUFFIXES)):
         return _job({"source": {kind: location.uri}}, overrides, location.parent, name)
     return _job(_document(text, location.uri), overrides, location.parent, name)
 

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import lru_cache, partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +13,7 @@ from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.artifacts.old_formats import forget_misread_pictures, upgrade
 from imagepipeline.artifacts.registry import Registry, usable_references
 from imagepipeline.artifacts.runs import Run, StageResult, Work, downloads_pinned
+from imagepipeline.artifacts.versions import Version
 from imagepipeline.gate.renames import refuse_misspelt_classes
 from imagepipeline.gate.reviewed import decisions_for
 from imagepipeline.hooks import code_files, forget_code, load_hook
@@ -24,9 +25,11 @@ from imagepipeline.stages import timed_stage
 from imagepipeline.stages.recipes import CHOICES, choices_in, settle_recipe
 from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.sources.catalogue import list_source
+from imagepipeline_data.sources.doubts import KEPT_READINGS, Precedent
 from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling, labelling_of
 from imagepipeline_data.sources.labels import classes_of, renamed
 from imagepipeline_data.sources.listing import SCHEMA, Listing, Request
+from imagepipeline_data.sources.settings import SourceSettings
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import Json
 
@@ -74,8 +77,10 @@ def _ingest(
     labelling = labelling_of(job.task) if labelled else ONE_LABEL
     bounds = job.image.range or choices.get("range")
     request = Request(store, job.name, side, as_of, labelled, bounds, grouped, hooks, labelling)
+    precedent = _precedent(versions[-1]) if versions else Precedent()
+    request = replace(request, precedent=precedent, max_rejected=job.preprocess.max_rejected)
     reviewed = decisions_for(job, store) if labelled else None
-    listing = list_source(job.source, replace(request, reviewed=reviewed))
+    listing = _listed(job.source, replace(request, reviewed=reviewed))
     if labelled:
         refuse_misspelt_classes(
             job, classes_of(listing.records, "source", labelling), Registry(store, job.name)
@@ -84,7 +89,8 @@ def _ingest(
         job.promote.check_against(classes := _two_or_more_classes(listing.records, labelling), job.test_sets)
         former = {old: new for old, new in job.source.rename.items() if old not in classes}
         for name, source in job.test_sets.items():
-            extra = list_source(source, replace(request, name=f"{job.name}/{name}"))
+            own = precedent.of_test_set(name, [*classes, *former])
+            extra = _listed(source, replace(request, name=f"{job.name}/{name}", precedent=own))
             records = renamed(renamed(extra.records, source.rename, labelling), former, labelling)
             listing = _with_test_set(listing, name, replace(extra, records=records))
         recipes[0], listing = settle_recipe(job, store, listing, choices)
@@ -111,6 +117,22 @@ def _ingest(
     return run, StageResult(run.folder, summary, Work(downloaded=listing.downloaded))
 
 
+def _precedent(version: Version) -> Precedent:
+    return Precedent(
+        version.facts.details.get(KEPT_READINGS),
+        {*version.classifier.classes, *version.job.source.rename},
+        lru_cache(lambda: version.manifest(["key"])["key"].to_pylist()),
+    )
+
+
+def _listed(source: SourceSettings, request: Request) -> Listing:
+    """Lists a source. A doubt that has not stopped it is one that the model keeps, and the verdict tells."""
+    listing = list_source(source, request)
+    kept = sorted({*map(request.precedent.name_of, listing.doubts)})
+    listing = listing.warning_of(*dict.fromkeys(doubt.as_kept() for doubt in listing.doubts))
+    return replace(listing, details=listing.details | {KEPT_READINGS: kept})
+
+
 def _can_look_back(job: Job) -> bool:
     """Only Commons knows when it gained each picture."""
     return job.source.commons is not None
@@ -134,5 +156,7 @@ def _with_test_set(listing: Listing, name: str, extra: Listing) -> Listing:
         records=pa.concat_tables([listing.records, records]),
         notes=(*listing.notes, *extra.notes),
         warnings=(*listing.warnings, *extra.warnings),
+        details=listing.details
+        | {KEPT_READINGS: listing.details[KEPT_READINGS] + extra.details[KEPT_READINGS]},
         downloaded=listing.downloaded + extra.downloaded,
     )

@@ -7,22 +7,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline_data.errors import UserError, counted
-from imagepipeline_data.sources import labels, selection
+from imagepipeline_data.sources import class_names, labels, selection
+from imagepipeline_data.sources.blanks import with_blanks_settled
 from imagepipeline_data.sources.corrections.relabelling import with_corrections
 from imagepipeline_data.sources.folder import list_folder
+from imagepipeline_data.sources.groups import check_group_count, with_groups_in_paths
 from imagepipeline_data.sources.identities import Identifier
-from imagepipeline_data.sources.listing import SCHEMA, Listing, Request
+from imagepipeline_data.sources.listing import SCHEMA, Listing, Request, with_column
 from imagepipeline_data.sources.manifest import list_manifest
+from imagepipeline_data.sources.masks import without_masks
 from imagepipeline_data.sources.settings import FilesSettings, FolderSettings, SourceSettings
-from imagepipeline_data.sources.suspicions import suspicions
 from imagepipeline_data.sources.synthetic import list_synthetic
 from imagepipeline_data.sources.table import list_table
 
 
 def list_source(settings: SourceSettings, request: Request) -> Listing:
     labelling = request.labelling
-    blank = None if settings.unlabelled == "skip" else labelling.none
-    request = replace(request, blank=blank, separator=settings.separator, has_pixels=bool(settings.pixels))
+    request = replace(
+        request, separator=settings.separator, has_pixels=bool(settings.pixels), keep=settings.keep
+    )
     selections: list[Listing] = []
     select = before_downloading(settings, request, selections)
     if settings.commons:
@@ -31,6 +34,8 @@ def list_source(settings: SourceSettings, request: Request) -> Listing:
         listing = list_commons(settings.commons, request, select)
     else:
         listing = _list_stored(settings, request)
+        if request.labelled:
+            request.precedent.stop_unless_kept(listing.doubts)
         listing = replace(listing, records=select(listing.records))
     identifier = Identifier(settings, request)
     listing = identifier.with_downloads(listing)
@@ -39,22 +44,16 @@ def list_source(settings: SourceSettings, request: Request) -> Listing:
         records = records.sort_by([("uri", "ascending"), ("offset", "ascending")])  # Tables read forwards.
     if request.labelled:
         records = labels.with_test_split(labels.with_blanks_rejected(records))
-        if not settings.commons:
-            final = labels.renamed(records, settings.rename, labelling)
-            classes = labels.classes_of(final, f"source.{settings.kind}", labelling)
-            doubts = suspicions(records, classes, labelling, is_folder=bool(settings.folder))
-            listing = listing.warning_of(*doubts)
+        check_group_count(labels.renamed(records, settings.rename, labelling), labelling)
     _check_not_empty(records, settings, request)
     [selected] = selections
-    listing = replace(
-        listing,
-        notes=(*listing.notes, *selected.notes),
+    return replace(
+        listing.then(replace(selected, records=records)),
         corrected=selected.corrected,
         confirmed=selected.confirmed,
         reviewed=selected.reviewed,
+        downloaded=listing.downloaded + selected.downloaded,
     )
-    downloaded = listing.downloaded + selected.downloaded
-    return replace(listing.warning_of(*selected.warnings), records=records, downloaded=downloaded)
 
 
 def before_downloading(
@@ -85,24 +84,43 @@ def _selected(records: pa.Table, settings: SourceSettings, request: Request) -> 
     if request.labelled and isinstance(where, FilesSettings) and where.classes:
         numbered = labels.class_names(records, where, setting, labelling)
         records = labels.renamed(records, numbered, labelling)
-    lookalikes = labels.lookalike_notes(labels.classes_of(records, setting, labelling))
-    records, repeats = selection.with_unique_keys(records)
-    listing = Listing(records)
+    labels.classes_of(records, setting, labelling)  # It refuses too many.
+    if settings.splits == "ignore":
+        records = with_column(records, "split", pa.nulls(len(records)))
+    # The classes of Commons are the job's own words.
+    listing, is_checked = Listing(records), request.labelled and not settings.commons
+    if is_checked:
+        listing = class_names.with_one_spelling(records, settings.rename, request)
+        listing = listing.then(with_blanks_settled(listing.records, settings, request))
+    records, repeats = selection.with_unique_keys(listing.records)
+    listing = listing.then(Listing(records, tuple(repeats)))
     if request.labelled:
-        listing = with_corrections(records, settings, identifier, numbered, request)
+        corrected = with_corrections(records, settings, identifier, numbered, request)
+        listing = replace(corrected, notes=(*listing.notes, *corrected.notes)).doubting(*listing.doubts)
     records, excluded = selection.without_excluded(listing.records, settings.exclude, identifier.spelling)
-    corrected = _with_excluded(listing, records) if settings.exclude else listing.corrected
-    skipped: list[str] = []
+    if settings.exclude:
+        listing = replace(listing, corrected=_with_excluded(listing, records))
+    listing = listing.then(Listing(records, tuple(excluded)))
+    if is_checked:
+        listing = _as_meant(listing, settings, request)
+    request.precedent.stop_unless_kept(listing.doubts)
     if request.labelled and settings.unlabelled == "skip":
-        records, skipped = labels.without_unlabelled(records, "the source")
-    records = labels.with_blanks_as(records, request.blank)
-    records, share = selection.percentage_of(records, settings.percent, labelling)
-    records = identifier.with_pixels(records)
-    notes = (*lookalikes, *repeats, *listing.notes, *excluded, *skipped, *share)
-    listing = listing.warning_of(*identifier.warnings)
-    return replace(
-        listing, records=records, notes=notes, corrected=corrected, downloaded=identifier.downloaded
-    )
+        records, skipped = labels.without_unlabelled(listing.records, "the source")
+        listing = listing.then(Listing(records, tuple(skipped)))
+    records, share = selection.percentage_of(listing.records, settings.percent, labelling)
+    last = Listing(identifier.with_pixels(records), tuple(share), warnings=tuple(identifier.warnings))
+    return replace(listing.then(last), downloaded=identifier.downloaded)
+
+
+def _as_meant(listing: Listing, settings: SourceSettings, request: Request) -> Listing:
+    """Puts right what has one right reading, and doubts what has several."""
+    listing = listing.then(without_masks(listing.records, request))
+    listing = listing.then(class_names.without_non_classes(listing.records, settings.rename, request))
+    if (files := settings.folder or settings.manifest) and files.columns.group is None:
+        setting = f"source.{settings.kind}.columns.group"
+        listing = listing.then(with_groups_in_paths(listing.records, setting, request))
+    final = labels.renamed(listing.records, settings.rename, request.labelling)
+    return listing.doubting(*class_names.doubts_about_lists(final, request))
 
 
 def _with_excluded(listing: Listing, kept: pa.Table) -> pa.Table:
@@ -116,7 +134,9 @@ def _with_excluded(listing: Listing, kept: pa.Table) -> pa.Table:
 def _list_stored(settings: SourceSettings, request: Request) -> Listing:
     """The kinds that need a library of their own are imported only when they are used."""
     if settings.folder:
-        return list_folder(_without_rounds(settings.folder, settings.corrections), request)
+        return list_folder(
+            _without_lists(settings.folder, [*settings.corrections, *settings.exclude]), request
+        )
     if settings.manifest:
         return list_manifest(settings.manifest, request)
     if settings.table:
@@ -137,10 +157,10 @@ def _list_stored(settings: SourceSettings, request: Request) -> Listing:
     return list_synthetic(settings.synthetic, request)
 
 
-def _without_rounds(folder: FolderSettings, corrections: Sequence[str]) -> FolderSettings:
-    """Corrections that are kept among the pictures are neither a class nor the folder's list of labels."""
+def _without_lists(folder: FolderSettings, lists: Sequence[str]) -> FolderSettings:
+    """The job's own lists, if they lie among the pictures, are neither a class nor the folder's labels."""
     start = folder.path.rstrip("/") + "/"
-    inside = (path.removeprefix(start) for path in corrections if path.startswith(start))
+    inside = (path.removeprefix(start) for path in lists if path.startswith(start))
     return folder.model_copy(update={"ignore": (*folder.ignore, *inside)})
 
 

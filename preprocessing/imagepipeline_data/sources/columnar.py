@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
@@ -15,6 +16,7 @@ from imagepipeline_data.storage import Location
 _BUFFER_BYTES = 1 << 20
 _PICTURES_AT_ONCE = 16
 _CELLS_AT_ONCE = 4096
+_AVRO_ROWS_LOOKED_AT = 1000  # Each brings its picture along.
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -31,15 +33,20 @@ class _Parquet:
 
         # Without these two, a whole row group of pictures is held at once.
         self._file = pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
-        self.names = list(self._leaves(self._file.schema_arrow))
+        kinds = dict(self._leaves(self._file.schema_arrow))
+        self.names = list(kinds)
+        self.short_names = [
+            name for name, kind in kinds.items() if not re.search("binary|list|map", str(kind))
+        ]
+        self.cheap_rows: int | None = None
         self.metadata: dict[bytes, bytes] = self._file.schema_arrow.metadata or {}
 
-    def _leaves(self, fields: Iterable[pa.Field]) -> Iterator[str]:
+    def _leaves(self, fields: Iterable[pa.Field]) -> Iterator[tuple[str, pa.DataType]]:
         for field in fields:
             if pa.types.is_struct(field.type):
-                yield from (f"{field.name}.{name}" for name in self._leaves(field.type))
+                yield from ((f"{field.name}.{name}", kind) for name, kind in self._leaves(field.type))
             else:
-                yield field.name
+                yield field.name, field.type
 
     def rows(self, names: Sequence[str]) -> Iterator[tuple[Place, list[Any]]]:
         if not names:
@@ -81,7 +88,8 @@ class _Avro:
         self._stream = stream
         self._blocks: Any = fastavro.block_reader(stream)
         self._paths = {".".join(path): path for path in self._leaves(self._blocks.writer_schema)}
-        self.names = list(self._paths)
+        self.names = self.short_names = list(self._paths)
+        self.cheap_rows: int | None = _AVRO_ROWS_LOOKED_AT
         self.metadata: dict[bytes, bytes] = {}
 
     def _leaves(self, schema: Any) -> Iterator[tuple[str, ...]]:
@@ -137,6 +145,10 @@ class Table:
             if name not in self._reader.names
         }
         self.names, self.metadata = [*self._reader.names, *self._partition], self._reader.metadata
+        self.short_names = [*self._reader.short_names, *self._partition]
+        """Those of the columns that may hold a word or a number."""
+        self.cheap_rows = self._reader.cheap_rows
+        """How many rows of those are quickly read. None for all."""
 
     def rows(self, names: Sequence[str]) -> Iterator[tuple[Place, list[Any]]]:
         stored = [name for name in names if name not in self._partition]

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from imagepipeline_data.errors import UserError, did_you_mean
+from imagepipeline_data.sources.doubts import Doubt, Precedent
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.listing import Listing, Record, Request
 from imagepipeline_data.sources.settings import Columns
@@ -81,8 +82,13 @@ def choose_columns(
 
 
 def named_roles(usual: Names, chosen: Columns) -> set[str]:
-    """Returns the columns that the job names, by role, and refuses one that is not there."""
+    """Returns the roles whose column the job names."""
     return {role for role in usual if getattr(chosen, role)}
+
+
+def open_roles(chosen: Columns) -> set[str]:
+    """Returns the roles about which the job is silent, so that any column may have them."""
+    return {role for role in ("label", "group", "split") if getattr(chosen, role) is None}
 
 
 def roles_for(request: Request) -> Names:
@@ -128,20 +134,40 @@ class Remarks:
     setting: str
     """Where the user names columns."""
     named: Collection[str]
+    precedent: Precedent
     notes: set[str] = field(default_factory=set)
-    warnings: set[str] = field(default_factory=set)
+    doubts: dict[str, Doubt] = field(default_factory=dict)
 
-    def on_columns(self, columns: Mapping[str, str], file: Location) -> None:
-        """Tells of columns that change the training although the job did not name them."""
+    def doubt(self, doubt: Doubt) -> None:
+        self.doubts.setdefault(doubt.name, doubt)
+
+    def is_kept(self, doubt: Doubt) -> bool:
+        """Returns whether the model keeps an older reading in place of the right one, and records that."""
+        if is_kept := self.precedent.keeps(doubt):
+            self.doubt(doubt)
+        return is_kept
+
+    def checked(self, columns: Mapping[str, str], present: Sequence[str]) -> dict[str, str]:
+        """Tells of columns that change the training although the job did not name them.
+
+        One that is merely called `weight` may be an animal's, and is dropped.
+        """
+        columns, weight = dict(columns), columns.get("weight", "")
+        if plain_name(weight) == "weight" and "weight" not in self.named:
+            use = f"{self.setting}.weight: {weight}"
+            ways = [("To weight the loss by it", use), ("To pass over it", f"{self.setting}.weight: false")]
+            if not self.is_kept(Doubt("column:weight", f'"{weight}" may be no weight in the loss.', ways)):
+                self.notes.add(f'The column "{weight}" was passed over. To weight the loss by it, set {use}.')
+                del columns["weight"]
+                if other := column_among(present, ["sample_weight"]):
+                    columns["weight"] = other
         for role in {"group", "split", "weight"} & columns.keys() - {*self.named}:
-            told = f'The column "{columns[role]}" of {file.name} gives each picture its {role}'
-            way_out = f"To pass over it, set {self.setting}.{role} to false."
-            if role == "weight" and plain_name(columns[role]) == "weight":  # It may be an animal's.
-                self.warnings.add(
-                    f"{told} in the loss. {way_out} If that is meant, set it to the column's name."
-                )
-            else:
-                self.notes.add(f"{told}. {way_out}")
+            self.notes.add(
+                f'The column "{columns[role]}" gives each picture its {role}. '
+                f"To pass over it, set {self.setting}.{role} to false."
+            )
+        return columns
 
     def beside(self, records: pa.Table) -> Listing:
-        return Listing(records, tuple(sorted(self.notes)), warnings=tuple(sorted(self.warnings)))
+        doubts = tuple(doubt for _, doubt in sorted(self.doubts.items()))
+        return Listing(records, tuple(sorted(self.notes)), doubts=doubts)

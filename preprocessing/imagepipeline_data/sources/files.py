@@ -28,7 +28,7 @@ _CLUTTER = frozenset(
 _OTHER_SUFFIXES = frozenset(
     "txt md rst rtf doc docx pdf htm html csv tsv xls xlsx json jsonl parquet xml yaml yml toml ini log db "  # noqa: SIM905
     "py ipynb sh lnk url zip gz tar tgz 7z md5 sha1 sha256 crc xmp aae pp3 dop copyright license mp4 mov "
-    "avi mkv webm mp3 wav ogg mat".split()
+    "avi mkv webm mp3 wav ogg mat cls lst ndjson ods xlsm xlsb".split()
 )
 _LICENCES_AND_READMES = (
     "license",
@@ -45,6 +45,11 @@ _LICENCES_AND_READMES = (
 def is_clutter(name: str) -> bool:
     """Whether a file or folder is what operating systems and tools leave lying about."""
     return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def is_notice(name: str) -> bool:
+    """Whether a file is a licence, a README or the like."""
+    return name.lower().partition(".")[0] in _LICENCES_AND_READMES
 
 
 def may_be_picture(name: str) -> bool:
@@ -112,8 +117,8 @@ def _data_files(top: Location, entry: Entry, setting: str) -> Iterator[tuple[Loc
 
 def _is_data(entry: Entry) -> bool:
     """Hadoop's writers start the names of their markers and unfinished output with an underscore."""
-    is_notice = not entry.is_folder and entry.name.lower().partition(".")[0] in _LICENCES_AND_READMES
-    return not (is_clutter(entry.name) or entry.name.startswith("_") or is_notice)
+    is_text = not entry.is_folder and is_notice(entry.name)
+    return not (is_clutter(entry.name) or entry.name.startswith("_") or is_text)
 
 
 def scan_files(files: Sequence[SourceFile], scan: Callable[[SourceFile], pa.Table]) -> pa.Table:

@@ -17,11 +17,13 @@ from imagepipeline_data.images.framing import Band, Bounds
 from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.limits import MAX_PIXELS
 from imagepipeline_data.sources.arrays import CHANNELS, encode_array
-from imagepipeline_data.sources.columns import column_among, labelled_record
+from imagepipeline_data.sources.columns import Remarks, column_among, labelled_record
 from imagepipeline_data.sources.files import SourceFile, cached_scan, find_files, scan_files
+from imagepipeline_data.sources.groups import is_named_like_a_group
 from imagepipeline_data.sources.hashes import identified, stamp_of
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.listing import Listing, Record, Request, table_of
+from imagepipeline_data.sources.other_columns import Unused, group_in_files
 from imagepipeline_data.sources.settings import Hdf5Settings
 from imagepipeline_data.storage import Location
 
@@ -31,26 +33,43 @@ _SAMPLED_VALUES = 1 << 22
 _CHUNK_CACHE_BYTES = 64 << 20  # A compressed chunk that does not fit is inflated again for each picture.
 
 
-def list_hdf5(settings: Hdf5Settings, request: Request) -> Listing:
+def list_hdf5(settings: Hdf5Settings, request: Request, section: str = "source.hdf5") -> Listing:
     files = find_files(settings, "source.hdf5")
     only_labels = [file for file in files if _has_only_labels(file.location, settings)]
     files = [file for file in files if file not in only_labels] or files
-    notes = set()
+    remarks = Remarks(section, (), request.precedent)
+
+    def unused_in(file: SourceFile) -> Unused:
+        with _open(file.location) as content:
+            count = len(_array(content, settings.images, "images", file.location))
+        with _open(place := _file_of_labels(file, files, only_labels, settings)) as content:
+            names = [
+                name
+                for name in _arrays(content)
+                if content[name].size == count and is_named_like_a_group(name)
+            ]
+            columns = {name: _groups(content, name, count, place) for name in names}
+            labels = _labels(content, settings, count, place, request.labelling) if names else ()
+        return Unused(
+            names, lambda some: zip([None] * count, labels, *map(columns.__getitem__, some), strict=True)
+        )
 
     def scan(file: SourceFile) -> pa.Table:
         scan_key: list[object] = ["hdf5", settings.images, settings.labels, settings.range, request.labelled]
         labels = _file_of_labels(file, files, only_labels, settings) if request.labelled else None
         if labels and labels != file.location and (entry := labels.stat()):
-            notes.add(f"Read the labels of {file.name} from {labels.name}.")
+            remarks.notes.add(f"Read the labels of {file.name} from {labels.name}.")
             scan_key += labels.uri, stamp_of(entry)
         scan_key += [settings.weights] if settings.weights else []
+        scan_key += ["group", group] if group else []
         scan_key += request.labelling.key
-        records = _records(file, labels, settings, request)
+        records = _records(file, labels, settings, group, request)
         return cached_scan(
             request.store, file, (*scan_key, *(request.range or ())), lambda: table_of(records)
         )
 
-    return Listing(scan_files(files, scan), tuple(sorted(notes)))
+    group = group_in_files(files, unused_in, settings.group, remarks, request)
+    return remarks.beside(scan_files(files, scan))
 
 
 def read_arrays(file: Location, records: Iterable[Record]) -> Iterator[bytes | UnreadablePicture]:
@@ -120,26 +139,32 @@ def _file_of_labels(
 
 
 def _records(
-    file: SourceFile, file_of_labels: Location | None, settings: Hdf5Settings, request: Request
+    file: SourceFile,
+    file_of_labels: Location | None,
+    settings: Hdf5Settings,
+    group: str | None,
+    request: Request,
 ) -> Iterator[Record]:
     with _open(file.location) as content:
         images, labels = _array(content, settings.images, "images", file.location), None
         weights: Sequence[Any] = [None] * len(images)
+        groups = weights
         bounds = _bounds(images, settings, request.range, file.location)
         if file_of_labels:
             with _open(file_of_labels) as other:
                 labels = _labels(other, settings, len(images), file_of_labels, request.labelling)
                 if settings.weights:
                     weights = _weights(other, settings.weights, len(images), file_of_labels)
+                if group:
+                    groups = _groups(other, group, len(images), file_of_labels)
         member = json.dumps([images.name, bounds])
         for row in range(len(images)):
             record = Record(
                 f"{file.name}#{row}", reader="hdf5", uri=file.location.uri, offset=row, member=member
             )
             if labels is not None:
-                record = labelled_record(
-                    record, {"label": labels[row], "weight": weights[row]}, request.labelling
-                )
+                cells = {"label": labels[row], "weight": weights[row], "group": groups[row]}
+                record = labelled_record(record, cells, request.labelling)
             yield identified(record, _picture(images[row], bounds))
 
 
@@ -180,6 +205,14 @@ def _labels(
         return labelling.read_vectors(labels.tolist())
     except ValueError as error:
         raise UserError(f"{where}, which is not one-hot: {error}") from None
+
+
+def _groups(content: h5py.File, name: str, count: int, file: Location) -> Sequence[Any]:
+    if (groups := _array(content, name, "group", file)).size != count:
+        raise UserError(
+            f'source.hdf5.group: "{name}" in {file} must have a value for each of the {count} pictures.'
+        )
+    return groups[()].ravel().tolist()
 
 
 def _weights(content: h5py.File, name: str, count: int, file: Location) -> Sequence[float]:

@@ -31,7 +31,7 @@ class Identifier:
             return listing
         from imagepipeline_data.sources.web.urls import with_downloads
 
-        return with_downloads(listing, self._settings.web, self._store)
+        return with_downloads(listing, self._settings.web, self._store, self._request.max_rejected)
 
     def hashed(self, records: pa.Table) -> pa.Table:
         return with_hashes(records, self._store, HASHES.at(self._store, key_of(self._settings.first_path)))
@@ -56,6 +56,5 @@ class Identifier:
         kept = selection.without_excluded(records, settings.exclude, self.spelling)[0]
         if settings.unlabelled == "skip":
             kept = labels.without_unlabelled(kept, "the source")[0]
-        kept = labels.with_blanks_as(kept, self._request.blank)
         kept = selection.percentage_of(kept, settings.percent, self._request.labelling)[0]
         return np.asarray(pc.is_in(records["key"], kept["key"]))

@@ -1,7 +1,5 @@
 """What is done to the labels and splits of any source, once all its records are in."""
 
-import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 import pyarrow as pa
@@ -91,21 +89,6 @@ def _first_id(numbers: list[int], classes: int, setting: str) -> int:
     raise UserError(
         f"The labels run from {min(numbers)} to {max(numbers)}, so the {classes} names in {setting}.classes "
         f"could count from 0 or from 1. Set {setting}.first_id."
-    )
-
-
-def lookalike_notes(classes: list[str]) -> list[str]:
-    """Classes `A` and `a` may be meant, so they are kept apart, but more often one is a slip."""
-    spellings = defaultdict(list)
-    for label in classes:
-        spellings[unicodedata.normalize("NFKC", label).casefold().removesuffix(".0").rstrip(".")].append(
-            label
-        )
-    alike = [
-        " and ".join(f'"{label}"' for label in labels) for labels in spellings.values() if len(labels) > 1
-    ]
-    return (
-        [f"These labels look alike but count as different classes: {'; '.join(alike[:10])}."] if alike else []
     )
 
 

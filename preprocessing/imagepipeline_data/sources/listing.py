@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline_data.credentials import public_url, without_credentials
+from imagepipeline_data.sources.doubts import Doubt, Precedent
 from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling
 from imagepipeline_data.storage import Store
 
@@ -125,7 +127,9 @@ class Listing:
     details: dict[str, Any] = field(default_factory=dict)
     """JSON-like facts that a version should keep about its source."""
     warnings: tuple[str, ...] = ()
-    """What suggests that the source is not read as its maker meant. These reach the verdict."""
+    """What had no effect or may be out of date, such as a correction of no picture. For the verdict."""
+    doubts: tuple[Doubt, ...] = ()
+    """What suggests that the source is misread. Each stops the run, unless the model keeps that reading."""
     corrected: pa.Table = field(default_factory=CORRECTED_SCHEMA.empty_table)
     """The pictures that the job relabels or, with a null label, leaves out. `sha1` is the row's, if any."""
     confirmed: tuple[str, ...] = ()
@@ -144,12 +148,20 @@ class Listing:
     def warning_of(self, *warnings: str) -> Listing:
         return replace(self, warnings=(*self.warnings, *warnings))
 
+    def doubting(self, *doubts: Doubt) -> Listing:
+        return replace(self, doubts=(*self.doubts, *doubts))
+
+    def then(self, step: Listing) -> Listing:
+        """Returns the records of a later step, with what both have to say."""
+        listing = replace(self, records=step.records, notes=(*self.notes, *step.notes))
+        return listing.warning_of(*step.warnings).doubting(*step.doubts)
+
 
 def joined(parts: Sequence[Listing]) -> Listing:
     return Listing(
         pa.concat_tables([SCHEMA.empty_table(), *(part.records for part in parts)]),
         tuple(dict.fromkeys(note for part in parts for note in part.notes)),
-        warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
+        doubts=tuple(doubt for part in parts for doubt in part.doubts),
     )
 
 
@@ -173,11 +185,18 @@ class Request:
     load_hook: Callable[[str], Callable[..., Any]] | None = None
     """Finds a function of the user's."""
     labelling: Labelling = ONE_LABEL
-    blank: str | None = None
-    """The label of a row whose cell is blank."""
     separator: str | None = None
     """What else stands between a picture's several labels."""
     has_pixels: bool = False
     """Whether a table has the pictures' bytes, so that their paths need not exist."""
     reviewed: Callable[[Collection[str]], Sequence[Reviewed]] | None = None
     """Gives the model's decisions, if it has any. It takes the source's classes, after `source.rename`."""
+    max_rejected: float = 0.05
+    """The share of the pictures that may be on hosts which are down."""
+    keep: Sequence[str] = ()
+    """The job's `source.keep`."""
+    precedent: Precedent = field(default_factory=Precedent)
+
+    def is_as_meant(self, name: str) -> bool:
+        """Returns whether the job takes this class or key as it is."""
+        return any(name == pattern or fnmatchcase(name, pattern) for pattern in self.keep)

@@ -1,5 +1,6 @@
 """A list of files and their labels."""
 
+import functools
 import itertools
 import unicodedata
 from collections.abc import Iterator
@@ -18,21 +19,24 @@ from imagepipeline_data.sources.columns import (
     choose_columns,
     labelled_record,
     named_roles,
+    open_roles,
     roles_for,
 )
 from imagepipeline_data.sources.dialects import translated
 from imagepipeline_data.sources.files import SourceFile, find_files, scan_files
 from imagepipeline_data.sources.labelling import Labelling, TooManyLabels
-from imagepipeline_data.sources.labels import with_blanks_as, within_the_class_limit, without_unlabelled
+from imagepipeline_data.sources.labels import within_the_class_limit, without_unlabelled
 from imagepipeline_data.sources.listing import Listing, Record, Request, records_of, table_of
+from imagepipeline_data.sources.other_columns import Unused, roles_in_files
 from imagepipeline_data.sources.paths import Finder
 from imagepipeline_data.sources.settings import ManifestSettings
 from imagepipeline_data.sources.sheets import CELL_LIMIT, MAX_CELL, Sheet, open_sheet
-from imagepipeline_data.sources.words import split_of_path, text_of
+from imagepipeline_data.sources.words import holds_annotations, split_of_path, text_of
 from imagepipeline_data.storage import Location
 
 _REMOTE_THREADS = 16
 _PROBED_ROWS = 20
+_ROOT = "source.manifest.root"
 _MOST_MISSING_AT_THE_START = 10_000
 
 
@@ -42,36 +46,52 @@ def list_manifest(settings: ManifestSettings, request: Request, section: str = "
         raise UserError(f"source.manifest.root: {settings.root} does not exist. Give the pictures' folder.")
     usual = {**PATH, **roles_for(request)}
     wanted, named = candidates(usual, settings.columns), named_roles(usual, settings.columns)
-    remarks = Remarks(f"{section}.columns", named)
+    remarks, files = (
+        Remarks(f"{section}.columns", named, request.precedent),
+        find_files(settings, "source.manifest"),
+    )
 
-    def scan(file: SourceFile) -> pa.Table:
+    @functools.lru_cache(maxsize=2)
+    def opened(file: SourceFile) -> tuple[Sheet, dict[str, str]]:
         sheet = open_sheet(file.location, list(wanted.values()), settings.encoding)
         sheet = translated(sheet, wanted, request.labelling)
         _check_kind(sheet, file.location)
-        columns = choose_columns(
-            sheet.names, wanted, {"path", "label", *named}, file.location, remarks.setting
+        required = {"path", "label", *named}
+        return sheet, choose_columns(sheet.names, wanted, required, file.location, remarks.setting)
+
+    def unused_in(file: SourceFile) -> Unused:
+        sheet, columns = opened(file)
+        return Unused(
+            [name for name in sheet.names if name not in columns.values()],
+            lambda names: (cells for _, cells in sheet.rows([columns["path"], columns["label"], *names])),
+            columns,
         )
-        remarks.on_columns(columns, file.location)
+
+    def scan(file: SourceFile) -> pa.Table:
+        sheet, columns = opened(file)
+        columns = remarks.checked(
+            columns | {role: name for role, name in more.items() if name in sheet.names}, sheet.names
+        )
         if not (settings.encoding or sheet.encoding.startswith("utf")):
             remarks.notes.add(
                 f"{file.name} was read as {sheet.encoding}. If names look odd, set source.manifest.encoding."
             )
-        root = Location.parse(settings.root) if settings.root else file.location.parent
         rows = within_the_class_limit(
             _records(sheet, columns, file, request.labelling), str(file.location), request
         )
-        found = _located(rows, root, file, remarks)
+        found = _located(rows, settings, file, remarks)
         records = table_of(found if request.has_pixels else _unless_all_missing(found, file, request))
         if sheet.dialect:
             remarks.notes.add(f"Read {file.name} as {sheet.dialect}.")
-        else:
-            records = with_blanks_as(records, request.blank)
-        if sheet.dialect and request.labelled:  # These list what nobody has labelled yet too.
+        if sheet.lists_unlabelled and request.labelled:
             records, notes = without_unlabelled(records, file.name)
             remarks.notes.update(notes)
+        for doubt in sheet.doubts:
+            remarks.doubt(doubt)
         return records
 
-    return remarks.beside(_with_tokens_apart(scan_files(find_files(settings, "source.manifest"), scan)))
+    more = roles_in_files(files, unused_in, open_roles(settings.columns), remarks, request)
+    return remarks.beside(_with_tokens_apart(scan_files(files, scan)))
 
 
 def _with_tokens_apart(records: pa.Table) -> pa.Table:
@@ -144,14 +164,14 @@ def _unless_all_missing(records: Iterator[Record], file: SourceFile, request: Re
 
 
 def _located(
-    records: Iterator[Record], root: Location, file: SourceFile, remarks: Remarks
+    records: Iterator[Record], settings: ManifestSettings, file: SourceFile, remarks: Remarks
 ) -> Iterator[Record]:
     first = list(itertools.islice(records, _PROBED_ROWS))
     split = file.split or split_of_path(file.location.name) or "train"
-    finder, records = (
-        Finder.for_paths(root, first, split, "source.manifest.root"),
-        itertools.chain(first, records),
-    )
+    root = Location.parse(settings.root) if settings.root else file.location.parent
+    finder, records = Finder.for_paths(root, first, split, _ROOT), itertools.chain(first, records)
+    if not settings.root and holds_annotations(root.name) and not any(map(finder.has, first)):
+        finder = Finder.for_paths(root.parent, first, split, _ROOT)
     if finder != Finder(root):
         remarks.notes.add(f"The pictures of {file.name} were found below {finder.root}.")
     if root.is_local:

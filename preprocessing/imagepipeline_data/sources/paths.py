@@ -21,6 +21,8 @@ _URIS = ("hdfs://", "s3://", "file://", "~/")
 _URL = re.compile(r"https?://", re.IGNORECASE)
 _ELSEWHERE = re.compile(r"[A-Za-z]:/|(?!hdfs:|s3:|file:)[a-z][a-z0-9]+://")
 _ABSOLUTE = re.compile(r"([A-Za-z]:)?/")
+_UPLOAD = re.compile(r"/data/upload/\d+/")
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _NO_SUCH_NAME = (errno.ENAMETOOLONG, errno.EACCES, errno.ELOOP)
 _SEARCHED_FOLDERS, _SEARCHED_DEPTH = 200, 2
 
@@ -36,14 +38,14 @@ class Finder:
     def for_paths(cls, root: Location, some: Sequence[Record], split: str, setting: str) -> "Finder":
         """Paths start at `root`. Only if none of `some` is there are the folders below it tried."""
         plain, some = cls(root), [each for each in some if each.uri and not _URL.match(each.uri)]
-        if not some or any(map(plain._has, some)):
+        if not some or any(map(plain.has, some)):
             return plain
         folders = list(itertools.islice(_folders_from(root), _SEARCHED_FOLDERS))
         depth = some[0].key.count("/") if _ABSOLUTE.match(some[0].key) else 0
         for dropped in range(depth + 1):
             finders = (cls(folder, dropped, plain._stems) for folder in folders)
-            fitting = [each for each in finders if 2 * sum(map(each._has, some)) > len(some)]
-            named = [each for each in fitting if split_of_path(each.root.path[len(root.path) :]) == split]
+            fitting = [each for each in finders if 2 * sum(map(each.has, some)) > len(some)]
+            named = [each for each in fitting if split_of_path(each.root.uri.partition(root.uri)[2]) == split]
             if len(fitting := named or fitting) > 1:
                 first, second = (each.root for each in fitting[:2])
                 raise UserError(
@@ -67,14 +69,14 @@ class Finder:
             reason = "it is on another machine: give a path below source.manifest.root, a URI or a URL"
             return record._replace(uri=None, error=reason)
         location, entry = self._find(written, tidied)
-        if entry is None and (alike := self._with_a_suffix(location)):
+        if entry is None and (alike := self._alike(location, is_upload=bool(_UPLOAD.match(record.key)))):
             if len(alike) > 1:
                 return record._replace(uri=None, error=f"it fits both {alike[0].name} and {alike[1].name}")
             location, entry = location.parent / alike[0].name, alike[0]
         found = file_record(record.key, record.label, location.uri, entry, record.split)
         return found._replace(group=record.group, weight=record.weight)
 
-    def _has(self, record: Record) -> bool:
+    def has(self, record: Record) -> bool:
         error = self.located(record).error
         return error is None or error.startswith("it fits both")
 
@@ -91,14 +93,22 @@ class Finder:
             return Location.parse(path)
         return Location(self.root.origin, posixpath.normpath(posixpath.join(self.root.path, path)))
 
-    def _with_a_suffix(self, location: Location) -> list[Entry]:
+    def _alike(self, location: Location, is_upload: bool) -> list[Entry]:
+        """Returns the files that have this name and a suffix, or that Label Studio gave it on upload."""
         if (folder := location.parent) not in self._stems:
             stems = defaultdict(list)
             for entry in _entries(folder):
-                if not entry.is_folder and may_be_picture(entry.name):
-                    stems[unicodedata.normalize("NFC", entry.name.rpartition(".")[0])].append(entry)
+                if not entry.is_folder and may_be_picture(name := unicodedata.normalize("NFC", entry.name)):
+                    stems[name.rpartition(".")[0]].append(entry)
+                    stems["/" + _as_uploaded(name)].append(entry)
             self._stems[folder] = stems
-        return self._stems[folder].get(location.name, [])
+        name = "/" + _as_uploaded(_UPLOAD_PREFIX.sub("", location.name)) if is_upload else location.name
+        return self._stems[folder].get(name, [])
+
+
+def _as_uploaded(name: str) -> str:
+    """What Django's `get_valid_filename` leaves of a name."""
+    return re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_"))
 
 
 def _stat(location: Location) -> Entry | None:
@@ -126,10 +136,12 @@ def _folders_from(root: Location) -> Iterator[Location]:
     level = [root]
     for _ in range(_SEARCHED_DEPTH):
         yield from level
-        level = [
-            folder / entry.name
-            for folder in level
-            for entry in _entries(folder)
-            if entry.is_folder and not is_clutter(entry.name)
-        ]
+        level = [inner for folder in level for inner in _folders_in(folder)]
     yield from level
+
+
+def _folders_in(folder: Location) -> list[Location]:
+    """Archives stand in for folders only where there are none, since they are often copies."""
+    places = {folder / entry.name: entry for entry in _entries(folder) if not is_clutter(entry.name)}
+    folders = [place for place, entry in places.items() if entry.is_folder]
+    return folders or [place.inside() for place in places if place.is_archive]

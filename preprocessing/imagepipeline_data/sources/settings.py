@@ -3,7 +3,7 @@
 import codecs
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from imagepipeline_data.limits import MAX_CLASSES
 from imagepipeline_data.settings import HookSetting, PathSetting, Range, Settings
@@ -16,7 +16,7 @@ KINDS = ("folder", "manifest", "table", "tfrecords", "hdf5", "commons", "hook", 
 SPLIT_KEYS = ("train", "validation", "test")
 _KINDS_BY_SUFFIX = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".parquet"], "manifest"),
-    **dict.fromkeys([".xlsx", ".xls", ".ods"], "manifest"),  # Which says how to save them as CSV.
+    **dict.fromkeys([".lst", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "manifest"),
     **dict.fromkeys([".tfrecord", ".tfrecords", ".tfrec"], "tfrecords"),
     **dict.fromkeys([".h5", ".hdf5"], "hdf5"),
     ".avro": "table",
@@ -34,6 +34,15 @@ Paths = Annotated[
 ]
 
 
+def _known_encoding(encoding: str) -> str:
+    try:
+        "a".encode(encoding)  # It refuses a codec that is not for text, such as hex.
+        return codecs.lookup(encoding).name
+    except LookupError:
+        raise ValueError(f'"{encoding}" is not an encoding. Give one such as cp1251 or shift_jis.') from None
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
 OptionalColumn = str | Literal[False] | None
 """A name, or false to pass over a column that has the usual name."""
 
@@ -96,17 +105,20 @@ class TableColumns(Columns):
     """Says why a row has no picture."""
 
 
+Layout = Literal["classes", "splits", "hugging_face", "roboflow", "label_sheet", "sidecars", "containers"]
+
+
 class FolderSettings(Settings):
     path: PathSetting
     """A folder, or a zip or tar file."""
-    layout: Literal["classes", "splits", "hugging_face", "roboflow", "label_sheet", "containers"] | None = (
-        None
-    )
+    layout: Layout | None = None
     """The default is to recognise it."""
     ignore: Patterns = ()
     """Names or paths to pass over, such as `*_mask.png`."""
     columns: ManifestColumns = Field(default_factory=ManifestColumns)
-    """Of the file in the folder that has the labels."""
+    """Of the files in the folder that have the labels, splits or groups."""
+    encoding: Encoding | None = None
+    """Of the names in an archive that does not say, such as a zip from Windows."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -117,19 +129,8 @@ class ManifestSettings(FilesSettings):
     root: PathSetting | None = None
     """Where the manifest's relative paths start. The default is its own folder."""
     columns: ManifestColumns = Field(default_factory=ManifestColumns)
-    encoding: str | None = None
+    encoding: Encoding | None = None
     """For a file that is not Unicode or Windows-1252."""
-
-    @field_validator("encoding")
-    @classmethod
-    def _is_known(cls, encoding: str | None) -> str | None:
-        try:
-            "a".encode(encoding or "utf-8")  # It refuses a codec that is not for text, such as hex.
-            return encoding and codecs.lookup(encoding).name
-        except LookupError:
-            raise ValueError(
-                f'"{encoding}" is not an encoding. Give one such as cp1251 or shift_jis.'
-            ) from None
 
 
 class TableSettings(FilesSettings):
@@ -140,6 +141,8 @@ class TfrecordSettings(FilesSettings):
     image: str | None = None
     """The feature that holds a file's bytes or a flat list of pixels."""
     label: str | None = None
+    group: OptionalColumn = None
+    """The feature that says which pictures are related."""
     shape: tuple[PositiveInt, PositiveInt] | None = None
     """The height and width of a flat list of pixels. The default is the record's own, or a square."""
     dtype: Literal["uint8", "uint16", "int16", "float16", "float32", "float64"] = "uint8"
@@ -153,6 +156,8 @@ class Hdf5Settings(FilesSettings):
     """The array of pictures, with channels first, last or absent, or of files' bytes."""
     labels: str | None = None
     """The array of names, numbers or one-hot rows."""
+    group: OptionalColumn = None
+    """An array beside the labels, which says which pictures are related."""
     weights: str | None = None
     """An array beside the labels, with how much each picture counts in the loss."""
     range: Range | None = None
@@ -190,6 +195,12 @@ class SourceSettings(Settings):
     """Files of `key,label`, or folders of them. A blank label leaves the picture out, and later rows win."""
     unlabelled: Literal["reject", "skip"] = "reject"
     """`skip` trains on the labelled pictures, however few of the source's they are."""
+    blanks: Literal["absent", "unknown"] | None = None
+    """What a blank cell says of a picture's several labels. The default is to tell it from the sheet."""
+    keep: Patterns = ()
+    """Classes and keys that are meant as they are, though they look like a slip, a mask or no class."""
+    splits: Literal["keep", "ignore"] = "keep"
+    """`ignore` pools the source's own splits, so that they are chosen afresh."""
     separator: str | None = Field(None, min_length=1, exclude_if=lambda text: text is None)
     """What stands between a picture's several labels, besides `;`."""
     percent: float = Field(100, gt=0, le=100)

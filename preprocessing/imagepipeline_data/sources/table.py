@@ -2,9 +2,10 @@
 
 import base64
 import binascii
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,6 +24,7 @@ from imagepipeline_data.sources.columns import (
     column_among,
     labelled_record,
     named_roles,
+    open_roles,
     roles_for,
 )
 from imagepipeline_data.sources.dialects import one_hot
@@ -38,6 +40,7 @@ from imagepipeline_data.sources.listing import (
     table_of,
     with_column,
 )
+from imagepipeline_data.sources.other_columns import Unused, roles_in_files
 from imagepipeline_data.sources.settings import TableSettings
 from imagepipeline_data.sources.sheets import Rows, Sheet
 from imagepipeline_data.sources.words import text_of
@@ -53,28 +56,61 @@ _PICTURE = {
 }
 
 
+class _Layout(NamedTuple):
+    columns: dict[str, str]
+    """By role."""
+    flags: list[str]
+    others: list[str]
+    classes: dict[str | None, list[str]]
+
+
 def list_table(settings: TableSettings, request: Request, section: str = "source.table") -> Listing:
     usual = {**_PICTURE, **roles_for(request)}
     wanted, named = candidates(usual, settings.columns), named_roles(usual, settings.columns)
-    remarks, labelling = Remarks(f"{section}.columns", named), request.labelling
+    remarks, labelling = Remarks(f"{section}.columns", named, request.precedent), request.labelling
 
-    def scan(file: SourceFile) -> pa.Table:
+    @functools.cache
+    def layout_of(file: SourceFile) -> _Layout:
         with open_table(file.location) as table:
             classes = class_labels(table)
             names = with_label_among(wanted, table, classes, remarks)
             flags = _flag_columns(table, names, file, labelling)
             required = {"image", *([] if flags else ["label"]), *named}
             columns = choose_columns(table.names, names, required, file.location, remarks.setting)
-            if file == files[0]:
-                remarks.on_columns(columns, file.location)
-            rows = _rows(table, columns, file, labelling, flags)
-            scan_key = ("table", columns, *labelling.key, *flags)
-            records = cached_scan(request.store, file, scan_key, lambda: _hashed(file, rows))
+            others = [name for name in table.short_names if name not in (*columns.values(), *flags)]
+            return _Layout(columns, flags, others, classes)
+
+    def unused_in(file: SourceFile) -> Unused:
+        columns, flags, others, _ = layout_of(file)
+
+        def rows(names: Sequence[str]) -> Iterator[list[Any]]:
+            labels = flags or [columns["label"]]
+            with open_table(file.location) as table:
+                for _, cells in itertools.islice(table.rows([*labels, *names]), table.cheap_rows):
+                    label = (
+                        one_hot.marked(dict(zip(flags, cells, strict=False)), flags) if flags else cells[0]
+                    )
+                    yield [None, label, *cells[len(labels) :]]
+
+        return Unused(others, rows, columns)
+
+    def scan(file: SourceFile) -> pa.Table:
+        columns, flags, others, classes = layout_of(file)
+        columns = remarks.checked(
+            columns | {role: name for role, name in more.items() if name in others}, others
+        )
+
+        def hashed() -> pa.Table:
+            with open_table(file.location) as table:
+                return _hashed(file, _rows(table, columns, file, labelling, flags))
+
+        records = cached_scan(request.store, file, ("table", columns, *labelling.key, *flags), hashed)
         if (label := columns.get("label")) in classes:
             return as_hugging_face_means(records, classes[label], file, settings, remarks, labelling)
         return records
 
     files = find_files(settings, "source.table")
+    more = roles_in_files(files, unused_in, open_roles(settings.columns), remarks, request)
     return remarks.beside(scan_files(files, scan))
 
 

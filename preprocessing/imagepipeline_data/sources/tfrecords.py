@@ -1,6 +1,7 @@
 """TFRecord files of `tf.train.Example`, with encoded pictures or with flat lists of pixels."""
 
 import gzip
+import itertools
 import json
 import math
 import re
@@ -16,10 +17,13 @@ from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.images.unreadable import UnreadablePicture
 from imagepipeline_data.records import DamagedRecord, decode_example, read_records
 from imagepipeline_data.sources.arrays import CHANNELS, encode_array
+from imagepipeline_data.sources.columns import Remarks
 from imagepipeline_data.sources.files import SourceFile, cached_scan, find_files, scan_files
+from imagepipeline_data.sources.groups import is_named_like_a_group
 from imagepipeline_data.sources.hashes import identified
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.listing import Listing, Record, Request, table_of, with_column
+from imagepipeline_data.sources.other_columns import Unused, group_in_files
 from imagepipeline_data.sources.settings import TfrecordSettings
 from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.storage import Location
@@ -36,21 +40,42 @@ _SIDES = (
 _ENCODED = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF|BM.{4}\0{4}|II\*\0|MM\0\*|P[56]\s\d+\s\d|....ftyp", re.DOTALL
 )
+_EXAMPLES_LOOKED_AT = 500
 
 Example = Mapping[str, Sequence[Any]]
 
 
-def list_tfrecords(settings: TfrecordSettings, request: Request) -> Listing:
+def list_tfrecords(
+    settings: TfrecordSettings, request: Request, section: str = "source.tfrecords"
+) -> Listing:
     labels = _label_features(settings) if request.labelled else ()
     scan_key = ("tfrecords", settings.image, labels, settings.shape, settings.range, settings.dtype)
 
-    def scan(file: SourceFile) -> pa.Table:
-        asked = (*scan_key, *request.labelling.key)
-        return cached_scan(
-            request.store, file, asked, lambda: _scan(file, settings, labels, request.labelling)
+    def unused_in(file: SourceFile) -> Unused:
+        def rows(names: Sequence[str]) -> Iterator[list[Any]]:
+            for example in _first_examples(file, _EXAMPLES_LOOKED_AT):
+                label = "\n".join(map(str, example[_feature(example, labels, "label", file)]))
+                yield [None, label, *(next(iter(example.get(name, ())), None) for name in names)]
+
+        return Unused(
+            [name for one in _first_examples(file, 1) for name in one if is_named_like_a_group(name)], rows
         )
 
-    return Listing(scan_files(find_files(settings, "source.tfrecords"), scan))
+    def scan(file: SourceFile) -> pa.Table:
+        asked = (*scan_key, *request.labelling.key, *([group] if group else []))
+        return cached_scan(
+            request.store, file, asked, lambda: _scan(file, settings, labels, group, request.labelling)
+        )
+
+    files = find_files(settings, "source.tfrecords")
+    remarks = Remarks(section, (), request.precedent)
+    group = group_in_files(files, unused_in, settings.group, remarks, request)
+    return remarks.beside(scan_files(files, scan))
+
+
+def _first_examples(file: SourceFile, count: int) -> Iterator[Example]:
+    with _open(file.location) as stream:
+        yield from (decode_example(payload) for _, payload in itertools.islice(read_records(stream), count))
 
 
 def read_examples(file: Location, records: Iterable[Record]) -> Iterator[bytes | UnreadablePicture]:
@@ -80,10 +105,14 @@ def _open(file: Location) -> Iterator[BinaryIO]:
 
 
 def _scan(
-    file: SourceFile, settings: TfrecordSettings, labels: Sequence[str], labelling: Labelling
+    file: SourceFile,
+    settings: TfrecordSettings,
+    labels: Sequence[str],
+    group: str | None,
+    labelling: Labelling,
 ) -> pa.Table:
     vectors: list[Sequence[Any]] = []
-    records = table_of(_records(file, settings, labels, vectors))
+    records = table_of(_records(file, settings, labels, group, vectors))
     try:
         texts = pa.array(labelling.read_vectors(vectors), pa.string())
     except ValueError as error:
@@ -92,7 +121,11 @@ def _scan(
 
 
 def _records(
-    file: SourceFile, settings: TfrecordSettings, labels: Sequence[str], vectors: list[Sequence[Any]]
+    file: SourceFile,
+    settings: TfrecordSettings,
+    labels: Sequence[str],
+    group: str | None,
+    vectors: list[Sequence[Any]],
 ) -> Iterator[Record]:
     """Appends each record's label values to `vectors`, since it takes all of them to tell what they mean."""
     with _open(file.location) as stream:
@@ -109,6 +142,9 @@ def _records(
                 length=len(payload),
                 member=json.dumps(layout),
             )
+            if group:
+                values = example[_feature(example, [group], "group", file)]
+                record = record._replace(group=text_of(next(iter(values), None)))
             if labels:
                 vectors.append(tuple(example[_feature(example, labels, "label", file)]))
             yield identified(record, _picture(example, *layout))

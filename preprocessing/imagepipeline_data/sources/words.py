@@ -13,6 +13,10 @@ SPLIT_WORDS = {
 _FILLERS = "sets?|data(?:sets?)?|images?|imgs?|pics?|pictures?|photos?|files?|folders?|dir|splits?|samples?"
 _SPLIT_NAME = re.compile(rf"(?:^|(?<= ))({'|'.join(SPLIT_WORDS)})(?:{_FILLERS})?(?= |$)")
 _PARTS = f"batch|part|shard|chunk|volume|vol|disk|upload|export|{_FILLERS}"
+_ANNOTATIONS = (
+    "annotations?|annos?|labels|lists|meta(?:data)?|splits|imagesets|masks|segmentations?|groundtruths?|gt"
+)
+PICTURE_SUFFIX = r"\.(?:jpe?g|jfif|png|gif|webp|tiff?|bmp|ppm|pgm|heic|avif|svg)"
 
 
 def text_of(cell: Any) -> str | None:
@@ -42,9 +46,25 @@ def without_apostrophe(cell: str) -> str:
     return re.sub("^'(?=[-=+@\t\r])", "", cell)
 
 
+def words_in(name: str) -> list[str]:
+    """The words of a name such as `PatientID` or `seq_id2`, in lower case."""
+    return re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def names_a_picture(text: str) -> bool:
+    """Whether a path or URL ends in one of the usual suffixes."""
+    return bool(re.search(rf"{PICTURE_SUFFIX}(?:\?\S*)?$", text, re.IGNORECASE))
+
+
+def stem_of(path: str) -> str:
+    """A file's name without its suffix. `1.jpg.json` has the stem of `1.jpg`."""
+    name = path.rpartition("/")[2]
+    return re.sub(rf"(?i){PICTURE_SUFFIX}$", "", name.rpartition(".")[0] or name)
+
+
 def split_in(name: str) -> tuple[str, str] | None:
     """The split that a name such as `seg_train` or `Test Images` has in it, and its other telling words."""
-    words = " ".join(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+    words = " ".join(words_in(name))
     if len(found := _SPLIT_NAME.findall(words)) != 1:
         return None
     rest = (word for word in _SPLIT_NAME.sub("", words).split() if not re.fullmatch(_FILLERS, word))
@@ -59,3 +79,8 @@ def split_of_path(path: str) -> str | None:
 def is_part(name: str) -> bool:
     """Whether a folder is named like `batch0` or `images_002`, which no class is."""
     return bool(re.fullmatch(rf"(?:[\W_]*(?:{_PARTS}))+[\W_]*\d*", name, re.IGNORECASE))
+
+
+def holds_annotations(name: str) -> bool:
+    """Whether a folder is named like one that says something about the pictures of another."""
+    return bool(re.fullmatch(_ANNOTATIONS, "".join(words_in(name))))

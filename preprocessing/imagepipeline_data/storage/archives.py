@@ -1,5 +1,6 @@
 """A zip or tar file as a read-only file system. Nothing is unpacked, so a member's name can do no harm."""
 
+import copy
 import errno
 import functools
 import io
@@ -11,15 +12,18 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import suppress
 from typing import IO, Any, BinaryIO, NamedTuple, NoReturn, Protocol, cast
 
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.limits import MAX_ARCHIVE_MEMBERS, most_unpacked_bytes, too_many_bytes
+from imagepipeline_data.limits import MAX_ARCHIVE_MEMBERS, MAX_FILE_BYTES, most_unpacked_bytes, too_many_bytes
 from imagepipeline_data.storage.filesystem import MAX_DEPTH, BadMember, Entry, too_deep
 
 _UTF8_NAMES = 0x800
 _ENCRYPTED = 0x1
+_DEFLATE64 = 9
+"""The method that Windows Explorer takes for files of over 2 GB, and that `zipfile` lacks."""
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, _DEFLATE64, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_INFLATED_AT_ONCE = 4 << 10  # Of packed bytes, so that a member which lies about its size is soon stopped.
 _SEEK_POINTS = 4096
 _BUFFER_BYTES = 64 << 10
 _HEADER_BYTES, _HEADER_BYTES_A_MEMBER = 1 << 20, 4 << 10
@@ -44,17 +48,20 @@ class _Member(NamedTuple):
     """Changes when the member does."""
     open: Callable[[], IO[bytes] | None] | None
     """None for a folder."""
+    undecoded: bytes | None
+    """The path's bytes, if their encoding is unknown and `path` is therefore a guess."""
 
 
 class _Index:
-    def __init__(self, archive: _File, entry: Entry) -> None:
+    def __init__(self, archive: _File, entry: Entry, encoding: str | None) -> None:
         self.lock = threading.Lock()
+        self.undecoded: dict[str, bytes] = {}
         self.files: dict[str, _Member] = {}
         self.folders: dict[str, dict[str, Entry]] = defaultdict(dict, {"/": {}})
         members = _zip_members if entry.name.lower().endswith(".zip") else _tar_members
         unpacked, most = 0, most_unpacked_bytes(entry.size)
         try:
-            for count, member in enumerate(members(archive.open(), entry), 1):
+            for count, member in enumerate(members(archive.open(), entry, encoding), 1):
                 if (unpacked := unpacked + member.size) > most or count > MAX_ARCHIVE_MEMBERS:
                     raise UserError(
                         f"{archive} expands to over {most >> 20:,} MiB or {MAX_ARCHIVE_MEMBERS:,} files, "
@@ -64,6 +71,8 @@ class _Index:
                 if path.count("/") - bool(member.open) > MAX_DEPTH:
                     raise UserError(too_deep(archive, path[1:]))
                 self._add(path, member)
+                if member.undecoded:
+                    self.undecoded[path] = member.undecoded
         except (*_DAMAGE, OSError) as error:
             if getattr(error, "errno", None):
                 raise
@@ -81,19 +90,41 @@ class _Index:
             is_folder = True
 
 
-def _zip_members(stream: BinaryIO, _: Entry) -> Iterator[_Member]:
+def _decoded(name: bytes, encoding: str | None, guess: str) -> tuple[str, bytes | None]:
+    """Returns the name, or else the guess and the bytes. macOS and Linux write UTF-8 without saying so."""
+    try:
+        return name.decode(encoding or "utf-8"), None
+    except UnicodeError:
+        return guess, name
+
+
+def _zip_members(stream: BinaryIO, entry: Entry, encoding: str | None) -> Iterator[_Member]:
     archive = zipfile.ZipFile(stream)
     for info in archive.infolist():
-        if info.flag_bits & _ENCRYPTED:
-            raise UserError(
-                f"The archive's {info.filename} needs a password. Unpack it, and give the folder."
-            )
-        name = info.filename
-        if not info.flag_bits & _UTF8_NAMES:  # macOS and Linux write UTF-8 without saying so.
-            with suppress(UnicodeError):
-                name = name.encode("cp437").decode()
-        opener = None if name.endswith(("/", "\\")) else functools.partial(archive.open, info)
-        yield _Member(name, info.file_size, info.CRC, opener)
+        if info.flag_bits & _ENCRYPTED or info.compress_type not in _METHODS:
+            problem = "needs a password" if info.flag_bits & _ENCRYPTED else "is packed by a rare method"
+            raise UserError(f"{info.filename} in {entry.name} {problem}. Unpack it, and give the folder.")
+        name, undecoded = info.filename, None
+        if not info.flag_bits & _UTF8_NAMES and name == info.orig_filename:
+            name, undecoded = _decoded(name.encode("cp437"), encoding, name)
+        read = _inflated64 if info.compress_type == _DEFLATE64 else zipfile.ZipFile.open
+        opener = None if name.endswith(("/", "\\")) else functools.partial(read, archive, info)
+        yield _Member(name, info.file_size, info.CRC, opener, undecoded)
+
+
+def _inflated64(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
+    from inflate64 import Inflater
+
+    packed = copy.copy(info)
+    packed.compress_type, packed.file_size = zipfile.ZIP_STORED, info.compress_size
+    del packed.CRC  # It is that of the unpacked bytes.
+    inflater, data = Inflater(), bytearray()
+    with archive.open(packed) as stream:
+        while len(data) <= min(info.file_size, MAX_FILE_BYTES) and (part := stream.read(_INFLATED_AT_ONCE)):
+            data += inflater.inflate(part)
+    if info.file_size <= MAX_FILE_BYTES and zlib.crc32(data) != info.CRC:
+        raise ValueError("its checksum is wrong")
+    return io.BytesIO(data)
 
 
 class _Headers:
@@ -113,7 +144,7 @@ class _Headers:
         return self._stream.read(size)
 
 
-def _tar_members(stream: BinaryIO, entry: Entry) -> Iterator[_Member]:
+def _tar_members(stream: BinaryIO, entry: Entry, encoding: str | None) -> Iterator[_Member]:
     is_compressed = stream.read(2) == b"\x1f\x8b"
     stream.seek(0)
     if is_compressed:
@@ -123,11 +154,13 @@ def _tar_members(stream: BinaryIO, entry: Entry) -> Iterator[_Member]:
         buffers = {"readbuf_size": _BUFFER_BYTES, "buffer_size": _BUFFER_BYTES}
         stream = IndexedGzipFile(fileobj=stream, spacing=spacing, **buffers)
     headers = _Headers(stream, entry.name)
-    archive = tarfile.TarFile(fileobj=cast(BinaryIO, headers), errors="backslashreplace")
+    archive = tarfile.TarFile(fileobj=cast(BinaryIO, headers), encoding="utf-8")
     for info in archive:
         headers.allowance += _HEADER_BYTES_A_MEMBER
         opener = None if info.isdir() else functools.partial(archive.extractfile, info)
-        yield _Member(info.name, info.size, entry.modified_ns, opener)
+        raw = info.name.encode(errors="surrogateescape")
+        name, undecoded = _decoded(raw, encoding, raw.decode(errors="backslashreplace"))
+        yield _Member(name, info.size, entry.modified_ns, opener, undecoded)
     archive.fileobj = stream
     stream.seek(archive.offset)
     if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # `tarfile` would stop in silence.
@@ -135,23 +168,27 @@ def _tar_members(stream: BinaryIO, entry: Entry) -> Iterator[_Member]:
 
 
 @functools.lru_cache(maxsize=4)
-def _index_of(archive: _File, entry: Entry, _process: int) -> _Index:
+def _index_of(archive: _File, entry: Entry, encoding: str | None, _process: int) -> _Index:
     """A forked process needs its own, since it would share the position in the file."""
-    return _Index(archive, entry)
+    return _Index(archive, entry, encoding)
 
 
 class ArchiveFileSystem:
     _indexing = threading.Lock()
 
-    def __init__(self, archive: _File) -> None:
-        self._archive = archive
+    def __init__(self, archive: _File, encoding: str | None = None) -> None:
+        self._archive, self._encoding = archive, encoding
 
     @property
     def _index(self) -> _Index:
         if (entry := self._archive.stat()) is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self._archive))
         with self._indexing:
-            return _index_of(self._archive, entry, os.getpid())
+            return _index_of(self._archive, entry, self._encoding, os.getpid())
+
+    def undecoded_names(self) -> dict[str, bytes]:
+        """Returns the bytes of each path that fits neither UTF-8 nor the given encoding."""
+        return self._index.undecoded
 
     def stat(self, path: str) -> Entry | None:
         folder, name = posixpath.split(path)

@@ -12,25 +12,33 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.filesystem import Entry, FileSystem
 from imagepipeline_data.storage.local import LocalFileSystem
 
+if TYPE_CHECKING:
+    from imagepipeline_data.storage.archives import ArchiveFileSystem
+
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
-_ARCHIVE, _S3 = "archive://", "s3://"
+_ARCHIVE, _S3 = "archive", "s3://"
 _IN_ARCHIVE = re.compile(
-    rf"({_ARCHIVE}.*?(?:{'|'.join(map(re.escape, ARCHIVE_SUFFIXES))})!)(/.*)", re.IGNORECASE | re.DOTALL
+    rf"({_ARCHIVE}(?:\+[\w-]+)?://.*?(?:{'|'.join(map(re.escape, ARCHIVE_SUFFIXES))})!)(/.*)",
+    re.IGNORECASE | re.DOTALL,
 )
 _COPY_BYTES = 4 << 20
 _COPY_THREADS = 8  # HDFS takes half a second to close a file, however small.
 
 
+def without_archive_suffix(name: str) -> str:
+    return next((name[: -len(each)] for each in ARCHIVE_SUFFIXES if name.lower().endswith(each)), name)
+
+
 @dataclass(frozen=True, order=True)
 class Location:
     origin: str
-    """`hdfs://AUTHORITY`, `s3://BUCKET`, `archive://URI!`, or empty for the local disk."""
+    """`hdfs://AUTHORITY`, `s3://BUCKET`, `archive[+ENCODING]://URI!`, or empty for the local disk."""
     path: str
     """Absolute and never percent-encoded: `?`, `#` and `%` are ordinary characters."""
 
@@ -67,12 +75,15 @@ class Location:
     @property
     def is_archive(self) -> bool:
         """Whether this is named like one. An archive inside another is just a file."""
-        return self.name.lower().endswith(ARCHIVE_SUFFIXES) and not self.origin.startswith(_ARCHIVE)
+        return self.name.lower().endswith(ARCHIVE_SUFFIXES) and not self.is_in_archive
 
     @property
-    def inside(self) -> Location:
-        """The top folder in this archive."""
-        return Location(f"{_ARCHIVE}{self.uri}!", "/")
+    def is_in_archive(self) -> bool:
+        return self.origin.startswith(_ARCHIVE)
+
+    def inside(self, encoding: str | None = None) -> Location:
+        """Returns the top folder in this archive. `encoding` is that of the names which are not UTF-8."""
+        return Location(f"{_ARCHIVE}{f'+{encoding}' if encoding else ''}://{self.uri}!", "/")
 
     @property
     def name(self) -> str:
@@ -96,10 +107,11 @@ class Location:
     def _files(self) -> FileSystem:
         if self.is_local:
             return LocalFileSystem()
-        if self.origin.startswith(_ARCHIVE):
+        if self.is_in_archive:
             from imagepipeline_data.storage.archives import ArchiveFileSystem
 
-            return ArchiveFileSystem(Location.parse(self.origin.removeprefix(_ARCHIVE)[:-1]))
+            scheme, _, archive = self.origin[:-1].partition("://")
+            return ArchiveFileSystem(Location.parse(archive), scheme.partition("+")[2] or None)
         if self.is_on_s3:
             from imagepipeline_data.storage.s3 import connect_to_bucket
 
@@ -107,6 +119,10 @@ class Location:
         from imagepipeline_data.storage.hdfs import connect
 
         return connect(self.origin)
+
+    def undecoded_names(self) -> dict[str, bytes]:
+        """Returns the bytes of each path in this archive whose encoding is not known."""
+        return cast("ArchiveFileSystem", self._files).undecoded_names()
 
     def stat(self) -> Entry | None:
         return self._files.stat(self.path)

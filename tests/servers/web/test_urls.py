@@ -6,6 +6,7 @@ import os
 import socket
 import threading
 import time
+from collections import Counter
 from contextlib import ExitStack
 from http.server import ThreadingHTTPServer
 from pathlib import Path
@@ -154,6 +155,33 @@ def test_an_outage_is_left_to_a_retry_which_keeps_what_came(site, new_site, mani
         listed(store, manifest=file, web={"limits": {"patience_seconds": 0.5}})
     down.faults = {}
     assert listed(store, manifest=file).downloaded == 10
+
+
+def test_forbidden_files_and_hosts_that_are_gone_are_rejected_at_once(site, manifest, store, monkeypatch):
+    def resolve(host, *arguments, real=socket.getaddrinfo, **options):
+        if host == "gone.invalid":
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return real(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
+    site.faults = {f"/red/{number}": reply(403) for number in range(25)}
+    file = manifest([*site.urls(30), *(f"http://gone.invalid/red/{number}" for number in range(10))])
+    found = errors(
+        listed(store, manifest=file, web={"hosts": ["*", "127.0.0.1"], "limits": {"patience_seconds": 0.5}})
+    )
+    assert Counter(found.values()) == {
+        "download failed: HTTP 403": 25,
+        "download failed: there is no host called gone.invalid": 10,
+    }
+
+
+def test_max_rejected_says_how_much_of_a_list_may_be_down(site, new_site, manifest, store):
+    (down := new_site()).faults["*"] = reply(503)
+    file = manifest(site.urls(9) + down.urls(1))
+    settings = [OURS, "source.web.limits.patience_seconds=0.5"]
+    with pytest.raises(RetriableError, match=r"preprocess\.max_rejected: such hosts have 10\.0%"):
+        imagepipeline.run(file, settings, store=store.root.uri, until="ingest")
+    imagepipeline.run(file, [*settings, "preprocess.max_rejected=0.2"], store=store.root.uri, until="ingest")
 
 
 def test_a_pause_that_a_site_asks_for_binds_the_next_run(site, manifest, store):

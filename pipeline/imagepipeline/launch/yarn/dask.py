@@ -26,7 +26,7 @@ def dask_runner(run: Run) -> Iterator[Runner]:
 
     records = run.pictures(["uri", "error"])
     uris = records.filter(records["error"].is_null())["uri"].drop_null()
-    uris = pc.replace_substring_regex(uris, "(?s)^archive://(.*?)!/.*", r"\1")  # What is really opened.
+    uris = pc.replace_substring_regex(uris, "(?s)^archive[^:/]*://(.*?)!/.*", r"\1")  # What is really opened.
     origins = pc.unique(pc.struct_field(pc.extract_regex(uris, "^(?P<origin>hdfs://[^/]*)"), 0)).drop_null()
     local = uris.filter(pc.starts_with(uris, "/"))
     # A mount that the nodes share shows all of a source or none of it, but test sets may lie elsewhere.

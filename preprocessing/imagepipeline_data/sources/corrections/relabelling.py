@@ -11,9 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from imagepipeline_data.errors import UserError, counted
+from imagepipeline_data.sources.class_names import to_keep
 from imagepipeline_data.sources.corrections.matching import Places, matched
 from imagepipeline_data.sources.corrections.reviews import settled, summed_up
 from imagepipeline_data.sources.corrections.rounds import SETTING, Round, Row, read_round, round_files
+from imagepipeline_data.sources.doubts import Doubt
 from imagepipeline_data.sources.identities import Identifier
 from imagepipeline_data.sources.labelling import Choices, Labelling
 from imagepipeline_data.sources.labels import classes_of
@@ -46,19 +48,18 @@ def with_corrections(
 
     met = sorted({at for some in decided for at in some})
     own = records["label"].take(pa.array(met, pa.int64())).to_pylist()
-    given = [
-        last.get(at, label or request.blank) if at < listed else last.get(at)
-        for at, label in zip(met, own, strict=True)
-    ]
+    given = [last.get(at, label) if at < listed else last.get(at) for at, label in zip(met, own, strict=True)]
     given = labelling.renamed(pa.array(given, pa.string()), rename).to_pylist()
     chosen, reviewed, lapsed = settled(records, decisions, decided, dict(zip(met, given, strict=True)))
     labels = labelling.renamed(pa.array(chosen.values(), pa.string()), names.swapped).to_pylist()
     last |= zip(chosen, labels, strict=True)
 
+    in_use = {name for label in {*last.values()} if label for name in labelling.choices(label).present}
+    slips = (doubt for name, doubt in names.slips.items() if name in in_use and not request.is_as_meant(name))
     notes, warnings = summed_up(reviewed, lapsed)
     confirmed = records["key"].take(pa.array([at for at, label in last.items() if label], pa.int64()))
     return replace(
-        listing.warning_of(*warnings),
+        listing.warning_of(*warnings).doubting(*slips),
         records=_relabelled(records, last),
         notes=(*listing.notes, *notes),
         confirmed=tuple(confirmed.to_pylist()),
@@ -116,7 +117,8 @@ def _by_rounds(
     return last, Listing(
         records,
         (note, *names.notes.values()),
-        warnings=(*warnings, *names.warnings.values()),
+        warnings=tuple(warnings),
+        doubts=tuple(doubt for one in rounds for doubt in one.doubts),
         corrected=pa.Table.from_pylist(changes, CORRECTED_SCHEMA),
     )
 
@@ -186,7 +188,7 @@ class _ClassNames:
         for name in self._known:
             self._alike[_loosely(name)].add(name)
         self.notes: dict[str, str] = {}
-        self.warnings: dict[str, str] = {}
+        self.slips: dict[str, Doubt] = {}
 
     def of(self, label: str, place: str) -> str:
         for name in (label, without_apostrophe(label)):
@@ -197,7 +199,9 @@ class _ClassNames:
             self.notes.setdefault(name, f'{SETTING}: "{name}" was taken for "{meant}".')
             return self._known[meant]
         if near := difflib.get_close_matches(name, self._known, n=1, cutoff=0.75):
-            self.warnings[name] = f'{place}: "{name}" is a new class. Did you mean "{near[0]}"?'
+            problem = f'{place}: "{name}" is a new class. Did you mean "{near[0]}"?'
+            ways = [("If it is a slip", "correct that row"), to_keep([name])]
+            self.slips[name] = Doubt(f"class:{name}", problem, ways)
         else:
             self.notes[name] = f'{SETTING} brings the class "{name}".'
         self._known[name] = name

@@ -10,6 +10,7 @@ from imagepipeline_data.errors import UserError, some_of
 from imagepipeline_data.sources.columns import PATH, ROLES, choose_columns
 from imagepipeline_data.sources.dialects import label_studio, picked, translated
 from imagepipeline_data.sources.dialects.suspects import EARLIER_ROUND, REPORTED, lists_suspects
+from imagepipeline_data.sources.doubts import Doubt
 from imagepipeline_data.sources.files import files_at, is_clutter
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.settings import kind_of_file
@@ -48,6 +49,7 @@ class Round:
     """Whether `pick` wrote it, so that a blank label may only mean that nobody has got to the row."""
     is_tasks: bool
     """Whether it is in Label Studio's format, where a task without a label says nothing."""
+    doubts: tuple[Doubt, ...] = ()
 
 
 def round_files(paths: Sequence[str]) -> list[Location]:
@@ -84,7 +86,7 @@ def read_round(file: Location, labelling: Labelling) -> Round:
             f"{SETTING}: {file} needs the header `key,label`, and has {some_of(sheet.names)}. "
             "A list of keys alone belongs in source.exclude."
         )
-    return Round(file, list(_rows(sheet, columns, labelling)), is_picked, is_tasks)
+    return Round(file, list(_rows(sheet, columns, labelling)), is_picked, is_tasks, sheet.doubts)
 
 
 def _rows(sheet: Sheet, columns: dict[str, str], labelling: Labelling) -> Iterator[Row]:

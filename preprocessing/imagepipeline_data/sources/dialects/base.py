@@ -23,4 +23,4 @@ def with_derived(
             yield place, [columns[name](row) if name in columns else row[name] for name in names]
 
     kept = [name for name in sheet.names if plain_name(name) not in columns]
-    return replace(sheet, names=[*columns, *kept], rows=rows, dialect=dialect)
+    return replace(sheet, names=[*columns, *kept], rows=rows, dialect=dialect, lists_unlabelled=True)

@@ -29,7 +29,7 @@ def translate(sheet: Sheet, wanted: Names, labelling: Labelling) -> Sheet | None
     if len(classes := classes_among(sheet, others, labelling)) < 2:
         return None
     derived = with_derived(sheet, "a column for each class", classes, label=lambda row: marked(row, classes))
-    return replace(derived, names=["label", *filter(None, roles.values())])
+    return replace(derived, names=["label", *(name for name in sheet.names if name not in classes)])
 
 
 def marked(row: Mapping[str, Any], classes: Sequence[str]) -> Choices:

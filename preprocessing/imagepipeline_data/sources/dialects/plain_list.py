@@ -9,10 +9,9 @@ from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.columns import Names, column_among
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.sheets import Rows, Sheet, lines_of
+from imagepipeline_data.sources.words import PICTURE_SUFFIX
 
-_SUFFIX = re.compile(
-    r'\.(?:jpe?g|png|gif|webp|tiff?|bmp|ppm|pgm|heic|avif|svg)(?:\?\S*?)?(?="?([\s,;|]|$))', re.I
-)
+_SUFFIX = re.compile(rf'{PICTURE_SUFFIX}(?:\?\S*?)?(?="?([\s,;|]|$))', re.IGNORECASE)
 _SEPARATORS = " \t,;|"
 
 
@@ -41,7 +40,10 @@ def translate(sheet: Sheet, wanted: Names, labelling: Labelling) -> Sheet | None
             yield f"line {number}", [path if name == "path" else label.strip('"') for name in names]
 
     names = ["path", "label"] if has_header or _parts(first)[1] else ["path"]
-    return replace(sheet, names=names, rows=rows, dialect="a list with a path and a label on each line")
+    dialect = "a list with a path and a label on each line"
+    return replace(
+        sheet, names=names, rows=rows, has_header=has_header, dialect=dialect, lists_unlabelled=True
+    )
 
 
 def _starts_with_a_path(line: str) -> bool:

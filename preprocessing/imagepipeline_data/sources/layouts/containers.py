@@ -60,15 +60,17 @@ def _listed(folder: Folder, kind: str, paths: list[str]) -> Listing:
         files[str(split) if all(splits) and "train" in splits else "path"].append(
             (folder.location / path).uri
         )
+    folder.tree.used.update(folder.prefix + path for path in paths)
     request, columns = folder.tree.request, folder.tree.settings.columns.model_dump(exclude={"path"})
     if kind == "table":
         return list_table(
             TableSettings.model_validate({**files, "columns": columns}), request, "source.folder"
         )
+    settings, section = {**files, "group": columns["group"]}, "source.folder.columns"
     if kind == "tfrecords":
         from imagepipeline_data.sources.tfrecords import list_tfrecords
 
-        return list_tfrecords(TfrecordSettings.model_validate(files), request)
+        return list_tfrecords(TfrecordSettings.model_validate(settings), request, section)
     from imagepipeline_data.sources.hdf5 import list_hdf5
 
-    return list_hdf5(Hdf5Settings.model_validate(files), request)
+    return list_hdf5(Hdf5Settings.model_validate(settings), request, section)

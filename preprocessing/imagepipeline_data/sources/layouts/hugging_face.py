@@ -1,7 +1,9 @@
 """Hugging Face's image folder, whose labels are in `metadata.csv`, at the top or in each split's folder."""
 
-from imagepipeline_data.errors import some_of
+from imagepipeline_data.errors import counted
 from imagepipeline_data.sources.columns import PATH, ROLES, column_among
+from imagepipeline_data.sources.doubts import Doubt
+from imagepipeline_data.sources.groups import is_named_like_a_group
 from imagepipeline_data.sources.layouts.sheets import (
     folders_with,
     labels_by_class_folder,
@@ -9,17 +11,18 @@ from imagepipeline_data.sources.layouts.sheets import (
     listed_by,
     repeats_the_folders,
 )
-from imagepipeline_data.sources.layouts.tree import Folder, two_readings
+from imagepipeline_data.sources.layouts.tree import Folder, to_ignore, two_readings
 from imagepipeline_data.sources.listing import Listing, joined
+from imagepipeline_data.sources.other_columns import cell_text, is_harmless, repeats
 from imagepipeline_data.sources.sheets import Sheet, open_sheet
 
 METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
-_PICTURES_FOR_A_LABEL = 3
+_FILE_NAME = ("file_name", "image_file_name")
 
 
 def read(folder: Folder) -> Listing | None:
     splits, settings = folders_with(folder, *METADATA), folder.tree.settings
-    sheets = {each: sheet for each in splits if column_among((sheet := _sheet(each)).names, ["file_name"])}
+    sheets = {each: sheet for each in splits if column_among((sheet := _sheet(each)).names, _FILE_NAME)}
     if not sheets:
         return None
     first = sheets[max(sheets, key=lambda each: splits[each] == "train")]
@@ -33,18 +36,30 @@ def read(folder: Folder) -> Listing | None:
 
     if not (settings.layout or settings.columns.label):
         counts = labels_by_class_folder(folder, listing.records)
-        if repeats_the_folders(counts):
+        if repeats_the_folders(counts) or (counts and not named):
             return None
-        if counts and not named:
-            folder.tree.warnings.append(
-                f"The classes are the folders' names, though {first.file.name} has {some_of(columns)}. "
-                "To learn a column, set source.folder.columns.label. If all is well, remove that file or "
-                "name it in source.folder.ignore."
-            )
-            return None
+        if {label for each in counts.values() for label in each} & counts.keys():
+            differing = sum(each.total() - each[label] for label, each in counts.items())
+            name = first.file.name
+            ways = [
+                ("To learn the file's labels", f"source.folder.columns.label: {named}"),
+                ("To learn the folders' names", to_ignore(name)),
+            ]
+            problem = f"{name} gives {counted(differing, 'picture')} another label than their folders do."
+            listing = listing.doubting(Doubt(f"file:{name}", problem, ways))
+    if not named and len(columns) == 1 and is_named_like_a_group(columns[0]):
+        problem = (
+            f'"{columns[0]}" of {first.file.name} would be the label, but may say which pictures are related.'
+        )
+        ways = [
+            ("To learn it", f"source.folder.columns.label: {columns[0]}"),
+            ("If not", 'add a column "label"'),
+        ]
+        listing = listing.doubting(Doubt("label column", problem, ways))
     if len(columns) > 1:
-        ways = ((f'To learn "{name}"', f"source.folder.columns.label: {name}") for name in columns)
-        raise two_readings(f"{first.file} has several columns that could be the label.", *ways)
+        choices = ((f'To learn "{name}"', f"source.folder.columns.label: {name}") for name in columns)
+        raise two_readings(f"{first.file} has several columns that could be the label.", *choices)
+    folder.tree.used.update(each.prefix + sheets[each].file.name for each in labelled)
     place = f'"{columns[0]}" of {first.file.name}'
     recognised = f"Read {folder.title} as a Hugging Face image folder, with the labels in {place}."
     return listing.noting(recognised, *left_out(folder, labelled))
@@ -57,12 +72,8 @@ def _sheet(folder: Folder) -> Sheet:
 
 def _like_labels(sheet: Sheet) -> list[str]:
     """The columns with a few values that repeat, unlike captions."""
-    roles = [column_among(sheet.names, names) for names in (["file_name"], *ROLES.values())]
+    roles = [column_among(sheet.names, names) for names in (_FILE_NAME, *ROLES.values())]
     names = [name for name in sheet.names if name and name not in roles]
     columns = zip(*(cells for _, cells in sheet.rows(names)), strict=True)
-    return [
-        name
-        for name, cells in zip(names, columns, strict=False)
-        if not any(isinstance(cell, list | dict) for cell in cells)
-        and 1 < len({*cells}) <= len(cells) / _PICTURES_FOR_A_LABEL
-    ]
+    found = [name for name, cells in zip(names, columns, strict=False) if repeats([*map(cell_text, cells)])]
+    return [name for name in found if not (is_harmless(name) or is_named_like_a_group(name))] or found

@@ -1,60 +1,115 @@
 """Pictures beside a manifest of any name, as from Kaggle or Label Studio, or one for each split."""
 
 import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from imagepipeline_data.errors import UserError, counted
-from imagepipeline_data.sources.layouts.hugging_face import METADATA
-from imagepipeline_data.sources.layouts.sheets import labels_by_class_folder, listed_by, repeats_the_folders
-from imagepipeline_data.sources.layouts.tree import Folder, two_readings
+from imagepipeline_data.errors import UserError
+from imagepipeline_data.sources.columns import PATH
+from imagepipeline_data.sources.doubts import Doubt
+from imagepipeline_data.sources.layouts.sheets import (
+    has_class_folders,
+    keeps_folders,
+    labels_by_class_folder,
+    listed_by,
+    repeats_the_folders,
+)
+from imagepipeline_data.sources.layouts.side_tables import is_output
+from imagepipeline_data.sources.layouts.split_folders import splits_among
+from imagepipeline_data.sources.layouts.tree import Folder, to_ignore, two_readings
 from imagepipeline_data.sources.listing import Listing, joined
+from imagepipeline_data.sources.sheets import open_sheet
 from imagepipeline_data.sources.words import split_of_path
 
-_SHEET = re.compile(r"(?!readme|licen[cs]e|.*submission).*\.(csv|tsv|txt|json|jsonl)", re.IGNORECASE)
+_NO_SHEET = re.compile(r"readme|licen[cs]e|.*submission|~\$", re.IGNORECASE)
+_KINDS = (r"csv|tsv|txt|jsonl", r"json", r"lst|tab|ndjson|xls[xmb]?|ods")
+"""Where lists of two kinds fit, the second is likely a copy. It is then checked against the first."""
 _MOST_SHEETS = 20  # More are a note beside each picture.
 
 
+class _Found(NamedTuple):
+    path: str
+    """Below the source."""
+    split: str | None
+    rank: int
+    listing: Listing
+    is_output: bool
+
+
 def read(folder: Folder) -> Listing | None:
-    names = list(filter(_SHEET.fullmatch, folder.files()))
-    found = {name: each for name in names if len(names) <= _MOST_SHEETS and (each := _listed(folder, name))}
-    if not folder.tree.settings.layout:
-        found = {name: each for name, each in found.items() if _beats_the_folders(folder, name, each)}
-    if not found:
-        return None
-    splits = {split_of_path(name) for name in found}
-    if len(found) > 1 and (None in splits or len(splits) < len(found)):
-        ways = ((f"To read {name}", f"source: {{manifest: {folder.location / name}}}") for name in found)
+    settings, found = folder.tree.settings, sorted(_sheets(folder), key=lambda each: each.rank)
+    if is_open := not (settings.layout or settings.columns.label):
+        found = [each for each in found if _beats_the_folders(folder, each)]
+    chosen: list[_Found] = []
+    for each in [each for each in found if not each.is_output] or found:
+        splits = {one.split for one in chosen if one.rank < each.rank}
+        adds_a_split = each.split and not splits & {None, each.split}
+        if not splits or (adds_a_split and not _is_passed_over(folder, each)):
+            chosen.append(each)
+    splits = {each.split for each in chosen}
+    if len(chosen) > 1 and (None in splits or len(splits) < len(chosen)):
+        ways = (
+            (f"To read {one.path}", to_ignore(*(each.path for each in chosen if each is not one)))
+            for one in chosen
+        )
         raise two_readings(f"{folder} has several lists of labels.", *ways)
-    recognised = f"Read {folder.title} as pictures with their labels in {' and '.join(found)}."
-    return joined(list(found.values())).noting(recognised)
+    if not chosen or (is_open and (not splits & {None, "train"} or _has_learnt_folders(folder, chosen))):
+        return None
+    folder.tree.used.update(each.path for each in chosen)
+    names = " and ".join(each.path.removeprefix(folder.prefix) for each in chosen)
+    recognised = f"Read {folder.title} as pictures with their labels in {names}."
+    return joined([each.listing for each in chosen]).noting(recognised)
 
 
-def _listed(folder: Folder, name: str) -> Listing | None:
+def _is_passed_over(folder: Folder, sheet: _Found) -> bool:
+    """Returns whether the model is older than the reader for a sheet's kind or place."""
+    return sheet.rank > 1 and folder.tree.request.precedent.keeps(Doubt(f"file:{sheet.path}", "", ()))
+
+
+def _has_learnt_folders(folder: Folder, sheets: list[_Found]) -> bool:
+    """Returns whether the model's classes are folders such as `batch0`, and not the labels of the sheets."""
+    labels = {label for each in sheets for label in each.listing.records["label"].unique().to_pylist()}
+    return keeps_folders(folder, labels, [f"file:{each.path}" for each in sheets])
+
+
+def _sheets(folder: Folder) -> Iterator[_Found]:
+    """Looks in the folder, in those such as `annotations`, and in those of the splits."""
+    places: list[tuple[Folder, Folder, str | None]] = [(folder, folder, None)]
+    places += ((folder, each, None) for each in folder.folders() if each.holds_only_annotations())
+    places += ((each, each, split) for each, split in splits_among(folder.folders()).items())
+    for root, holder, split in places:
+        ranks = {
+            name: rank
+            for name in holder.files()
+            for rank, kind in enumerate(_KINDS)
+            if re.fullmatch(rf".*\.({kind})", name, re.IGNORECASE) and not _NO_SHEET.match(name)
+        }
+        for name, rank in ranks.items() if len(ranks) <= _MOST_SHEETS else ():
+            path, own = holder.prefix + name, split or split_of_path(name)
+            if listing := _listed(root, path.removeprefix(root.prefix), own):
+                is_ours = is_output(open_sheet(holder.location / name, [PATH["path"]]).names)
+                yield _Found(path, own, rank + len(_KINDS) * (holder != folder), listing, is_ours)
+
+
+def _listed(folder: Folder, name: str, split: str | None) -> Listing | None:
     """Returns None unless most of the file's rows are labelled pictures."""
     try:
-        listing = listed_by(folder, name, split_of_path(name))
+        listing = listed_by(folder, name, split)
     except UserError as error:
         folder.tree.hints.append(str(error))
         return None
-    return listing if 2 * listing.records["error"].null_count > len(listing.records) else None
-
-
-def _beats_the_folders(folder: Folder, name: str, listing: Listing) -> bool:
     records = listing.records
-    if not (counts := labels_by_class_folder(folder, records)):
-        says_more = any(records[role].null_count < len(records) for role in ("split", "group", "weight"))
-        inner = folder.wrapped()
-        return says_more or not (inner and repeats_the_folders(labels_by_class_folder(inner, records)))
-    if repeats_the_folders(counts) or name in METADATA:
+    is_labelled = records["label"].null_count < len(records)
+    return listing if is_labelled and 2 * records["error"].null_count > len(records) else None
+
+
+def _beats_the_folders(folder: Folder, sheet: _Found) -> bool:
+    """Beside class folders, a sheet is one of the other files, and must agree with them."""
+    records, inner = sheet.listing.records, folder.wrapped()
+    if labels_by_class_folder(folder, records):
         return False
-    if {label for each in counts.values() for label in each} <= counts.keys():
-        differing = sum(each.total() - each[label] for label, each in counts.items())
-        folder.tree.warnings.append(
-            f"The labels are the folders' names, though {name} gives {counted(differing, 'picture')} "
-            "another. To use it, give it as the source. If all is well, name it in source.folder.ignore."
-        )
+    are_remarks = sheet.is_output or len(records["label"].unique()) == len(records)
+    if are_remarks and has_class_folders(folder):
         return False
-    raise two_readings(
-        f'{folder} has folders such as "{next(iter(counts))}", but other labels for those in {name}.',
-        ("To learn the file's labels", "source.folder.layout: label_sheet"),
-        ("To learn the folders' names", f'source.folder.ignore: ["{name}"]'),
-    )
+    says_more = any(records[role].null_count < len(records) for role in ("split", "group", "weight"))
+    return says_more or not (inner and repeats_the_folders(labels_by_class_folder(inner, records)))

@@ -10,5 +10,6 @@ def read(folder: Folder) -> Listing | None:
     if not (splits := folders_with(folder, ROBOFLOW)):
         return None
     listing = joined([listed_by(each, ROBOFLOW, split) for each, split in splits.items()])
+    folder.tree.used.update(each.prefix + ROBOFLOW for each in splits)
     recognised = f"Read {folder.title} as an export from Roboflow, with the labels in {ROBOFLOW}."
     return listing.noting(recognised, *left_out(folder, splits))

@@ -1,11 +1,10 @@
 """Train, validation and test folders under any usual name, each with a folder for each class."""
 
-import json
 from collections import defaultdict
 
-from imagepipeline_data.errors import UserError, some_of
+from imagepipeline_data.errors import some_of
 from imagepipeline_data.sources.layouts.class_folders import classes_in
-from imagepipeline_data.sources.layouts.tree import Folder, two_readings
+from imagepipeline_data.sources.layouts.tree import Folder, NoLayout, to_ignore, two_readings
 from imagepipeline_data.sources.listing import Listing, joined
 from imagepipeline_data.sources.words import split_in
 
@@ -21,7 +20,7 @@ def read(folder: Folder) -> Listing | None:
     if not classes:
         names = some_of([f'"{each.name}"' for each in splits])
         problem = "no class folders to train on" if trains else "none for training"
-        raise UserError(
+        raise NoLayout(
             f"source.folder: {folder} has the split folders {names}, but {problem}. Put the pictures in a "
             f"folder for each class, or give a manifest of their labels. {' '.join(folder.tree.hints)}"
             "\n  If these are classes: source.folder.layout: classes"
@@ -66,7 +65,7 @@ def _are_meant(folder: Folder, splits: dict[Folder, str]) -> bool:
     as_split = (
         ("If it holds the class folders", "source.folder.layout: splits")
         if split == "train" and has_classes
-        else ("To leave it out", f"source.folder.ignore: {json.dumps([one.prefix[:-1]], ensure_ascii=False)}")
+        else ("To leave it out", to_ignore(one.prefix[:-1]))
     )
     raise two_readings(
         f'{one} is named like a split, and lies beside "{others[0].name}", which is not.',

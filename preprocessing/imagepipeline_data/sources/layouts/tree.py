@@ -4,32 +4,75 @@ from __future__ import annotations
 
 import functools
 import itertools
+import json
 import os
 import posixpath
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.descent import Descent
+from imagepipeline_data.sources.doubts import Doubt, Way
 from imagepipeline_data.sources.files import is_clutter, may_be_picture
 from imagepipeline_data.sources.hashes import file_record
 from imagepipeline_data.sources.listing import Record, Request
 from imagepipeline_data.sources.settings import FolderSettings
+from imagepipeline_data.sources.words import holds_annotations, names_a_picture
 from imagepipeline_data.storage import Entry, Location
+from imagepipeline_data.storage.location import without_archive_suffix
+
+
+class NoLayout(UserError):
+    """Nothing in a folder gives labels."""
+
+
+class Contents(NamedTuple):
+    """The names in one folder."""
+
+    folders: list[str]
+    pictures: list[str]
+    """Only the files that have a picture's usual suffix."""
+    others: list[str]
 
 
 class Tree:
-    def __init__(self, root: Location, settings: FolderSettings, request: Request) -> None:
+    def __init__(
+        self, root: Location, settings: FolderSettings, request: Request, *, opens_archives: bool = False
+    ) -> None:
+        """With `opens_archives`, each archive in the tree is a folder."""
         self.root, self.settings, self.request = root, settings, request
+        self._opens_archives = opens_archives
         self.others: Counter[str] = Counter()
         """The files that are not pictures, by suffix."""
-        self.warnings: list[str] = []
+        self.used: set[str] = set()
+        """The paths of the files that a layout has read."""
+        self.columns: set[str] = set()
+        """Those of the tables that were found beside the pictures."""
         self.hints: list[str] = []
         """Why a layout nearly fitted, in case none does."""
+        self.archives: dict[str, Location] = {"": root} if root.is_in_archive else {}
+        """The top of each that has been met, by its prefix."""
         self.entries = functools.lru_cache(maxsize=16)(self._entries)
+        self._contents: dict[str, Contents] = {}
         self._descent = Descent(root, "source.folder")
+
+    def location_of(self, path: str) -> Location:
+        ends = (at + 1 for at, character in enumerate(f"{path}/") if character == "/")
+        prefixes = (f"{path}/"[:end] for end in ends) if self._opens_archives else ()
+        top = next((prefix for prefix in prefixes if prefix in self.archives), "")
+        folder = self.archives.get(top, self.root)
+        return folder / rest if (rest := path[len(top) :]) else folder
+
+    def walk(self, prefix: str = "") -> Iterator[tuple[str, Contents]]:
+        """Yields each folder's prefix and contents. One that a layout has listed is not listed again."""
+        if prefix not in self._contents:
+            self.entries(prefix)
+        yield prefix, self._contents[prefix]
+        for name in self._contents[prefix].folders:
+            yield from self.walk(f"{prefix}{name}/")
 
     def _entries(self, prefix: str) -> list[Entry]:
         folder, store = Folder(self, prefix).location, self.request.store.root
@@ -37,13 +80,27 @@ class Tree:
             entries = folder.entries()
         except PermissionError:
             raise UserError(f"source.folder: there is no permission to read {folder}.") from None
-        return [
+        entries = [
             entry
             for entry in entries
             if not (is_clutter(entry.name) or self.ignores(prefix, entry.name))
             and not (entry.is_folder and folder / entry.name == store)
             and (not entry.is_folder or self._descent.may_enter(prefix + entry.name))
         ]
+        self._contents[prefix] = contents = Contents([], [], [])
+        for at, entry in enumerate(entries):
+            if (
+                self._opens_archives
+                and not (entry.is_folder or entry.is_special)
+                and (folder / entry.name).is_archive
+            ):
+                self.archives[f"{prefix}{entry.name}/"] = (folder / entry.name).inside(self.settings.encoding)
+                entries[at] = entry = replace(entry, is_folder=True)
+            if entry.is_folder:
+                contents.folders.append(entry.name)
+            elif not entry.is_special:
+                (contents.pictures if names_a_picture(entry.name) else contents.others).append(entry.name)
+        return entries
 
     def ignores(self, prefix: str, name: str) -> bool:
         patterns = self.settings.ignore
@@ -60,11 +117,16 @@ class Folder:
 
     @property
     def location(self) -> Location:
-        return self.tree.root / self.prefix[:-1] if self.prefix else self.tree.root
+        return self.tree.location_of(self.prefix[:-1])
 
     @property
     def name(self) -> str:
-        return printable(posixpath.basename(self.prefix[:-1]))
+        name = printable(posixpath.basename(self.prefix[:-1]))
+        return without_archive_suffix(name) if self.is_archive else name
+
+    @property
+    def is_archive(self) -> bool:
+        return bool(self.prefix) and self.prefix in self.tree.archives
 
     @property
     def title(self) -> str:
@@ -88,6 +150,9 @@ class Folder:
     def has_pictures(self) -> bool:
         return any(map(may_be_picture, self.files())) or any(each.has_pictures() for each in self.folders())
 
+    def holds_only_annotations(self) -> bool:
+        return holds_annotations(self.name) and not self.has_pictures()
+
     def wrapped(self) -> Folder | None:
         """The one folder that holds the pictures, if it is no class and any others hold only other files."""
         folders = full = self.folders()
@@ -99,13 +164,15 @@ class Folder:
         is_a_class = not inner.folders() and inner.loose_pictures() == len(inner.files())
         return None if is_a_class else inner
 
-    def pictures(self, label: str | None = None, split: str | None = None) -> Iterator[Record]:
-        """Yields those at any depth."""
+    def pictures(
+        self, label: str | None = None, split: str | None = None, *, is_deep: bool = True
+    ) -> Iterator[Record]:
+        """Yields those at any depth, or only this folder's own."""
         uri, entries = self.location.uri.rstrip("/") + "/", self.tree.entries(self.prefix)
         for entry in entries:
             key = self.prefix + entry.name
             if entry.is_folder:
-                yield from Folder(self.tree, f"{key}/").pictures(label, split)
+                yield from Folder(self.tree, f"{key}/").pictures(label, split) if is_deep else ()
             elif not may_be_picture(entry.name):
                 self.tree.others.update([suffix] if (suffix := posixpath.splitext(key)[1].lower()) else [])
             elif not key.isascii() and printable(key) != key:
@@ -122,11 +189,13 @@ class Folder:
                     )
 
 
-def two_readings(doubt: str, *ways: tuple[str, str]) -> UserError:
-    """Each way is what the user may mean, and the setting for that."""
-    return UserError(
-        f"source.folder: {doubt}" + "".join(f"\n  {meant}: {setting}" for meant, setting in ways)
-    )
+def to_ignore(*patterns: str) -> str:
+    return f"source.folder.ignore: {json.dumps([*map(printable, patterns)], ensure_ascii=False)}"
+
+
+def two_readings(doubt: str, *ways: Way) -> UserError:
+    """Returns the error for a folder of which no reading is the likelier."""
+    return UserError(f"source.folder: {Doubt('', doubt, ways)}")
 
 
 def printable(name: str) -> str:

@@ -111,8 +111,11 @@ class Fetcher:
             if not busy.is_refusal or (is_short and next(refusals) < _SHORT_PAUSES):
                 raise
             reply = self._after_a_refusal(client, file)
-        if reply.status in (401, 403):  # Probably not about this file, so it counts among the faults.
-            raise Fault(f"HTTP {reply.status}")
+        # S3 answers 403 for a missing key, and a parked domain has a page at every path. From a site that
+        # has just listed the file, those are about the site, and count among its faults.
+        refusal = Unusable if client.site.is_listed else Fault
+        if reply.status in (401, 403):
+            raise refusal(f"HTTP {reply.status}")
         if reply.status == 304 and file.conditions:
             return reply
         if reply.status in (404, 410):
@@ -120,7 +123,7 @@ class Fetcher:
         if reply.status != 200:
             raise Unusable(f"HTTP {reply.status}")
         if not self._is_picture(reply.body):  # Or an error page would be cached for good.
-            raise Fault("the reply is not a picture")
+            raise refusal("the reply is not a picture")
         return reply
 
     def _after_a_refusal(self, client: PacedClient, file: Wanted) -> Reply:

@@ -4,6 +4,7 @@ Each site has a lease. Only the run that holds it sends requests, so its pace is
 """
 
 import logging
+import socket
 import ssl
 import threading
 import time
@@ -47,6 +48,11 @@ class Site(NamedTuple):
     connections: int = 1
     hosts: Sequence[str] | None = None
     """Those that may be asked. None where the job itself gives the address."""
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether it is one of a manifest's hosts, some of which may be gone or have lost files."""
+        return self.section == "web"
 
 
 class ClientSettings(Protocol):
@@ -152,6 +158,8 @@ class PacedClient:
                     f"The certificate of {host} is not trusted: {error}. "
                     f"Give its authority's file as source.{self.site.section}.ca_bundle."
                 ) from None
+            if self.site.is_listed and _is_unknown_name(error):
+                raise Unusable(f"there is no host called {host}") from None
             raise Busy(f"no connection to {host}: {error}") from None
         except httpx.TimeoutException:
             raise self._too_slow() from None
@@ -259,6 +267,13 @@ def _http(settings: ClientSettings, site: Site) -> httpx.Client:
         verify=_authorities(settings.ca_bundle, site) if settings.ca_bundle else True,
         event_hooks={"request": [] if site.hosts is None else [HostGuard(site.hosts).check]},
     )
+
+
+def _is_unknown_name(error: BaseException | None) -> bool:
+    """Returns whether the resolver said that there is no such name. One that cannot be reached says less."""
+    while error and not isinstance(error, socket.gaierror):
+        error = error.__cause__ or error.__context__
+    return isinstance(error, socket.gaierror) and error.errno in (socket.EAI_NONAME, socket.EAI_NODATA)
 
 
 def _hide_credentials(record: logging.LogRecord) -> bool:

@@ -22,12 +22,11 @@ from imagepipeline_data.sources.web.traffic import Reply, Site, Untrusted, open_
 from imagepipeline_data.storage import Store
 
 _HOSTS_AT_ONCE = 8
-_UNAVAILABLE_SHARE = 0.05  # Past this, the run is tried again instead of going on without those pictures.
 _PATIENCE_WITH_A_COPY = 5.0
 _NO_PICTURE = re.compile(rb"\s*(<!doctype html|<html|\{|$)", re.IGNORECASE)
 
 
-def with_downloads(listing: Listing, settings: WebSettings, store: Store) -> Listing:
+def with_downloads(listing: Listing, settings: WebSettings, store: Store, max_rejected: float) -> Listing:
     """Gives each record that has a URL its place in the cache, or an error. None keeps its credentials."""
     if not len(listed := listing.records.filter(pc.field("reader") == "url")):
         return listing
@@ -39,7 +38,7 @@ def with_downloads(listing: Listing, settings: WebSettings, store: Store) -> Lis
             "that an Airflow trigger names may download only if it is in the jobs folder. Move it there."
         )
     downloads = _Downloads(store, settings, urls)
-    downloads.complete()
+    downloads.complete(max_rejected)
     records = table_of(map(downloads.placed, records_of(listing.records)))
     return replace(listing, records=records, downloaded=downloads.count).warning_of(*downloads.warnings())
 
@@ -55,7 +54,8 @@ class _Downloads:
         self._lock, self._stopped = threading.Lock(), threading.Event()
         self.count = 0
 
-    def complete(self) -> None:
+    def complete(self, max_rejected: float) -> None:
+        """Leaves the run to a retry if hosts that are down have more than that share of the pictures."""
         by_host = self._by_host()
         self._copies.open(self._full)
         missing = {host: [*filter(self._is_missing, urls)] for host, urls in by_host.items()}
@@ -63,8 +63,12 @@ class _Downloads:
         self._for_each_host(
             "Downloading", missing, lambda host, step: self._download(host, by_host[host], step)
         )
-        if sum(lost for lost, _ in self._outages) > _UNAVAILABLE_SHARE * len(self._full):
-            raise max(self._outages, key=lambda outage: outage[0])[1]
+        if (share := sum(lost for lost, _ in self._outages) / max(len(self._full), 1)) > max_rejected:
+            _, worst = max(self._outages, key=lambda outage: outage[0])
+            raise type(worst)(
+                f"{worst} If it is gone for good, raise preprocess.max_rejected: such hosts have {share:.1%} "
+                "of the pictures."
+            )
         self._for_each_host(
             "Checking for changes", stale, lambda host, step: self._revalidate(host, stale[host], step)
         )
