@@ -39,6 +39,9 @@ def drawn(side, line, paper="white", ink="black"):
         pytest.param(noise(8, 4), "JPEG", True, id="a lens cap, compressed"),
         pytest.param(drawn(64, (9, 9, 50, 50), (0, 0, 0, 0), "white"), "PNG", True, id="white on nothing"),
         pytest.param(photos.scene(1).point(lambda level: level * 0.03), "JPEG", False, id="very dark"),
+        pytest.param(
+            Image.blend(noise(6, 3), photos.scene(1, (320, 240)), 0.015), "PNG", False, id="dark grain"
+        ),
         pytest.param(drawn(1000, (400, 400, 600, 500)), "PNG", False, id="a thin stroke"),
         pytest.param(drawn(1000, (400, 400, 450, 420)).convert("L"), "JPEG", False, id="a short stroke"),
         pytest.param(drawn(200, (3, 3, 4, 4), "black", "white"), "PNG", False, id="a star in a corner"),

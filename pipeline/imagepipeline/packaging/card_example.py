@@ -24,7 +24,7 @@ def pixels_of(
     file: str | io.BytesIO, height: int, width: int, channels: int, resize: str, bounds: tuple | None = None
 ) -> np.ndarray:
     side = max(height, width, 64)
-    data = Path(file).read_bytes() if isinstance(file, str) else file.getvalue()
+    data = file.getvalue() if isinstance(file, io.BytesIO) else Path(file).read_bytes()
     original = deep_colours(data, bounds) or Image.open(io.BytesIO(data))
     original.draft(None, (side, side))  # Training decoded JPEGs at a reduced size too.
     layer = ImageOps.exif_transpose(original)

@@ -13,6 +13,8 @@ _MOST_NOISE = 8.0
 _FARTHEST_NOISE = 7  # In standard deviations.
 _RIPPLE = 2  # Compression leaves this many levels in a picture of one colour.
 _CELLS = 8
+_LEFT_OF_NOISE = 0.2, 0.5, 0.5
+"""The share of its deviation that compressed noise keeps in `_CELLS` areas a side, in Y, Cb and Cr."""
 
 
 class Traits(NamedTuple):
@@ -44,11 +46,12 @@ def is_blank(picture: Image.Image) -> bool:
     """
     import numpy as np
 
-    for channel in (picture if picture.mode == "L" else picture.convert("YCbCr")).split():
+    channels = (picture if picture.mode == "L" else picture.convert("YCbCr")).split()
+    for channel, left in zip(channels, _LEFT_OF_NOISE, strict=False):
         values = np.asarray(channel, np.float32)
         deviation, farthest = values.std(), np.abs(values - values.mean()).max()
         areas = np.asarray(channel.convert("F").resize((_CELLS, _CELLS), Image.Resampling.BOX))
         is_noise = deviation <= _MOST_NOISE and farthest <= _FARTHEST_NOISE * deviation + _RIPPLE
-        if np.ptp(values) > _RIPPLE and not (is_noise and areas.std() <= deviation / 2):
+        if np.ptp(values) > _RIPPLE and not (is_noise and areas.std() <= left * deviation):
             return False
     return True
