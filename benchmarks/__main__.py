@@ -8,6 +8,7 @@ ON_ONE_MACHINE = (
     "runtimes",
     "retraining",
     "precision",
+    "pictures",
     "serving",
     "whole_run",
     "fine_tuning",
