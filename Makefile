@@ -15,7 +15,7 @@ SLOW_SUITES := test-hosts test-airflow2 test-celery test-mishaps test-guides tes
 	test-pages test-mlflow
 
 # These need no server, but need the git history or start too many processes for `make test`.
-RELEASE_TESTS := tests/release/test_upgrade.py tests/release/test_names.py \
+RELEASE_TESTS := tests/release/test_upgrade.py tests/release/test_readings.py tests/release/test_names.py \
 	$(addprefix tests/pipeline/model/test_,default_backbone.py conversions.py serving.py forms.py stored_backbones.py)
 PROCESS_TESTS := tests/gpus $(addprefix tests/pipeline/test_,lost_lease.py roles.py surroundings.py) \
 	$(addprefix tests/promotion/test_,damage.py fast_clock.py promoters.py)

@@ -1,17 +1,29 @@
 """A model that a release trained on a doubtful reading keeps it, and is stopped by a doubt that is new."""
 
 import json
+import shutil
 
 import pytest
-from PIL import Image
 
 from tests.support import collages, tiny
 from tests.support.damage import command
-from tests.support.release import SECOND_RELEASE
+from tests.support.release import SECOND_RELEASE, OldStore
 from tests.support.verdicts import reasons
 
 pytestmark = pytest.mark.only_of(SECOND_RELEASE)
 CLASSES = {"red": "Daisy", "green": "daisy", "blue": "no_label", "yellow": "batch0"}
+
+
+@pytest.fixture(scope="module")
+def _answer(release):
+    with release.one_process() as answer:
+        yield answer
+
+
+@pytest.fixture
+def old(commit, release, _answer, tmp_path):
+    """An empty store, in which a test has the release train a model."""
+    return OldStore(commit, release, _answer, tmp_path)
 
 
 def stop(old, job, *settings):
@@ -21,7 +33,9 @@ def stop(old, job, *settings):
 
 
 def test_a_folder_keeps_its_classes_masks_and_unused_files(old):
-    job = tiny.write_job(folder := old.folder / "odd", colours=tuple(CLASSES), name="odd")
+    job = tiny.write_job(
+        folder := old.folder / "odd", colours=tuple(CLASSES), name="odd", preprocess=tiny.ONE_WORKER
+    )
     for colour, name in CLASSES.items():
         (folder / "photos" / colour).rename(folder / "photos" / name)
     for number in range(20):
@@ -40,6 +54,11 @@ def test_a_folder_keeps_its_classes_masks_and_unused_files(old):
         old, job, "--set", "name=new", "--set", "source.folder.ignore=*.json"
     )
 
+    # Until its next version, only a class that it never had is known to be new.
+    tiny.write_photos(folder / "photos/annotations", ["red"], range(100, 103))
+    assert '"annotations" does not sound like a class' in (said := stop(old, job)) and "batch0" not in said
+    shutil.rmtree(folder / "photos/annotations")
+
     # What it keeps passes to its next version.
     tiny.picture("red", 2000).save(folder / "photos/Daisy/new.jpg")
     result = old.now("run", job, "--set", "promote.override=It is only a test.")
@@ -53,17 +72,10 @@ def test_a_folder_keeps_its_classes_masks_and_unused_files(old):
 
 def test_a_sheet_keeps_its_blanks_and_weights(old):
     (folder := old.folder / "sheet").mkdir()
-    job = collages.write_job(folder, name="sheet")
+    job = collages.write_job(folder, name="sheet", preprocess=tiny.ONE_WORKER)
     lines = (folder / "labels.csv").read_text().splitlines()[1:]
     rows = (f"{line.removesuffix(';')},{1 + at % 3},{at // 2}" for at, line in enumerate(lines))
     (folder / "labels.csv").write_text("\n".join(["path,labels,weight,subject", *rows]))
     assert old.then("run", job)["version"] == 1
     assert old.now("run", job)["verdict"]["outcome"] == "unchanged"
     assert "source.blanks: absent" in stop(old, job, "--set", "name=new")
-
-
-def test_an_older_model_is_stopped_by_a_class_that_it_never_had(old):
-    (old.photos / "annotations").mkdir()
-    for number in range(3):
-        Image.new("L", (8, 8), number).save(old.photos / f"annotations/{number}.png")
-    assert '"annotations" does not sound like a class' in stop(old, old.job)
