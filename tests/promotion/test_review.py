@@ -2,8 +2,11 @@
 
 import io
 import shutil
+import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 from PIL import Image
@@ -94,10 +97,11 @@ def test_pictures_are_read_from_an_archive_and_keeping_them_trains_nothing_but_c
     planted.run()
     archive = shutil.make_archive(planted.folder / "moved", "zip", planted.photos)
     shutil.rmtree(planted.photos)
+    sha1 = shown(desk := desk_of(planted), "suspect")[next(iter(planted.wrong))]["sha1"]
+    assert Image.open(io.BytesIO(desk.picture(sha1, "grid"))).size == (32, 32)  # Only the store has it now.
     planted.run(source := f"source.folder={archive}")  # It shares the report of the run before.
     desk = desk_of(planted)
-    picture = desk.picture(shown(desk, "suspect")[next(iter(planted.wrong))]["sha1"], "grid")
-    assert Image.open(io.BytesIO(picture)).size == (56, 48)
+    assert Image.open(io.BytesIO(desk.picture(sha1, "grid"))).size == (56, 48)
     decide(desk, {key: item["label"] for key, item in shown(desk, "suspect").items()})
     result = planted.run(source)
     assert result["verdict"]["outcome"] == "unchanged" and not rows_of(beside_report(result, "suspects.csv"))
@@ -158,6 +162,18 @@ def test_a_round_joins_the_model_and_outlives_its_pool_but_what_nobody_confirmed
         row["sha1"]: (row["label"], row["split"]) for row in rows if not row["key"].startswith(row["label"])
     }
     assert joined == {items[key]["sha1"]: ("blue", "train") for key in accepted} and len(rows) == 244
+
+
+def test_a_round_of_pictures_on_the_web_needs_no_second_download(solved, tmp_path):
+    site = tiny.write_photos(tmp_path / "site", ["blue"], [900])
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=site)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/blue/900.jpg"
+        (pool := tmp_path / "pool.csv").write_text(f"url\n{url}\n")
+        file = picked(solved, pool, "--set", "source.web.hosts=[127.0.0.1]")
+        server.shutdown()
+    decide(desk_of(solved, file), {url: "blue"})
+    assert listed(solved)[0][url] == "blue"
 
 
 def test_a_sample_for_test_has_no_suggestion_and_a_labelled_row_keeps_its_group(solved):

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from imagepipeline.artifacts.evaluations import PREDICTIONS, SUSPECTS
 from imagepipeline.artifacts.runs import Run
 from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.sources.dialects.suspects import EARLIER_ROUND
 from imagepipeline_data.sources.labelling import Labelling, labelling_of
 from imagepipeline_data.sources.listing import ADDRESS_COLUMNS
@@ -37,7 +38,7 @@ class WaitingFacts(Document):
     task: str
     classes: list[str]
     rename: dict[str, str]
-    range: tuple[float, float] | None
+    image: Recipe
 
     @classmethod
     def of(cls, waiting: pa.Table) -> "WaitingFacts":
@@ -72,9 +73,7 @@ def waiting_in(run: Run, sheets: Output | None) -> pa.Table:
         listed = listed.append_column(name, chosen[name])
     earlier = reviewed.select(_COLUMNS).append_column("reason", pa.repeat("earlier", len(reviewed)))
     table = pa.concat_tables([listed.filter(listed["sha1"].is_valid()), earlier], promote_options="default")
-    facts = WaitingFacts(
-        task=job.task, classes=dataset.classes, rename=job.source.rename, range=job.image.range
-    )
+    facts = WaitingFacts(task=job.task, classes=dataset.classes, rename=job.source.rename, image=job.image)
     return table.replace_schema_metadata({_FACTS: json.dumps(facts.as_json())})
 
 

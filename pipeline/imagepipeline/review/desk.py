@@ -3,13 +3,16 @@
 import threading
 from collections.abc import Sequence
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.reviews import LabelDecision, Review
-from imagepipeline.review.viewing import file_of, viewable
+from imagepipeline.review.viewing import UnreachableFile, file_of, viewable
 from imagepipeline.review.worklist import Item, Worklist
 from imagepipeline_data.errors import UserError, did_you_mean
+from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import Json
 
@@ -82,7 +85,15 @@ class Desk:
         return file_of(record, sha1)
 
     def picture(self, sha1: str, size: str) -> bytes:
-        return viewable(self.file(sha1), size, self._worklist.facts.range)
+        """If the source is out of reach, this is the small picture that the model saw."""
+        recipe = self._worklist.facts.image
+        try:
+            return viewable(self.file(sha1), size, recipe.range)
+        except UnreachableFile:
+            cache = picture_cache(self.store, recipe)
+            if not len(found := cache.index(sha1s=pa.array([sha1])).filter(pc.field("error").is_null())):
+                raise
+            return next(cache.read(found))
 
     def _read_again(self) -> Worklist:
         """Returns the new list. The desk also goes on knowing the old one, which a tab may still show."""

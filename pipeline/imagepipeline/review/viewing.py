@@ -17,6 +17,10 @@ SIDES = {"small": 240, "grid": 640, "zoom": 1600}
 _decoding = threading.BoundedSemaphore(2)  # Each thread that decodes has a process for it.
 
 
+class UnreachableFile(UserError):
+    pass
+
+
 def file_of(record: Record, sha1: str) -> bytes:
     """Returns the bytes, if they are still the picture that was listed.
 
@@ -24,9 +28,9 @@ def file_of(record: Record, sha1: str) -> bytes:
     """
     [data] = read_pictures(table_of([record]))
     if isinstance(data, UnreadablePicture):
-        raise UserError(f'"{record.key}" cannot be read: {data if record.uri else "its file is gone"}.')
+        raise UnreachableFile(f'"{record.key}" cannot be read: {data if record.uri else "its file is gone"}.')
     if sha1 not in (sha1_of(data), posixpath.basename(record.uri or "").partition(".")[0]):
-        raise UserError(f"{record.uri} is no longer the picture that was listed.")
+        raise UnreachableFile(f"{record.uri} is no longer the picture that was listed.")
     return data
 
 
