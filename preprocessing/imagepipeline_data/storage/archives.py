@@ -167,7 +167,7 @@ def _tar_members(stream: BinaryIO, entry: Entry, encoding: str | None) -> Iterat
         raise EOFError("it is cut short")
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=4 + (os.cpu_count() or 1))  # Each worker may be in a shard of its own.
 def _index_of(archive: _File, entry: Entry, encoding: str | None, _process: int) -> _Index:
     """A forked process needs its own, since it would share the position in the file."""
     return _Index(archive, entry, encoding)
