@@ -43,7 +43,12 @@ def of_scores(result: Mapping[str, Any], report: str) -> Outcome:
     ]
     if result.get("novel") is not None:
         share = f"{result['novel']:.1%} of the pictures are unfamiliar to the model"
-        lines.insert(0, f"{share}, and there is no drift." if result["drift"] is False else f"{share}.")
+        calm = (
+            "and there is no drift"
+            if result.get("conclusive")
+            else "but they are too few to tell drift from luck"
+        )
+        lines.insert(0, f"{share}." if result["drift"] else f"{share}, {calm}.")
     return Outcome("Scored.", "\n".join(lines), report, "wary" if result.get("drift") else "good")
 
 

@@ -1,10 +1,12 @@
 """The plugin's pages on Airflow 3: the models, their histories and reports, and the outcomes of runs."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import Depends, FastAPI, Request, Response
 from starlette.exceptions import HTTPException
+from starlette.responses import RedirectResponse
 
 from imagepipeline.artifacts.registry import Registry, histories, model_names, published_by
 from imagepipeline.artifacts.versions import Version
@@ -37,6 +39,23 @@ def _check_access(request: Request, user: GetUserDep) -> None:
 # Airflow 3.3 leaves a plugin's routes open to anyone unless they ask for the user themselves.
 app = FastAPI(dependencies=[Depends(_check_access)], openapi_url=None)
 app.include_router(router)
+
+
+@app.middleware("http")
+async def _without_trailing_slash(
+    request: Request, answer: Callable[[Request], Awaitable[Response]]
+) -> Response:
+    """Each page has one address, since the links in a stored one are relative."""
+    if (parts := _parts_of(request)) and request.scope["path"].endswith("/"):
+        return RedirectResponse(page_path(*parts))
+    return await answer(request)
+
+
+def _parts_of(request: Request) -> list[str]:
+    """Returns what `page_path` makes this request's path from."""
+    return [
+        part for part in request.scope["path"].removeprefix(request.scope["root_path"]).split("/") if part
+    ]
 
 
 @app.get("/")
@@ -100,7 +119,9 @@ def _problem(request: Request, error: Exception) -> Response:
     if not isinstance(error, HTTPException):
         return _response(problem(error, trail))
     if error.status_code in (401, 403):
-        return _page("login.html", error.status_code, message=error.detail)
+        return _page(
+            "login.html", error.status_code, message=error.detail, here=page_path(*_parts_of(request))
+        )
     return _response(problem(Refusal(error.status_code, error.detail), trail))
 
 

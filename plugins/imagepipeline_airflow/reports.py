@@ -78,14 +78,19 @@ def serve_scores(store: Store, name: str, run_id: str, part: str = "") -> Reply:
 def _off_the_disk(text: str, here: str) -> str:
     """Returns a stored page with links that work on the web. The reply's headers take its policy's place."""
     numbers = itertools.count(1)
+
+    def picture_link(link: re.Match[str]) -> str:
+        number = next(numbers)
+        return f'<a id="picture-{number}" href="{here}/pictures/{number}">{link["image"]}'
+
     text = _FILE_LINK.sub(lambda link: f'<a href="{here}/{link[1]}"', _OWN_POLICY.sub("", text))
-    return _LOCAL_PICTURE.sub(lambda link: f'<a href="{here}/pictures/{next(numbers)}">{link["image"]}', text)
+    return _LOCAL_PICTURE.sub(picture_link, text)
 
 
 def _linked_picture(text: str, part: str, here: str, trail: Trail) -> Reply:
     for number, link in enumerate(_LOCAL_PICTURE.finditer(text), 1):
         if part == f"pictures/{number}":
-            return _picture(link, [*trail, ("Report", f"../../{here}")])
+            return _picture(link, [*trail, ("Report", f"../../{here}#picture-{number}")])
     raise Refusal(404, f'This report has no "{part}".')
 
 

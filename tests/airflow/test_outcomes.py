@@ -82,3 +82,9 @@ def test_a_fault_is_told_without_its_traceback():
 
 def test_a_version_that_knows_no_novelty_says_nothing_of_drift():
     assert "unfamiliar" not in outcomes.of_scores(SCORES | {"novel": None, "drift": None}, "/page").text
+
+
+@pytest.mark.parametrize("conclusive", [True, False])
+def test_only_enough_pictures_are_said_to_have_no_drift(conclusive):
+    result = SCORES | {"novel": 0.05, "drift": False, "conclusive": conclusive}
+    assert ("there is no drift" in outcomes.of_scores(result, "/page").text) == conclusive

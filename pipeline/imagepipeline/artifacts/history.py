@@ -121,6 +121,13 @@ class History:
         known = self.fresh_as_of.get(number, as_of)
         return as_of < known <= (now or datetime.now(UTC)) + _CLOCK_SKEW
 
+    def current_after(self, entry: Verdict | Rollback) -> int | None:
+        """Returns the version that was current once this entry had been added."""
+        then = History()
+        for each in self.entries[: self.entries.index(entry) + 1]:
+            then.add(each)
+        return then.current
+
     def unchanged_as_of(self, number: int) -> datetime | None:
         """The date of the newest later data that gave this very version again, if a run has seen any."""
         fresh = self.fresh_as_of[number]

@@ -132,7 +132,9 @@ def history_chart(history: History, published: Mapping[str, Published]) -> Histo
     ]
     standing = [mark for mark in marks if mark.verdict.version and not mark.is_rolled_back]
     current = [mark for mark in standing if mark.verdict.version == history.current]
-    style = "%Y-%m-%d" if span > timedelta(days=4) else "%b %d %H:%M"
+    style = (
+        "%Y-%m-%d" if span > timedelta(days=4) else "%b %d %H:%M" + ":%S" * (0 < span.total_seconds() < 300)
+    )
     return HistoryChart(
         measure,
         marks,

@@ -3,6 +3,22 @@
 addEventListener("pagehide", (event) => event.persisted && document.body.replaceChildren());
 addEventListener("pageshow", (event) => event.persisted && location.reload());
 
+// A picture has a page of its own. The way back from it, by its link or by Back, ends at its thumbnail.
+addEventListener("click", (event) => {
+  const link = event.target.closest("a[id^='picture-']");
+  if (link) {
+    history.scrollRestoration = "manual";
+    history.replaceState(history.state, "", `#${link.id}`);
+  }
+});
+addEventListener("pageshow", () => {
+  const link = location.hash.startsWith("#picture-") && byId(location.hash.slice(1));
+  if (link) {
+    link.closest("details")?.setAttribute("open", "");
+    link.scrollIntoView({ block: "center" });
+  }
+});
+
 // Airflow shows these pages in a frame of its own origin.
 if (parent !== window) {
   // The frame may open no tab and may not leave Airflow, so Airflow's document follows such links.

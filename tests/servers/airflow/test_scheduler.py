@@ -238,7 +238,7 @@ def test_drift_fails_the_alert_after_the_scores_are_written(airflow, scheduled, 
     assert told.startswith("Drift.")
     opened.value.locator("img.original").wait_for()
     opened.value.close()
-    assert "there is no drift" in airflow.runs("imagepipeline_score_colours")[0].ended().told()
+    assert "too few to tell drift" in airflow.runs("imagepipeline_score_colours")[0].ended().told()
 
 
 def test_added_classes_cost_only_their_own_pictures(airflow, extended, site_store):

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.airflow_server import until
-from tests.support.pages_server import open_report
+from tests.support.pages_server import PASSWORD, open_report
 
 
 def test_only_a_user_who_may_read_a_dag_is_let_in(server, viewer, first_report):
@@ -19,8 +19,19 @@ def test_only_a_user_who_may_read_a_dag_is_let_in(server, viewer, first_report):
     for path in (*pages, f"{report}/suspects.csv", f"{report}/pictures/1"):
         for client, status, words in ((anonymous, 401, "Log in"), (outsider, 403, "right to read a DAG")):
             reply = client.get(path)
-            assert (reply.status_code, words in reply.text, "birds" in reply.text) == (status, True, False)
+            text = re.sub(r'next=[^"]*', "", reply.text)  # This only repeats the address.
+            assert (reply.status_code, words in text, "birds" in text) == (status, True, False)
         assert viewer.get(path).status_code == 200
+
+
+def test_logging_in_from_a_report_leads_back_to_it(server, browser, first_report):
+    with browser.new_page() as page:
+        page.goto(server.url + first_report[0])
+        page.get_by_role("link", name="Log in to Airflow").click()
+        page.locator("input[name=username]").fill("viewer")
+        page.locator("input[name=password]").fill(PASSWORD)
+        page.keyboard.press("Enter")
+        expect(page.locator("#verdict h2")).to_have_text("Promoted to version 1")
 
 
 @pytest.mark.parametrize("framed", [False, True], ids=["on its own", "in the frame"])

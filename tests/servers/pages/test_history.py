@@ -3,9 +3,12 @@
 import pytest
 from playwright.sync_api import expect
 
+import imagepipeline
+from imagepipeline.artifacts.history import Rollback
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline_data.storage.documents import FORMAT_VERSION
-from tests.support.pages_server import open_model, open_models
+from tests.support import collages
+from tests.support.pages_server import open_model, open_models, open_report
 
 
 def copy_of(birds, name, entries):
@@ -66,6 +69,46 @@ def test_a_verdict_is_one_sentence_that_opens_to_its_reasons(page, birds):
     assert promoted.inner_text().strip() == summary
     promoted.locator("summary").click()
     assert promoted.locator("li").all_inner_texts() == reasons
+
+
+def test_an_old_rejection_says_which_version_has_become_current_since(page, server, birds):
+    assert open_report(page, "birds", "rejected").locator("#since").count() == 0
+    restored = copy_of(birds, "restored", 5)
+    restored.append(Rollback(version=2), after=restored.history())
+    run_id = restored.history().verdicts[-1].run.rpartition("/")[2]
+    with page.context.new_page() as tab:
+        tab.goto(f"{server.url}/imagepipeline/models/restored/reports/{run_id}")
+        expect(tab.locator("#verdict")).to_contain_text("version 1 stays current")
+        expect(tab.locator("#since")).to_have_text("Since this run, version 2 has become current.")
+
+
+@pytest.fixture(scope="module")
+def forced(site_store, tmp_path_factory):
+    """The scores of a poor model of several labels, which an override promoted."""
+    settings = ["name=forced", "train.epochs=1", "train.learning_rate=0.001"]
+    settings += ["promote.min_balanced_accuracy=0.99", "promote.override=We need one."]
+    job = collages.write_job(tmp_path_factory.mktemp("forced"))
+    return imagepipeline.run(job, settings, store=site_store.root.uri)["metrics"]
+
+
+def test_several_labels_show_their_mean_f1_everywhere_written_as_the_report_writes_it(page, forced):
+    f1 = f"{forced['f1']:.1%}"
+    assert f1 != f"{forced['balanced_accuracy']:.1%}"
+    listed = row_of(open_models(page), "forced").locator("[data-title='Test score']").inner_text()
+    assert listed.startswith(f"{f1} (") and listed.endswith("mean F1")
+    frame = open_model(page, "forced")
+    assert frame.locator("[data-title='Test score']").all_inner_texts() == [listed, listed]
+    expect(frame.locator("h2").first).to_have_text("Mean F1, by the date of the data")
+    expect(frame.locator(".chart circle")).to_contain_text(f1)
+    tile = open_report(page, "forced").locator(".tile", has_text="Mean F1")
+    assert listed.startswith(f"{tile.locator('b').inner_text()} ({tile.locator('small').inner_text()})")
+
+
+def test_an_override_is_marked_wherever_its_version_shows(page, forced):
+    expect(row_of(open_models(page), "forced")).to_contain_text("by override")
+    frame = open_model(page, "forced")
+    for part in ("#versions", "#verdicts [data-title=Verdict]", ".legend", ".chart circle.overridden"):
+        expect(frame.locator(part)).to_contain_text("by override")
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from PIL import Image
 
 from imagepipeline.stages import run_stage
 from tests.support import tiny
+from tests.support.layout import assert_readable
 from tests.support.pages_server import open_model, open_models, open_report
 from tests.support.promoters import evaluated
 
@@ -42,10 +43,6 @@ def model(request, site_store, tmp_path_factory):
     return f"long-{len(names)}", names
 
 
-def assert_fits(frame):
-    assert frame.locator("html").evaluate("page => page.scrollWidth <= page.clientWidth")
-
-
 def assert_in_sight_together(row, cells):
     row.evaluate("row => row.scrollIntoView({block: 'center', inline: 'start'})")
     assert cells.count()
@@ -54,7 +51,7 @@ def assert_in_sight_together(row, cells):
 
 def test_a_classs_name_and_scores_are_in_sight_together(phone, model):
     frame = open_report(phone, model[0], "rejected")
-    assert_fits(frame)
+    assert_readable(frame)
     row = frame.locator("#classes tbody tr").nth(5)
     assert row.locator("th bdi").inner_text() in model[1]
     assert_in_sight_together(row, row.locator("th, td.n"))
@@ -87,7 +84,7 @@ def test_the_list_and_a_models_page_fit_and_its_chart_keeps_the_dates_apart(phon
     row = open_models(phone).locator("tbody tr", has_text="birds")
     assert_in_sight_together(row, row.locator("td:visible"))
     frame = open_model(phone, "birds")
-    assert_fits(frame)
+    assert_readable(frame)
     boxes = [date.bounding_box() for date in frame.locator(".chart .date:visible").all()]
     assert len(boxes) >= 2
     assert all(left["x"] + left["width"] < right["x"] for left, right in pairwise(boxes))

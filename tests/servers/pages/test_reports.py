@@ -1,6 +1,7 @@
 """A report inside Airflow's frame, which may open no tab and cannot follow a link to a local file."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,25 @@ def test_the_files_that_a_report_names_can_be_downloaded(page, first_report, nam
             link.click()
         assert download.value.suggested_filename == name
         assert download.value.path().read_bytes() == (first_report[1] / name).read_bytes()
+
+
+def test_a_trailing_slash_does_not_break_the_links_to_files(viewer, first_report):
+    reply = viewer.get(f"{first_report[0]}/", follow_redirects=True)
+    [link] = set(re.findall(r'href="([^"]*suspects.csv)"', reply.text))
+    assert viewer.get(reply.url.join(link)).content == (first_report[1] / "suspects.csv").read_bytes()
+
+
+@pytest.mark.parametrize("way", ["Back", "Report"])
+def test_the_way_back_from_a_picture_ends_at_its_thumbnail(page, way):
+    frame = open_report(page, "birds")
+    thumbnail = frame.locator("#suspects img:visible").last
+    thumbnail.click()
+    frame.locator("img.original").wait_for()
+    if way == "Back":
+        frame.locator("html").evaluate("history.back()")
+    else:
+        frame.get_by_role("link", name=way).click()
+    expect(thumbnail).to_be_in_viewport()
 
 
 @pytest.mark.parametrize("part", ["summary.json", "..%2Fsummary.json", "pictures/0", "pictures/9999"])
