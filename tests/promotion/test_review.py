@@ -250,3 +250,10 @@ def test_mistakes_are_named_and_store_nothing(planted):
     with pytest.raises(UserError, match='Did you mean "red"'):
         decide(desk_of(planted), {next(iter(planted.wrong)): "read"})
     assert not (planted.folder / "store/reviews").exists()
+
+
+def test_a_round_from_a_folder_of_unlabelled_pictures_inside_the_source_counts(solved):
+    pool = tiny.write_photos(solved.photos / "unlabeled", ["blue"], range(900, 902))
+    decide(desk_of(solved, picked(solved, pool)), {"blue/900.jpg": "blue"})
+    labels = {key: label for key, label in listed(solved)[0].items() if "/90" in key}
+    assert labels == {"unlabeled/blue/900.jpg": "blue"}

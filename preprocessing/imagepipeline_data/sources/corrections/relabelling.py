@@ -13,7 +13,7 @@ import pyarrow as pa
 from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.sources.class_names import to_keep
 from imagepipeline_data.sources.corrections.matching import Places, matched
-from imagepipeline_data.sources.corrections.reviews import settled, summed_up
+from imagepipeline_data.sources.corrections.reviews import Given, settled, summed_up
 from imagepipeline_data.sources.corrections.rounds import SETTING, Round, Row, read_round, round_files
 from imagepipeline_data.sources.doubts import Doubt
 from imagepipeline_data.sources.identities import Identifier
@@ -36,7 +36,7 @@ def with_corrections(
     request: Request,
 ) -> Listing:
     """`numbered` has the name for each numeric label, if the source names its classes."""
-    labelling, rename, listed = request.labelling, settings.rename, len(records)
+    labelling, rename = request.labelling, settings.rename
     rounds = [read_round(file, labelling) for file in round_files(settings.corrections)]
     if not (rounds or request.reviewed):
         return Listing(records)
@@ -48,9 +48,10 @@ def with_corrections(
 
     met = sorted({at for some in decided for at in some})
     own = records["label"].take(pa.array(met, pa.int64())).to_pylist()
-    given = [last.get(at, label) if at < listed else last.get(at) for at, label in zip(met, own, strict=True)]
+    given = [last.get(at, label) for at, label in zip(met, own, strict=True)]
     given = labelling.renamed(pa.array(given, pa.string()), rename).to_pylist()
-    chosen, reviewed, lapsed = settled(records, decisions, decided, dict(zip(met, given, strict=True)))
+    before = {at: Given(label, bool(last.get(at))) for at, label in zip(met, given, strict=True)}
+    chosen, reviewed, lapsed = settled(records, decisions, decided, before)
     labels = labelling.renamed(pa.array(chosen.values(), pa.string()), names.swapped).to_pylist()
     last |= zip(chosen, labels, strict=True)
 

@@ -1,10 +1,12 @@
 """Which of a review's decisions hold.
 
 A decision holds while its picture has the label that it was reviewed with. So whichever came last wins: the
-decision, or a change in the source or its rounds.
+decision, or a change in the source or its rounds. A picked picture yields only to a round, since the source
+may have had it all along, in a folder such as `unlabeled`.
 """
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,18 +16,21 @@ from imagepipeline_data.sources.corrections.matching import Places
 from imagepipeline_data.sources.listing import REVIEWED_SCHEMA, Reviewed
 
 
-def settled(
-    records: pa.Table, decisions: Sequence[Reviewed], places: Places, given: Mapping[int, str | None]
-) -> tuple[dict[int, str | None], pa.Table, int]:
-    """Returns the label decided for each place, a listing's `reviewed`, and how many decisions have lapsed.
+class Given(NamedTuple):
+    """A picture's label before any decision."""
 
-    `given` has the label at each of these places before any decision.
-    """
+    label: str | None
+    is_from_a_round: bool
+
+
+def settled(
+    records: pa.Table, decisions: Sequence[Reviewed], places: Places, given: Mapping[int, Given]
+) -> tuple[dict[int, str | None], pa.Table, int]:
+    """Returns the label decided for each place, a listing's `reviewed`, and how many have lapsed."""
     holding: dict[int, Reviewed] = {}
     gone, lapsed = [], 0
     for decision, found in zip(decisions, places, strict=True):
-        fitting = (decision.was, decision.label or decision.was, *([None] if decision.copy else []))
-        meant = [at for at in found if given[at] in fitting]
+        meant = [at for at in found if _holds(decision, given[at])]
         holding |= dict.fromkeys(meant, decision)
         lapsed += bool(found and not meant)
         if decision.is_test and not found:  # Deleting the file must not take it out of the comparison.
@@ -38,6 +43,11 @@ def settled(
     ]
     labels = {at: each.label for at, each in holding.items()}
     return labels, pa.Table.from_pylist([*rows, *gone], REVIEWED_SCHEMA), lapsed
+
+
+def _holds(decision: Reviewed, given: Given) -> bool:
+    is_unchanged = given.label in (decision.was, decision.label or decision.was)
+    return is_unchanged or bool(decision.copy and not given.is_from_a_round)
 
 
 def changed_tests(reviewed: pa.Table) -> pa.Table:
