@@ -18,6 +18,7 @@ ON_ONE_MACHINE = (
     "head",
     "fine_tuning_gain",
     "novelty",
+    "explanations",
     "label_noise",
     "picking",
     "multi_label",
