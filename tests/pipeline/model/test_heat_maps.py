@@ -36,11 +36,17 @@ def class_token_and_mean(patches):
     return keras.ops.concatenate([row[:, 0], layers.GlobalAveragePooling1D()(row)], 1)
 
 
+def attention_pooled(patches):
+    row = layers.Reshape((24, -1))(patches)
+    return layers.MultiHeadAttention(1, 4)(keras.ops.mean(row, 1, True), row)[:, 0]
+
+
 TOPS = {
     "pooled": pooled,
     "flattened": lambda patches: layers.Flatten()(layers.LayerNormalization()(patches)),
     "too coarse at its end": lambda patches: pooled(layers.Conv2D(4, 2, 2, activation="tanh")(patches)),
     "class token and mean": class_token_and_mean,
+    "pooled by attention": attention_pooled,
     "class token alone": lambda patches: tokens(patches)[:, 0],
 }
 
