@@ -28,7 +28,7 @@ Reason = Literal["round", "held back", "suspect", "test", "example", "earlier"]
 _MOST = 2000
 """Of one reason. Each run lists those that come next."""
 _MISTAKES = 100
-_EXAMPLES_OF_A_CLASS = 3
+EXAMPLES_OF_A_CLASS = 3
 _FACTS = b"facts"
 _CHOSEN = pa.schema([(name, pa.string()) for name in ("key", "reason", "suggested")])
 _COLUMNS = ["key", "label", "sha1", *ADDRESS_COLUMNS]
@@ -96,10 +96,15 @@ def _mistakes(sheets: Output | None, labelling: Labelling, classes: set[str]) ->
 
 
 def _examples(dataset: Dataset, labelling: Labelling, doubted: list[str]) -> list[str]:
-    """The manifest is shuffled, so a class's first pictures are a fair sample."""
+    """The manifest is shuffled, so a class's first pictures are a fair sample.
+
+    Those with the fewest labels come first, since they show best what one label means.
+    """
     train = dataset.split("train", ["key", "label"])
     train = train.filter(pc.invert(pc.is_in(train["key"], pa.array(doubted, pa.string()))))
+    counts = np.bincount(labelling.members(train["label"]).rows, minlength=len(train))
+    train = train.take(np.argsort(counts, kind="stable"))
     rows, names = labelling.members(train["label"])
     members = pa.table({"name": names, "row": rows}).group_by("name", use_threads=False)
-    firsts = pc.list_slice(members.aggregate([("row", "list")])["row_list"], 0, _EXAMPLES_OF_A_CLASS)
+    firsts = pc.list_slice(members.aggregate([("row", "list")])["row_list"], 0, EXAMPLES_OF_A_CLASS)
     return train["key"].take(np.unique(pc.list_flatten(firsts))).to_pylist()

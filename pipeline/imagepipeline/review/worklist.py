@@ -12,7 +12,7 @@ from imagepipeline.artifacts.registry import Registry, model_names
 from imagepipeline.artifacts.reviews import Review, id_of
 from imagepipeline.artifacts.runs import Run, is_run
 from imagepipeline.picking.target import runs_past
-from imagepipeline.report.waiting import Reason, WaitingFacts, waiting_in
+from imagepipeline.report.waiting import EXAMPLES_OF_A_CLASS, Reason, WaitingFacts, waiting_in
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.sources.corrections.matching import files_of
@@ -64,7 +64,7 @@ class Worklist:
             worklist.records[row["sha1"]] = record = Record(**row)
             if reason == "example":
                 for name in worklist.labelling.choices(row["label"]).present:
-                    worklist.examples[name].append(row["sha1"])
+                    worklist.examples[name] = [*worklist.examples[name], row["sha1"]][:EXAMPLES_OF_A_CLASS]
             elif reason != "earlier":
                 found.append(
                     Item(reason, record.key, row["sha1"], record.label, suggested, record, reason == "test")

@@ -251,6 +251,7 @@ def test_several_labels_by_touch(browser, tmp_path):
         page.tap("#accept")
         assert current(page) == second
         page.tap("#choose")
+        assert len({each.get_attribute("src") for each in page.locator("#classes img").all()}) == 3
         for name in ("blue", "green", "red"):
             page.locator("#classes").get_by_role("button", name=name).tap()
         page.tap("#apply")
