@@ -129,4 +129,4 @@ def _cannot_fail(scores: ClassScores, floor: float) -> bool:
 
 
 def _counted(counts: dict[str, int]) -> str:
-    return ", ".join(f'"{label}" has {count or "none"}' for label, count in counts.items())
+    return some_of([f'"{label}" has {count or "none"}' for label, count in counts.items()])

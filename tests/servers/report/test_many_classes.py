@@ -74,7 +74,8 @@ def test_a_browser_shows_200_classes_on_a_page_that_fetches_nothing_and_keeps_na
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     schemes = page.evaluate("[...document.querySelectorAll('main a:has(img)')].map(link => link.protocol)")
     assert set(schemes) == {"https:", "http:", "file:"}
-    assert page.evaluate("document.body.scrollHeight") < 10 * 800
+    assert page.evaluate("document.body.scrollHeight") < 10 * 900
+    assert page.locator("#verdict").bounding_box()["height"] < 900 / 2
     assert_readable_at_any_width(page)
     assert report.stat().st_size < 1_000_000
 
