@@ -55,7 +55,7 @@ def _on_any(dag_ids: Iterable[str], user: Any, method: str, runs: bool = False) 
 def _trainers() -> Mapping[str, set[str]]:
     """Reads the Report links, which are short and stay in the database under any XCom backend."""
     trainers = defaultdict(set)
-    for row, link in xcoms(ReportLink().xcom_key, task_id="promote"):
+    for dag_id, link in xcoms(ReportLink().xcom_key, task_id="promote"):
         if model := model_of_report(str(link)):
-            trainers[model].add(row.dag_id)
+            trainers[model].add(dag_id)
     return trainers

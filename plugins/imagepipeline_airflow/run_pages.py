@@ -1,11 +1,9 @@
 """The pages that say what became of a DAG's runs. They read the tasks' states anew for each request."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from imagepipeline_airflow.compat import run_path
-from imagepipeline_airflow.database import DagRun, dag_runs, xcoms
+from imagepipeline_airflow.database import DagRun, Task, dag_runs, xcoms
 from imagepipeline_airflow.links import OUTCOME_TAB
 from imagepipeline_airflow.outcomes import XCOM_KEY, Outcome
 from imagepipeline_airflow.params import where_to_set
@@ -23,12 +21,12 @@ class Account:
     """An outcome as a page shows it."""
 
     outcome: Outcome
-    task: Any = None
+    task: Task | None = None
     """The task whose log has more, if anything went wrong."""
 
 
 def serve_runs(dag_id: str) -> Reply:
-    runs = [(run, accounts_of(run)) for run in dag_runs(dag_id, _LISTED_RUNS)]
+    runs = [(run, accounts_of(run)) for run in dag_runs(dag_id, XCOM_KEY, _LISTED_RUNS)]
     return page("outcomes.html", runs=runs, run_path=run_path, tab=OUTCOME_TAB, most=_LISTED_RUNS)
 
 
@@ -49,21 +47,18 @@ def accounts_of(run: DagRun) -> list[Account]:
     """Returns what there is to say about the run now, with what went wrong first."""
     if not any(task.operator in _OUR_TASKS for task in run.tasks):
         return [Account(Outcome("No outcome.", "Only ImagePipeline's DAGs have one to show here."))]
-    told = {
-        (row.task_id, row.map_index): Outcome(**value)
-        for row, value in xcoms(XCOM_KEY, dag_id=run.dag_id, run_id=run.run_id)
-        if isinstance(value, dict)  # An XCom backend may have left only a reference.
-    }
     accounts: dict[Outcome, Account] = {}  # Folds often fail alike.
     # A task that was cleared keeps its XComs until it starts again, so its state decides what counts.
     for state in ("failed", "up_for_retry", "success"):
         for task in _in_state(run, state):
-            if outcome := _outcome_of(task, told.get((task.task_id, task.map_index))):
+            if outcome := _outcome_of(task):
                 accounts.setdefault(outcome, Account(outcome, None if state == "success" else task))
     return list(accounts.values()) or [Account(_without_outcome(run))]
 
 
-def _outcome_of(task: Any, told: Outcome | None) -> Outcome | None:
+def _outcome_of(task: Task) -> Outcome | None:
+    # An XCom backend may have left only a reference.
+    told = Outcome(**task.xcom) if isinstance(task.xcom, dict) else None
     if task.state == "success":
         return told
     silent = "It left no message: its worker died, it timed out, or somebody marked it as failed."
@@ -80,11 +75,11 @@ def _without_outcome(run: DagRun) -> Outcome:
     return Outcome(f"Running {running}." if running else "Waiting.", "The outcome will appear here.")
 
 
-def _in_state(run: DagRun, state: str) -> Sequence[Any]:
+def _in_state(run: DagRun, state: str) -> list[Task]:
     return [task for task in run.tasks if task.state == state]
 
 
 def _run(dag_id: str, run_id: str) -> DagRun:
-    for run in dag_runs(dag_id, 1, run_id=run_id):
+    for run in dag_runs(dag_id, XCOM_KEY, 1, run_id=run_id):
         return run
     raise Refusal(404, f'{dag_id} has no run "{run_id}".')

@@ -15,8 +15,9 @@ VERDICTS: tuple[str, ...] = get_args(Verdict.model_fields["outcome"].annotation)
 class PromoteOperator(StageOperator, SkipMixin):
     """Succeeds whatever the verdict is. Only a promotion updates the model's asset."""
 
-    def __init__(self, *, outlets: Any = (), **arguments: Any) -> None:
-        super().__init__(outlets=[PROMOTIONS, *outlets], **arguments)
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.outlets = [PROMOTIONS, *self.outlets]
 
     def perform(self, context: Context) -> Result:
         result, name = self.run_stage(context, "promote"), result_of("ingest", context)["name"]

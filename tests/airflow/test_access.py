@@ -1,7 +1,5 @@
 """Which rights give which models. The suites of deployments ask real auth managers and databases."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from imagepipeline_airflow import access
@@ -13,8 +11,7 @@ def _trained(monkeypatch):
     """Here a user is the set of their rights."""
     links = [("weekly", report_path("runs/Vögel/1")), ("form", report_path("runs/Vögel/2")), ("form", "")]
     links.append(("other", report_path("runs/pets/3")))
-    rows = [(SimpleNamespace(dag_id=dag_id), link) for dag_id, link in links]
-    monkeypatch.setattr(access, "xcoms", lambda *_, **__: rows)
+    monkeypatch.setattr(access, "xcoms", lambda *_, **__: links)
     monkeypatch.setattr(
         access, "is_authorized", lambda user, method, dag_id, _: bool({f"{method} {dag_id}", method} & user)
     )

@@ -4,12 +4,11 @@ import re
 from dataclasses import asdict
 from datetime import datetime
 from html import unescape
-from types import SimpleNamespace
 
 import pytest
 
 from imagepipeline_airflow import outcomes, run_pages
-from imagepipeline_airflow.database import DagRun
+from imagepipeline_airflow.database import DagRun, Task
 
 SCORES = {"name": "pets", "version": 2, "scored": 1200, "rejected": 3, "out": "/data/scores.csv"}
 TYPO = outcomes.of_mistake("A typo.")
@@ -24,15 +23,9 @@ def verdict(outcome, *reasons):
 def shown(monkeypatch):
     def page(state, operator="IngestOperator", **tasks):
         """Each task is its state, and what it has left in XCom."""
-        rows = [
-            SimpleNamespace(task_id=task_id, map_index=-1, state=each[0], operator=operator, told=each[1])
-            for task_id, each in tasks.items()
-        ]
+        rows = [Task(name, -1, now, operator, told and asdict(told)) for name, (now, told) in tasks.items()]
         run = DagRun("dag", "run", state, datetime(2025, 1, 1), rows)
         monkeypatch.setattr(run_pages, "dag_runs", lambda *_, **__: [run])
-        monkeypatch.setattr(
-            run_pages, "xcoms", lambda *_, **__: [(r, asdict(r.told)) for r in rows if r.told]
-        )
         return run_pages.serve_run("dag", "run").body.decode().partition("<main")[2]
 
     return page

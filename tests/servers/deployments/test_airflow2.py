@@ -123,7 +123,7 @@ def test_a_mistake_in_the_form_is_told_on_the_runs_page_and_is_not_retried(airfl
     assert run.task("ingest")["try_number"] == 1
     assert 'Learning rate: "0,001" is not a number' in run.outcome(page)
     page.get_by_role("link", name="Log of ingest").click()
-    page.locator("pre", has_text="is not a number").wait_for()
+    page.locator("code", has_text="is not a number").wait_for()
 
 
 def test_the_form_trains_a_folder_with_any_name_on_the_numbers_typed(airflow, page, site, site_store):

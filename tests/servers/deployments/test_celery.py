@@ -118,11 +118,15 @@ def test_only_train_and_evaluate_go_to_the_gpus_worker_and_pool(airflow, run, di
     assert airflow.promotions("Vögel") == [1]
 
 
-def test_only_the_pods_of_train_and_evaluate_ask_for_a_gpu(airflow, tmp_path):
+def test_only_the_pods_of_train_and_evaluate_ask_for_a_gpu(tmp_path):
     """Airflow writes the pods that KubernetesExecutor would start."""
-    (tmp_path / "template.yaml").write_text(json.dumps(POD_TEMPLATE))
-    airflow.environment["AIRFLOW__KUBERNETES_EXECUTOR__POD_TEMPLATE_FILE"] = str(tmp_path / "template.yaml")
-    airflow.cli("kubernetes", "generate-dag-yaml", "on_a_gpu", "--output-path", tmp_path)
+    (template := tmp_path / "template.yaml").write_text(json.dumps(POD_TEMPLATE))
+    (tmp_path / "dags").mkdir()
+    (tmp_path / "dags/on_a_gpu.py").write_text(ON_A_GPU)
+    deployment = Deployment("celery", tmp_path, kubernetes_executor__pod_template_file=str(template))
+    deployment.run("-m", "airflow", "db", "migrate")
+    options = ["on_a_gpu", "--logical-date", "2025-01-01", "--output-path", tmp_path]
+    deployment.run("-m", "airflow", "kubernetes", "generate-dag-yaml", *options)
     pods = [yaml.safe_load(file.read_text()) for file in tmp_path.glob("airflow_yaml_output/*")]
     containers = {pod["metadata"]["labels"]["task_id"]: pod["spec"]["containers"][0] for pod in pods}
     assert containers.keys() == {*STAGES, *VERDICTS}
