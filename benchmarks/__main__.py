@@ -5,6 +5,7 @@ import sys
 
 ON_ONE_MACHINE = (
     "preprocessing",
+    "relatives",
     "runtimes",
     "retraining",
     "precision",

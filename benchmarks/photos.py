@@ -28,6 +28,15 @@ def small_photos(count: int, *, side: int | None = None, start: int = 0) -> Path
     return _copies(f"small-{start}-{count}-{side}", labelled, range(start, start + count), edit, False)
 
 
+def distinct_photos(count: int, *, side: int | None = None, start: int = 0) -> Path:
+    """Class folders like those of `small_photos`, without relatives: each has corners of four flowers."""
+    originals = sorted((DATA / "flowers").glob("*/*.jpg"))
+    random.Random(0).shuffle(originals)
+    labelled = {file: file.parent.name for file in originals}
+    edit = functools.partial(_quartered, side=side)
+    return _copies(f"distinct-{start}-{count}-{side}", labelled, range(start, start + count), edit, False)
+
+
 def large_photos(count: int, *, progressive: bool) -> Path:
     """Crops of nearly the whole of each large photo, as progressive JPEGs or as baseline ones."""
     labelled = {file: file.stem for file in sorted((DATA / "large").glob("*.jpg"))}
@@ -49,6 +58,23 @@ def _zoomed(photo: Image.Image, choose: random.Random, side: int | None) -> Imag
     )
 
 
+def _quartered(photo: Image.Image, choose: random.Random, side: int | None) -> Image.Image:
+    whole = Image.new("RGB", (side, side) if side else photo.size)
+    width, height = ((length + 1) // 2 for length in whole.size)
+    classmates = _thumbnails(photo.info["folder"])
+    for corner in ((0, 0), (width, 0), (0, height), (width, height)):
+        part = _cropped(choose.choice(classmates), choose, 0.5).resize(
+            (width, height), Image.Resampling.BILINEAR
+        )
+        whole.paste(part.transpose(choose.choice(list(Image.Transpose)[:2])), corner)
+    return whole
+
+
+@functools.cache
+def _thumbnails(folder: Path) -> list[Image.Image]:
+    return [Image.open(file).convert("RGB").reduce(2) for file in sorted(folder.glob("*.jpg"))]
+
+
 def _copies(name: str, labelled: dict[Path, str], numbers: range, edit: Edit, progressive: bool) -> Path:
     folder = CACHE / name
     if not folder.exists():
@@ -66,6 +92,7 @@ def _copies(name: str, labelled: dict[Path, str], numbers: range, edit: Edit, pr
 
 def _copy(original: Path, numbers: range, folder: Path, edit: Edit, progressive: bool) -> None:
     photo = Image.open(original).convert("RGB")
+    photo.info["folder"] = original.parent
     for number in numbers:
         choose = random.Random(number)
         copy = edit(photo, choose)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.photos import CACHE, DATA, large_photos, small_photos
+from benchmarks.photos import CACHE, DATA, distinct_photos, large_photos, small_photos
 from benchmarks.timing import Timed, around, header, imagepipeline, row, timed
 from imagepipeline_data.cores import usable_cores
 
@@ -89,10 +89,9 @@ def in_page_cache(photos: Path) -> Path:
     return photos
 
 
-def small() -> None:
-    photos = in_page_cache(small_photos(10_000))
-    own, peer = around(lambda: ours(photos), lambda: img2dataset(photos))
-    row("10,000 small photos", f"{own:.1f} s", "img2dataset", f"{peer:.1f} s", f"{peer / own:.2f}x as fast")
+def small(photos: Path, work: str) -> None:
+    own, peer = around(lambda: ours(in_page_cache(photos)), lambda: img2dataset(photos))
+    row(work, f"{own:.1f} s", "img2dataset", f"{peer:.1f} s", f"{peer / own:.2f}x as fast")
 
 
 def large(kind: str) -> None:
@@ -105,7 +104,8 @@ def large(kind: str) -> None:
 
 def main() -> None:
     header("Work", "Ours", "Beside", "Theirs", "Ratio")
-    small()
+    small(distinct_photos(10_000), "10,000 small photos")
+    small(small_photos(10_000), "10,000 crops of 1,500 photos, all with relatives")
     large("progressive")
     large("baseline")
     own, floats = bytes_in_a_shard(DATA / "flowers") / 1000, SIZE * SIZE * 3 * 4 / 1000

@@ -2,6 +2,7 @@
 
 EXTRAS = {
     "apache_beam": "beam",
+    "cv2": "beam",
     "keras": "train",
     "tensorflow": "train",
     "openvino": "serve",

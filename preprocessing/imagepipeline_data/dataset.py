@@ -25,7 +25,7 @@ MANIFEST_SCHEMA = pa.schema(
         ("class_index", pa.int32()),  # Of several labels the rarest. Without any, one past the last class.
         ("sha1", pa.string()),
         ("fingerprint", pa.binary()),
-        ("duplicate_group", pa.string()),  # Shared by copies, near-copies and members of a user's group.
+        ("duplicate_group", pa.string()),  # Shared by copies, relatives and members of a user's group.
         ("unscored", pa.string()),  # Why this validation or test picture counts for nothing, if so.
         ("weight", pa.float32()),
         ("page", pa.string()),
@@ -95,6 +95,14 @@ class Dataset:
         counted = pc.and_(pc.equal(rows["split"], name), pc.is_null(rows["unscored"]))
         return rows.filter(counted).select(columns)
 
+    def once_each(self, rows: pa.Table) -> pa.Table:
+        """Gives rows of its pictures their `label`, by `sha1`, and keeps one for each group and label."""
+        known = self.manifest(["sha1", "label", "duplicate_group"])
+        known = known.take(pc.index_in(rows["sha1"], known["sha1"]))
+        for name in ("label", "duplicate_group"):
+            rows = rows.append_column(name, known[name])
+        return one_per_group(rows)
+
     def conflicts(self) -> list[str]:
         """The keys of pictures that have a copy with another label."""
         return read_table(self.folder / CONFLICTS)["key"].to_pylist()
@@ -112,3 +120,9 @@ class Dataset:
 def first_of_each(rows: pa.Table, column: str) -> pa.Table:
     """Returns the first row for each value of the column, in their order."""
     return rows.take(pc.index_in(pc.unique(rows[column]), rows[column]))
+
+
+def one_per_group(rows: pa.Table) -> pa.Table:
+    """Returns the first row for each `duplicate_group` and `label`, since relatives count once in a score."""
+    both = pc.binary_join_element_wise(rows["duplicate_group"], rows["label"], " ")
+    return rows.take(pc.index_in(pc.unique(both), both))

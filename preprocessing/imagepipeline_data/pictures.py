@@ -26,6 +26,7 @@ TRAITS = (
 _FACTS = (
     *TRAITS,
     pa.field("fingerprint", pa.binary()),
+    pa.field("taken", pa.int64()),
     pa.field("error", pa.string()),
     pa.field("decoders", pa.string()),  # The libraries that gave the error.
 )

@@ -35,5 +35,5 @@ def test_the_report_names_two_classes_that_are_one(project):
         tiny.picture("red", 500 + number).save(project.photos / f"green/{number:03d}.jpg")
     page = Path(project.run()["report"]).read_text()
     section = re.sub("<[^>]*>", "", page.partition('<section id="next">')[2].partition("</section>")[0])
-    assert re.search(r"green and red: \d+% of the first are taken for the second", section)
+    assert re.search(r"green and red: [\d.]+% of the first are taken for the second", section)
     assert "Labelled pictures" in section and "blue" not in section

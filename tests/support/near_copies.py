@@ -9,7 +9,8 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFont
 
 from imagepipeline_data.images.decode import prepare
 from imagepipeline_data.images.recipe import Recipe
-from imagepipeline_data.splits.duplicates import as_matrix, components, near_pairs
+from imagepipeline_data.relatives.links import components
+from imagepipeline_data.splits.duplicates import as_matrix, near_pairs
 
 
 def fingerprint_of(picture, kind="JPEG", **options):

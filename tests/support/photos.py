@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import itertools
 import random
 from pathlib import Path
 
@@ -37,6 +38,18 @@ def crop(subject, number, size=(240, 180)):
 
 def scene(number, size=(240, 180)):
     return crop(SUBJECTS[number % len(SUBJECTS)], number, size)
+
+
+def collage(number, size=(240, 180), subjects=SUBJECTS):
+    """Scraps of several photographs. Unlike two crops of one, two collages are no relatives."""
+    choose, picture = random.Random(number), Image.new("RGB", size)
+    width, height = size[0] // 3 + 1, size[1] // 3 + 1
+    for left, top in itertools.product(range(0, size[0], width), range(0, size[1], height)):
+        original = _original(choose.choice(subjects))
+        x, y = (choose.randint(0, length - 100) for length in original.size)
+        scrap = original.resize((width, height), box=(x, y, x + 100, y + 100))
+        picture.paste(scrap.transpose(choose.choice(list(Image.Transpose)[:2])), (left, top))
+    return picture
 
 
 def write_photos(folder, subjects, numbers, size=(240, 180)):

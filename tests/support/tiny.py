@@ -12,8 +12,8 @@ from PIL import Image
 
 COLOURS = {"red": (200, 60, 60), "green": (60, 200, 60), "blue": (60, 60, 200), "yellow": (200, 200, 60)}
 SIZE = 32
-ONE_WORKER = {"workers": 1}
-"""A `preprocess` section for jobs that many tests run. Starting more workers takes longer than their work."""
+ONE_WORKER = {"workers": 1, "find_relatives": False}
+"""A `preprocess` section for jobs that many tests run. More workers, or a search, would only cost time."""
 
 
 def picture(colour, number, size=(56, 48)):

@@ -33,6 +33,7 @@ TRAINER_VERSION = 2
 """Raise this when the same settings would train another model, or old checkpoints no longer fit."""
 
 _LEARNT_FROM = ["sha1", "label", "split", "weight"]
+_IS_NO_TEST = pc.field("split") != "test"
 
 
 class TrainingFacts(Document):
@@ -81,10 +82,11 @@ class TrainingKeys:
         So it leaves out what must not lift the bar: rejects, file names, credits, settings at their
         default, `fresh_start` and the trainer's version.
         """
+        return self._inputs_with(self._pictures)
+
+    def _inputs_with(self, pictures: str) -> str:
         settings = keyed.listed(self.run.job.train, keyed.TRAIN, with_defaults=False)
-        return key_of(
-            self._pictures, sorted(self._dataset.classes), self._export.name, settings, *self._setup
-        )
+        return key_of(pictures, sorted(self._dataset.classes), self._export.name, settings, *self._setup)
 
     def output(self, fold: int | None = None) -> str:
         """Names the training's output and its checkpoints. What format 1 began or finished keeps its name."""
@@ -119,10 +121,20 @@ class TrainingKeys:
             None if fold is None else (fold, train.folds),
         )
 
-    def has_inputs_of(self, version: Version) -> bool:
-        """Whether a version of format 1, which has no `inputs`, had the same pictures and settings."""
+    def has_inputs_of(self, version: Version, inputs: str | None) -> bool:
+        """Whether a version had the same pictures and settings. One of format 1 recorded no `inputs`.
+
+        A validation picture that has since been found to have a relative in train makes no difference.
+        """
+        if inputs == self.inputs:
+            return True
+        then, now = version.manifest([*_LEARNT_FROM, "unscored"]), self._dataset.manifest(_LEARNT_FROM)
+        if _key_of_rows(then.filter(_IS_NO_TEST)) != _key_of_rows(now.filter(_IS_NO_TEST)):
+            return False
+        if inputs:
+            return inputs == self._inputs_with(_key_of_pictures(then))
         keys = format_1_keys_of(version, self.run.job.train, self._export.name, self._setup)
-        return version.classifier.key in keys and _key_of_pictures(version.manifest()) == self._pictures
+        return version.classifier.key in keys
 
     @cached_property
     def _setup(self) -> tuple[object, ...]:
@@ -149,9 +161,13 @@ class TrainingKeys:
 
 
 def _learnt_from(manifest: pa.Table, columns: list[str]) -> pa.Table:
-    return manifest.filter((pc.field("split") != "test") & pc.field("unscored").is_null()).select(columns)
+    return manifest.filter(_IS_NO_TEST & pc.field("unscored").is_null()).select(columns)
 
 
 def _key_of_pictures(manifest: pa.Table) -> str:
-    rows = _learnt_from(manifest, _LEARNT_FROM)
+    return _key_of_rows(_learnt_from(manifest, _LEARNT_FROM))
+
+
+def _key_of_rows(pictures: pa.Table) -> str:
+    rows = pictures.select(_LEARNT_FROM)
     return key_of_rows(in_blocks(rows.sort_by([(name, "ascending") for name in _LEARNT_FROM])))

@@ -22,7 +22,7 @@ from imagepipeline.tasks import task_of
 from imagepipeline.tasks.predictions import joined
 from imagepipeline.training.examples import training_splits
 from imagepipeline.training.plan import discard_if_continued
-from imagepipeline_data.dataset import Dataset, first_of_each
+from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources.listing import Listing
 from imagepipeline_data.storage import Store
@@ -108,9 +108,7 @@ def _try(candidate: Candidate, run: Run) -> Trial:
         rows = _unless_inherited(run, splits.validation.rows.select(["sha1"]))
         [predictions], _ = predict_pictures(run, "evaluate", [(classifier, rows)])
         rows = joined(rows, predictions)
-    rows = first_of_each(rows, "sha1")
-    labelled = dataset.manifest(["sha1", "label"])
-    rows = rows.append_column("label", labelled["label"].take(pc.index_in(rows["sha1"], labelled["sha1"])))
+    rows = dataset.once_each(rows)
     result = task.predictions.tuned(classifier.classes, rows).per_picture_results()
     results = rows.select(["sha1", "label"]).append_column("result", result)
     return Trial(

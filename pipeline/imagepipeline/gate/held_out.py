@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import Version
+from imagepipeline.gate.refitting import honest_out_of_fold
 from imagepipeline.runtime.predictions import SCHEMA, Request, read_predictions
 from imagepipeline_data.storage import Store
 
@@ -22,14 +23,10 @@ class HeldOutPredictor:
     """In the predictions' `SCHEMA`. It is empty for a model that was trained in steps."""
 
     @classmethod
-    def of(cls, run: Run, version: Version | None = None) -> Self:
-        """Stands for this version, or else for the run's candidate."""
+    def of(cls, run: Run, version: Version | None = None, groups: pa.Table | None = None) -> Self:
+        """Stands for this version, or else for the run's candidate. `groups` are those of today's dataset."""
         classifier = version.classifier if version else Classifier.open(run.output("train"))
-        rows = classifier.out_of_fold()
-        if rows is None and version:
-            from imagepipeline.gate.old_formats import refitted_out_of_fold
-
-            rows = refitted_out_of_fold(run, version)
+        rows = honest_out_of_fold(run, version, groups) if version else classifier.out_of_fold()
         if rows is None:
             return cls(run.store, classifier, SCHEMA.empty_table())
         rows = rows.append_column("error", pa.nulls(len(rows), pa.string()))

@@ -43,7 +43,7 @@ class CandidateIdentity:
         return self.weights == (verdict.weights or version.weights_key())
 
     def has_inputs_of(self, verdict: Verdict, version: Version) -> bool:
-        return verdict.inputs == self.keys.inputs if verdict.inputs else self.keys.has_inputs_of(version)
+        return self.keys.has_inputs_of(version, verdict.inputs)
 
 
 class Match(NamedTuple):
@@ -93,7 +93,7 @@ def _match(candidate: CandidateIdentity, registry: Registry, history: History, n
         try:
             if has(verdict, version):
                 return Match(number, how)
-        except Damaged as damage:  # Only format 1 needs the version's files here.
+        except Damaged as damage:
             if not damage.file.is_within(version.folder):
                 raise
             log.warning("The candidate cannot be compared in full with version %d. %s", number, damage)

@@ -22,7 +22,7 @@ from imagepipeline.gate.reviewed import as_before_the_review
 from imagepipeline.runtime.predictions import Request, ensure_predicted
 from imagepipeline.tasks import task_of
 from imagepipeline.tasks.predictions import joined
-from imagepipeline_data.dataset import Dataset, first_of_each
+from imagepipeline_data.dataset import Dataset, first_of_each, one_per_group
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.sources.labels import renamed
 from imagepipeline_data.storage import Location
@@ -55,7 +55,8 @@ class ReferenceVersion:
 
     @cached_property
     def _predictors(self) -> tuple[HeldOutPredictor, HeldOutPredictor]:
-        return HeldOutPredictor.of(self.run), HeldOutPredictor.of(self.run, self.version)
+        groups = Dataset.open(self.run.output("preprocess")).manifest(["sha1", "duplicate_group"])
+        return HeldOutPredictor.of(self.run), HeldOutPredictor.of(self.run, self.version, groups)
 
     @cached_property
     def _pictures(self) -> pa.Table:
@@ -72,8 +73,7 @@ class ReferenceVersion:
         learnt = then["sha1"].filter(pc.not_equal(then["split"], "test"))
         families = own["duplicate_group"].filter(pc.is_in(own["sha1"], learnt))
         own = own.filter(theirs.is_out_of_fold(own) | ~np.asarray(pc.is_in(own["duplicate_group"], families)))
-        rows = pa.concat_tables([own, extra])
-        rows = first_of_each(rows, "sha1")
+        rows = first_of_each(pa.concat_tables([one_per_group(own), extra]), "sha1")
         return theirs.without_leaks(ours.without_leaks(rows))
 
 

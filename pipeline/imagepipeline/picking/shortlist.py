@@ -19,7 +19,8 @@ from imagepipeline.tasks.predictions import read_ranked
 from imagepipeline_data.cache import Sha1s
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.pictures import picture_cache
-from imagepipeline_data.splits.duplicates import as_matrix, components, near_any, near_pairs
+from imagepipeline_data.relatives.links import components
+from imagepipeline_data.splits.duplicates import as_matrix, near_any, near_pairs
 
 _SUGGESTED = pa.schema([("suggested", pa.string()), ("score", pa.float64()), ("doubt", pa.float64())])
 

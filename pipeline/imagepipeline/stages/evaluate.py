@@ -33,7 +33,7 @@ from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import HELD_OUT_PREDICTIONS
 from imagepipeline.gate import references
 from imagepipeline.gate.detector import tune
-from imagepipeline.gate.held_out import HeldOutPredictor, seen_by
+from imagepipeline.gate.held_out import HeldOutPredictor, are_among, seen_by
 from imagepipeline.gate.shortcuts import shortcuts_of
 from imagepipeline.report import findings, suspects
 from imagepipeline.report.advice import what_to_try
@@ -42,7 +42,7 @@ from imagepipeline.spreadsheets import write_csv
 from imagepipeline.tasks import LearningTask, task_of
 from imagepipeline.tasks.out_of_fold import OutOfFoldPredictions
 from imagepipeline.tasks.predictions import LabelledPredictions, joined
-from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.dataset import Dataset, one_per_group
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.sources.labels import classes_of
@@ -50,7 +50,7 @@ from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import read_table, write_json
 from imagepipeline_data.storage.outputs import Output
 
-_COLUMNS = ["key", "label", "split", "sha1", "page"]
+_COLUMNS = ["key", "label", "split", "sha1", "page", "duplicate_group"]
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _evaluate(candidate: _Candidate, extra: pa.Table, output: Location) -> Work:
     readable = extra.filter(pc.field("sha1").is_valid())
     own = {
         "test": dataset.split("test", [*_COLUMNS, "fingerprint", "category_path", "depth"]),
-        "validation": validation,
+        "validation": one_per_group(validation),
         "extra": readable.filter(candidate.task.labelling.is_scorable(readable["label"], classifier.classes)),
     }
     requests = [*map(predictor.request, own.values()), *(each for one in others for each in one.requests())]
@@ -109,7 +109,7 @@ def _write(
     draft: Location, candidate: _Candidate, rows: dict[str, pa.Table], extra: pa.Table
 ) -> EvaluationSummary:
     run, classifier, test = candidate.run, candidate.classifier, rows["test"]
-    classes, settings, seen = classifier.classes, run.job.promote, seen_by(classifier, test)
+    classes, settings, seen = classifier.classes, run.job.promote, _seen_before(candidate, test)
     read, unknown = (
         candidate.task.predictions.of,
         Unknown.among(classes, settings.unknown) if settings.unknown else None,
@@ -150,6 +150,14 @@ def _write(
     found |= {"suspect_count": len(doubted), "suspect_method": method, "advice": what_to_try(fullest)}
     write_json(draft / FINDINGS, found)
     return EvaluationSummary(metrics=metrics.headlines)
+
+
+def _seen_before(candidate: _Candidate, test: pa.Table) -> np.ndarray:
+    """Finds what a warm start brought. The splits have already judged the dataset's own pictures."""
+    own = candidate.dataset.manifest(["sha1", "split"]).filter(pc.field("split") != "test")["sha1"]
+    return are_among(
+        test, candidate.classifier.trained_on().filter(~pc.field("sha1").isin(own.combine_chunks()))
+    )
 
 
 def _never_found(*parts: LabelledPredictions) -> dict[str, int]:
@@ -194,12 +202,9 @@ def _test_sets(
 def _cross_validation(candidate: _Candidate, decision: Decision) -> CrossValidation | None:
     if not candidate.folds:
         return None
-    pictures, folds = candidate.dataset.manifest(["sha1", "label"]), []
+    folds = []
     for index, folder in enumerate(candidate.folds):
-        rows = read_table(folder / HELD_OUT_PREDICTIONS)
-        rows = rows.append_column(
-            "label", pictures["label"].take(pc.index_in(rows["sha1"], pictures["sha1"]))
-        )
+        rows = candidate.dataset.once_each(read_table(folder / HELD_OUT_PREDICTIONS))
         scores = candidate.task.predictions.of(decision, rows).measure().headline
         folds.append(FoldScores.model_validate({"index": index, **dict(scores)}))
 
@@ -216,7 +221,7 @@ def _cross_validation(candidate: _Candidate, decision: Decision) -> CrossValidat
 def _out_of_fold_predictions(candidate: _Candidate, validation: pa.Table) -> dict[str, OutOfFoldPredictions]:
     """Returns those that cost no pass through a backbone, by their method, and the best first."""
     run, classifier = candidate.run, candidate.classifier
-    pictures = candidate.dataset.manifest([*_COLUMNS, "duplicate_group"]).filter(pc.field("split") != "test")
+    pictures = candidate.dataset.manifest(_COLUMNS).filter(pc.field("split") != "test")
     kind, out_of_fold = candidate.task.out_of_fold, {}
     if candidate.folds:
         columns = ["sha1", "classes", "scores"]

@@ -4,6 +4,7 @@ import difflib
 import json
 import logging
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -18,6 +19,7 @@ from imagepipeline.gate.renames import names_in
 from imagepipeline.runtime.decoding import lazy_runner
 from imagepipeline_data.beam.decoding import decode_missing
 from imagepipeline_data.beam.shards import Encoder, write_shards
+from imagepipeline_data.cores import usable_cores
 from imagepipeline_data.dataset import (
     CONFLICTS,
     HELD_BACK,
@@ -33,11 +35,14 @@ from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.selection import Selection, select_pictures
 from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.sources.labels import classes_of
-from imagepipeline_data.splits.assign import LEAK, Assignment, assign_splits
+from imagepipeline_data.splits.assign import LEAK, REPEAT, Assignment, assign_splits
 from imagepipeline_data.splits.ledger import Ledger, ledger_journal
+from imagepipeline_data.splits.scenes import are_related_to, search_for_relatives
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.damage import Missing
 from imagepipeline_data.storage.documents import write_table
+
+_FEW_REPEATS = 0.05
 
 log = logging.getLogger(__name__)
 
@@ -90,13 +95,10 @@ def run(run: Run) -> StageResult:
 def _split(run: Run, selection: Selection, held_back: pa.Table) -> tuple[Assignment, pa.Table]:
     """Returns the splits, and the rejects together with the pictures of classes that are too small."""
     job, versions = run.job, usable_references(run.job, run.store)
-    ledger, labelling = ledger_journal(run.store, job.name), labelling_of(job.task)
-    if (
-        versions
-        and not ledger.length()
-        and not Registry(run.store, job.name).history().may_override(job.promote.override)
-    ):
-        raise Missing.of(ledger.entry(1))
+    labelling = labelling_of(job.task)
+    _require_ledger(run, has_versions=bool(versions))
+    if job.preprocess.find_relatives:
+        selection = _search(run, selection)
     selection = replace(
         selection, kept=selection.kept.filter(~pc.field("key").isin(held_back["key"].combine_chunks()))
     )
@@ -105,7 +107,9 @@ def _split(run: Run, selection: Selection, held_back: pa.Table) -> tuple[Assignm
         names_in(job, labels, versions[-1]).values() if versions else ()
     )  # A renamed class keeps its number.
     first_classes = (*known, *(job.source.rename.get(label, label) for label in job.source.classes))
-    assignment = assign_splits(run.store, job.name, selection.kept, first_classes, labelling)
+    assignment = assign_splits(
+        run.store, job.name, selection.kept, first_classes, labelling, job.preprocess.find_relatives
+    )
     while len(held_back) and not Ledger.read(run.store, job.name).note_held_back(held_back):
         pass
     for setting, label in job.promote.targeted:
@@ -120,6 +124,30 @@ def _split(run: Run, selection: Selection, held_back: pa.Table) -> tuple[Assignm
     return assignment, selection.rejected
 
 
+def _require_ledger(run: Run, has_versions: bool) -> None:
+    """Splitting anew would test on what the versions trained on."""
+    ledger, registry = ledger_journal(run.store, run.job.name), Registry(run.store, run.job.name)
+    if has_versions and not ledger.length() and not registry.history().may_override(run.job.promote.override):
+        raise Missing.of(ledger.entry(1))
+
+
+def _search(run: Run, selection: Selection) -> Selection:
+    """Searches the new pictures for relatives, and rejects those of the extra test sets' pictures."""
+    cache, own = picture_cache(run.store, run.job.image), selection.kept["sha1"]
+    extra = run.pictures(["sha1", "test_set"]).drop_null()["sha1"]
+    selection = replace(
+        selection, kept=selection.kept.append_column("taken", cache.find(own, ["taken"])["taken"])
+    )
+    if len(extra):
+        extra = extra.filter(cache.find(extra, ["fingerprint"])["fingerprint"].is_valid())
+    everything = pa.chunked_array([*own.chunks, *extra.chunks], pa.string())
+    search_for_relatives(cache, run.job.name, everything, run.job.preprocess.workers or usable_cores())
+    if not len(extra):
+        return selection
+    are_related = are_related_to(run.store, run.job.name, own, extra)
+    return selection.without_those(are_related, "a relative is in one of the extra test sets")
+
+
 def _summary(run: Run, assignment: Assignment, rejected: pa.Table, held_back: pa.Table) -> DatasetSummary:
     pictures = assignment.pictures
     counts = {label: dict.fromkeys(SPLITS, 0) for label in assignment.classes}
@@ -129,8 +157,7 @@ def _summary(run: Run, assignment: Assignment, rejected: pa.Table, held_back: pa
         counts[row["label"]][row["split"]] = row["count_all"]
     leaks = pc.sum(pc.equal(pictures["unscored"], LEAK), min_count=0).as_py()
     notes = [_why_left_out(label, assignment) for label in assignment.too_small]
-    if leaks:
-        notes.append(f"{counted(leaks, 'validation or test picture', 'is/are')} not scored, because {LEAK}.")
+    notes += _notes_on_groups(run, assignment, leaks)
     if len(assignment.conflicts):
         have = counted(len(assignment.conflicts), "picture", "has/have")
         notes.append(f"{have} a copy with another label. Such pictures are never scored.")
@@ -145,6 +172,25 @@ def _summary(run: Run, assignment: Assignment, rejected: pa.Table, held_back: pa
         notes=notes,
         corrected=pc.sum(pc.is_in(pictures["sha1"], misread(run.store)), min_count=0).as_py(),
     )
+
+
+def _notes_on_groups(run: Run, assignment: Assignment, leaks: int) -> Iterator[str]:
+    tested = assignment.pictures["unscored"].filter(pc.equal(assignment.pictures["split"], "test"))
+    reasons, of_all = Counter(tested.to_pylist()), f"of the {len(tested):,} test pictures"
+    if leaks:
+        given = run.pictures(["split", "test_set"]).filter(pc.field("test_set").is_null())["split"]
+        ignoring = " and with source.splits: ignore" if given.null_count < len(given) else ""
+        yield (
+            f"{reasons[LEAK]:,} {of_all} and {leaks - reasons[LEAK]:,} in validation are not scored, "
+            f"because {LEAK}. To split afresh, run the job under a new name{ignoring}."
+        )
+    if reasons[REPEAT] > _FEW_REPEATS * len(tested):
+        yield f"Related pictures count once, so {reasons[None]:,} {of_all} are scored."
+    if assignment.crowded:
+        yield (
+            f"{assignment.crowded:,} pictures, most of a class, look like views of one scene, and could not "
+            "be kept in one split. If they are, the score says little about other scenes: add some."
+        )
 
 
 def _why_left_out(label: str, assignment: Assignment) -> str:

@@ -14,6 +14,8 @@ class PreprocessSettings(Settings):
     """Whether blank pictures stay, or in which classes. By default, where the current version has some."""
     duplicates: Literal["keep", "drop"] = "keep"
     """Whether byte-identical copies with the same label all stay in the dataset."""
+    find_relatives: bool = Field(True, exclude_if=lambda finds: finds)
+    """Whether flipped, turned and cropped copies and the frames of a burst are found, and kept together."""
     shard_size: PositiveInt = 2048
     """The most pictures in one shard."""
     workers: PositiveInt | None = None

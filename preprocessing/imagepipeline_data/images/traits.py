@@ -1,8 +1,10 @@
 """What decoding notes about a picture besides its pixels. It costs a few lines of them at most."""
 
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import NamedTuple, cast
 
-from PIL import Image
+from PIL import ExifTags, Image
 
 from imagepipeline_data.images.framing import Band
 
@@ -25,8 +27,17 @@ class Traits(NamedTuple):
     border: str
     """The top, right, bottom and left edge: a digit for the shade of a plain one, and `-` for any other."""
     is_blank: bool
+    taken: int | None
+    """When, in seconds by the camera's own clock."""
     band: Band | None = None
     """Only for a deep picture, and only if it was asked for."""
+
+
+def capture_time(original: Image.Image) -> int | None:
+    with suppress(Exception):  # Most files have none, and broken metadata raises every type.
+        time = original.getexif().get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
+        return int(datetime.strptime(time[:19], "%Y:%m:%d %H:%M:%S").replace(tzinfo=UTC).timestamp())
+    return None
 
 
 def border_of(picture: Image.Image) -> str:

@@ -5,14 +5,15 @@ A picture takes its split from the first of these that has one for it:
 1. The user. If they gave training pictures and no validation ones, validation is carved out of the
    training pictures by the steps below, and none of those can end up in test.
 2. The ledger, which remembers every picture that this model has seen, or that was picked for it.
-3. Its group: its copies and the members of a user's group, those that have left the source included. Of
+3. Its group: its relatives and the members of a user's group, those that have left the source included. Of
    several splits the earliest wins, so a copy of a training picture trains. A new group whose copies
    disagree about their label trains too, since it could never be scored.
 4. A hash of its group, which gives 70% to train and 15% each to validation and test. A small class that is
    left short in a split then gets some of its new groups moved there.
 
 Steps 1 and 2 can still spread a group over splits, as when a new picture links two old ones. Nothing moves
-then: the group's validation and test pictures stay, unscored.
+then: the group's validation and test pictures stay, unscored. Within the test split a group counts once for
+each label that it has, so only its earliest picture with that label is scored.
 
 The code works on arrays with an element for each picture, in which splits are small integers. A picture
 counts for each class that it has.
@@ -32,7 +33,7 @@ from imagepipeline_data.dataset import SPLITS
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling
 from imagepipeline_data.sources.labels import renamed
-from imagepipeline_data.splits.groups import Groups, find_groups
+from imagepipeline_data.splits.groups import Groups, differs_within, find_groups
 from imagepipeline_data.splits.ledger import Ledger
 from imagepipeline_data.storage import Store
 
@@ -42,6 +43,7 @@ _LARGE_CLASS = 100
 """A class is owed its share of no more than this many pictures. Beyond that, the hash deals fairly enough."""
 LEAK = "a copy or another member of its group is in another split"
 CONFLICT = "a copy has another label"
+REPEAT = "another member of its group is scored in its place"
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Assignment:
     """Those of them that are large enough, but have no picture that may go to test. Picked ones may not."""
     conflicts: pa.Array
     """The keys of pictures that have a copy with another label."""
+    crowded: int
+    """How many pictures show a scene that fills most of their class, and so were not kept together."""
 
 
 class _Membership(NamedTuple):
@@ -70,6 +74,9 @@ class _Membership(NamedTuple):
         """Returns how many of the chosen pictures each class has."""
         return np.bincount(self.label[chosen[self.picture]], minlength=self.classes)
 
+    def of(self, chosen: np.ndarray) -> "_Membership":
+        return _Membership(self.picture[chosen[self.picture]], self.label[chosen[self.picture]], self.classes)
+
     def sizes(self, split: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Returns how many pictures that count each class has in each split."""
         return np.column_stack([self.among(counts & (split == each)) for each in (TRAIN, VALIDATION, TEST)])
@@ -81,17 +88,20 @@ def assign_splits(
     pictures: pa.Table,
     first_classes: Sequence[str] = (),
     labelling: Labelling = ONE_LABEL,
+    find_relatives: bool = False,
 ) -> Assignment:
     """Takes `key`, `label`, `sha1`, `fingerprint`, `group` and the user's `split`, and extends the ledger.
 
-    `first_classes` keep their order, ahead of all others.
+    `first_classes` keep their order, ahead of all others. To find relatives, the pictures need `taken`, and
+    must have been through `search_for_relatives`.
     """
     while True:
         ledger = Ledger.read(store, name)
-        assignment, arrivals = _decide(pictures, ledger, first_classes, labelling)
+        assignment, arrivals = _decide(pictures, ledger, first_classes, labelling, find_relatives)
         if len(assignment.classes) < 2:
             raise UserError(_too_few_classes(name, assignment))
-        _check_filled(assignment.pictures)  # First, or the ledger would hold the user to these splits.
+        # First, or the ledger would hold the user to these splits.
+        _check_filled(assignment.pictures, is_new=not ledger.classes)
         if ledger.append(arrivals, assignment.classes):
             return assignment
 
@@ -116,18 +126,27 @@ def reserve(store: Store, name: str, fingerprints: Mapping[str, bytes], split: s
 
 
 def _decide(
-    pictures: pa.Table, ledger: Ledger, first_classes: Sequence[str], labelling: Labelling
+    pictures: pa.Table,
+    ledger: Ledger,
+    first_classes: Sequence[str],
+    labelling: Labelling,
+    find_relatives: bool,
 ) -> tuple[Assignment, pa.Table]:
     """Returns the assignment, and the rows that the ledger gains by it."""
-    groups = find_groups(pictures, ledger.pictures)
+    searched = ledger.searched if find_relatives else None
+    groups = find_groups(pictures, ledger.pictures, searched, labelling.is_exclusive)
     rows, names = labelling.members(pictures["label"])
     labels = pc.unique(names).sort()
     members = _Membership(rows, pc.index_in(names, labels).to_numpy(), len(labels))
-    given, texts = _codes(pictures["split"]), pc.index_in(pictures["label"], pc.unique(pictures["label"]))
-    conflicted = _differs_within(groups.copy_of[groups.node], texts.to_numpy())
-    split, counts = _choose_splits(groups, _codes(ledger.pictures["split"]), given, members, conflicted)
+    given, texts = _codes(pictures["split"]), pc.index_in(pictures["label"], pictures["label"]).to_numpy()
+    conflicted, group = differs_within(groups.copy_of[groups.node], texts), groups.group_of[groups.node]
+    is_repeat = _are_repeats(group * len(texts) + texts, groups.node)
+    past = _codes(ledger.pictures["split"])
+    split, counts = _choose_splits(groups, past, given, members.of(~is_repeat), conflicted)
+    why_unscored = np.select([~counts & conflicted, ~counts, is_repeat & (split == TEST)], [0, 1, 2], 3)
 
-    stays = _classes_that_stay(members, split, counts, given)
+    is_known = np.asarray(pc.is_in(labels, pa.array(ledger.classes, pa.string())))
+    stays = _classes_that_stay(members, split, counts, given, is_known)
     too_small = tuple(labels.filter(~stays).to_pylist())
     present = set(labels.filter(stays).to_pylist())
     in_order = dict.fromkeys([*first_classes, *ledger.classes, *_in_order(present)])
@@ -135,12 +154,10 @@ def _decide(
         renamed(pictures, dict.fromkeys(too_small), labelling)
         .drop_columns("split")
         .append_column("split", pa.array(SPLITS).take(split))
-        .append_column("duplicate_group", groups.sha1s.take(groups.group_of[groups.node]))
-        .append_column(
-            "unscored", pa.array([LEAK, CONFLICT]).take(pa.array(conflicted.astype(int), mask=counts))
-        )
+        .append_column("duplicate_group", groups.sha1s.take(group))
+        .append_column("unscored", pa.array([CONFLICT, LEAK, REPEAT, None]).take(why_unscored))
     )
-    kept, group = np.asarray(decided["label"].is_valid()), groups.group_of[groups.node]
+    kept = np.asarray(decided["label"].is_valid())
     may_train = members.among(np.isin(given, (TRAIN, UNDECIDED))) > 0
     assignment = Assignment(
         pictures=decided if kept.all() else decided.filter(kept),
@@ -149,6 +166,7 @@ def _decide(
         untrained=tuple(labels.filter(~stays & ~may_train).to_pylist()),
         untested=tuple(labels.filter(~stays & _lacks_only_test(members, group, split)).to_pylist()),
         conflicts=pictures["key"].filter(conflicted & kept).combine_chunks(),
+        crowded=int(groups.is_crowded[kept].sum()),
     )
     return assignment, _arrivals(decided, groups, kept, len(ledger.pictures))
 
@@ -180,18 +198,29 @@ def _choose_splits(
     # Step 4, for the groups that nothing has placed.
     free, no_test = of_group[group] == UNDECIDED, np.isin(group, group[carved])
     split[free] = _by_hash(groups.sha1s.take(group[free]), no_test[free])
-    leaked = _differs_within(with_gone, np.r_[split, past[is_gone]])[: len(group)]
+    leaked = differs_within(with_gone, np.r_[split, past[is_gone]])[: len(group)]
     counts = (split == TRAIN) | ~(leaked | conflicted)
     _fill_short_splits(split, members, group, free, counts, no_test)
     return split, counts
 
 
 def _classes_that_stay(
-    members: _Membership, split: np.ndarray, counts: np.ndarray, given: np.ndarray
+    members: _Membership, split: np.ndarray, counts: np.ndarray, given: np.ndarray, is_known: np.ndarray
 ) -> np.ndarray:
-    """A class needs a picture in every split. If the user chose its splits, one in train is enough."""
-    filled, placed_by_user = members.sizes(split, counts) > 0, members.among(given != UNDECIDED) > 0
-    return np.where(placed_by_user, filled[:, TRAIN], filled.all(axis=1))
+    """A class needs a picture that counts in every split. If the user chose its splits, train is enough.
+
+    One that the model knows is not lost when its pictures turn out to have relatives in other splits.
+    """
+    present, counted = (members.sizes(split, each) > 0 for each in (np.ones_like(counts), counts))
+    filled = np.where(is_known, present.all(axis=1), counted.all(axis=1))
+    return np.where(members.among(given != UNDECIDED) > 0, counted[:, TRAIN], filled)
+
+
+def _are_repeats(values: np.ndarray, seniority: np.ndarray) -> np.ndarray:
+    """For each row, whether one of lower `seniority` has its value."""
+    order, is_repeat = np.argsort(seniority, kind="stable"), np.ones(len(values), bool)
+    is_repeat[order[np.unique(values[order], return_index=True)[1]]] = False
+    return is_repeat
 
 
 def _lacks_only_test(members: _Membership, group: np.ndarray, split: np.ndarray) -> np.ndarray:
@@ -205,24 +234,18 @@ def _in_order(labels: set[str]) -> list[str]:
     return sorted(sorted(labels), key=int) if all(map(str.isdecimal, labels)) else sorted(labels)
 
 
-def _check_filled(pictures: pa.Table) -> None:
-    scored = pictures["split"].filter(pc.is_null(pictures["unscored"])).unique().to_pylist()
-    if empty := [split for split in SPLITS if split not in scored]:
+def _check_filled(pictures: pa.Table, is_new: bool) -> None:
+    """A model that exists goes on with nothing to score, and its verdict says why."""
+    usable = pictures.filter(pc.field("unscored").is_null()) if is_new else pictures
+    if empty := [split for split in SPLITS if split not in usable["split"].unique().to_pylist()]:
         raise UserError(
             f"The splits in source leave no usable picture in {' or '.join(empty)}. Add pictures "
-            "that are not copies of training pictures, or give no splits and let them be chosen."
+            "that are not relatives of training pictures, or set source.splits: ignore to have them chosen."
         )
 
 
 def _codes(splits: pa.ChunkedArray) -> np.ndarray:
     return pc.index_in(splits, value_set=pa.array(SPLITS)).fill_null(UNDECIDED).to_numpy()
-
-
-def _differs_within(group: np.ndarray, value: np.ndarray) -> np.ndarray:
-    """For each row, whether its group holds more than one value."""
-    some_value = np.zeros(group.max(initial=0) + 1, value.dtype)
-    some_value[group] = value
-    return np.isin(group, group[value != some_value[group]])
 
 
 def _by_hash(sha1s: pa.Array, no_test: np.ndarray) -> np.ndarray:
@@ -290,6 +313,6 @@ def _too_few_classes(name: str, assignment: Assignment) -> str:
     return (
         f'"{name}" needs two classes that can fill train, validation and test, and has '
         f"{len(assignment.classes)}. Too small: {small or 'none'}. "
-        "A class needs three pictures that are not copies of each other. Add new ones, "
+        "A class needs three pictures that are not copies or relatives of each other. Add new ones, "
         "since those seen before keep their split, and those that `pick` chose only train."
     )

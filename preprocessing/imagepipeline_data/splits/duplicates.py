@@ -18,8 +18,8 @@ _BLOCK = 4096
 _MIN_LAYOUT, _MIN_EDGES = 0.88, 0.85
 _MAX_CHROMA_SHIFT = 10.0
 # Logos, glyphs and scans of forms resemble each other without being copies. So a picture with a crowd of
-# lookalikes needs a closer match, and one that is mostly background must be equal but for compression noise.
-_MOST_LOOKALIKES, _MOST_EDITED_COPIES, _MIN_EDGES_IN_A_CROWD = 4, 12, 0.97
+# lookalikes, and one that is mostly background, must be equal but for compression noise.
+_MOST_LOOKALIKES, _MOST_EDITED_COPIES = 4, 12
 _BACKGROUND_SHARE, _MIN_EDGES_OF_EQUALS, _MAX_DIFFERENCE_OF_EQUALS = 0.5, 0.99, 8
 
 
@@ -50,18 +50,6 @@ def near_any(fingerprints: Sequence[bytes], others: Sequence[bytes]) -> np.ndarr
     pairs = near_pairs(as_matrix([*others, *fingerprints]), first_new=len(others))
     found[pairs[pairs[:, 0] < len(others), 1] - len(others)] = True
     return found
-
-
-def components(count: int, pairs: np.ndarray) -> np.ndarray:
-    """For each of `count` nodes, the lowest node that a chain of pairs leads to."""
-    if not len(pairs := pairs[pairs[:, 0] != pairs[:, 1]]):
-        return np.arange(count)  # Without the fifth of a second that importing SciPy takes.
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
-    labels = connected_components(graph, directed=False)[1]
-    return np.unique(labels, return_index=True)[1][labels]
 
 
 def _candidates(fingerprints: np.ndarray, first_new: int) -> np.ndarray:
@@ -98,7 +86,7 @@ def _compare(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     alike = (edges >= _MIN_EDGES) & (difference[:, SIDE**2 :].mean(axis=1) <= _MAX_CHROMA_SHIFT)
     equal = (edges >= _MIN_EDGES_OF_EQUALS) & (difference.max(axis=1) <= _MAX_DIFFERENCE_OF_EQUALS)
     alike &= ~(_is_mostly_background(one) & _is_mostly_background(other))
-    return np.stack([alike, equal | (alike & (edges >= _MIN_EDGES_IN_A_CROWD))])
+    return np.stack([alike, equal])
 
 
 def _brightness(fingerprints: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline_data.dataset import HELD_BACK_SCHEMA
+from imagepipeline_data.relatives import links
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.documents import encode_table, read_table
 from imagepipeline_data.storage.journal import MirroredJournal
@@ -22,7 +23,7 @@ SCHEMA = pa.schema(
         ("group", pa.string()),
     ]
 )
-_CLASSES, _PICKED, _HELD_BACK = b"classes", b"picked", b"held back"
+_CLASSES, _PICKED, _HELD_BACK, _SEARCHED = b"classes", b"picked", b"held back", b"searched"
 
 
 def ledger_journal(store: Store, name: str) -> MirroredJournal:
@@ -40,6 +41,8 @@ class Ledger:
     """Those of the pictures that `pick` chose before they had a label."""
     held_back: pa.Table
     """What any run has held back, in `HELD_BACK_SCHEMA`. Such a picture has no split yet."""
+    searched: pa.Table
+    """Every picture that was searched for relatives, in `links.SCHEMA`. Not all of them got a split."""
 
     @classmethod
     def read(cls, store: Store, name: str) -> "Ledger":
@@ -49,24 +52,26 @@ class Ledger:
         held_back = [
             row for each in entries for row in json.loads(each.schema.metadata.get(_HELD_BACK, "[]"))
         ]
-        pictures, picked = (
-            pa.concat_tables([SCHEMA.empty_table(), *some])
-            for some in (entries, (each for each in entries if _PICKED in each.schema.metadata))
-        )
+        arrivals = [each for each in entries if _SEARCHED not in each.schema.metadata]
+        picked = [each for each in arrivals if _PICKED in each.schema.metadata]
+        searched = [each.cast(links.SCHEMA) for each in entries if _SEARCHED in each.schema.metadata]
         return cls(
             journal,
             len(entries),
-            pictures,
+            pa.concat_tables([SCHEMA.empty_table(), *arrivals]),
             tuple(classes),
-            picked,
+            pa.concat_tables([SCHEMA.empty_table(), *picked]),
             pa.Table.from_pylist(held_back, HELD_BACK_SCHEMA),
+            pa.concat_tables([links.SCHEMA.empty_table(), *searched]),
         )
 
     def append(self, arrivals: pa.Table, classes: tuple[str, ...], *, are_picked: bool = False) -> bool:
         """Records new pictures. Returns False if another run was first: decide the splits again."""
         if not len(arrivals) and classes == self.classes:
             return True
-        return self._write(arrivals, {_CLASSES: classes, **({_PICKED: True} if are_picked else {})})
+        return self._write(
+            arrivals.cast(SCHEMA), {_CLASSES: classes, **({_PICKED: True} if are_picked else {})}
+        )
 
     def note_held_back(self, pictures: pa.Table) -> bool:
         """Records those that are news, by content and label. Returns False if another run was first."""
@@ -74,8 +79,12 @@ class Ledger:
         facts = {_CLASSES: self.classes, _HELD_BACK: rows.drop_columns(["key", "page"]).to_pylist()}
         return not len(rows) or self._write(SCHEMA.empty_table(), facts)
 
+    def note_searched(self, rows: pa.Table) -> bool:
+        """Records what a search found. Returns False if another run was first: search again."""
+        return self._write(rows, {_CLASSES: self.classes, _SEARCHED: True})
+
     def _write(self, rows: pa.Table, facts: Mapping[bytes, object]) -> bool:
-        entry = rows.cast(SCHEMA).replace_schema_metadata({name: json.dumps(facts[name]) for name in facts})
+        entry = rows.replace_schema_metadata({name: json.dumps(facts[name]) for name in facts})
         return self.journal.append(encode_table(entry), after=self.length)
 
 

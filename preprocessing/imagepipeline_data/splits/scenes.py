@@ -1,0 +1,90 @@
+"""Gathers the pictures that show one scene, by their pixels, their names and when they were taken."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline_data.cache import Cache, Sha1s
+from imagepipeline_data.relatives.links import Links, components
+from imagepipeline_data.splits.ledger import Ledger
+from imagepipeline_data.storage import Store
+
+_ROBOFLOW_NAME = r"(?P<original>[^/]+)\.rf\.\w+\.\w+$"
+_BURST_SECONDS, _MOST_BY_HINT = 2, 50
+_NEVER_A_CROWD = 12
+
+
+class Scenes(NamedTuple):
+    pairs: np.ndarray
+    """Has nodes that show one scene."""
+    is_crowded: np.ndarray
+    """Says for each picture whether it was left out of the pairs, since its scene fills most of its class."""
+
+
+def search_for_relatives(cache: Cache, name: str, sha1s: Sha1s, threads: int) -> None:
+    """Searches those of the cache's pictures that this model's ledger has not searched, and records them."""
+    while True:
+        ledger = Ledger.read(cache.store, name)
+        new = pc.unique(sha1s.filter(pc.invert(pc.is_in(sha1s, ledger.searched["sha1"])))).sort()
+        if not len(new):
+            return
+        from imagepipeline_data.relatives.search import search
+
+        if ledger.note_searched(search(cache, ledger.searched, new, threads)):
+            return
+
+
+def are_related_to(store: Store, name: str, sha1s: Sha1s, others: Sha1s) -> np.ndarray:
+    """Says for each picture whether a search has matched it with one of the others."""
+    searched = Ledger.read(store, name).searched
+    pairs = Links.of(searched).related()
+    is_other = np.asarray(pc.is_in(searched["sha1"], others))
+    return np.asarray(pc.is_in(sha1s, searched["sha1"].take(pairs[is_other[pairs[:, ::-1]]])))
+
+
+def find_scenes(
+    pictures: pa.Table, node: np.ndarray, sha1s: pa.Array, searched: pa.Table, classes: np.ndarray
+) -> Scenes:
+    """`node` has each picture's place among the `sha1s`, and `classes` has a number for its class.
+
+    Where everything stands before one backdrop, the whole class matches. As one group it could not be
+    split at all, so its pictures count as unrelated.
+    """
+    links = Links.of(searched)
+    rows = pc.index_in(sha1s, searched["sha1"]).fill_null(-1).to_numpy()
+    by_pixels = pairs_within(np.append(components(links.pictures, links.related()), -1)[rows])
+    labels = pc.index_in(pictures["label"], pictures["label"]).to_numpy()
+    by_hints = [node[pairs_within(_if_plausible(hint, labels))] for hint in _hints(pictures, labels)]
+    scene = components(len(sha1s), np.concatenate([by_pixels, *by_hints]))
+
+    members = np.unique(np.c_[classes, scene[node], node], axis=0)
+    cells, sizes = np.unique(members[:, :2], axis=0, return_counts=True)
+    fills_its_class = sizes > np.maximum(np.bincount(members[:, 0])[cells[:, 0]] / 2, _NEVER_A_CROWD)
+    is_crowded = np.isin(scene, cells[fills_its_class, 1])
+    return Scenes(pairs_within(np.where(is_crowded, -1, scene)), is_crowded[node])
+
+
+def pairs_within(groups: np.ndarray) -> np.ndarray:
+    """Pairs each position with the first of its group. A negative group is none."""
+    _, firsts, group = np.unique(groups, return_index=True, return_inverse=True)
+    pairs = np.c_[firsts[group], np.arange(len(groups))]
+    return pairs[(groups >= 0) & (pairs[:, 0] != pairs[:, 1])]
+
+
+def _hints(pictures: pa.Table, labels: np.ndarray) -> list[np.ndarray]:
+    """Numbers the pictures by the name before Roboflow's `.rf.`, and by their burst. Without one, -1."""
+    names = pc.struct_field(pc.extract_regex(pictures["key"], _ROBOFLOW_NAME), "original")
+    name = pc.index_in(names, names, skip_nulls=True).fill_null(-1).to_numpy().astype(np.int64)
+    times = pictures["taken"].cast(pa.float64()).fill_null(np.nan).to_numpy()
+    order, burst = np.argsort(times), np.empty(len(times), np.int64)
+    burst[order] = np.cumsum(np.diff(times[order], prepend=-np.inf) > _BURST_SECONDS)
+    return [np.where(name < 0, -1, name * len(labels) + labels), np.where(np.isnan(times), -1, burst)]
+
+
+def _if_plausible(hint: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Drops what many pictures or several labels share: a name like `image.jpg`, or a clock that stood."""
+    _, firsts, group, sizes = np.unique(hint, return_index=True, return_inverse=True, return_counts=True)
+    is_mixed = np.bincount(group, labels != labels[firsts[group]]) > 0
+    return np.where((is_mixed | (sizes > _MOST_BY_HINT))[group], -1, hint)
