@@ -143,6 +143,20 @@ def test_a_held_back_picture_gets_in_once_it_is_kept_or_relabelled(solved):
     assert len(held_back_in(ingest(load_job(str(solved.job)), solved.store)[0])[0]) == 2  # Nobody saw these.
 
 
+def test_a_held_back_picture_that_the_source_puts_in_test_has_no_suggestion(solved):
+    dump(solved, ["green"], count=8)
+    keys, test = [file.relative_to(solved.photos) for file in solved.photos.glob("*/*")], "junk-green-500.jpg"
+    lines = [f"{key},{key.parent},{'test' if key.name == test else ''}" for key in sorted(keys)]
+    (manifest := solved.photos / "all.csv").write_text("\n".join(["path,label,split", *lines]))
+    assert solved.run(f"source={{manifest: {manifest}}}")["held_back"] == 8
+    held = shown(desk := desk_of(solved), "held back")
+    told = {key: (item["suggested"], item["blind"]) for key, item in held.items()}
+    assert told.pop(f"red/{test}") == (None, True) and {*told.values()} == {("green", False)}
+
+    decide(desk, {f"red/{test}": DROPPED})  # No comparison had it, so none gets it back.
+    assert not any(each.is_test for each in Review(solved.store, "tiny").refresh().decisions.values())
+
+
 def test_a_round_joins_the_model_and_outlives_its_pool_but_what_nobody_confirmed_does_not(solved, tmp_path):
     with zipfile.ZipFile(pool := tmp_path / "pool.zip", "w") as archive:
         for number in range(9):  # The source has other pictures with the first keys.

@@ -31,7 +31,7 @@ _MISTAKES = 100
 EXAMPLES_OF_A_CLASS = 3
 _FACTS = b"facts"
 _CHOSEN = pa.schema([(name, pa.string()) for name in ("key", "reason", "suggested")])
-_COLUMNS = ["key", "label", "sha1", *ADDRESS_COLUMNS]
+_COLUMNS = ["key", "label", "sha1", "split", *ADDRESS_COLUMNS]
 
 
 class WaitingFacts(Document):

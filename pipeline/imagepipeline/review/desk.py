@@ -117,7 +117,7 @@ class Desk:
             sha1=item.sha1,
             was=item.label,
             label=label or None,
-            is_test=item.is_in_test_split and not item.is_picked,
+            is_test=item.is_in_test_split and not (item.is_picked or item.reason == "held back"),
             copy_sha1=self._review.store_copy(item.sha1, copy) if copy else None,
             task=facts.task,
             rename=facts.rename,

@@ -59,6 +59,8 @@ class Worklist:
     def read(cls, review: Review, round_file: Location | None) -> "Worklist":
         waiting = _waiting(Registry(review.store, review.name))
         worklist, found = cls(WaitingFacts.of(waiting)), []
+        ledger = Ledger.read(review.store, review.name).pictures
+        tests = {*ledger["sha1"].filter(pc.equal(ledger["split"], "test")).to_pylist()}
         for row in waiting.to_pylist():
             reason, suggested = row.pop("reason"), row.pop("suggested")
             worklist.records[row["sha1"]] = record = Record(**row)
@@ -66,11 +68,10 @@ class Worklist:
                 for name in worklist.labelling.choices(row["label"]).present:
                     worklist.examples[name] = [*worklist.examples[name], row["sha1"]][:EXAMPLES_OF_A_CLASS]
             elif reason != "earlier":
-                found.append(
-                    Item(reason, record.key, row["sha1"], record.label, suggested, record, reason == "test")
-                )
-        ledger = Ledger.read(review.store, review.name).pictures
-        tests = {*ledger["sha1"].filter(pc.equal(ledger["split"], "test")).to_pylist()}
+                # A held-back picture is in no dataset yet, but the source or the ledger may bind it to test.
+                is_test = reason == "test" or record.split == "test" or row["sha1"] in tests
+                suggested = None if is_test else suggested
+                found.append(Item(reason, record.key, row["sha1"], record.label, suggested, record, is_test))
         picked = _round(round_file, worklist.labelling, review, tests) if round_file else ()
         for item in (*picked, *found, *worklist._earlier(review, tests)):
             worklist.items.setdefault(item.id, item)
