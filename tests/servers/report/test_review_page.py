@@ -261,3 +261,27 @@ def test_several_labels_by_touch(browser, tmp_path):
         expect(page.locator("#large")).to_be_visible()
     result = imagepipeline.run(job, store=store, until="ingest")
     assert "relabelled 2" in " ".join(Run.open(result["run"]).notes)
+
+
+def test_held_back_pictures_and_a_round_are_settled_on_one_page(page, store, planted, tmp_path):
+    photos, settings = shutil.copytree(planted[0], tmp_path / "photos"), planted[1]
+    for number in range(500, 512):
+        tiny.picture("green", number).save(photos / f"red/junk-{number}.jpg")
+    assert imagepipeline.run(photos, settings, store=store)["held_back"] == 12
+    pool, file = tiny.write_photos(tmp_path / "pool", ["blue"], range(900, 902)), tmp_path / "round.csv"
+    assert command("pick", "photos", pool, "--count=2", "--out", file, "--store", store).code == 0
+
+    with reviewing(store, "photos", file) as server:
+        expect(opened(page, server).locator("#round h3")).to_have_text("Looks like blue")
+        expect(page.locator("#held-back h3")).to_have_text("Labelled red, looks like green")
+        expect(page.locator("#round .card > img").first).to_have_js_property("naturalWidth", 56)
+        expect(page.locator("#keep")).to_be_disabled()  # A picked picture has no label to keep.
+        expected = {}
+        for press, label in (("a", "blue"), ("3", "red"), ("k", "red"), ("a", "green"), ("d", None)):
+            expected[current(page)] = label
+            page.keyboard.press(press)
+        assert saved(page, store) == expected
+    assert ["junk" in key for key in expected] == [False, False, True, True, True]
+    listed = Run.open(imagepipeline.run(photos, settings, store=store, until="ingest")["run"]).pictures()
+    labels = dict(zip(listed["key"].to_pylist(), listed["label"].to_pylist(), strict=True))
+    assert {key: labels.get(key) for key in expected} == expected
