@@ -78,6 +78,10 @@ services:
     <<: *airflow
     command: airflow scheduler --skip-serve-logs
 
+  triggerer:
+    <<: *airflow
+    command: airflow triggerer --skip-serve-logs
+
 volumes:
   airflow:
   hadoop:

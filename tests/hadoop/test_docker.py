@@ -39,6 +39,12 @@ def test_one_service_builds_the_image_and_no_other_pulls_a_strangers():
     assert {service["pull_policy"] for service in ours} == {"never"}
 
 
+def test_every_component_whose_health_airflows_home_page_shows_is_started():
+    services = YAML(typ="safe").load(ROOT / "docker/compose.yaml")["services"]
+    for name in ("dag-processor", "scheduler", "triggerer"):
+        assert services[name]["command"].split()[:2] == ["airflow", name]
+
+
 def test_the_site_defaults_send_jobs_to_yarn(monkeypatch):
     monkeypatch.setenv("IMAGEPIPELINE_SITE", str(ROOT / "docker/site.yaml"))
     assert parse_job({"source": {"synthetic": True}}).cluster.launcher == "yarn"
