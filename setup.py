@@ -17,5 +17,5 @@ setup(
         **{package: f"{root}/{package}" for package, root in ROOTS.items()},
         "imagepipeline_airflow.dags": "dags",
     },
-    package_data={"": ["py.typed", "templates/*", "static/*", "jobs/*"]},
+    package_data={"": ["py.typed", "templates/*", "jobs/*"]},
 )
