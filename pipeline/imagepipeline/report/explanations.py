@@ -29,7 +29,7 @@ from imagepipeline_data.storage.documents import Json
 _EXPLAINED, _EXPLAINED_SLOWLY = 12, 3
 _FIXED_AND_BROKEN = 24
 _NEIGHBOUR_THUMBNAIL = 96
-_FIT_TO_PASS_ON = ("task", "image", "model", "train", "promote")
+FIT_TO_PASS_ON = {"task", "image", "model", "train", "promote"}
 """The other sections, and `promote.mlflow`, can hold a site's addresses. Reports get passed around."""
 
 log = logging.getLogger(__name__)
@@ -99,7 +99,7 @@ def illustrated_diff(found: Diff, newer: Side, most: int) -> Json:
     _add_surviving_thumbnails(cache, [*galleries["broken"], *galleries["fixed"]], THUMBNAIL)
     settings = {
         name: values
-        if name.partition(".")[0] in _FIT_TO_PASS_ON and not name.startswith("promote.mlflow")
+        if name.partition(".")[0] in FIT_TO_PASS_ON and not name.startswith("promote.mlflow")
         else None
         for name, values in found.settings.items()
     }

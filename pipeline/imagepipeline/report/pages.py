@@ -19,7 +19,7 @@ from imagepipeline.gate.changes import exceeds_max_changed, limit_on_changes
 from imagepipeline.gate.judgement import Evidence, Judgement
 from imagepipeline.gate.screening import UNFAMILIAR
 from imagepipeline.report.charts import UNIT, Axis, Chart, label_curve, learning_curve
-from imagepipeline.report.explanations import diff_with, explained_mistakes
+from imagepipeline.report.explanations import FIT_TO_PASS_ON, diff_with, explained_mistakes
 from imagepipeline.report.findings import illustrate
 from imagepipeline.report.markup import short_names
 from imagepipeline.report.rendering import templates
@@ -46,10 +46,7 @@ def render(run: Run, judgement: Judgement, evidence: Evidence, current: Version 
     add_links(
         run, [each for kind in ("mistakes", "suspects", "held_back", "samples") for each in findings[kind]]
     )
-    # The other sections can hold a site's addresses and secrets, and reports get passed around.
-    settings = run.job.model_dump(
-        mode="json", include={"image", "model", "train", "promote"}, exclude_none=True
-    )
+    settings = run.job.model_dump(mode="json", include=FIT_TO_PASS_ON, exclude_none=True)
     settings["promote"].pop("mlflow", None)
     task = task_of(run.job.task)
     environment = templates(shown=task.labelling.shown)
