@@ -18,7 +18,7 @@ from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.relatives import search
 from imagepipeline_data.relatives.neighbours import nearest
 from imagepipeline_data.splits.assign import LEAK, REPEAT, assign_splits
-from imagepipeline_data.splits.scenes import search_for_relatives
+from imagepipeline_data.splits.scenes import are_related_to, search_for_relatives
 from tests.support.photos import collage
 
 RECIPE = Recipe(size=96)
@@ -91,6 +91,13 @@ def test_a_long_burst_is_one_group(store, strangers):
     assert sizes(assign(store, strangers + burst)[1])[:2] == [31, 1]
 
 
+def test_all_of_a_burst_is_related_to_a_frame_that_is_held_out(store, strangers):
+    burst = [row(next_frame(collage(0), random.Random(frame)), f"a/0-{frame}.jpg") for frame in range(20)]
+    assign(store, strangers[:60] + burst)
+    own, held_out = pa.Table.from_pylist(strangers[1:60] + burst), pa.array([strangers[0]["sha1"]])
+    assert are_related_to(store, "model", own, held_out).tolist() == [False] * 59 + [True] * 20
+
+
 def test_a_turned_copy_with_another_label_is_no_conflict_and_is_tested_too(store, strangers):
     turned = [row(collage(number).rotate(180), f"c/{number}.jpg") for number in range(0, 120, 2)]
     assignment, rows = assign(store, strangers[::2] + turned)
@@ -159,6 +166,8 @@ def test_a_class_before_one_backdrop_is_still_split(store, strangers):
         "validation",
         "test",
     }
+    own, held_out = pa.Table.from_pylist(strangers[:40] + products[1:]), pa.array([products[0]["sha1"]])
+    assert are_related_to(store, "model", own, held_out).sum() < len(products) / 2
 
 
 def test_digits_and_logos_do_not_collapse(store):

@@ -144,7 +144,8 @@ def _search(run: Run, selection: Selection) -> Selection:
     search_for_relatives(cache, run.job.name, everything, run.job.preprocess.workers or usable_cores())
     if not len(extra):
         return selection
-    are_related = are_related_to(run.store, run.job.name, own, extra)
+    is_exclusive = labelling_of(run.job.task).is_exclusive
+    are_related = are_related_to(run.store, run.job.name, selection.kept, extra, is_exclusive)
     return selection.without_those(are_related, "a relative is in one of the extra test sets")
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from imagepipeline_data.relatives.links import components
 from imagepipeline_data.splits.duplicates import as_matrix, near_pairs
-from imagepipeline_data.splits.scenes import find_scenes, pairs_within
+from imagepipeline_data.splits.scenes import classes_in, find_scenes, pairs_within
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,7 @@ def find_groups(
 
     node, is_crowded = nodes(pictures["sha1"]), np.zeros(len(pictures), bool)
     if searched is not None:
-        # With several labels a picture has no one class, so all count as one.
-        classes = pc.index_in(pictures["label"], pictures["label"]).to_numpy() * is_exclusive
+        classes = classes_in(pictures, is_exclusive)
         scene_pairs, is_crowded = find_scenes(pictures, node, sha1s, searched, classes)
         group_pairs.append(scene_pairs)
     copy_of, group_of = (components(len(sha1s), each) for each in (copy_pairs, np.concatenate(group_pairs)))

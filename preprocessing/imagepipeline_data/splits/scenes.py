@@ -36,12 +36,26 @@ def search_for_relatives(cache: Cache, name: str, sha1s: Sha1s, threads: int) ->
             return
 
 
-def are_related_to(store: Store, name: str, sha1s: Sha1s, others: Sha1s) -> np.ndarray:
-    """Says for each picture whether a search has matched it with one of the others."""
+def are_related_to(
+    store: Store, name: str, pictures: pa.Table, others: Sha1s, is_exclusive: bool = True
+) -> np.ndarray:
+    """Says for each picture, by its `sha1` and `label`, whether it shows a scene that one of the others does.
+
+    A search records only enough matches to hold a scene together. Of a scene that fills its class, those
+    are all that count.
+    """
     searched = Ledger.read(store, name).searched
-    pairs = Links.of(searched).related()
-    is_other = np.asarray(pc.is_in(searched["sha1"], others))
-    return np.asarray(pc.is_in(sha1s, searched["sha1"].take(pairs[is_other[pairs[:, ::-1]]])))
+    pairs, node = Links.of(searched).related(), pc.index_in(pictures["sha1"], searched["sha1"]).to_numpy()
+    scene, is_other = components(len(searched), pairs), np.asarray(pc.is_in(searched["sha1"], others))
+    is_crowded = _are_crowded(scene, node, classes_in(pictures, is_exclusive))
+    is_related = np.isin(scene, scene[is_other]) & ~is_crowded
+    is_related[pairs[is_other[pairs[:, ::-1]]]] = True
+    return is_related[node]
+
+
+def classes_in(pictures: pa.Table, is_exclusive: bool) -> np.ndarray:
+    """Numbers the classes. With several labels a picture has no one class, so all count as one."""
+    return pc.index_in(pictures["label"], pictures["label"]).to_numpy() * is_exclusive
 
 
 def find_scenes(
@@ -58,12 +72,16 @@ def find_scenes(
     labels = pc.index_in(pictures["label"], pictures["label"]).to_numpy()
     by_hints = [node[pairs_within(_if_plausible(hint, labels))] for hint in _hints(pictures, labels)]
     scene = components(len(sha1s), np.concatenate([by_pixels, *by_hints]))
+    is_crowded = _are_crowded(scene, node, classes)
+    return Scenes(pairs_within(np.where(is_crowded, -1, scene)), is_crowded[node])
 
+
+def _are_crowded(scene: np.ndarray, node: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Says for each node whether its scene fills most of a class."""
     members = np.unique(np.c_[classes, scene[node], node], axis=0)
     cells, sizes = np.unique(members[:, :2], axis=0, return_counts=True)
     fills_its_class = sizes > np.maximum(np.bincount(members[:, 0])[cells[:, 0]] / 2, _NEVER_A_CROWD)
-    is_crowded = np.isin(scene, cells[fills_its_class, 1])
-    return Scenes(pairs_within(np.where(is_crowded, -1, scene)), is_crowded[node])
+    return np.isin(scene, cells[fills_its_class, 1])
 
 
 def pairs_within(groups: np.ndarray) -> np.ndarray:
