@@ -62,6 +62,10 @@ def test_a_model_whose_twins_were_not_known_keeps_its_splits_and_is_compared_fai
     assert compared["gain"]["low"] < 0 < compared["gain"]["high"]
     assert project.registry.current().manifest(["key", "split"]).sort_by("key") == before
 
+    # Version 1 answered most pictures with the help of a twin, and those answers are no part of a diff.
+    assert project.run("promote.min_test_pictures=5", "promote.override=for the diff")["version"] > 1
+    assert project.json("models", "diff", "tiny", 1, 2)["compared"] < 150
+
 
 @pytest.mark.parametrize("head", [(), ("train.epochs=2",)], ids=["solved", "in steps"])
 def test_a_schedule_whose_every_held_out_picture_has_a_twin_gets_a_verdict_and_no_error(tmp_path, head):

@@ -23,6 +23,7 @@ from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.gate.changes import with_old_identities
 from imagepipeline.gate.held_out import seen_by
+from imagepipeline.gate.refitting import regrouped
 from imagepipeline.runtime.predictions import SCHEMA, read_predictions
 from imagepipeline.spec import Job
 from imagepipeline.tasks import task_of
@@ -69,13 +70,21 @@ class Side:
             run.store, classifier, decision, run.job, dataset.manifest(_COLUMNS), run.output("evaluate")
         )
 
-    def answers(self, pictures: pa.Table, predict: Predict | None) -> tuple[Labels, np.ndarray]:
-        """Returns each picture's held-out answer, or null, and which of them are out of fold."""
+    def answers(
+        self, pictures: pa.Table, groups: pa.Table, predict: Predict | None
+    ) -> tuple[Labels, np.ndarray]:
+        """Returns each picture's held-out answer, or null, and which of them are out of fold.
+
+        An answer is not held out if, by these `groups`, a relative lay in another fold.
+        """
         stored = None if self.is_pruned else self.classifier.out_of_fold()
         known = self._worded(SCHEMA.empty_table() if stored is None else stored)
+        if len(known):
+            rows, is_parted = regrouped(self.manifest, groups)
+            known = known.filter(pc.invert(pc.is_in(known["sha1"], rows["sha1"].filter(is_parted))))
         is_out_of_fold = np.asarray(pc.is_in(pictures["sha1"], known["sha1"]))
         learnt = self.manifest["sha1"].filter(pc.not_equal(self.manifest["split"], "test"))
-        families = pictures["duplicate_group"].filter(pc.is_in(pictures["sha1"], learnt))
+        families = groups["duplicate_group"].filter(pc.is_in(groups["sha1"], learnt))
         unseen = pictures.filter(
             ~is_out_of_fold & ~np.asarray(pc.is_in(pictures["duplicate_group"], families))
         )
@@ -144,7 +153,9 @@ def diff(
     pictures = _comparable(newer.manifest, then, unshared, labelling)
     if older.classifier.task != newer.classifier.task:
         pictures = pictures[:0]
-    (old, old_folds), (new, new_folds) = (side.answers(pictures, predict) for side in (older, newer))
+    (old, old_folds), (new, new_folds) = (
+        side.answers(pictures, newer.manifest, predict) for side in (older, newer)
+    )
     before, after = [labelling.renamed(old, names), new][::step]
     columns = {"before": before, "after": after, "out_of_fold": old_folds | new_folds}
     rows = pa.table({name: pictures[name] for name in ("label", "sha1", "page")} | columns)

@@ -29,20 +29,22 @@ def honest_out_of_fold(run: Run, version: Version, groups: pa.Table | None) -> p
     stored = version.classifier.out_of_fold()
     if stored is not None and groups is None:
         return stored
-    rows = version.manifest().filter((pc.field("split") != "test") & pc.field("unscored").is_null())
-    folds = folds_of(rows)
-    if groups is not None:
-        today = groups["duplicate_group"].take(pc.index_in(rows["sha1"], groups["sha1"]))
-        today = pc.coalesce(today, rows["duplicate_group"])
-        rows = rows.drop_columns("duplicate_group").append_column("duplicate_group", today)
+    rows, is_parted = regrouped(version.manifest(), groups)
     if stored is None:
         return _refitted(run, version, rows, learnt_validation=False) if _is_default(version.job) else None
-    is_parted = differs_within(
-        pc.index_in(rows["duplicate_group"], rows["duplicate_group"]).to_numpy(), folds
-    )
     if is_parted.mean() > _MOST_LEFT_OUT and (anew := _refitted(run, version, rows, learnt_validation=True)):
         return anew
     return stored.filter(pc.invert(pc.is_in(stored["sha1"], rows["sha1"].filter(is_parted))))
+
+
+def regrouped(manifest: pa.Table, groups: pa.Table | None) -> tuple[pa.Table, np.ndarray]:
+    """Returns the rows that had folds, in today's groups, and which had a relative in another fold."""
+    rows = manifest.filter((pc.field("split") != "test") & pc.field("unscored").is_null())
+    folds, today = folds_of(rows), rows["duplicate_group"]
+    if groups is not None:
+        today = pc.coalesce(groups["duplicate_group"].take(pc.index_in(rows["sha1"], groups["sha1"])), today)
+    rows = rows.drop_columns("duplicate_group").append_column("duplicate_group", today)
+    return rows, differs_within(pc.index_in(today, today).to_numpy(), folds)
 
 
 def _is_default(job: Job) -> bool:
