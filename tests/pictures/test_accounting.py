@@ -12,6 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from imagepipeline.spec import parse_job
+from imagepipeline.stages.ingest import ingest
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.records import encode_example, frame
 from tests.support.sources import column, listed, photo, write_files
@@ -64,7 +66,9 @@ def values(listing, name):
     return [found[path] for path in PATHS] if PATHS[0] in found else list(found.values())
 
 
-@pytest.mark.parametrize("name", ["patient_id", "Subject", "sequence", "StudyInstanceUID", "lesionid"])
+@pytest.mark.parametrize(
+    "name", ["patient_id", "Subject", "sequence", "StudyInstanceUID", "lesionid", "patient_hash", "video_url"]
+)
 def test_a_column_that_names_subjects_groups_them(manifest, name):
     assert values(manifest(**{name: PAIRS}), "group") == PAIRS
     assert not any(values(manifest({"group": False}, **{name: PAIRS}), "group"))
@@ -119,6 +123,42 @@ def test_a_sheet_that_labels_whole_folders_is_asked_about(tmp_path, store):
     (folder / "a.csv").write_text(as_csv(path=names, finding=["ill", "well"] * 12))
     with pytest.raises(UserError, match=r"columns\.label: finding"):
         listed(store, folder=folder)
+
+
+WARDS = [f"ward {number}" for number in range(8)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "stops"),
+    [
+        ("a.csv", as_csv(ward=WARDS, finding=["ill", "well"] * 4), True),
+        ("a.csv", as_csv(ward=WARDS, finding=[0, 1] * 4).partition("\n")[2], True),
+        ("test.txt", "\n".join(WARDS[:2]), True),
+        ("classes.txt", "\n".join(WARDS), False),
+        ("a.csv", as_csv(ward=WARDS, label=[*"abcdefgh"], pictures=[30, 40] * 4, author=[*"xy"] * 4), False),
+    ],
+    ids=["labels", "no header", "a split", "the classes", "their names and sizes"],
+)
+def test_a_sheet_that_names_only_folders_stops_if_it_sorts_them(tmp_path, store, name, text, stops):
+    folder = write_files(tmp_path / "p", [f"{ward}/{at}.jpg" for ward in WARDS for at in range(2)])
+    (folder / name).write_text(text)
+    if stops:
+        with pytest.raises(UserError, match=rf'(?s)folders.*path,label,split,group.*ignore: \["{name}"\]'):
+            listed(store, folder=folder)
+    assert len(listed(store, folder={"path": folder, "ignore": [name] * stops}).records) == 16
+
+
+def test_a_test_set_is_not_asked_about_groups_or_splits_and_is_told_its_own_settings(photos, store):
+    def ingested(**columns):
+        (photos.parent / "m.csv").write_text(as_csv(path=[f"photos/{each}" for each in PATHS], **columns))
+        sources = {"source": {"folder": str(photos)}, "test_sets": {"wild": {"manifest": "m.csv"}}}
+        job = parse_job({"name": "p", "model": {"backbone": "resnet18"}, **sources}, base=photos.parent)
+        return ingest(job, store)[0]
+
+    run = ingested(label=LABELS, patient_id=cycle(1, 2, 3), cage_id=cycle(*range(12)), fold=cycle(0, 1))
+    assert len(run.pictures()) == 2 * COUNT and not run.warnings
+    with pytest.raises(UserError, match=r"test_sets\.wild\.manifest\.columns\.label: corrected_label"):
+        ingested(label=LABELS, corrected_label=LABELS[::-1])
 
 
 def test_groups_are_found_in_sidecars(beside):

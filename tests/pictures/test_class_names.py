@@ -36,7 +36,9 @@ def test_unlabelled_pictures_are_no_class(folders, store, name):
     assert name in classes(listed(store, folder=folder, keep=name))
 
 
-@pytest.mark.parametrize("name", ["annotations", "batch0", "New folder (2)", "masks", "unsorted"])
+@pytest.mark.parametrize(
+    "name", ["annotations", "batch0", "New folder (2)", "masks", "unsorted", "missing_label", "no tag"]
+)
 def test_a_folder_that_does_not_sound_like_a_class_is_asked_about(folders, store, name):
     with pytest.raises(UserError, match=r"(?s)source\.folder\.ignore.*source\.keep"):
         listed(store, folder=(folder := folders("cat", "dog", name)))
@@ -77,3 +79,22 @@ def test_masks_are_left_out(tmp_path, store, picture, mask):
 def test_other_views_and_masked_faces_are_no_masks(tmp_path, store):
     names = ["a/1.jpg", "a/1_side.png", "a/2.jpg", "a/2.png", "b/2_mask.jpg", "b/gas_mask.jpg"]
     assert list(column(listed(store, folder=write_files(tmp_path / "p", names)), "label")) == names
+
+
+def test_a_flat_picture_is_no_mask_of_its_namesake_in_another_split(tmp_path, store):
+    names = [f"{split}/{label}/1.png" for split in ("test", "train") for label in "ab"]
+    folder = write_files(tmp_path / "p", names)
+    for name in names[:2]:
+        Image.new("L", (8, 8)).save(folder / name)
+    assert len(listed(store, folder=folder).records) == 4
+
+
+def test_a_folder_whose_pictures_the_job_leaves_out_is_not_asked_about(tmp_path, store):
+    spares = [f"backup/{number}.jpg" for number in range(3)]
+    folder, excluded = write_files(tmp_path / "p", ["cat/1.jpg", "dog/1.jpg", *spares]), tmp_path / "out.txt"
+    excluded.write_text("\n".join(spares))
+    listing = listed(store, folder=folder, exclude=excluded)
+    assert classes(listing) == ["cat", "dog"] and not listing.doubts
+    excluded.write_text(spares[0])
+    with pytest.raises(UserError, match='"backup" does not sound like a class'):
+        listed(store, folder=folder, exclude=excluded)

@@ -129,7 +129,8 @@ def _listed(source: SourceSettings, request: Request) -> Listing:
     """Lists a source. A doubt that has not stopped it is one that the model keeps, and the verdict tells."""
     listing = list_source(source, request)
     kept = sorted({*map(request.precedent.name_of, listing.doubts)})
-    listing = listing.warning_of(*dict.fromkeys(doubt.as_kept() for doubt in listing.doubts))
+    warnings = (request.precedent.addressed(doubt).as_kept() for doubt in listing.doubts)
+    listing = listing.warning_of(*dict.fromkeys(warnings))
     return replace(listing, details=listing.details | {KEPT_READINGS: kept})
 
 

@@ -34,9 +34,15 @@ def list_source(settings: SourceSettings, request: Request) -> Listing:
         listing = list_commons(settings.commons, request, select)
     else:
         listing = _list_stored(settings, request)
+        may_go = settings.exclude or settings.corrections  # These may leave nothing of a doubtful class.
         if request.labelled:
-            request.precedent.stop_unless_kept(listing.doubts)
+            request.precedent.stop_unless_kept(one for one in listing.doubts if not (may_go and one.classes))
         listing = replace(listing, records=select(listing.records))
+        if request.labelled and may_go and any(one.classes for one in listing.doubts):
+            left = {*class_names.class_sizes(listing.records, labelling)}
+            doubts = tuple(one for one in listing.doubts if not one.classes or left & {*one.classes})
+            request.precedent.stop_unless_kept(doubts)
+            listing = replace(listing, doubts=doubts)
     identifier = Identifier(settings, request)
     listing = identifier.with_downloads(listing)
     records = labelling.merged(identifier.hashed(listing.records))

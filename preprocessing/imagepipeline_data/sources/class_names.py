@@ -17,11 +17,12 @@ from imagepipeline_data.sources.listing import Listing, Request
 from imagepipeline_data.sources.words import words_in
 
 _NO_CLASS = re.compile(
-    "no(?:label|tag|annotation)s?|(?:un|not|notyet|non)(?:labell?ed|tagged|annotated)(?:images|data)?"
-    "|to(?:be)?(?:label|tag|annotate|sort)(?:l?e?d|ged)?|(?:needs|missing|without)labels?"
+    "no(?:label|annotation)s?|(?:un|not|notyet|non)(?:labell?ed|annotated)(?:images|data)?"
+    "|to(?:be)?(?:label|tag|annotate|sort)(?:l?e?d|ged)?|needslabels?"
 )
 _PERHAPS_NO_CLASS = re.compile(
     "(?:un|not)(?:classified|categori[sz]ed|sorted|assigned|reviewed)|todo|toreview|tbd|[?]+"
+    "|(?:missing|without)labels?|notags?|(?:un|not|notyet|non)tagged(?:images|data)?"  # Bottles, or cattle.
 )
 _LETTERS_OF_A_SYMBOL = 2  # Case may be all that tells `A` from `a`, or `Co` from `CO`.
 _MOST_NAMED = 8

@@ -5,6 +5,7 @@ was trained on the doubtful reading before anybody doubted it keeps that reading
 changes its classes nor ends its schedule. Its verdicts say so, and its versions list what it keeps.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from imagepipeline_data.errors import UserError
 
 KEPT_READINGS = "kept_readings"
 """The key, among a version's details, of the names of the doubts that it has lived with."""
+_SOURCE = re.compile(r"(?<!\S)source\.(?=[a-z])")
 
 Way = tuple[str, str]
 """What the user may mean, and the setting for that."""
@@ -63,6 +65,13 @@ class Precedent:
         """`classes` are those of the run, whose spelling the test set takes."""
         return replace(self, test_set=name, classes={*self.classes, *classes})
 
+    def addressed(self, doubt: Doubt) -> Doubt:
+        """Returns the doubt with the settings of the test set, if that is what is being listed."""
+        section = f"test_sets.{self.test_set}." if self.test_set else "source."
+        return doubt._replace(
+            ways=[(meant, _SOURCE.sub(lambda _: section, how)) for meant, how in doubt.ways]
+        )
+
     def stop_unless_kept(self, doubts: Iterable[Doubt]) -> None:
-        if new := [str(doubt) for doubt in doubts if not self.keeps(doubt)]:
+        if new := [str(self.addressed(doubt)) for doubt in doubts if not self.keeps(doubt)]:
             raise UserError("\n".join(dict.fromkeys(new)))

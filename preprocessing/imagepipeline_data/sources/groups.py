@@ -22,7 +22,7 @@ _SUBJECTS = (
     "patient|subject|participant|individual|person|identity|donor|case|lesion|specimen|slide|study|series|exam"
     "|visit|encounter|session|sequence|seq|video|clip|burst|recording|track|observation|group"
 )
-_ID = "u?id|uuid|no|nr|num|number|code|name|key"
+_ID = "u?id|uuid|no|nr|num|number|idx|index|code|name|key|hash|ur[li]|path|file(?: ?name)?"
 _GROUP = re.compile(
     rf"(?:(?:source|original|parent) )?(?:{_SUBJECTS})|(?:.* )?(?:{_SUBJECTS})(?: ?instance)? ?(?:{_ID})"
 )

@@ -13,6 +13,7 @@ from PIL import Image
 from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.sources.doubts import Doubt
 from imagepipeline_data.sources.listing import Listing, Request
+from imagepipeline_data.sources.words import split_of_path
 from imagepipeline_data.storage import Location
 
 _MASK_WORDS = re.compile(
@@ -72,6 +73,8 @@ def _families(keys: list[str], labels: list[str | None]) -> dict[str, dict[int, 
             folders, _, suffix = _parts(keys[at])
             for other in places[:4]:
                 theirs, _, their_suffix = _parts(keys[other])
+                if split_of_path(folders) != split_of_path(theirs):  # Each split may number its own.
+                    continue
                 if len(own := {*folders.split("/")} - {*theirs.split("/"), ""}) == 1:
                     families[f"*{own.pop()}/*"][at] = other
                 elif folders == theirs and suffix != their_suffix:

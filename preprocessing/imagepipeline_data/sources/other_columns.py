@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from imagepipeline_data.errors import counted, some_of
@@ -124,11 +125,13 @@ def roles_among(
 ) -> dict[str, str]:
     """Returns the column for each of `roles` that has a sure one, and adds doubts about the others."""
     columns, found = {name: cells for name, cells in sample.columns.items() if any(cells)}, {}
-    if "split" in roles and (name := _split_column(columns, sample.where, remarks)):
+    is_test_set = bool(remarks.precedent.test_set)  # It is never split, so nothing is asked about that.
+    asked = replace(remarks, doubts={}) if is_test_set else remarks
+    if "split" in roles and (name := _split_column(columns, sample.where, asked)):
         found["split"] = name
-    if "group" in roles and (name := group_column(columns, sample.labels, sample.where, remarks, labelling)):
+    if "group" in roles and (name := group_column(columns, sample.labels, sample.where, asked, labelling)):
         found["group"] = name
-    has_groups = "group" not in roles or "group" in found
+    has_groups = is_test_set or "group" not in roles or "group" in found
     for name, cells in columns.items():
         is_label = "label" in roles and is_named_like_a_label(name)
         is_odd = is_label and contradictions(cells, sample.labels)

@@ -4,6 +4,7 @@ Those are the files that name many of the pictures or have a value for each, and
 pictures have one of. What can be read as a table goes by its columns, and the rest is doubted.
 """
 
+import functools
 import re
 import zlib
 from collections import defaultdict
@@ -15,6 +16,7 @@ from imagepipeline_data.sources.columns import PATH, ROLES, column_among
 from imagepipeline_data.sources.dialects import translated
 from imagepipeline_data.sources.doubts import Doubt
 from imagepipeline_data.sources.files import is_notice
+from imagepipeline_data.sources.layouts.folder_sheets import labels_by_folder, sorts_folders
 from imagepipeline_data.sources.layouts.picture_index import PictureIndex
 from imagepipeline_data.sources.layouts.side_tables import SideTable, is_output, with_side_table
 from imagepipeline_data.sources.layouts.sidecars import cells_in
@@ -130,6 +132,12 @@ class _Accounts:
             self._unreadable(path, f"{name} has a value for each picture")
         elif _TELLING.search(path.rpartition("/")[2]) and b"\0\0" in data[:4096]:
             self._unreadable(path, f"{name} is named like a file of labels or splits")
+        elif kind_of_file(path) == "manifest" and sorts_folders(self._tree.location_of(path), self._folders):
+            self._unreadable(path, f"{name} lists folders, and not their pictures")
+
+    @functools.cached_property
+    def _folders(self) -> dict[str, str | None]:
+        return labels_by_folder(self._index.paths, self._listing.records["label"].to_pylist())
 
     def _on_table(self, path: str) -> bool:
         """Returns False unless the file is a table whose rows are pictures."""
