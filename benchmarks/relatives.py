@@ -90,7 +90,7 @@ def accuracy(scratch: Path) -> None:
 
 
 def run(photos: Path, store: Path, *options: str) -> Command:
-    return sys.executable, "-m", "imagepipeline", "run", photos, "--name=photos", "--store", store, *options
+    return sys.executable, "-m", "imagepipeline", "run", photos, "--store", store, *options
 
 
 def compared(work: str, photos: Path, stores: Sequence[Path], *options: str) -> float:

@@ -51,6 +51,12 @@ def test_handwritten_digits_do_not_chain_into_groups():
     assert (digits.target[groups] == digits.target).all()
 
 
+def test_a_long_chain_of_lookalikes_is_no_group_of_copies():
+    scenes = [photos.scene(number) for number in range(5)]
+    fading = [Image.blend(*pair, step / 8) for pair in itertools.pairwise(scenes) for step in range(8)]
+    assert np.bincount(groups_of([fingerprint_of(each) for each in fading])).max() <= 13
+
+
 def test_plain_colours_and_recoloured_shapes_are_not_copies():
     plain = [Image.new("RGB", (64, 64), (level, 100, 100)) for level in range(0, 250, 2)]
     shapes = [logo("Shape", colour) for colour in ("red", "green", "blue")]

@@ -10,6 +10,7 @@ import numpy as np
 
 from imagepipeline_data.images.fingerprint import LENGTH, SIDE
 from imagepipeline_data.progress import activity
+from imagepipeline_data.relatives.links import components
 
 _ROUNDS, _SIGNS, _NEIGHBOURS = 24, 40, 3
 _BLOCK = 4096
@@ -18,7 +19,7 @@ _BLOCK = 4096
 _MIN_LAYOUT, _MIN_EDGES = 0.88, 0.85
 _MAX_CHROMA_SHIFT = 10.0
 # Logos, glyphs and scans of forms resemble each other without being copies. So a picture with a crowd of
-# lookalikes, and one that is mostly background, must be equal but for compression noise.
+# lookalikes, in a long chain of matches, or mostly of background, must be equal but for compression noise.
 _MOST_LOOKALIKES, _MOST_EDITED_COPIES = 4, 12
 _BACKGROUND_SHARE, _MIN_EDGES_OF_EQUALS, _MAX_DIFFERENCE_OF_EQUALS = 0.5, 0.99, 8
 
@@ -36,10 +37,9 @@ def near_pairs(fingerprints: np.ndarray, first_new: int = 0) -> np.ndarray:
         pairs = np.stack(np.divmod(_candidates(fingerprints, first_new), count), axis=1)
         verdicts = [_compare(*fingerprints[pairs[rows].T]) for rows in _blocks(len(pairs))]
     alike, sure = np.concatenate([np.empty((2, 0), bool), *verdicts], axis=1)
-    lookalikes, copies = (
-        np.bincount(pairs[kind].ravel(), minlength=count) for kind in (~(alike | sure), alike)
-    )
-    crowded = (lookalikes > _MOST_LOOKALIKES) | (copies > _MOST_EDITED_COPIES)
+    lookalikes = np.bincount(pairs[~(alike | sure)].ravel(), minlength=count)
+    chains = components(count, pairs[alike])
+    crowded = (lookalikes > _MOST_LOOKALIKES) | (np.bincount(chains)[chains] > _MOST_EDITED_COPIES + 1)
     return pairs[sure | (alike & ~crowded[pairs].any(axis=1))]
 
 
