@@ -118,6 +118,14 @@ def test_groups_are_found_in_paths(tmp_path, store):
     assert not any(values(listed(store, folder={"path": folder, "columns": {"group": False}}), "group"))
 
 
+def test_a_few_groups_in_paths_stop_the_run_unless_they_are_the_classes(tmp_path, store):
+    videos = write_files(tmp_path / "v", [f"{'ab'[at % 2]}/video{at % 8}_{at}.jpg" for at in range(24)])
+    with pytest.raises(UserError, match=r"8 groups(?s:.*)source\.folder\.columns\.group: false"):
+        listed(store, folder=videos)
+    people = write_files(tmp_path / "p", [f"person{at % 3}/{at}.jpg" for at in range(12)])
+    assert not any(values(listed(store, folder=people), "group"))
+
+
 def test_a_sheet_that_labels_whole_folders_is_asked_about(tmp_path, store):
     folder = write_files(tmp_path / "p", names := [f"ward {at % 8}/{at}.jpg" for at in range(24)])
     (folder / "a.csv").write_text(as_csv(path=names, finding=["ill", "well"] * 12))

@@ -69,7 +69,7 @@ def group_column(
     name, count = names[0], counts[names[0]]
     problem = f'The column "{name}" of {where} puts {len(labels):,} pictures in {counted(count, "group")}'
     obstacle = ""
-    if count < _LEAST_GROUPS or (labelling.is_exclusive and _share_lost(labels, columns[name]) > _MOST_LOST):
+    if _are_few(count, labels, columns[name], labelling):
         obstacle = ", which is few to fill three splits for each class"
     elif crossing := [other for other in names if not determines(columns[other], columns[name])]:
         obstacle = f', and "{crossing[0]}" puts them in others'
@@ -91,27 +91,33 @@ def with_groups_in_paths(records: pa.Table, setting: str, request: Request) -> L
 
     With splits of its own, a source may number each one's patients afresh.
     """
-    if records["group"].null_count < len(records) or {*records["split"].unique().to_pylist()} - {
-        None,
-        "train",
-    }:
+    has_splits = request.precedent.test_set or {*records["split"].unique().to_pylist()} - {None, "train"}
+    if has_splits or records["group"].null_count < len(records):
         return Listing(records)
     groups = pc.utf8_lower(pc.struct_field(pc.extract_regex(records["key"], _IN_A_PATH), "subject"))
     count, named = len(groups.unique().drop_null()), len(groups) - groups.null_count
-    if not _LEAST_GROUPS <= count < named or 2 * named < len(records):
+    if not 1 < count < named or 2 * named < len(records):
         return Listing(records)
     cells, labels = groups.to_pylist(), records["label"].to_pylist()
-    if request.labelling.is_exclusive and _share_lost(labels, cells) > _MOST_LOST:
+    if determines(labels, cells):  # These are the names of classes.
         return Listing(records)
     problem = f'The paths name {count:,} groups of pictures, such as "{next(filter(None, cells))}".'
     ways = [
         ("To keep each in one split", "name them in a manifest's `group`"),
         ("If not", f"{setting}: false"),
     ]
-    if request.precedent.keeps(doubt := Doubt("groups in paths", problem, ways)):
+    doubt = Doubt("groups in paths", problem, ways)
+    if _are_few(count, labels, cells, request.labelling):
+        doubt = doubt._replace(problem=f"{problem} That is few to fill three splits for each class.")
+        return Listing(records, doubts=(doubt,))
+    if request.precedent.keeps(doubt):
         return Listing(records, doubts=(doubt,))
     note = f"{problem} Each stays in one split, unless {setting} is false."
     return Listing(with_column(records, "group", groups), (note,))
+
+
+def _are_few(count: int, labels: Cells, groups: Cells, labelling: Labelling) -> bool:
+    return count < _LEAST_GROUPS or (labelling.is_exclusive and _share_lost(labels, groups) > _MOST_LOST)
 
 
 def _share_lost(labels: Cells, groups: Cells) -> float:
