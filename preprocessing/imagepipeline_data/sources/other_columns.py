@@ -206,7 +206,7 @@ def _split_column(columns: Mapping[str, Cells], where: str, remarks: Remarks) ->
         if values <= SPLIT_WORDS.keys():
             ways = [("To use it", f"{remarks.setting}.split: {name}"), pass_over]
             return None if remarks.is_kept(Doubt(f"column:{name}", problem, ways)) else name
-        has_splits = 2 * sum(bool(split_in(each)) for each in values) > len(values)
+        has_splits = repeats(cells) and 2 * sum(bool(split_in(each)) for each in values) > len(values)
         if has_splits or (words and words <= _SPLIT_WORDS):
             ways = [("To use it", 'write train, validation or test in a column "split"'), pass_over]
             doubts.append(Doubt(f"column:{name}", problem, ways))
