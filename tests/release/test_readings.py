@@ -34,7 +34,7 @@ def stop(old, job, *settings):
 
 def test_a_folder_keeps_its_classes_masks_and_unused_files(old):
     job = tiny.write_job(
-        folder := old.folder / "odd", colours=tuple(CLASSES), name="odd", preprocess=tiny.ONE_WORKER
+        folder := old.folder / "odd", colours=tuple(CLASSES), name="odd", preprocess={"workers": 1}
     )
     for colour, name in CLASSES.items():
         (folder / "photos" / colour).rename(folder / "photos" / name)
@@ -72,7 +72,7 @@ def test_a_folder_keeps_its_classes_masks_and_unused_files(old):
 
 def test_a_sheet_keeps_its_blanks_and_weights(old):
     (folder := old.folder / "sheet").mkdir()
-    job = collages.write_job(folder, name="sheet", preprocess=tiny.ONE_WORKER)
+    job = collages.write_job(folder, name="sheet", preprocess={"workers": 1})
     lines = (folder / "labels.csv").read_text().splitlines()[1:]
     rows = (f"{line.removesuffix(';')},{1 + at % 3},{at // 2}" for at, line in enumerate(lines))
     (folder / "labels.csv").write_text("\n".join(["path,labels,weight,subject", *rows]))

@@ -59,6 +59,7 @@ def test_a_version_works_without_our_package_and_agrees_with_predict(tmp_path, s
         "name": "things",
         "source": {"folder": str(tmp_path / "photos")},
         "model": {"json": str(tiny.write_model_json(tmp_path / "model.json", 5, size=64))},
+        "preprocess": {"find_relatives": False},  # A class is crops of one photo.
         "train": {"epochs": 20, "learning_rate": 0.05},
     }
     imagepipeline.run(job, store=store.root.uri)

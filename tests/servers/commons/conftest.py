@@ -88,6 +88,7 @@ def job(proxy, tmp_path):
             "source": {"commons": proxy.settings(**commons), **dict(source)},
             "model": {"json": "model.json"},
         }
+        del document["source"]["commons"]["limits"]["rest_seconds"]  # The releases run these jobs too.
         (tmp_path / "birds.yaml").write_text(json.dumps(document | {"image": {"size": tiny.SIZE}}))
         return tmp_path / "birds.yaml"
 
