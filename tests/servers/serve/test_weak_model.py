@@ -16,7 +16,7 @@ from tests.support import photos, tiny
 from tests.support.serving import DEPLOYED
 
 WEAK = ["model.backbone=resnet18", f"model.weights={DEPLOYED}/resnet18", "image.size=96"]
-WEAK += ["promote.override=It is meant to be weak."]
+WEAK += ["promote.override=It is meant to be weak.", "preprocess.find_relatives=false"]
 EACH_PHOTO = """
 import pathlib, shutil, sys
 for file in sorted(pathlib.Path(sys.argv[1]).rglob("*.jpg")):
