@@ -107,7 +107,7 @@ def test_a_name_too_long_for_a_folder_is_refused(job, store):
 
 def test_a_slow_step_says_what_it_is_doing(job, store, monkeypatch, caplog):
     def slowly(*arguments, search=duplicates._candidates):
-        while "Still searching" not in caplog.text:
+        while "for near-duplicates" not in caplog.text:
             time.sleep(0.01)
         return search(*arguments)
 
