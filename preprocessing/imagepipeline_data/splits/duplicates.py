@@ -19,8 +19,9 @@ _BLOCK = 4096
 _MIN_LAYOUT, _MIN_EDGES = 0.88, 0.85
 _MAX_CHROMA_SHIFT = 10.0
 # Logos, glyphs and scans of forms resemble each other without being copies. So a picture with a crowd of
-# lookalikes, in a long chain of matches, or mostly of background, must be equal but for compression noise.
-_MOST_LOOKALIKES, _MOST_EDITED_COPIES = 4, 12
+# lookalikes needs a closer match. One in a long chain of matches, or mostly of background, must be equal but
+# for compression noise.
+_MOST_LOOKALIKES, _MOST_EDITED_COPIES, _MIN_EDGES_IN_A_CROWD = 4, 12, 0.97
 _BACKGROUND_SHARE, _MIN_EDGES_OF_EQUALS, _MAX_DIFFERENCE_OF_EQUALS = 0.5, 0.99, 8
 
 
@@ -36,11 +37,11 @@ def near_pairs(fingerprints: np.ndarray, first_new: int = 0) -> np.ndarray:
     with activity(f"searching {count} pictures for near-duplicates"):
         pairs = np.stack(np.divmod(_candidates(fingerprints, first_new), count), axis=1)
         verdicts = [_compare(*fingerprints[pairs[rows].T]) for rows in _blocks(len(pairs))]
-    alike, sure = np.concatenate([np.empty((2, 0), bool), *verdicts], axis=1)
-    lookalikes = np.bincount(pairs[~(alike | sure)].ravel(), minlength=count)
+    alike, close, equal = np.concatenate([np.empty((3, 0), bool), *verdicts], axis=1)
+    is_crowded = np.bincount(pairs[~(alike | equal)].ravel(), minlength=count) > _MOST_LOOKALIKES
     chains = components(count, pairs[alike])
-    crowded = (lookalikes > _MOST_LOOKALIKES) | (np.bincount(chains)[chains] > _MOST_EDITED_COPIES + 1)
-    return pairs[sure | (alike & ~crowded[pairs].any(axis=1))]
+    in_long_chain = (np.bincount(chains) > _MOST_EDITED_COPIES + 1)[chains[pairs[:, 0]]]
+    return pairs[equal | (alike & ~in_long_chain & (close | ~is_crowded[pairs].any(axis=1)))]
 
 
 def near_any(fingerprints: Sequence[bytes], others: Sequence[bytes]) -> np.ndarray:
@@ -79,14 +80,14 @@ def _candidates(fingerprints: np.ndarray, first_new: int) -> np.ndarray:
 
 
 def _compare(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Two rows of flags: whether each pair is alike, and whether it is a copy even in a crowd."""
+    """Three rows of flags: whether each pair is alike, close enough for a crowd, and equal."""
     one, other = _brightness(first), _brightness(second)
     difference = np.abs(first.astype(np.int16) - second)
     edges = np.einsum("ij,ij->i", _unit(_edges(one)), _unit(_edges(other)))
     alike = (edges >= _MIN_EDGES) & (difference[:, SIDE**2 :].mean(axis=1) <= _MAX_CHROMA_SHIFT)
     equal = (edges >= _MIN_EDGES_OF_EQUALS) & (difference.max(axis=1) <= _MAX_DIFFERENCE_OF_EQUALS)
     alike &= ~(_is_mostly_background(one) & _is_mostly_background(other))
-    return np.stack([alike, equal])
+    return np.stack([alike, edges >= _MIN_EDGES_IN_A_CROWD, equal])
 
 
 def _brightness(fingerprints: np.ndarray) -> np.ndarray:

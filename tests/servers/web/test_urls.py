@@ -20,7 +20,8 @@ import imagepipeline
 from imagepipeline.maintenance.provenance import uses_of
 from imagepipeline.picking.sheets import places_of
 from imagepipeline.spec import load_job
-from imagepipeline_airflow.forms import SourceForm
+from imagepipeline_airflow.forms import SourceForm, request_from
+from imagepipeline_airflow.mistakes import Mistakes
 from imagepipeline_airflow.params import training_params
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import RetriableError, UserError
@@ -210,7 +211,7 @@ def test_a_trigger_cannot_make_a_worker_fetch(site, manifest, tmp_path, store):
     def ingest(source, jobs, **values):
         form = SourceForm(jobs)
         params = dict.fromkeys(form.fields() | training_params()) | {"source": str(source), **values}
-        request = form.read(params)
+        request = request_from(form, params, Mistakes())
         assert load_job(request.job, request.overrides)
         return imagepipeline.run(request.job, request.overrides, store=store.root.uri, until="ingest")
 
