@@ -9,16 +9,18 @@ INSTALL := $(LOCKED) --python $(BIN)/python
 GPU ?= $(shell nvidia-smi -L 2> /dev/null | grep -q '^GPU' && echo 1)
 CUDA := $(if $(filter 1,$(GPU)),.venv/.cuda)
 
-SUITES := test-cluster-jobs test-airflow test-cluster-parts test-launchers test-processes test-schedule \
+SUITES := test-cluster-jobs test-airflow test-cluster-parts test-launchers test-processes test-schedule test-retrainings \
 	test-damage test-release test-commons test-serve test-s3 test-samples test-install test-web test-disk test-report
 SLOW_SUITES := test-hosts test-airflow2 test-celery test-mishaps test-guides test-label-studio test-pages-hdfs \
 	test-pages test-mlflow
 
-# These need no server, but need the git history or start too many processes for `make test`.
+# These need no server, but need the git history or start too many processes or runs for `make test`.
 RELEASE_TESTS := tests/release/test_upgrade.py tests/release/test_readings.py tests/release/test_names.py \
 	$(addprefix tests/pipeline/model/test_,default_backbone.py conversions.py serving.py forms.py stored_backbones.py)
 PROCESS_TESTS := tests/gpus $(addprefix tests/pipeline/test_,lost_lease.py roles.py surroundings.py) \
 	$(addprefix tests/promotion/test_,damage.py fast_clock.py promoters.py)
+RETRAINING_TESTS := tests/multi_label/test_label_runs.py $(addprefix tests/promotion/test_,arrivals.py data_check.py \
+	detectors.py diff.py gate_simulation.py models_command.py out_of_fold.py prune.py relatives.py review.py)
 
 .PHONY: help setup lock lint format run test-fast test test-suites test-all fuzz bench $(SUITES) $(SLOW_SUITES)
 
@@ -67,7 +69,7 @@ test-fast: $(READY) ## Run the tests of pictures, sources, splits and settings, 
 
 test: $(READY) ## Run the quick tests, which need only Python
 	$(PARALLEL) --durations=25 $(addprefix --ignore=tests/,damage fuzz samples schedule servers) \
-		$(addprefix --ignore=,$(RELEASE_TESTS) $(PROCESS_TESTS))
+		$(addprefix --ignore=,$(RELEASE_TESTS) $(PROCESS_TESTS) $(RETRAINING_TESTS))
 
 # Two at a time and the longest first, since each spends part of its time waiting for a server.
 test-suites: $(READY) hadoop-jars ## Run the suites that CI runs after `make test`
@@ -81,6 +83,9 @@ test-release: $(READY) ## Check each release's store and names, train the defaul
 
 test-processes: $(READY) ## Test races, lost leases, repairs, roles and the handling of GPUs
 	$(BIN)/pytest --no-skips $(PROCESS_TESTS)
+
+test-retrainings: $(READY) ## Test what takes several whole runs: comparisons, screening, relatives and reviews
+	$(BIN)/pytest --no-skips $(RETRAINING_TESTS)
 
 test-damage: $(READY) ## Damage every kind of stored file in one way; EVERY_WAY=1 tries all four
 	$(BIN)/pytest --no-skips tests/damage
