@@ -21,20 +21,20 @@ Edit = Callable[[Image.Image, random.Random], Image.Image]
 
 def small_photos(count: int, *, side: int | None = None, start: int = 0) -> Path:
     """Class folders of crops of the flowers, scaled back to their own size or to `side` pixels square."""
-    originals = sorted((DATA / "flowers").glob("*/*.jpg"))
-    random.Random(0).shuffle(originals)
-    labelled = {file: file.parent.name for file in originals}
-    edit = functools.partial(_zoomed, side=side)
-    return _copies(f"small-{start}-{count}-{side}", labelled, range(start, start + count), edit, False)
+    return _flowers("small", _zoomed, count, side, start)
 
 
 def distinct_photos(count: int, *, side: int | None = None, start: int = 0) -> Path:
     """Class folders like those of `small_photos`, without relatives: each has corners of four flowers."""
+    return _flowers("distinct", _quartered, count, side, start)
+
+
+def _flowers(kind: str, edit: Callable[..., Image.Image], count: int, side: int | None, start: int) -> Path:
     originals = sorted((DATA / "flowers").glob("*/*.jpg"))
     random.Random(0).shuffle(originals)
     labelled = {file: file.parent.name for file in originals}
-    edit = functools.partial(_quartered, side=side)
-    return _copies(f"distinct-{start}-{count}-{side}", labelled, range(start, start + count), edit, False)
+    name, numbers = f"{kind}-{start}-{count}-{side}", range(start, start + count)
+    return _copies(name, labelled, numbers, functools.partial(edit, side=side), False)
 
 
 def large_photos(count: int, *, progressive: bool) -> Path:

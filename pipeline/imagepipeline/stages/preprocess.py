@@ -4,7 +4,7 @@ import difflib
 import json
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from imagepipeline.artifacts.datasets import dataset_folder
 from imagepipeline.artifacts.registry import Registry, usable_references
 from imagepipeline.artifacts.runs import Run, StageResult, Work
+from imagepipeline.artifacts.versions import Version
 from imagepipeline.gate.arrivals import held_back_in
 from imagepipeline.gate.renames import names_in
 from imagepipeline.runtime.decoding import lazy_runner
@@ -60,7 +61,7 @@ def run(run: Run) -> StageResult:
             run.pictures(), cache, decoded.unread, job.preprocess, labelling_of(job.task), trained_on
         )
         held_back = held_back.filter(pc.is_in(held_back["key"], selection.kept["key"]))
-        assignment, rejected = _split(run, selection, held_back)
+        assignment, rejected = _split(run, selection, held_back, versions)
         del selection
         summary = _summary(run, assignment, rejected, held_back)
 
@@ -92,10 +93,11 @@ def run(run: Run) -> StageResult:
     )
 
 
-def _split(run: Run, selection: Selection, held_back: pa.Table) -> tuple[Assignment, pa.Table]:
+def _split(
+    run: Run, selection: Selection, held_back: pa.Table, versions: Sequence[Version]
+) -> tuple[Assignment, pa.Table]:
     """Returns the splits, and the rejects together with the pictures of classes that are too small."""
-    job, versions = run.job, usable_references(run.job, run.store)
-    labelling = labelling_of(job.task)
+    job, labelling = run.job, labelling_of(run.job.task)
     _require_ledger(run, has_versions=bool(versions))
     if job.preprocess.find_relatives:
         selection = _search(run, selection)
