@@ -1,12 +1,16 @@
-"""Large sets of distinct photos, made by cropping and re-encoding a few real ones."""
+"""Large sets of distinct pictures: crops of a few real photos, or tiny ones made of noise."""
 
 import functools
+import io
 import os
 import random
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
@@ -15,6 +19,9 @@ DATA = Path(
 )
 """Holds `flowers/`, with class folders of small photos, and `large/`, with photos of 4 to 20 megapixels."""
 CACHE = ROOT / ".cache" / "benchmarks"
+
+TINY_SIDE, TINY_CLASSES = 32, 5
+_GROUP_ROWS = 5000
 
 Edit = Callable[[Image.Image, random.Random], Image.Image]
 
@@ -43,6 +50,34 @@ def large_photos(count: int, *, progressive: bool) -> Path:
     edit = functools.partial(_cropped, least=0.95)
     name = f"large-{count}-{'progressive' if progressive else 'baseline'}"
     return _copies(name, labelled, range(count), edit, progressive)
+
+
+def tiny_table(count: int, *, start: int = 0) -> Path:
+    """One Parquet file of tiny JPEGs, with `key`, `label` and `image`. A shorter one has its first rows."""
+    file = CACHE / f"tiny-{start}-{count}.parquet"
+    if not file.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        draft, numbers = file.with_suffix(f".{os.getpid()}.draft"), range(start, start + count)
+        schema = pa.schema([("key", pa.string()), ("label", pa.string()), ("image", pa.binary())])
+        with pq.ParquetWriter(draft, schema) as writer:
+            for at in range(0, count, _GROUP_ROWS):
+                writer.write_table(pa.Table.from_pylist(_tiny_rows(numbers[at : at + _GROUP_ROWS]), schema))
+        draft.rename(file)
+    return file
+
+
+def _tiny_rows(numbers: range) -> list[dict[str, object]]:
+    """Random blotches around a colour for each class. The classes overlap, so a head has work to do."""
+    colours = np.random.default_rng(0).uniform(80, 176, (TINY_CLASSES, 3))
+    noise = np.random.default_rng(numbers.start).normal(0, 1, (len(numbers), 7, 6, 3))
+    rows: list[dict[str, object]] = []
+    for number, own in zip(numbers, noise, strict=True):
+        label = number % TINY_CLASSES
+        blotches = (colours[label] + 12 * own[0, 0] + 45 * own[1:]).clip(0, 255).astype("uint8")
+        picture = Image.fromarray(blotches).resize((TINY_SIDE, TINY_SIDE), Image.Resampling.BILINEAR)
+        picture.save(jpeg := io.BytesIO(), "JPEG", quality=88)
+        rows.append({"key": f"{number:07d}.jpg", "label": f"class{label}", "image": jpeg.getvalue()})
+    return rows
 
 
 def _cropped(photo: Image.Image, choose: random.Random, least: float) -> Image.Image:
