@@ -22,7 +22,7 @@ PROCESS_TESTS := tests/gpus $(addprefix tests/pipeline/test_,lost_lease.py roles
 RETRAINING_TESTS := tests/multi_label/test_label_runs.py $(addprefix tests/promotion/test_,arrivals.py data_check.py \
 	detectors.py diff.py gate_simulation.py models_command.py out_of_fold.py prune.py relatives.py review.py)
 
-.PHONY: help setup lock lint format run test-fast test test-suites test-all fuzz bench $(SUITES) $(SLOW_SUITES)
+.PHONY: help setup lock lint format docs run test-fast test test-suites test-all fuzz bench $(SUITES) $(SLOW_SUITES)
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
@@ -56,6 +56,9 @@ lint: $(READY) ## Run ruff, mypy and import-linter
 format: $(READY) ## Format the code
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
+
+docs: $(READY) ## Write docs/settings.md from the docstrings of the settings
+	$(BIN)/python docs/list_settings.py
 
 run: $(READY) $(CUDA) ## Run the training DAG once on an embedded Airflow; JOB=path takes your folder or job file
 	$(BIN)/python -m imagepipeline_airflow.once $(if $(JOB),"$$JOB")

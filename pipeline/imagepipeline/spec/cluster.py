@@ -46,10 +46,11 @@ class ContainerSettings(Settings):
     memory: Memory | None = None
     """A size such as `8 GiB`, or a number of MiB. The default is 4 GiB on YARN, and the site's elsewhere."""
     vcores: PositiveInt = 1
+    """The cores that each process asks for and uses."""
     node_label: str | None = None
     """The YARN node label to run under, in its exact letter case."""
     env: Variables = Field(default_factory=dict)
-    """Environment variables, on top of the cluster's `env`."""
+    """Environment variables, on top of the cluster's `env`. Values are taken literally."""
 
     @property
     def mebibytes(self) -> int:
@@ -58,16 +59,18 @@ class ContainerSettings(Settings):
 
 class RoleSettings(ContainerSettings):
     instances: NonNegativeInt | None = None
-    """The default is one chief and nothing else."""
+    """How many processes have this role. The default is one chief and nothing else."""
     gpus: NonNegativeInt = 0
-    """For each process. One that asked for a GPU and sees none fails at once."""
+    """The GPUs of each process. One that asked for a GPU and sees none fails at once."""
 
 
 class PreprocessContainers(ContainerSettings):
     instances: PositiveInt = 2
+    """How many containers decode pictures."""
     memory: Memory = 2048
+    """A size such as `8 GiB`, or a number of MiB."""
     queue: str | None = None
-    """The default is the cluster's `queue`."""
+    """Their YARN queue. The default is the cluster's `queue`."""
 
 
 class EnvironmentSettings(Settings):
@@ -102,33 +105,45 @@ class AclSettings(Settings):
     """Who else may see or kill an application. `*` is everybody."""
 
     view_users: tuple[str, ...] = ()
+    """Users who may see it."""
     view_groups: tuple[str, ...] = ()
+    """Groups that may see it."""
     modify_users: tuple[str, ...] = ()
+    """Users who may kill it."""
     modify_groups: tuple[str, ...] = ()
+    """Groups that may kill it."""
 
 
 class HadoopSettings(Settings):
     """Hadoop and Java on the submitting host. What is left out is discovered."""
 
     home: PathSetting | None = None
+    """Hadoop's folder. The default is from `yarn` on PATH, HADOOP_HOME or the usual folders."""
     conf_dir: PathSetting | None = None
+    """Its settings, for submitting only. The default is HADOOP_CONF_DIR, or the usual folders."""
     java_home: PathSetting | None = None
+    """Java's folder. The default is from JAVA_HOME, or `java` on PATH."""
     java_options: tuple[str, ...] = ()
-    """For the JVM that submits and for the application master."""
+    """Options for the JVM that submits and for the application master."""
 
 
 class ClusterSettings(Settings):
     launcher: Literal["local", "yarn", "mpi", "slurm", "ray", "manual"] = "local"
+    """What starts the processes."""
     strategy: Literal["all_reduce", "parameter_server", "sync_parameter_server"] = "all_reduce"
+    """How several processes share the training."""
     spares: NonNegativeInt = 0
     """Under `sync_parameter_server`, how many of the slowest workers a step does not wait for."""
     communication: Literal["auto", "nccl", "ring"] = "auto"
     """How all-reduce exchanges gradients between GPUs. `auto` is NCCL, unless processes share a card."""
     chief: RoleSettings = Field(default_factory=RoleSettings)
+    """The process that leads the training."""
     worker: RoleSettings = Field(default_factory=RoleSettings)
     """Processes that work beside the chief."""
     ps: RoleSettings = Field(default_factory=RoleSettings)
+    """Parameter servers, which hold the weights."""
     evaluator: RoleSettings = Field(default_factory=RoleSettings)
+    """A process that scores checkpoints while the others train."""
     env: Variables = Field(default_factory=dict)
     """Environment variables for every launched process."""
     staging_mb: PositiveInt = 2048
@@ -142,18 +157,23 @@ class ClusterSettings(Settings):
     application_name: str | None = None
     """What YARN lists an application as, before the stage's name. The default is the job's name."""
     queue: str = "default"
+    """The YARN queue."""
     acls: AclSettings = Field(default_factory=AclSettings)
+    """Who else may see or kill a YARN application. `*` is everybody."""
     wait_minutes: PositiveFloat = 120
     """How long a task may wait for YARN or Ray to place its processes, or for local GPUs to be free."""
     preprocess: PreprocessContainers = Field(default_factory=PreprocessContainers)
     """The containers that Beam decodes pictures in."""
     environment: EnvironmentSettings = Field(default_factory=EnvironmentSettings)
+    """The Python of training's containers. By default it is packed from the submitter's own."""
     gpu_environment: EnvironmentSettings | None = None
-    """For roles that use GPUs. The default is `environment`."""
+    """The Python of roles that use GPUs. The default is `environment`."""
     preprocess_environment: EnvironmentSettings = Field(default_factory=EnvironmentSettings)
+    """The Python of Beam's containers."""
     environment_store: PathSetting | None = None
     """The store that keeps uploaded environments. The default is the run's."""
     hadoop: HadoopSettings = Field(default_factory=HadoopSettings)
+    """Where Hadoop and Java are on the submitting host. What is left out is discovered."""
 
     @model_validator(mode="after")
     def _has_one_chief(self) -> Self:

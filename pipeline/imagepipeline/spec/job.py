@@ -20,20 +20,27 @@ Name = Annotated[str, AfterValidator(checked_name)]
 
 class Job(Settings):
     name: Name
-    """The model's name in the registry."""
+    """The model's name in the registry. The default is the name of the job's file, or else of its source."""
     task: Literal["single_label", "multi_label"] = Field(
         "single_label", exclude_if=lambda task: task == "single_label"
     )
     """Whether a picture belongs to one class, or has any number of labels."""
     source: SourceSettings
+    """Where the pictures are. Give one kind, or a bare path."""
     test_sets: dict[Name, SourceSettings] = Field(default_factory=dict)
     """Labelled pictures that are never trained on, and get scores of their own."""
     image: Recipe = Field(default_factory=Recipe)
+    """How a file becomes pixels."""
     preprocess: PreprocessSettings = Field(default_factory=PreprocessSettings)
+    """How the dataset is made."""
     model: ModelSettings = Field(default_factory=ModelSettings)
+    """A backbone, or your own model."""
     train: TrainSettings = Field(default_factory=TrainSettings)
+    """How the model is trained."""
     cluster: ClusterSettings = Field(default_factory=ClusterSettings)
+    """Where the work runs: in several processes, or on Hadoop."""
     promote: PromoteSettings = Field(default_factory=PromoteSettings)
+    """What a candidate must show to become the current version."""
     schedule: str | None = None
     """A cron line or a preset such as `@weekly`. Airflow makes a DAG of each job that has one."""
     code: tuple[PathSetting, ...] = ()

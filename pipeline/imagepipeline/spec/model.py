@@ -36,7 +36,7 @@ class WarmStartSettings(Settings):
 
 class ModelSettings(Settings):
     backbone: str | None = None
-    """A pretrained network by name, under a new head."""
+    """A pretrained network by name, under a new head. The default is `dinov2-small`."""
     json_file: PathSetting | None = Field(None, alias="json")
     """A whole model, as written by `model.to_json()` in Keras 2 or 3."""
     factory: HookSetting | None = None
@@ -52,6 +52,7 @@ class ModelSettings(Settings):
     scale: PositiveFloat | tuple[PositiveFloat, ...] | None = None
     """What pixels are multiplied by after that."""
     warm_start: WarmStartSettings | None = None
+    """Earlier weights to start from. A bare path will do."""
     precision: Literal["float32", "int8"] = "float32"
     """int8 runs a frozen backbone about three times as fast on CPUs."""
 

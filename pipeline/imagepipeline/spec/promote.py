@@ -44,8 +44,9 @@ class DetectorSettings(Settings):
 
 class MlflowSettings(Settings):
     tracking_uri: str = Field(min_length=1)
+    """The server's address."""
     experiment: str | None = None
-    """The default is the job's name."""
+    """The experiment to log to. The default is the job's name."""
     with_records: bool = False
     """Also send the report, and the other files that list or show pictures."""
 
@@ -69,6 +70,7 @@ class PromoteSettings(Floors):
     test_sets: dict[Label, Floors] = Field(default_factory=dict)
     """The job's extra test sets that join the comparison, by name, each with its floors."""
     detector: DetectorSettings | None = None
+    """Choose a threshold at which one class is flagged with a given precision."""
     detectors: tuple[DetectorSettings, ...] = Field((), exclude_if=lambda detectors: not detectors)
     """With several labels, a target for each label that needs one."""
     unknown: float | None = Field(None, ge=0.5, lt=1)

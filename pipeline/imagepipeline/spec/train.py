@@ -87,17 +87,27 @@ class OptimizerSettings(Settings):
     name: Annotated[str, AfterValidator(_optimizer_named)] = Field(
         "adamw", json_schema_extra={"enum": [*OPTIMIZERS]}
     )
+    """One of Keras's optimizers. An argument that is left out has its default in Keras."""
     weight_decay: NonNegativeFloat | None = None
+    """How fast weights shrink towards zero, apart from the gradient."""
     clip_norm: PositiveFloat | None = None
     """The largest norm of the whole batch's gradient."""
     momentum: Share | None = None
+    """The share of the last update that carries over, for sgd, rmsprop and muon."""
     nesterov: bool | None = None
+    """Use Nesterov's momentum, for sgd and muon."""
     beta_1: Share | None = None
+    """The decay of the gradients' running mean, for adam and its relatives."""
     beta_2: Share | None = None
+    """The decay of the squared gradients' running mean, for adam and its relatives."""
     epsilon: PositiveFloat | None = None
+    """A small number that keeps an adaptive optimizer from dividing by zero."""
     amsgrad: bool | None = None
+    """Use the AMSGrad variant of adam or adamw."""
     rho: Share | None = None
+    """The decay of the squared gradients' running mean, for rmsprop and adadelta."""
     centered: bool | None = None
+    """Have rmsprop divide by the gradients' variance."""
     other: dict[str, Any] = Field(default_factory=dict, exclude_if=lambda other: not other)
     """Any further arguments of the optimizer's class."""
 
@@ -145,14 +155,16 @@ class AugmentSettings(Settings):
 
 class ValidationSettings(Settings):
     batch_size: PositiveInt | None = None
-    """The default is the training batch size."""
+    """The pictures scored at once. The default is the training batch size."""
     steps: PositiveInt | None = None
     """Validate on this many batches, always the same ones. The default is the whole split."""
 
 
 class CheckpointSettings(Settings):
     every_seconds: PositiveFloat = 120.0
+    """The time between checkpoints."""
     every_epochs: PositiveInt | None = None
+    """Also write one after every Nth epoch."""
     keep: PositiveInt = 2
     """How many of each phase's newest checkpoints stay in the store."""
 
@@ -172,19 +184,26 @@ class PhaseSettings(Settings):
     """How long and how fast one phase trains."""
 
     epochs: PositiveInt | None = None
-    """The most passes over the training pictures. Without `steps`, the default is 30, or 5 to fine-tune."""
+    """The most passes over the training pictures. Without `steps`, the default is 30, or 5 to fine-tune.
+
+    The default head is solved for and has no epochs. `train.epochs` has it trained in steps instead.
+    """
     steps: PositiveInt | None = None
     """The most updates. Beside `epochs`, whichever comes first ends the phase."""
     min_epochs: NonNegativeInt = 0
     """Early stopping waits for this many epochs."""
     min_steps: NonNegativeInt = 0
+    """Early stopping waits for this many updates."""
     patience: PositiveInt | None = 8
     """Stop after this many epochs without a better validation score. Null never stops early."""
     batch_size: PositiveInt = 64
+    """The pictures in one update."""
     learning_rate: PositiveFloat | None = None
     """The peak rate. The default depends on the phase and the optimizer."""
     schedule: Literal["cosine", "constant"] = "cosine"
+    """Whether the rate falls to zero by the last step, or stays at its peak."""
     warmup_steps: NonNegativeInt = 0
+    """The rate first rises in a straight line for this many updates."""
 
     @model_validator(mode="after")
     def _minimums_fit(self) -> Self:
@@ -199,7 +218,9 @@ class PhaseSettings(Settings):
 
 class FineTuneSettings(PhaseSettings):
     batch_size: PositiveInt = 32
+    """The pictures in one update."""
     patience: PositiveInt | None = 3
+    """Stop after this many epochs without a better validation score. Null never stops early."""
     batch_norm: bool = False
     """Also unfreeze BatchNormalization layers, whose statistics small batches upset."""
 
@@ -210,7 +231,7 @@ class FineTuneSettings(PhaseSettings):
 
 class TrainSettings(PhaseSettings):
     fine_tune: Annotated[FineTuneSettings | None, BeforeValidator(_unless_false)] = None
-    """A second phase, which unfreezes the backbone."""
+    """A second phase, which unfreezes the backbone. `true` takes its defaults."""
     freeze_layers: NonNegativeInt | None = None
     """In the last phase, train all but the first N layers that have weights."""
     layers: tuple[str, ...] = ()
@@ -219,9 +240,15 @@ class TrainSettings(PhaseSettings):
     """Whether batch sizes count one worker's pictures instead of all workers' together."""
 
     optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
+    """What makes the updates. A bare name will do."""
     loss: Annotated[str, _name_or_hook(LOSSES)] = "crossentropy"
+    """Also `categorical_focal_crossentropy`, `categorical_hinge`, `mean_squared_error` or a hook."""
     metrics: tuple[Annotated[str, _name_or_hook(METRICS)], ...] = ()
-    """Reported beside the loss and the accuracy."""
+    """Reported beside the loss and the accuracy.
+
+    Each is `balanced_accuracy`, `precision`, `recall`, `f1`, `auc`, `average_precision`, `top_5_accuracy` or
+    a hook.
+    """
     monitor: str = "loss"
     """The validation score that picks the best checkpoint: `loss`, `accuracy` or one of `metrics`."""
     keep: Literal["best", "last"] = "best"
@@ -229,31 +256,38 @@ class TrainSettings(PhaseSettings):
     balance_classes: float = Field(0.5, ge=0, le=1)
     """From 0 or false, where every picture counts the same, to 1 or true, where every class does."""
     augment: AugmentSettings = Field(default_factory=AugmentSettings)
+    """Random changes to the training pictures. `true` is `{crop: 0.6, flip: true, colour: 0.2}`."""
     input: HookSetting | None = None
     """A function from `(picture, seed)` to the picture to train on."""
     step: HookSetting | None = None
     """A function from `(model, inputs, labels, objective)` to `(logits, gradients)`."""
     validation: ValidationSettings = Field(default_factory=ValidationSettings)
+    """How each epoch is scored."""
     seed: int = Field(0, ge=0, lt=2**31)
+    """Decides initial weights, batch order, augmentation, dropout and the folds of `folds`."""
     folds: int | None = Field(None, ge=2)
     """Also cross-validate, with this many folds."""
     max_pictures: PositiveInt | None = Field(None, exclude_if=lambda count: count is None)
     """Train on a sample of this many pictures, and validate on at most as many."""
 
     checkpoints: CheckpointSettings = Field(default_factory=CheckpointSettings)
+    """What an interrupted training resumes from."""
     fresh_start: bool = False
     """Train again, whatever checkpoints or finished training other runs have left."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
+    """`auto` uses the GPUs that work, and else the CPU. `gpu` fails at once without one."""
     deterministic: bool = Field(False, exclude_if=lambda is_on: not is_on)
     """Use only kernels that give the same bits each time. They are slower on a GPU."""
     mixed_precision: bool | None = None
     """Compute the backbone in float16 while training on pictures. The default is to do so on GPUs."""
     threads: ThreadSettings = Field(default_factory=ThreadSettings)
+    """TensorFlow's threads. One number sets both, and the default is the usable cores."""
     stall_seconds: PositiveFloat = 900.0
     """How long a step waits for other processes before it fails."""
     log_every_steps: PositiveInt | None = None
-    """The default is 50 on pictures, and only the epoch table on cached features."""
+    """The steps between lines of the log. The default is 50 on pictures, and none on cached features."""
     tensorboard: bool = True
+    """Write curves, pictures and settings for TensorBoard."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -24,6 +24,7 @@ class Recipe(Settings):
     Ingest chooses if the job does not, and so it does for `range`.
     """
     grayscale: bool = False
+    """One channel in place of three."""
     range: Range | None = Field(None, exclude_if=lambda bounds: bounds is None)
     """Black and white in deep, signed or floating-point samples. Eight-bit pictures stay as they are."""
 

@@ -53,9 +53,11 @@ class FilesSettings(Settings):
     path: Paths = ()
     """Files, folders of them, or patterns such as `part-*.parquet`."""
     train: Paths = ()
+    """The training split's files, in place of `path`."""
     validation: Paths = ()
-    """`eval` is another name for it."""
+    """The validation split's files. `eval` is another name for it."""
     test: Paths = ()
+    """The test split's files."""
     classes: tuple[Annotated[str, AfterValidator(label_from)], ...] = ()
     """The names of numeric labels, in order."""
     first_id: Literal[0, 1] | None = None
@@ -88,21 +90,27 @@ class Columns(Settings):
     """Which column holds what, where the names are not the usual ones."""
 
     label: str | None = None
+    """The column of classes."""
     group: OptionalColumn = None
+    """The column that says which pictures are related. `false` for none."""
     split: OptionalColumn = None
+    """The column of `train`, `validation` and `test`. `false` for none."""
     weight: OptionalColumn = None
+    """The column of weights in the loss. The usual name is `sample_weight`."""
 
 
 class ManifestColumns(Columns):
     path: str | None = None
+    """The column of paths or URLs, which are also the keys."""
 
 
 class TableColumns(Columns):
     image: str | None = None
-    """Raw or base64 bytes. A nested field is written with dots."""
+    """The column of raw or base64 bytes. A nested field is written with dots."""
     key: OptionalColumn = None
+    """The column of keys. Without one, a key is `FILE#ROW`."""
     error: OptionalColumn = None
-    """Says why a row has no picture."""
+    """The column that says why a row has no picture."""
 
 
 Layout = Literal["classes", "splits", "hugging_face", "roboflow", "label_sheet", "sidecars", "containers"]
@@ -112,13 +120,13 @@ class FolderSettings(Settings):
     path: PathSetting
     """A folder, or a zip or tar file."""
     layout: Layout | None = None
-    """The default is to recognise it."""
+    """How the folder holds its labels. The default is to recognise it."""
     ignore: Patterns = ()
     """Names or paths to pass over, such as `*_mask.png`."""
     columns: ManifestColumns = Field(default_factory=ManifestColumns)
-    """Of the files in the folder that have the labels, splits or groups."""
+    """Which column holds what, in the folder's files of labels, splits or groups."""
     encoding: Encoding | None = None
-    """Of the names in an archive that does not say, such as a zip from Windows."""
+    """The encoding of the names in an archive that does not say, such as a zip from Windows."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -129,26 +137,29 @@ class ManifestSettings(FilesSettings):
     root: PathSetting | None = None
     """Where the manifest's relative paths start. The default is its own folder."""
     columns: ManifestColumns = Field(default_factory=ManifestColumns)
+    """Which column holds what, where the names are not the usual ones."""
     encoding: Encoding | None = None
-    """For a file that is not Unicode or Windows-1252."""
+    """The encoding of a file that is not Unicode or Windows-1252, such as `cp1251`."""
 
 
 class TableSettings(FilesSettings):
     columns: TableColumns = Field(default_factory=TableColumns)
+    """Which column holds what, where the names are not the usual ones."""
 
 
 class TfrecordSettings(FilesSettings):
     image: str | None = None
     """The feature that holds a file's bytes or a flat list of pixels."""
     label: str | None = None
+    """The feature that holds a name, a number or a one-hot list."""
     group: OptionalColumn = None
     """The feature that says which pictures are related."""
     shape: tuple[PositiveInt, PositiveInt] | None = None
     """The height and width of a flat list of pixels. The default is the record's own, or a square."""
     dtype: Literal["uint8", "uint16", "int16", "float16", "float32", "float64"] = "uint8"
-    """Of pixels that are kept as raw bytes."""
+    """The type of pixels that are kept as raw bytes."""
     range: Range = (0, 255)
-    """Black and white in such a list."""
+    """Black and white in a flat list of pixels."""
 
 
 class Hdf5Settings(FilesSettings):
@@ -166,8 +177,11 @@ class Hdf5Settings(FilesSettings):
 
 class SyntheticSettings(Settings):
     pictures: int = Field(600, ge=1, le=10_000_000)
+    """How many pictures to draw."""
     classes: int = Field(3, ge=2, le=MAX_CLASSES)
+    """How many classes they fall into."""
     seed: int = Field(0, ge=0)
+    """Another seed draws other pictures."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -176,19 +190,26 @@ class SyntheticSettings(Settings):
 
 class SourceSettings(Settings):
     folder: FolderSettings | None = None
+    """Class folders or another known layout, also in an archive. A bare path will do."""
     manifest: ManifestSettings | None = None
+    """A sheet that lists pictures by path or URL, with their labels. A bare path will do."""
     table: TableSettings | None = None
+    """Parquet or Avro files that hold the pictures' bytes. A bare path will do."""
     tfrecords: TfrecordSettings | None = None
+    """TFRecord files. A bare path will do."""
     hdf5: Hdf5Settings | None = None
+    """HDF5 files. A bare path will do."""
     commons: CommonsSettings | None = None
+    """Wikimedia Commons categories as classes."""
     hook: HookSetting | None = None
     """A function that yields the pictures."""
     synthetic: SyntheticSettings | None = None
+    """Drawn stripes, for trying a cluster. A bare number is how many."""
 
     pixels: TableSettings | None = None
     """A table that has the bytes of a manifest's or Commons' pictures, by key."""
     web: WebSettings = Field(default_factory=WebSettings)
-    """For pictures that a manifest lists by URL."""
+    """How to fetch the pictures that a manifest lists by URL."""
     exclude: Paths = ()
     """Files that list keys to leave out."""
     corrections: Paths = ()
@@ -204,7 +225,7 @@ class SourceSettings(Settings):
     separator: str | None = Field(None, min_length=1, exclude_if=lambda text: text is None)
     """What stands between a picture's several labels, besides `;`."""
     percent: float = Field(100, gt=0, le=100)
-    """How much of each class to use."""
+    """How much of each class to use. It goes by a hash of the key, so 50 holds all of 10."""
     rename: dict[ClassName, ClassName] = Field(default_factory=dict)
     """New names for classes, by their old ones. Classes that get one name are merged."""
 

@@ -31,18 +31,19 @@ Depth = Annotated[int, Field(ge=0, le=20, strict=True)]
 
 class ClassSettings(Settings):
     categories: Annotated[tuple[CategoryName, ...], BeforeValidator(_as_list)] = ()
+    """The categories whose files belong to the class."""
     files: Annotated[
         tuple[Annotated[int | str, AfterValidator(file_reference)], ...], BeforeValidator(_as_list)
     ] = ()
-    """Titles, URLs or page ids."""
+    """Single files, by title, URL or page id."""
     random: Count | None = None
     """This many random files from outside the other classes."""
     depth: Depth | None = None
-    """In place of the source's `depth`."""
+    """The class's own `depth`, in place of the source's."""
     exclude: Patterns = ()
-    """On top of the source's `exclude`."""
+    """More to leave out, on top of the source's `exclude`."""
     cap: Count | None = None
-    """In place of the source's `cap`."""
+    """The class's own `cap`, in place of the source's."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -57,6 +58,7 @@ class ClassSettings(Settings):
 
 class ParentSettings(Settings):
     category: CategoryName
+    """The category's name."""
     min_pictures: Count = 20
     """A subcategory with fewer waits until it has grown."""
 
@@ -69,17 +71,22 @@ class Limits(DownloadLimits):
     """The defaults for requests, rests, connections and bandwidth are Wikimedia's."""
 
     requests_per_minute: Positive = 200
+    """The most requests to the API, which go one at a time."""
     rest_seconds: Annotated[float, Field(ge=0)] = 5
     """The pause after a request that the API took over a second to serve."""
     patience_seconds: Positive = 600
+    """How long to sit out lag, rate limits and outages before leaving the rest to a retry."""
     categories: Count = 10_000
+    """The job is refused as soon as its walk meets more categories."""
     files: Count = 2_000_000
+    """The job is refused before listing if its categories hold more files, whatever the cap."""
 
 
 class CommonsSettings(Settings):
     contact: str
     """Your e-mail address or user page. Wikimedia asks for it in every request."""
     classes: dict[ClassName, ClassSettings] = Field(default_factory=dict)
+    """What each class holds, by its name. A bare list is its categories."""
     added_classes: dict[ClassName, ClassSettings] = Field(default_factory=dict)
     """Classes that stay with the model once a version that has them is promoted."""
     parent: ParentSettings | None = None
@@ -101,14 +108,18 @@ class CommonsSettings(Settings):
     """A file in two classes is left out, or goes to the one with the shorter path, or to the first."""
 
     api: Url = "https://commons.wikimedia.org/w/api.php"
+    """The URL of the wiki's `api.php`."""
     headers: dict[
         Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")],
         Annotated[str, Field(pattern=r"^[!-~]([ -~]*[!-~])?$")],
     ] = Field(default_factory=dict)
-    """Sent to the API, and not to the hosts of the pictures."""
+    """HTTP headers for the API, and not for the hosts of the pictures. They are kept as secrets."""
     proxy: Url | None = None
+    """A web proxy. The default is HTTPS_PROXY."""
     ca_bundle: PathSetting | None = None
+    """A PEM file of the certificate authorities to trust."""
     limits: Limits = Field(default_factory=Limits)
+    """What the wiki is asked to bear. The rates and connections are Wikimedia's own limits."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:

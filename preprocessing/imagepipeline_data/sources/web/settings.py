@@ -23,14 +23,18 @@ Patterns = Annotated[
 
 
 class DownloadLimits(Settings):
-    """The first two hold for each site, over all the runs that share a store."""
+    """What one site is asked to bear."""
 
     connections: Annotated[int, Field(ge=1, le=64, strict=True)] = 2
+    """How many downloads run at once, over all the runs that share a store."""
     megabits_per_second: Positive = 25
+    """The most bandwidth, over all the runs that share a store."""
     attempts: Count = 2
-    """For a file that fails while its host is well."""
+    """How often to try a file that fails while its host is well."""
     reply_seconds: Positive = 60
+    """The longest that one reply may take."""
     reply_megabytes: Positive = 50
+    """The largest that one reply may be."""
     patience_seconds: Positive = 60
     """How long to sit out lag, rate limits and outages before leaving the rest to a retry."""
 
@@ -44,5 +48,8 @@ class WebSettings(Settings):
     contact: str | None = None
     """Your e-mail address, for those who run the servers."""
     proxy: Url | None = None
+    """A web proxy."""
     ca_bundle: PathSetting | None = None
+    """A PEM file of the certificate authorities to trust."""
     limits: DownloadLimits = Field(default_factory=DownloadLimits)
+    """What each site is asked to bear."""
