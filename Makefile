@@ -14,6 +14,12 @@ SUITES := test-cluster-jobs test-airflow test-cluster-parts test-launchers test-
 SLOW_SUITES := test-hosts test-airflow2 test-celery test-mishaps test-guides test-label-studio test-pages-hdfs \
 	test-pages test-mlflow
 
+# CI can run SUITES in parts, on a machine each. A new suite falls to the last.
+PART :=
+SUITES_hadoop := $(filter test-cluster-%,$(SUITES))
+SUITES_schedulers := $(filter test-airflow test-launchers test-processes,$(SUITES))
+SUITES_rest := $(filter-out $(SUITES_hadoop) $(SUITES_schedulers),$(SUITES))
+
 # These need no server, but need the git history or start too many processes or runs for `make test`.
 RELEASE_TESTS := tests/release/test_upgrade.py tests/release/test_readings.py tests/release/test_names.py \
 	$(addprefix tests/pipeline/model/test_,default_backbone.py conversions.py serving.py forms.py stored_backbones.py)
@@ -75,8 +81,8 @@ test: $(READY) ## Run the quick tests, which need only Python
 		$(addprefix --ignore=,$(RELEASE_TESTS) $(PROCESS_TESTS) $(RETRAINING_TESTS))
 
 # Two at a time and the longest first, since each spends part of its time waiting for a server.
-test-suites: $(READY) hadoop-jars ## Run the suites that CI runs after `make test`
-	$(MAKE) --jobs=2 --keep-going --output-sync=target $(SUITES)
+test-suites: $(READY) hadoop-jars ## Run the suites that CI runs after `make test`; PART=name picks some
+	$(MAKE) --jobs=2 --keep-going --output-sync=target $(if $(PART),$(or $(SUITES_$(PART)),$(error There is no part $(PART))),$(SUITES))
 
 test-all: test hadoop-jars ## Run every test
 	$(MAKE) --jobs=2 --keep-going --output-sync=target $(SLOW_SUITES) $(SUITES) EVERY_WAY=1
