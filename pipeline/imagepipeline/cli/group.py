@@ -29,7 +29,7 @@ def _print_version(wanted: bool) -> None:
 
 def common_options(
     verbose: Annotated[
-        bool, typer.Option("--verbose", help="Log every step. Goes with any command.")
+        bool, typer.Option("--verbose", help="Log more detail. Goes with any command.")
     ] = False,
     quiet: Annotated[bool, typer.Option("--quiet", help="Log only warnings. Goes with any command.")] = False,
     _version: Annotated[

@@ -15,7 +15,7 @@ from imagepipeline_data.storage import Store
 _WIDEST = 120
 
 JobArgument = Annotated[
-    str, typer.Argument(metavar="JOB", help="A job file, a folder of class folders or a manifest.")
+    str, typer.Argument(metavar="JOB", help="A job file, or a folder, an archive or a manifest of pictures.")
 ]
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="A model in the registry.")]
 ModelArgument = Annotated[
