@@ -211,7 +211,7 @@ class SourceSettings(Settings):
     web: WebSettings = Field(default_factory=WebSettings)
     """How to fetch the pictures that a manifest lists by URL."""
     exclude: Paths = ()
-    """Files that list keys to leave out."""
+    """Files that list keys to leave out: one a line, or in a column `key`."""
     corrections: Paths = ()
     """Files of `key,label`, or folders of them. A blank label leaves the picture out, and later rows win."""
     unlabelled: Literal["reject", "skip"] = "reject"

@@ -99,7 +99,7 @@ class CommonsSettings(Settings):
     exclude: Patterns = ()
     """Subcategories not to enter, such as `* in art`, and files to leave out, such as `File:*.svg`."""
     hidden: bool = False
-    """Whether to enter hidden subcategories, which mostly serve maintenance."""
+    """Whether to enter hidden subcategories, which mostly serve maintenance. A named one is always used."""
     cap: Count | None = None
     """The most pictures in a class."""
     licences: Patterns = ()
