@@ -30,6 +30,7 @@ KINDS = (
 ELSEWHERE = {
     *(data.DOWNLOADS, data.COMMONS_CHOICES, data.COMMONS_LISTINGS, data.COMMONS_PAUSES),  # The Commons suite
     *(layout.WEIGHTS, layout.ENVIRONMENTS, layout.EXAMPLES, data.SCANS, data.FORMAT_1_SCANS, data.SURVEYS),
+    layout.TEXTS,  # test_siglip.py
 }
 NEVER_READ_AGAIN = {*layout.SCRATCH, layout.RANKINGS, layout.SCORING_PAGES, layout.TRASH, data.DAMAGED}
 BEYOND_REPAIR = {layout.VERSIONS, layout.BACKBONES, layout.SECRETS, layout.REVIEWED_PICTURES}

@@ -9,6 +9,7 @@ from imagepipeline.artifacts.backbones import backbone_folder, damage_in
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.hooks import code_key
 from imagepipeline.spec import Job
+from imagepipeline.spec.model import ModelSettings
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources.labelling import labelling_of
@@ -79,8 +80,12 @@ def key_of_named_backbone(job: Job, recipe: Recipe) -> str | None:
     settings = job.model
     if not (settings.backbone_name and settings.pretrained) or settings.warm_start:
         return None
-    weights = key_of_files(_files_at(settings.weights)) if settings.weights else None
+    weights = key_of_given_weights(settings)
     return key_of(BUILDER_VERSION, settings.backbone_name, weights, settings.mean, settings.scale, recipe.key)
+
+
+def key_of_given_weights(settings: ModelSettings) -> str | None:
+    return key_of_files(_files_at(settings.weights)) if settings.weights else None
 
 
 def key_of_files(files: Iterable[Location]) -> str:

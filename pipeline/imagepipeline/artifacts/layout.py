@@ -21,6 +21,8 @@ CONVERSIONS = Kind("conversions/{key}")
 TRAININGS = Kind("trainings/{key}")
 CHECKPOINTS = Kind("checkpoints/{key}")
 FEATURES = Kind("cache/features/{key}/{segment}")
+TEXTS = Kind("cache/texts/{key}/{segment}")
+"""The vectors of class names. `gc` keeps them: each takes 3 kB, and making one takes the text model."""
 PREDICTIONS = Kind("predictions/{key}")
 """Either the cache of one classifier's predictions, or the output of a task that filled such caches."""
 PREDICTION_SEGMENTS = Kind("predictions/{key}/{segment}")
@@ -89,7 +91,7 @@ _INSIDE_OTHERS = (STAGE_RESULTS, PINS, REQUESTS, SCORING_PAGES, PREDICTION_SEGME
 ALL = (
     *_INSIDE_OTHERS,  # First, so that a file is known by its innermost kind.
     *(RUNS, *OUTPUTS, CHECKPOINTS, *SCRATCH, *CACHES, *NOTES_ON_SOURCES, data.DAMAGED, data.UPGRADED, TRASH),
-    *(HISTORIES, VERSIONS, BACKBONES, SECRETS, data.LEDGERS, data.LEASES, WEIGHTS, EXAMPLES),
+    *(HISTORIES, VERSIONS, BACKBONES, SECRETS, data.LEDGERS, data.LEASES, WEIGHTS, TEXTS, EXAMPLES),
     *(data.COMMONS_CHOICES, data.COMMONS_LISTINGS, data.COMMONS_PAUSES, REVIEWS, REVIEWED_PICTURES),
 )
 

@@ -177,7 +177,7 @@ def _other_checks(store: Store) -> Iterator[_Check]:
         layout.REQUESTS: read_table,
         data.UPGRADED: Upgraded.read,
         **dict.fromkeys((*layout.OUTPUTS, layout.WEIGHTS, layout.EXAMPLES), _check_output),
-        **dict.fromkeys((*layout.CACHES, layout.PREDICTION_SEGMENTS), _check_cache_file),
+        **dict.fromkeys((*layout.CACHES, layout.TEXTS, layout.PREDICTION_SEGMENTS), _check_cache_file),
         **dict.fromkeys(layout.NOTES_ON_SOURCES, read_table),
     }
     reports = _reports_of_versions(store)

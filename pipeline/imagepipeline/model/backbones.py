@@ -11,16 +11,20 @@ from imagepipeline.spec.model import ModelSettings
 from imagepipeline_data.errors import UserError, did_you_mean
 
 _PRESET_NAME = re.compile(r'^    "([^"]+)": ', re.MULTILINE)
+_SIGLIP_2 = re.compile("hf://[^/]+/siglip2-")
+_APACHE = "Apache 2.0"
 
 
 @dataclass(frozen=True)
 class Preset:
-    """A network that keras-hub loads."""
+    """A network in a folder of files, from Hugging Face or from keras-hub."""
 
     handle: str
     size: int | None = None
     """The only size that its weights fit, if there is one."""
     square: bool = False
+    licence: str | None = None
+    """As the model's own card states it."""
 
 
 @dataclass(frozen=True)
@@ -31,17 +35,18 @@ class KerasApplication:
 
 
 SHORT_NAMES: dict[str, Preset | KerasApplication] = {
-    "dinov2-small": Preset("hf://facebook/dinov2-small", square=True),
+    "dinov2-base": Preset("hf://facebook/dinov2-base", square=True, licence=_APACHE),
+    "dinov2-small": Preset("hf://facebook/dinov2-small", square=True, licence=_APACHE),
     "mobilenetv2": KerasApplication("MobileNetV2"),
-    "resnet18": Preset("hf://timm/resnet18.a1_in1k"),
-    "resnet50": Preset("hf://timm/resnet50.a1_in1k"),
-    "vit-base": Preset("hf://google/vit-base-patch16-224", size=224),
+    "resnet18": Preset("hf://timm/resnet18.a1_in1k", licence=_APACHE),
+    "resnet50": Preset("hf://timm/resnet50.a1_in1k", licence=_APACHE),
+    "siglip2-base": Preset("hf://google/siglip2-base-patch16-224", size=224, licence=_APACHE),
+    "vit-base": Preset("hf://google/vit-base-patch16-224", size=224, licence=_APACHE),
 }
+_BY_HANDLE = {each.handle: each for each in SHORT_NAMES.values() if isinstance(each, Preset)}
 
-_LICENCES = dict.fromkeys(
-    (SHORT_NAMES[name] for name in ("dinov2-small", "resnet18", "resnet50", "vit-base")), "Apache 2.0"
-)
-"""As each model's own card states it."""
+TEXT_BACKBONE = "siglip2-base"
+"""The backbone for work that needs a text half, where the job's own has none."""
 
 APPLICATIONS = (
     *(f"ConvNeXt{size}" for size in ("Tiny", "Small", "Base", "Large", "XLarge")),
@@ -66,15 +71,22 @@ def backbone_named(name: str) -> Preset | KerasApplication:
     if found := {_plain(each): backbone for each, backbone in known.items()}.get(_plain(name)):
         return found
     if "://" in name or "_" in name:  # Only keras-hub knows its presets, and each has an underscore.
-        return Preset(name)
+        return _BY_HANDLE.get(name) or Preset(name)
     raise _unknown(name, known)
 
 
 def licence_of(name: str) -> str:
     """Returns the licence of a backbone's pretrained weights, or says where it stands."""
     backbone = backbone_named(name)
-    source = backbone.handle if isinstance(backbone, Preset) else f"keras.applications.{backbone.name}"
-    return f"{_LICENCES.get(backbone, 'see the terms')} for `{source}`"
+    if isinstance(backbone, KerasApplication):
+        return f"see the terms for `keras.applications.{backbone.name}`"
+    return f"{backbone.licence or 'see the terms'} for `{backbone.handle}`"
+
+
+def has_text_half(settings: ModelSettings) -> bool:
+    """Whether the backbone was trained with a text model, whose vectors its features can be compared with."""
+    backbone = backbone_named(settings.backbone_name) if settings.backbone_name else None
+    return settings.pretrained and isinstance(backbone, Preset) and bool(_SIGLIP_2.match(backbone.handle))
 
 
 def refuse_unknown_preset(settings: ModelSettings) -> None:

@@ -10,7 +10,9 @@ from imagepipeline_data.errors import UserError
 
 _HEADERS = {"user-agent": "imagepipeline"}  # The library's own names this host's versions.
 PINNED = {
+    "hf://facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
     "hf://facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "hf://google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
     "hf://google/vit-base-patch16-224": "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
     "hf://timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     "hf://timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
@@ -26,7 +28,7 @@ def download_from_hugging_face(handle: str, with_weights: bool, folder: Path) ->
 
     # Keras may have imported it, and it reads the environment once.
     constants.HF_HUB_DISABLE_TELEMETRY = True
-    patterns = ["*.json", "*.safetensors", "*.weights.h5"] if with_weights else ["*.json"]
+    patterns = ["*.json", "*.safetensors", "*.weights.h5", "tokenizer.model"] if with_weights else ["*.json"]
     try:
         snapshot = _snapshot(handle, patterns)
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):

@@ -9,7 +9,9 @@ from imagepipeline.artifacts.runs import Run
 from imagepipeline.model import dinov2
 from imagepipeline.model.backbones import KerasApplication, Preset, backbone_named
 from imagepipeline.model.scaling import Scaling, scaling_of_function, scaling_of_preset
-from imagepipeline.model.weights import APPLICATION_FILE, stored_application_weights, stored_preset
+from imagepipeline.model.siglip.checkpoint import is_siglip
+from imagepipeline.model.siglip.pictures import picture_half
+from imagepipeline.model.weights import APPLICATION_FILE, preset_files, stored_application_weights
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location
 
@@ -44,17 +46,17 @@ def named_backbone(run: Run, name: str, shape: Shape) -> keras.Model:
 
 def _preset(run: Run, preset: Preset, shape: Shape) -> tuple[keras.Model, Scaling]:
     settings = run.job.model
-    given = Location.parse(settings.weights) if settings.weights else None
-    with (given or stored_preset(run, preset, with_weights=settings.pretrained)).local_copy() as folder:
+    with preset_files(run.store, preset, settings).local_copy() as folder:
         base, scaling = _load_preset(folder, shape, settings.pretrained), scaling_of_preset(folder)
     if scaling is None and settings.scale is None:
-        raise UserError(
-            f"{given or preset.handle} does not say how to scale pixels. Set model.mean and model.scale."
-        )
+        origin = settings.weights or preset.handle
+        raise UserError(f"{origin} does not say how to scale pixels. Set model.mean and model.scale.")
     return base, scaling or Scaling()
 
 
 def _load_preset(folder: Path, shape: Shape, with_weights: bool) -> keras.Model:
+    if is_siglip(folder):  # keras-hub 0.32 cannot read Google's files.
+        return picture_half(folder, shape, with_weights=with_weights)
     import keras_hub
 
     base = keras_hub.models.Backbone.from_preset(str(folder), load_weights=with_weights, image_shape=shape)
@@ -71,7 +73,7 @@ def _application(run: Run, application: KerasApplication, shape: Shape) -> tuple
     base = construct(include_top=False, weights=None, input_shape=shape)
     if settings.pretrained:
         given = Location.parse(settings.weights) if settings.weights else None
-        with (given or stored_application_weights(run, application, shape)).local_copy() as file:
+        with (given or stored_application_weights(run.store, application, shape)).local_copy() as file:
             base.load_weights(file if given else file / APPLICATION_FILE)
     return base, scaling_of_function(sys.modules[construct.__module__].preprocess_input)
 

@@ -1,20 +1,21 @@
-"""Pretrained weights: fetched once into the store, so that later runs and other hosts need no network."""
+"""Pretrained weights: fetched once into the store, so that later runs and other hosts need no network.
+
+`gc` never frees them, so nothing pins them.
+"""
 
 import logging
 from collections.abc import Callable
 from pathlib import Path
 
-import keras
-
 from imagepipeline.artifacts import layout
-from imagepipeline.artifacts.runs import Run
 from imagepipeline.model.backbones import KerasApplication, Preset
 from imagepipeline.model.hub import download_from_hugging_face
 from imagepipeline.names import name_from
+from imagepipeline.spec.model import ModelSettings
 from imagepipeline_data.errors import RetriableError, UserError, did_you_mean
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.proxies import check_proxy_variables
-from imagepipeline_data.storage import Location
+from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import Json
 from imagepipeline_data.storage.outputs import Output
 
@@ -23,27 +24,32 @@ APPLICATION_FILE = "imagenet.weights.h5"
 log = logging.getLogger(__name__)
 
 
-def stored_preset(run: Run, preset: Preset, *, with_weights: bool) -> Output:
-    """A folder that keras-hub can load. Without weights, it describes only the architecture."""
+def preset_files(store: Store, preset: Preset, settings: ModelSettings) -> Location | Output:
+    """Returns `model.weights`, or the store's download. From scratch, that holds only the architecture."""
+    if settings.weights:
+        return Location.parse(settings.weights)
+    with_weights = settings.pretrained
     download = download_from_hugging_face if preset.handle.startswith("hf://") else _download_with_keras_hub
     return _fetched(
-        run, preset.handle, with_weights, lambda folder: download(preset.handle, with_weights, folder)
+        store, preset.handle, with_weights, lambda folder: download(preset.handle, with_weights, folder)
     )
 
 
 def stored_application_weights(
-    run: Run, application: KerasApplication, shape: tuple[int, int, int]
+    store: Store, application: KerasApplication, shape: tuple[int, int, int]
 ) -> Output:
     def download(folder: Path) -> None:
+        import keras
+
         model = getattr(keras.applications, application.name)(include_top=False, input_shape=shape)
         model.save_weights(folder / APPLICATION_FILE)
 
     has_weights_for_each_size = application.name in ("MobileNet", "MobileNetV2")
     variant = shape if has_weights_for_each_size else None
-    return _fetched(run, application.name, variant, download)
+    return _fetched(store, application.name, variant, download)
 
 
-def _fetched(run: Run, name: str, variant: object, download: Callable[[Path], str | None]) -> Output:
+def _fetched(store: Store, name: str, variant: object, download: Callable[[Path], str | None]) -> Output:
     """`download` fills a folder, and returns the revision if its origin has one."""
 
     def write(draft: Location) -> Json:
@@ -62,9 +68,7 @@ def _fetched(run: Run, name: str, variant: object, download: Callable[[Path], st
                 ) from error
         return {"origin": name, "revision": revision}
 
-    return run.store.build(
-        run.pin(layout.WEIGHTS.at(run.store, f"{name_from(name)}-{key_of(name, variant)}")), write
-    )
+    return store.build(layout.WEIGHTS.at(store, f"{name_from(name)}-{key_of(name, variant)}"), write)
 
 
 def _download_with_keras_hub(handle: str, with_weights: bool, folder: Path) -> None:

@@ -42,7 +42,7 @@ def preset(tmp_path):
 
 def test_names_are_forgiving_where_they_are_not_ambiguous():
     assert backbone_named("MobileNet_V2") == backbone_named("mobilenetv2") == KerasApplication("MobileNetV2")
-    assert backbone_named("resnet-50") == Preset("hf://timm/resnet50.a1_in1k")
+    assert backbone_named("resnet-50") == backbone_named("hf://timm/resnet50.a1_in1k")
     assert backbone_named("ResNet50") == KerasApplication("ResNet50")
     assert backbone_named("densenet_121_imagenet") == Preset("densenet_121_imagenet")
 
