@@ -33,9 +33,7 @@ def model_card(run: Run, classifier: Classifier, facts: VersionFacts, metrics: M
         facts=facts.as_json(),
         metrics=metrics,
         shortcut=metrics.shortcuts and described(metrics.shortcuts, table_cell),
-        licence=licence_of(model.backbone_name)
-        if model.backbone_name and model.pretrained and not model.weights
-        else None,
+        licence=licence_of(model.backbone_name) if model.backbone_name and model.pretrained else None,
         cut=facts.threshold if applies else None,
         may_know_test_pictures=has_plain_ancestor(run.job.model.warm_start, run.store),
     )
