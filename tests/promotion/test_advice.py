@@ -3,8 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pytest
 
-from imagepipeline.report.advice import what_to_try
+from imagepipeline.report.advice import backbone_to_try, what_to_try
+from imagepipeline.spec import parse_job
 from imagepipeline.tasks.probe import FOLDS
 from imagepipeline.tasks.single_label.out_of_fold import SingleLabelOutOfFold, out_of_fold_odds
 from tests.support import tiny
@@ -37,3 +39,24 @@ def test_the_report_names_two_classes_that_are_one(project):
     section = re.sub("<[^>]*>", "", page.partition('<section id="next">')[2].partition("</section>")[0])
     assert re.search(r"green and red: [\d.]+% of the first are taken for the second", section)
     assert "Labelled pictures" in section and "blue" not in section
+    assert "next backbone to try is dinov2-small at 154 px" in section and "--set model.json=null" in section
+
+
+@pytest.mark.parametrize(
+    ("model", "size", "options"),
+    [
+        ({}, 154, "--set model.backbone=dinov2-base --set image.size=154"),
+        ({}, 224, "--set model.backbone=dinov2-base --set image.size=154"),
+        ({"weights": "local"}, 112, "--set model.backbone=dinov2-small --set image.size=154"),
+        ({"backbone": "resnet50"}, 160, "--set model.backbone=dinov2-small --set image.size=154"),
+        (
+            {"backbone": "DINOv2_base", "weights": "local"},
+            154,
+            "--set model.backbone=siglip2-base --set image.size=224 --set model.weights=null",
+        ),
+        ({"backbone": "siglip2-base"}, 224, None),
+    ],
+)
+def test_the_next_rung_comes_with_the_options_that_reach_it(model, size, options):
+    job = parse_job({"name": "pets", "source": {"folder": "."}, "model": model, "image": {"size": size}})
+    assert (backbone_to_try(job) or {}).get("options") == options

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from imagepipeline.artifacts.jobs import key_in, secret_keys
+from imagepipeline.model.ladder import LADDER, Choices
 from imagepipeline.model.resolve import resolve_model
 from imagepipeline.spec import Job, load_job
 from imagepipeline.spec.notation import Bare, parse_argument
@@ -15,21 +16,7 @@ from imagepipeline.training.plan import phases_of
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Store
 
-LADDER = (
-    ("resnet18", 160, "float32"),
-    ("dinov2-small", 154, "float32"),
-    ("dinov2-small", 112, "float32"),
-    ("resnet18", 160, "int8"),
-    ("dinov2-small", 154, "int8"),
-    ("resnet50", 160, "float32"),
-    ("dinov2-small", 224, "float32"),
-)
-"""Backbone, size and precision, in the order in which they are tried after the job itself."""
-_RUNG = ("model.backbone", "image.size", "model.precision")
 _MOST_CANDIDATES = 200
-
-Choices = tuple[tuple[str, str], ...]
-"""Dotted keys and their values, as `--set` takes them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,25 +117,17 @@ def _values_in(text: str) -> Iterator[str]:
 
 
 def _ladder(job: Job) -> Iterator[Choices]:
-    """The job itself comes first, so that the best is never worse than it, however short the time."""
+    """The job itself comes first, so that the best is never worse than it, however short the time.
+
+    int8 comes last: it takes a calibration, and can only save time.
+    """
     model = job.model
     size = job.image.size if isinstance(job.image.size, int) else list(job.image.size)
-    own = (model.backbone_name, size, model.precision)
-    yield tuple(zip(_RUNG, map(str, own), strict=True)) if model.backbone_name else ()
-    of_this_network = {
-        "json": model.json_file,
-        "factory": model.factory,
-        "weights": model.weights,
-        "mean": model.mean,
-        "scale": model.scale,
-        "warm_start": model.warm_start,
-    }
-    cleared = tuple((f"model.{key}", "null") for key, value in of_this_network.items() if value is not None)
+    own = {"model.backbone": model.backbone_name, "image.size": size, "model.precision": model.precision}
+    yield tuple((key, str(value)) for key, value in own.items()) if model.backbone_name else ()
     stays_frozen = not phases_of(job, frozen_backbone=model.pretrained)[-1].on_pictures
-    for backbone, side, precision in LADDER:
-        if precision == "float32" or stays_frozen:
-            rung = tuple(zip(_RUNG, (backbone, str(side), precision), strict=True))
-            yield rung if backbone == model.backbone_name else rung + cleared
+    for precision in ("float32", "int8") if stays_frozen else ("float32",):
+        yield from ((*rung.choices(job), ("model.precision", precision)) for rung in LADDER)
 
 
 def _same(one: Job, other: Job) -> bool:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from imagepipeline.model.ladder import next_rung
+from imagepipeline.spec import Job
 from imagepipeline.tasks.intervals import wilson
 from imagepipeline.tasks.out_of_fold import OutOfFoldPredictions
 from imagepipeline.tasks.probe import FOLDS, FOLDS_LEARNT_FROM
@@ -17,6 +19,15 @@ def what_to_try(out_of_fold: OutOfFoldPredictions) -> Json:
         "classes": _weak_classes(out_of_fold),
         "pairs": _confused_pairs(out_of_fold),
     }
+
+
+def backbone_to_try(job: Job) -> Json | None:
+    """Returns the ladder's next rung, with the options that move the job there. None at the top."""
+    if rung := next_rung(job):
+        return rung._asdict() | {
+            "options": " ".join(f"--set {key}={text}" for key, text in rung.choices(job))
+        }
+    return None
 
 
 def _curve(out_of_fold: OutOfFoldPredictions) -> Json:

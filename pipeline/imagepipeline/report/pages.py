@@ -18,6 +18,7 @@ from imagepipeline.artifacts.versions import Version
 from imagepipeline.gate.changes import exceeds_max_changed, limit_on_changes
 from imagepipeline.gate.judgement import Evidence, Judgement
 from imagepipeline.gate.screening import UNFAMILIAR
+from imagepipeline.report.advice import backbone_to_try
 from imagepipeline.report.charts import UNIT, Axis, Chart, label_curve, learning_curve
 from imagepipeline.report.explanations import FIT_TO_PASS_ON, diff_with, explained_mistakes
 from imagepipeline.report.findings import illustrate
@@ -78,6 +79,7 @@ def render(run: Run, judgement: Judgement, evidence: Evidence, current: Version 
             [*Decision(tuple(dataset.classes), cut, metrics.unknown).output_labels], metrics.test
         ),
         label_curve=label_curve(findings["advice"]["curve"]),
+        next_rung=backbone_to_try(run.job),
         phase_ends=[at for at in range(1, len(epochs)) if epochs[at]["phase"] != epochs[at - 1]["phase"]],
         square=Chart(UNIT, UNIT, {}),
         settings=json.dumps(settings, indent=2, ensure_ascii=False),

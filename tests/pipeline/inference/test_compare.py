@@ -185,7 +185,8 @@ def test_the_ladder_starts_from_the_job_and_has_only_what_can_train(job, store):
         ]
 
     plain = ladder(job.parent / "photos")
-    assert plain[0] == ("dinov2-small", 154, "float32") and len(set(plain)) == len(plain) == 7
+    assert plain[0] == ("dinov2-small", 154, "float32") and len(set(plain)) == len(plain) == 10
+    assert plain[3:5] == [("dinov2-base", 154, "float32"), ("siglip2-base", 224, "float32")]
     assert ladder(job)[0] == (None, tiny.SIZE, "float32") and set(ladder(job)[1:]) == set(plain)
     assert ladder(job.parent / "photos", "train.fine_tune=true") == [
         each for each in plain if "int8" not in each
