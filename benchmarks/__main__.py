@@ -8,7 +8,7 @@ ON_ONE_MACHINE = (
     "relatives",
     "runtimes",
     "retraining",
-    "precision",
+    "backbones",
     "pictures",
     "serving",
     "whole_run",

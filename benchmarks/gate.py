@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
+from benchmarks.clothes import FASHION_MNIST, clothes
 from benchmarks.photos import CACHE, DATA
 from benchmarks.pools import Model, Pool
-from benchmarks.precision import FASHION_MNIST, clothes
 from benchmarks.timing import header, row
 from imagepipeline.gate.screening import to_hold_back
 from imagepipeline.gate.versions import Standard

@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 from sklearn.metrics import roc_auc_score
 
 import imagepipeline
+from benchmarks.clothes import FASHION_MNIST, clothes
 from benchmarks.head import turned_digits
 from benchmarks.photos import CACHE, DATA
-from benchmarks.precision import FASHION_MNIST, clothes
 from benchmarks.timing import header, row
 from imagepipeline.artifacts.novelty import NOVEL
 from imagepipeline.artifacts.registry import Registry
