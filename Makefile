@@ -12,7 +12,7 @@ CUDA := $(if $(filter 1,$(GPU)),.venv/.cuda)
 SUITES := test-cluster-jobs test-airflow test-cluster-parts test-launchers test-processes test-schedule test-retrainings \
 	test-damage test-release test-commons test-serve test-s3 test-samples test-install test-web test-disk test-report
 SLOW_SUITES := test-hosts test-airflow2 test-celery test-mishaps test-guides test-label-studio test-pages-hdfs \
-	test-pages test-mlflow
+	test-pages test-mlflow test-backbones
 
 # CI can run SUITES in parts, on a machine each. A new suite falls to the last.
 PART :=
@@ -77,7 +77,7 @@ test-fast: $(READY) ## Run the tests of pictures, sources, splits and settings, 
 	$(PARALLEL) --no-tensorflow $(addprefix tests/,data hadoop pictures)
 
 test: $(READY) ## Run the quick tests, which need only Python
-	$(PARALLEL) --durations=25 $(addprefix --ignore=tests/,damage fuzz samples schedule servers) \
+	$(PARALLEL) --durations=25 $(addprefix --ignore=tests/,backbones damage fuzz samples schedule servers) \
 		$(addprefix --ignore=,$(RELEASE_TESTS) $(PROCESS_TESTS) $(RETRAINING_TESTS))
 
 # Two at a time and the longest first, since each spends part of its time waiting for a server.
@@ -156,6 +156,13 @@ test-launchers: $(READY) ## Test training in several processes: local, MPI, Slur
 
 test-serve: .cache/deployed/.ready ## Test the server and the model card's example, each in a bare environment
 	$(SUITE) tests/servers/serve
+
+.cache/benchmarks/torch/bin/python: | $(READY)
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.cache/benchmarks/torch" --channel conda-forge python=3.11 pytorch-cpu=2.13
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $@ transformers==5.27.1 scikit-learn pillow
+
+test-backbones: $(READY) .cache/benchmarks/torch/bin/python ## Test the real dinov2-base and siglip2-base, beside Transformers; needs micromamba
+	$(BIN)/pytest --no-skips tests/backbones
 
 test-guides: $(READY) ## Run the commands of the three guides; needs curl and jq
 	$(SUITE) tests/servers/guides
