@@ -14,7 +14,7 @@ from benchmarks.photos import CACHE, DATA, distinct_photos, large_photos, small_
 from benchmarks.timing import Timed, around, header, imagepipeline, row, timed
 from imagepipeline_data.cores import usable_cores
 
-SIZE = 160
+SIZE, LARGE = 160, 400
 PEER = "img2dataset==1.47.0"
 
 
@@ -95,9 +95,9 @@ def small(photos: Path, work: str) -> None:
 
 
 def large(kind: str) -> None:
-    photos = in_page_cache(large_photos(1000, progressive=kind == "progressive"))
+    photos = in_page_cache(large_photos(LARGE, progressive=kind == "progressive"))
     own, (peer, floor) = around(lambda: ours(photos), lambda: (img2dataset(photos), decoding_alone(photos)))
-    work = f"1,000 {kind} JPEGs of 4-20 MP", f"{own:.1f} s"
+    work = f"{LARGE} {kind} JPEGs of 4-20 MP", f"{own:.1f} s"
     row(*work, "img2dataset", f"{peer:.1f} s", f"{peer / own:.2f}x as fast")
     row(*work, "reduced-size decoding alone", f"{floor:.1f} s", f"{floor / own:.0%} of its speed")
 

@@ -20,7 +20,7 @@ from benchmarks.timing import header, imagepipeline, row
 from benchmarks.weights import new_store
 from tests.support.serving import Server, body_of, serving
 
-PHOTOS, BATCH, CLIENTS, TURN_SECONDS = 5000, 16, 2, 2
+PHOTOS, BATCH, CLIENTS, TURN_SECONDS = 2000, 16, 2, 2
 CROWD = 64
 """Twice the requests that the server lets in."""
 
