@@ -81,8 +81,7 @@ def trained(folder: Path, *settings: str) -> tuple[str, Recipe]:
 def false_alarms(name: str) -> None:
     """The model beside the cues guesses, which makes a false alarm as likely as it can be."""
     rows = [
-        {"label": file.parent.name, "file_bytes": file.stat().st_size}
-        | prepare(file.read_bytes(), Recipe(size=SIDE)).traits._asdict()
+        {"label": file.parent.name} | prepare(file.read_bytes(), Recipe(size=SIDE)).traits._asdict()
         for file in sorted((DATA / name).rglob("*.*"))
         if file.suffix in (".jpg", ".png")
     ]

@@ -18,11 +18,11 @@ TRAITS = (
     pa.field("format", pa.string()),
     pa.field("width", pa.int32()),
     pa.field("height", pa.int32()),
+    pa.field("compression", pa.int32()),
     pa.field("border", pa.string()),
     pa.field("is_blank", pa.bool_()),
-    pa.field("file_bytes", pa.int64()),
 )
-"""As in `images.traits`. They are null for a picture that 0.1.0 decoded."""
+"""As in `images.traits`. One is null if the release that decoded the picture did not note it."""
 _FACTS = (
     *TRAITS,
     pa.field("fingerprint", pa.binary()),

@@ -1,11 +1,13 @@
 """Where the files give the class away, the verdict says so first."""
 
 import html
+import io
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from PIL import ImageOps
+from PIL import Image, ImageOps
+from sklearn.datasets import load_digits
 
 from imagepipeline.gate.shortcuts import find_shortcuts
 from imagepipeline_data.images.decode import prepare
@@ -25,7 +27,7 @@ def pictures(labels, seed=0, predicted=None, **of_a):
         "format": random.choice(["JPEG", "WEBP"], count, p=[0.9, 0.1]),
         "width": random.choice([320, 500, 640], count),
         "height": random.choice([240, 333, 375], count),
-        "file_bytes": random.integers(20_000, 200_000, count),
+        "compression": random.choice([369, 736, 1109], count),
         "border": random.choice(["----", "4---"], count, p=[0.8, 0.2]),
     }
     is_a = np.array(["a" in label.split(";") for label in labels])
@@ -44,9 +46,9 @@ def found(table, classes="abcd", labelling=ONE_LABEL):
         ({"format": "PNG"}, ["format"]),
         ({"border": "0000"}, ["border"]),
         ({"width": 500, "height": 334}, ["size in pixels", "shape"]),
-        ({"file_bytes": np.arange(400) + 300_000}, ["size in bytes"]),
+        ({"compression": 3688}, ["JPEG quality"]),
     ],
-    ids=["format", "border", "size", "bytes"],
+    ids=["format", "border", "size", "quality"],
 )
 def test_one_class_from_another_source_is_found_by_its_cue(traits, cues):
     assert found(pictures(list("abcd") * 100, **traits)) == {"a": cues}
@@ -69,6 +71,30 @@ def test_a_cue_counts_only_if_it_comes_near_the_model():
 def test_luck_is_no_shortcut_even_beside_a_model_that_guesses(classes, each):
     labels = list(classes) * each
     assert not any(found(pictures(labels, seed, sorted(labels)), classes) for seed in range(30))
+
+
+def of_files(files, labels):
+    rows = pa.Table.from_pylist([prepare(file, Recipe(size=32)).traits._asdict() for file in files])
+    return pa.table(pictures(labels).to_pydict() | rows.to_pydict())
+
+
+def test_a_simple_subject_is_no_shortcut_though_its_files_are_small_but_a_coarser_jpeg_is():
+    digits = load_digits(n_class=2)
+    labels = [str(digit) for digit in digits.target]
+    scans = [Image.fromarray(np.uint8(ink * 15)).resize((32, 32)) for ink in digits.images]
+    framed = [ImageOps.expand(scan, 8) for scan in scans]
+
+    def saved(picture, kind, **options):
+        picture.save(file := io.BytesIO(), kind, **options)
+        return file.getvalue()
+
+    assert not found(of_files([saved(each, "PNG") for each in framed], labels), "01")
+    qualities = 95 - 40 * digits.target
+    coarser = [saved(each, "JPEG", quality=int(q)) for each, q in zip(framed, qualities, strict=True)]
+    table = of_files(coarser, labels)
+    assert found(table, "01") == {"0": ["JPEG quality"], "1": ["JPEG quality"]}
+    unrecorded = pa.array(table["compression"].to_numpy(), mask=digits.target == 0)
+    assert not found(table.drop_columns("compression").append_column("compression", unrecorded), "01")
 
 
 def test_the_border_is_that_of_the_whole_picture_whatever_the_crop_keeps():

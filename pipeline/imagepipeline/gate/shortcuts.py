@@ -1,4 +1,4 @@
-"""Finds classes that the files give away without their subject: by format, size, shape or border.
+"""Finds classes that the files give away without their subject: by format, quality, size, shape or border.
 
 Each such cue deals the pictures into cells. A histogram rule then gives a class to the cells in which most
 training pictures have it. On held-out pictures, that rule and the model are each scored by the Matthews
@@ -146,13 +146,17 @@ def described(shortcuts: Sequence[Shortcut], escaped: Callable[[str], str] = str
 
 
 def _cues(pictures: pa.Table) -> Iterator[tuple[str, np.ndarray]]:
-    """Yields a cue's name, and the cell of each picture. No label has a say in the cells."""
+    """Yields a cue's name, and the cell of each picture. No label has a say in the cells.
+
+    A file's size in bytes is no cue, since it also follows the subject: a "1" compresses better than an "8".
+    """
     width, height = (pictures[side].to_numpy().astype(np.int64) for side in ("width", "height"))
     kind, border, shape = _codes(pictures["format"]), _codes(pictures["border"]), _bins(width / height)
     yield "format", kind
     yield "size in pixels", _bins(width * height)
     yield "size in pixels", _joint(width, height)
-    yield "size in bytes", _bins(pictures["file_bytes"].to_numpy())
+    if not pictures["compression"].null_count:
+        yield "JPEG quality", _bins(pictures["compression"].to_numpy())
     yield "shape", shape
     yield "border", border
     yield _TOGETHER, _joint(kind, border, np.sign(width - height))

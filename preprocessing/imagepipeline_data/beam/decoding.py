@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +17,7 @@ from imagepipeline_data.images.unreadable import UnreadableForNow, UnreadablePic
 from imagepipeline_data.pictures import decoders, picture_cache
 from imagepipeline_data.progress import Advance
 from imagepipeline_data.sources.listing import ADDRESS_COLUMNS
-from imagepipeline_data.sources.readers import Pictures, read_pictures
+from imagepipeline_data.sources.readers import read_pictures
 from imagepipeline_data.storage import Store
 
 _LARGEST_PIECE = 2560
@@ -72,21 +71,13 @@ class _Decode:
     """As the submitter has them, since it is the submitter that looks the errors up."""
 
     def __call__(self, piece: pa.Table, advance: Advance) -> None:
-        lengths: deque[int] = deque()
-
-        def files() -> Pictures:
-            for file in read_pictures(piece, self.recipe.longer_side):
-                lengths.append(len(file) if isinstance(file, bytes) else 0)
-                yield file
-
-        results = prepare_all(files(), self.recipe)
+        results = prepare_all(read_pictures(piece, self.recipe.longer_side), self.recipe)
         with self.cache.writer() as pictures, self.failures.writer() as failures:
             for sha1, result in zip(piece["sha1"].to_pylist(), results, strict=True):
-                file_bytes = lengths.popleft()
                 if isinstance(result, UnreadablePicture):
                     writer = failures if isinstance(result, UnreadableForNow) else pictures
                     writer.add(sha1, b"", error=str(result), decoders=self.decoders)
                 else:
                     facts = {"fingerprint": result.fingerprint, **result.traits._asdict()}
-                    pictures.add(sha1, result.jpeg, file_bytes=file_bytes, **facts)
+                    pictures.add(sha1, result.jpeg, **facts)
                 advance(1)

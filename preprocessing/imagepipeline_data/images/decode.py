@@ -20,7 +20,7 @@ from imagepipeline_data.images.framing import Bitmap, Frame
 from imagepipeline_data.images.progressive import without_fine_detail
 from imagepipeline_data.images.scale import Scale
 from imagepipeline_data.images.scans import check_whole, closed, may_end_early
-from imagepipeline_data.images.traits import Traits, border_of, capture_time, is_blank
+from imagepipeline_data.images.traits import Traits, border_of, capture_time, compression_of, is_blank
 from imagepipeline_data.images.unreadable import ChangedPicture, UnreadableForNow, UnreadablePicture
 from imagepipeline_data.limits import MAX_PIXELS
 
@@ -70,9 +70,15 @@ def prepare(data: bytes, recipe: Frame, max_pixels: int = MAX_PIXELS) -> Prepare
     bitmap.framed(recipe).save(stored, "JPEG", quality=JPEG_QUALITY)
     miniature = fingerprint(bitmap.miniature(SIDE))
     width, height = sorted(size, reverse=picture.width > picture.height)  # It may have been turned.
-    blank = is_flat(miniature) and is_blank(picture)
     traits = Traits(
-        str(original.format), width, height, border_of(picture), blank, capture_time(original), scale.band
+        format=str(original.format),
+        width=width,
+        height=height,
+        compression=compression_of(original),
+        border=border_of(picture),
+        is_blank=is_flat(miniature) and is_blank(picture),
+        taken=capture_time(original),
+        band=scale.band,
     )
     return Prepared(stored.getvalue(), miniature, traits)
 

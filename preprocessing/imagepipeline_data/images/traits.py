@@ -24,6 +24,8 @@ class Traits(NamedTuple):
     width: int
     height: int
     """With `width`, of the whole upright picture."""
+    compression: int
+    """The sum of a JPEG's first quantization table, which falls as its quality rises. 0 for other formats."""
     border: str
     """The top, right, bottom and left edge: a digit for the shade of a plain one, and `-` for any other."""
     is_blank: bool
@@ -38,6 +40,10 @@ def capture_time(original: Image.Image) -> int | None:
         time = original.getexif().get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
         return int(datetime.strptime(time[:19], "%Y:%m:%d %H:%M:%S").replace(tzinfo=UTC).timestamp())
     return None
+
+
+def compression_of(original: Image.Image) -> int:
+    return sum(getattr(original, "quantization", {}).get(0, ()))
 
 
 def border_of(picture: Image.Image) -> str:
