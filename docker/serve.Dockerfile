@@ -13,8 +13,9 @@ RUN python -m venv --without-pip /opt/serve \
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/serve /opt/serve
-RUN useradd --create-home --uid 1000 imagepipeline
+# KServe puts the model in /mnt/models. A volume at /model lands there too.
+RUN useradd --create-home --uid 1000 imagepipeline && mkdir /mnt/models && ln --symbolic /mnt/models /model
 USER 1000
 EXPOSE 8080
 ENTRYPOINT ["/opt/serve/bin/imagepipeline", "serve", "--host=0.0.0.0"]
-CMD ["/model"]
+CMD ["/mnt/models"]

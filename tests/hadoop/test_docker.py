@@ -13,9 +13,9 @@ from imagepipeline.spec import parse_job
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("file", ["Dockerfile", "serve.Dockerfile"])
+@pytest.mark.parametrize("file", ["Dockerfile", "serve.Dockerfile", "airflow.Dockerfile"])
 def test_an_image_copies_all_that_the_package_is_built_from(file):
-    lines = re.findall(r"^COPY (?!--from)(.*)", (ROOT / "docker" / file).read_text(), re.M)
+    lines = re.findall(r"^COPY (?!--from)(?:--chown=\S+ )?(.*)", (ROOT / "docker" / file).read_text(), re.M)
     copied = {path for line in lines for path in shlex.split(line)[:-1]}
     assert [path for path in copied if not (ROOT / path).exists()] == []
     assert copied >= {init.parts[-3] for init in ROOT.glob("*/imagepipeline*/__init__.py")} | {

@@ -9,6 +9,7 @@ import typer
 
 from imagepipeline.cli.options import JsonOption, ModelArgument, StoreOption
 from imagepipeline.inference.releases import Release
+from imagepipeline.names import checked_name
 from imagepipeline.serve.limits import Limits
 from imagepipeline_data.errors import UserError
 
@@ -17,6 +18,7 @@ TOKEN_VARIABLE = "IMAGEPIPELINE_SERVE_TOKEN"
 
 def serve(
     model: ModelArgument,
+    name: Annotated[str | None, typer.Option(help="In the routes. Default: the model's own.")] = None,
     host: Annotated[str, typer.Option(help="0.0.0.0 lets other hosts in.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
     version: Annotated[int | None, typer.Option(help="Default: follow the current version.")] = None,
@@ -45,13 +47,20 @@ def serve(
     from imagepipeline.serve.listening import listen
 
     def announce(url: str) -> None:
-        facts = {"name": follower.model.name, "version": follower.model.version, "url": url}
+        facts = {"name": follower.name, "version": follower.model.version, "url": url}
         print(json.dumps(facts) if as_json else f"Listening at {url}", flush=True)
 
     token = _token(token_file)
-    follower = Follower(lambda: Release.find(model, version, store), threads)
+    follower = Follower(lambda: Release.find(model, version, store), threads, name and _checked(name))
     limits = Limits(max_megabytes, max_pictures, max_requests, max_megapixels, max_seconds)
     listen(follower, (host, port), limits, token, poll_seconds, announce)
+
+
+def _checked(text: str) -> str:
+    try:
+        return checked_name(text)
+    except ValueError as error:
+        raise UserError(f"--name: {error}") from None
 
 
 def _token(file: Path | None) -> str | None:

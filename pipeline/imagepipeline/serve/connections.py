@@ -8,6 +8,8 @@ from typing import cast
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 IDLE_SECONDS = 10
+KEEP_ALIVE_SECONDS = 65
+"""Between two requests. A proxy keeps one for 60, and answers 502 if we close it just as it sends."""
 _MOST = 500
 
 
@@ -32,6 +34,9 @@ class Connection(H11Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._heard = time.monotonic()
+        if self._is_kept_alive:
+            self._timer.cancel()
+            self._start_timer()
         super().data_received(data)
 
     def on_response_complete(self) -> None:
@@ -49,6 +54,11 @@ class Connection(H11Protocol):
         return bool(self.cycle) and not self.cycle.response_complete and not self.flow.write_paused
 
     @property
+    def _is_kept_alive(self) -> bool:
+        """Whether it has its whole answer and has sent nothing since, so that uvicorn's own timer applies."""
+        return bool(self.timeout_keep_alive_task) and not self.transport.get_write_buffer_size()
+
+    @property
     def _waits_for_client(self) -> bool:
         return not self._has_request or self.cycle.more_body
 
@@ -57,7 +67,8 @@ class Connection(H11Protocol):
         self._timer = self.loop.call_later(IDLE_SECONDS, self._abort_if_idle, unsent)
 
     def _abort_if_idle(self, unsent_before: int) -> None:
-        if self._has_request or 0 < self.transport.get_write_buffer_size() < unsent_before:
+        is_reading = 0 < self.transport.get_write_buffer_size() < unsent_before
+        if self._has_request or self._is_kept_alive or is_reading:
             self._start_timer()
         else:
             self._abort()

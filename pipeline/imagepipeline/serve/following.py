@@ -17,9 +17,11 @@ log = logging.getLogger(__name__)
 class Follower:
     """A request reads `model` once, so it is answered by one version even if that is replaced meanwhile."""
 
-    def __init__(self, wanted: Callable[[], Release], threads: int | None = None) -> None:
+    def __init__(self, wanted: Callable[[], Release], threads: int | None, name: str | None) -> None:
         self._wanted, self.threads = wanted, threads or usable_cores()
         self.model = self._warmed_up(wanted())
+        self.name = name or self.model.name
+        """What the routes call the model."""
         self.trouble: str | None = None
         """Why the last look at the store or the folder failed."""
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 import uvicorn
 
 from imagepipeline.serve.admission import Admission
-from imagepipeline.serve.connections import Connection
+from imagepipeline.serve.connections import KEEP_ALIVE_SECONDS, Connection
 from imagepipeline.serve.following import Follower
 from imagepipeline.serve.limits import Limits
 from imagepipeline.serve.routes import make_app
@@ -47,6 +47,7 @@ def listen(
         lifespan="off",
         log_level="warning",
         backlog=_ACCEPTED_AT_ONCE,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_GRACE_SECONDS + 2,
     )
     announce(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")

@@ -53,8 +53,13 @@ def files_in(body: bytearray, limits: Limits) -> list[bytes | UnreadablePicture]
 
 
 def _file_in(instance: object) -> bytes | UnreadablePicture:
-    match instance:  # The other two are how clients of TF Serving write bytes.
-        case {"image": str(text)} | {"image": {"b64": str(text)}} | {"image_bytes": {"b64": str(text)}}:
+    match instance:  # The other three are how clients of TF Serving write bytes.
+        case (
+            {"image": str(text)}
+            | {"image": {"b64": str(text)}}
+            | {"image_bytes": {"b64": str(text)}}
+            | {"b64": str(text)}
+        ):
             try:
                 return _from_base64(text)
             except ValueError:

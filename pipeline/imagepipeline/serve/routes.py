@@ -53,7 +53,7 @@ def make_app(follower: Follower, limits: Limits, admission: Admission, token: st
 class _Server:
     def __init__(self, follower: Follower, limits: Limits, admission: Admission, token: str | None) -> None:
         self._follower, self._limits, self._admission, self._token = follower, limits, admission, token
-        self._metrics = Metrics(follower)
+        self._name, self._metrics = follower.name, Metrics(follower)
         self._metrics.in_progress.set_function(admission.__len__)
         self._parsing = ThreadPoolExecutor(1, "parsing")  # It holds the GIL, and several copies of a body.
         self._decoding = Decoding(limits, follower.threads)
@@ -75,11 +75,12 @@ class _Server:
 
     async def models(self, request: Request) -> Response:
         self._check_token(request)
-        return JSONResponse({"models": [self._follower.model.name]})
+        return JSONResponse({"models": [self._name]})
 
     async def metadata(self, request: Request) -> Response:
         model = self._model_for(request)
-        state = {"ready": True, "runtime": model.runtime, "stale": self._follower.trouble is not None}
+        stale = self._follower.trouble is not None
+        state = {"name": self._name, "ready": True, "runtime": model.runtime, "stale": stale}
         return JSONResponse({**model.release.description, **state, "max_file_bytes": self._limits.file_bytes})
 
     async def predict(self, request: Request) -> Response:
@@ -89,18 +90,18 @@ class _Server:
             predictions = await self._predictions(model, request)
         self._metrics.seconds.observe(time.monotonic() - start)
         self._metrics.count(model, predictions)
-        return JSONResponse({"name": model.name, "version": model.version, "predictions": predictions})
+        return JSONResponse({"name": self._name, "version": model.version, "predictions": predictions})
 
     async def explain(self, request: Request) -> Response:
         """Never looks for neighbours: the training pictures and their names are not the client's to see."""
         with self._counted():
             model, label = self._model_for(request), request.query_params.get("label")
             if label not in (None, *model.classes):
-                raise HTTPException(HTTPStatus.BAD_REQUEST, f'"{model.name}" has no class "{label}".')
+                raise HTTPException(HTTPStatus.BAD_REQUEST, f'"{self._name}" has no class "{label}".')
             explanations = await self._predictions(
                 model, request, partial(_maps, model, label, "pictures" in request.query_params)
             )
-        return JSONResponse({"name": model.name, "version": model.version, "explanations": explanations})
+        return JSONResponse({"name": self._name, "version": model.version, "explanations": explanations})
 
     @contextmanager
     def _counted(self) -> Iterator[None]:
@@ -140,9 +141,10 @@ class _Server:
 
     def _model_for(self, request: Request) -> Model:
         self._check_token(request)
-        if request.path_params["name"] != (model := self._follower.model).name:
-            raise HTTPException(HTTPStatus.NOT_FOUND, f'This server has only the model "{model.name}".')
-        return model
+        if request.path_params["name"] != self._name:
+            problem = f'This server has only the model "{self._name}". Its --name gives it another name.'
+            raise HTTPException(HTTPStatus.NOT_FOUND, problem)
+        return self._follower.model
 
     def _check_token(self, request: Request) -> None:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")

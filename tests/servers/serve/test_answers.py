@@ -1,25 +1,29 @@
 import base64
 import json
+import shutil
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
+from ruamel.yaml import YAML
 
 from tests.support import tiny
 from tests.support.serving import DEPLOYED, body_of, serving
 
+ROOT = Path(__file__).parents[3]
 KSERVES_CLIENT = """
 import asyncio, json, sys
 from kserve import InferenceRESTClient, RESTConfig
 
-async def ask(url, body):
+async def ask(url, name, body):
     client = InferenceRESTClient(RESTConfig(protocol="v1"))
-    checks = [await client.is_server_live(url), await client.is_model_ready(url, "tiny")]
-    print(json.dumps([checks, await client.infer(url, body, "tiny")]))
+    checks = [await client.is_server_live(url), await client.is_model_ready(url, name)]
+    print(json.dumps([checks, await client.infer(url, body, name)]))
 
-asyncio.run(ask(sys.argv[1], json.load(sys.stdin)))
+asyncio.run(ask(*sys.argv[1:], json.load(sys.stdin)))
 """
 
 
@@ -35,15 +39,31 @@ def test_the_serve_extra_brings_no_tensorflow_beam_or_airflow():
     assert "openvino" in names and not names & {"tensorflow", "keras", "apache_beam", "airflow"}
 
 
-def test_kserves_own_client_gets_exactly_the_answers_of_predict(server, files, predicted):
-    done = subprocess.run(
-        [DEPLOYED / "client/bin/python", "-c", KSERVES_CLIENT, server.url],
-        input=json.dumps(body_of(*(file.read_bytes() for file in files))),
-        capture_output=True,
-        text=True,
-    )
+def test_started_as_the_manifest_says_it_gives_kserves_client_the_answers_of_predict(
+    trained, files, predicted, tmp_path
+):
+    service = YAML(typ="safe").load(ROOT / "docs/kubernetes/inference-service.yaml")
+    [container], name = service["spec"]["predictor"]["containers"], service["metadata"]["name"]
+    models = shutil.copytree(trained / "exported", tmp_path / "models", copy_function=shutil.copyfile)
+    arguments = [each.replace("/mnt/models", str(models)) for each in container["args"]]
+    with serving(tmp_path, *arguments) as server:
+        done = subprocess.run(
+            [DEPLOYED / "client/bin/python", "-c", KSERVES_CLIENT, server.url, name],
+            input=json.dumps(body_of(*(file.read_bytes() for file in files))),
+            capture_output=True,
+            text=True,
+        )
+        assert server.get("/v1/models").json() == {"models": [name]}
+        assert server.get(f"/v1/models/{name}").json()["name"] == name
+        assert "--name" in server.get("/v1/models/tiny").json()["error"]
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == [[True, True], {"name": "tiny", "version": 2, "predictions": predicted}]
+    assert json.loads(done.stdout) == [[True, True], {"name": name, "version": 2, "predictions": predicted}]
+
+
+def test_each_of_tf_servings_forms_is_read(server, files, predicted):
+    short = {"b64": base64.b64encode(files[0].read_bytes()).decode()}
+    answer = server.post(json={"instances": [short, {"image": short}, {"image_bytes": short}]})
+    assert answer.json()["predictions"] == predicted[:1] * 3
 
 
 def test_concurrent_requests_get_their_own_answers(server, files, predicted):

@@ -1,6 +1,7 @@
 """Slow pictures, huge pictures and clients that stall cost only their senders."""
 
 import base64
+import http.client
 import io
 import json
 import resource
@@ -21,6 +22,7 @@ from tests.support.sources import encoded
 ENDLESS = b"""<svg width="90" height="90"><filter id="noise">
 <feTurbulence baseFrequency="0.1" numOctaves="200000000"/></filter>
 <rect width="90" height="90" filter="url(#noise)"/></svg>"""
+HEALTH = b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n"
 MOST_ADDED_BYTES = 2.5e9
 """As docs/deploying.md gives it for two cores."""
 
@@ -158,9 +160,18 @@ def test_sigterm_ends_slow_requests_and_their_decoders(patient):
     assert "Traceback" not in patient.log.read_text()
 
 
-def test_connections_without_a_request_are_closed(strict):
-    with connected(strict) as silent, connected(strict, b"GET /health HTTP/1.1\r\nHo") as halting:
-        assert is_closed(silent) and is_closed(halting)
+def test_connections_without_a_request_are_closed_but_a_proxys_is_kept_between_two(strict):
+    def answered(client):
+        client.sendall(HEALTH)
+        (answer := http.client.HTTPResponse(client)).begin()
+        return b"alive" in answer.read()
+
+    with connected(strict) as proxy, connected(strict) as halting_later:
+        assert answered(proxy) and answered(halting_later)
+        halting_later.sendall(HEALTH[:-5])
+        with connected(strict) as silent, connected(strict, HEALTH[:-5]) as halting:
+            assert is_closed(silent) and is_closed(halting) and is_closed(halting_later)
+        assert answered(proxy)
 
 
 def test_stalled_uploads_give_up_their_memory_to_a_good_request(strict, files):
