@@ -1,7 +1,9 @@
-"""Prints OpenVINO's own pictures a second, on one tensor in memory, for the backbone of a store's "bench"."""
+"""Passes one tensor through the backbone of a store's "bench" so many times, and does nothing else.
+
+It is compiled as ours is. A slower way to run it would be no limit.
+"""
 
 import sys
-import time
 
 import numpy as np
 
@@ -10,29 +12,19 @@ from imagepipeline.artifacts.conversions import find_converted
 from imagepipeline.inference.releases import Release
 from imagepipeline.runtime import cpu
 from imagepipeline.runtime.libraries import openvino
+from imagepipeline_data.cores import usable_cores
 
-WINDOWS, SECONDS = 15, 1
 
-
-def main(store: str) -> None:
-    (files, name), ov = find_converted(Release.find("bench", None, store).classifier).backbone, openvino()
+def main(store: str, count: str) -> None:
+    files, name = find_converted(Release.find("bench", None, store).classifier).backbone
     paths = (cpu.INT8_GRAPH, cpu.INT8_WEIGHTS) if name == INT8 else (name,)
     graph = cpu.with_batch(cpu.read_graph(files, *paths), 1)
-    settings = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": "f32"}
-    queue = ov.AsyncInferQueue(ov.Core().compile_model(graph, "CPU", settings))
+    queue = openvino().AsyncInferQueue(cpu._compiled(graph, usable_cores()), 2 * usable_cores())
     pixels = np.random.default_rng(0).uniform(0, 255, tuple(graph.input().shape)).astype(np.float32)
-
-    def speed() -> float:
-        started, count = time.monotonic(), 0
-        while time.monotonic() - started < SECONDS:
-            queue.start_async(pixels)
-            count += 1
-        queue.wait_all()
-        return count / (time.monotonic() - started)
-
-    # The median leaves out the windows in which this process was stopped for another's turn.
-    print(np.median([speed() for _ in range(WINDOWS)]))
+    for _ in range(int(count)):
+        queue.start_async(pixels)
+    queue.wait_all()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

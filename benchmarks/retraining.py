@@ -8,10 +8,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import weights
-from benchmarks.photos import CACHE, DATA, small_photos
-from benchmarks.runtimes import Side, promoted
-from benchmarks.timing import Command, header, in_turns, row, timed
-from tests.support.release import SECOND_RELEASE, TODAY, Release
+from benchmarks.photos import CACHE, DATA, distinct_photos
+from benchmarks.timing import Command, Timed, command, header, in_turns, row, timed
 
 HELD_BACK, MANY = 27, 10_000
 """Of each class of flowers, and in the large set."""
@@ -42,53 +40,54 @@ def megabytes(store: Path) -> tuple[float, float]:
     return sum(sizes.values()), sum(size for file, size in sizes.items() if file.suffix != ".tfrecord")
 
 
-def beside(work: str, ours: float, peer: str, theirs: float) -> None:
-    row(work, f"{ours:.1f} s", peer, f"{theirs:.1f} s", f"{theirs / ours:.2f}x as fast")
+def run(photos: Path, store: Path) -> Command:
+    return command("run", photos, "--store", store)
+
+
+def promoted(done: Timed) -> float:
+    if not done.result["verdict"]["promoted"]:
+        raise SystemExit(f"Expected a promotion: {done.result['verdict']}")
+    return done.seconds
+
+
+def counted(photos: Path) -> int:
+    return len(list(photos.glob("*/*.jpg")))
+
+
+def beside_the_script(work: str, photos: Path, store: Path) -> None:
+    done, peer = in_turns(run(photos, store), script(photos, store))
+    ours, theirs = promoted(done), peer.seconds
+    row(work, f"{ours:.1f} s", "the script", f"{theirs:.1f} s", f"{theirs / ours:.2f}x as fast")
 
 
 def flowers(scratch: Path) -> None:
-    photos = shutil.copytree(DATA / "flowers", scratch / "flowers")
+    photos, store = shutil.copytree(DATA / "flowers", scratch / "flowers"), weights.new_store(scratch / "new")
     for folder in filter(Path.is_dir, photos.iterdir()):
         for file in sorted(folder.iterdir())[-HELD_BACK:]:
             file.unlink()
-    count = len(list(photos.glob("*/*.jpg")))
-    new = Side(TODAY, (), weights.new_store(scratch / "new"))
-    first, peer = in_turns(new.run(photos), script(photos, new.store))
-    beside(f"{count:,} flowers to a promoted model", *promoted([first]), "the script", peer.seconds)
-    whole, before = megabytes(new.store)
+    count = counted(photos)
+    beside_the_script(f"{count:,} flowers to a promoted model", photos, store)
+    whole, before = megabytes(store)
     row("The store after that", f"{whole:.0f} MB", "", "", "")
 
-    old = Side(Release.unpack(SECOND_RELEASE, scratch / "release"), (), scratch / "old")
-    timed(sys.executable, "-m", "compileall", old.release.tree)
-    timed(*old.run(photos))  # It fetches the weights again, since it cannot read ours.
-    old_before = megabytes(old.store)[1]
     shutil.copytree(DATA / "flowers", photos, dirs_exist_ok=True)
-    ours, theirs = promoted(in_turns(new.run(photos), old.run(photos)))
-    beside(f"Again with {len(list(photos.glob('*/*.jpg'))) - count} more", ours, SECOND_RELEASE, theirs)
-    added, old_added = megabytes(new.store)[1] - before, megabytes(old.store)[1] - old_before
-    row("What that adds, shards aside", f"{added:.1f} MB", SECOND_RELEASE, f"{old_added:.0f} MB", "")
+    beside_the_script(f"Again with {counted(photos) - count} more", photos, store)
+    row("What that adds, shards aside", f"{megabytes(store)[1] - before:.1f} MB", "", "", "")
+    row("Again, unchanged", f"{timed(*run(photos, store)).seconds:.1f} s", "", "", "")
 
-    others = shutil.copytree(small_photos(count * 5 // 4), scratch / "others")
+    others = shutil.copytree(distinct_photos(count * 5 // 4), scratch / "others")
     shutil.rmtree(min(others.iterdir()))  # Another number of classes, so that only the backbone is shared.
-    second, peer = in_turns(new.command("run", others), script(others, new.store))
-    work = f"A second model, of {len(list(others.glob('*/*.jpg'))):,} other photos"
-    beside(work, *promoted([second]), "the script", peer.seconds)
+    beside_the_script(f"A second model, of {counted(others):,} other photos", others, store)
 
 
 def many(scratch: Path) -> None:
-    side = Side(TODAY, (), weights.new_store(scratch / "many"))
-    photos = shutil.copytree(small_photos(MANY), scratch / "photos")
-    first = timed(*side.run(photos))
-    shutil.copytree(small_photos(MANY // 10, start=MANY), photos, dirs_exist_ok=True)
-    then, now = promoted([first, again := timed(*side.run(photos))])
-    row(
-        f"{MANY:,} photos with 10% more",
-        f"{now:.1f} s",
-        "our first run",
-        f"{then:.1f} s",
-        f"{now / then:.1%}",
-    )
-    print(f"\nIts stages, in seconds: {again.result['seconds']}")
+    store = weights.new_store(scratch / "many")
+    photos = shutil.copytree(distinct_photos(MANY), scratch / "photos")
+    first = promoted(timed(*run(photos, store)))
+    shutil.copytree(distinct_photos(MANY // 10, start=MANY), photos, dirs_exist_ok=True)
+    again = promoted(timed(*run(photos, store)))
+    work = f"{MANY:,} photos with 10% more"
+    row(work, f"{again:.1f} s", "our first run", f"{first:.1f} s", f"{again / first:.1%}")
 
 
 def main() -> None:

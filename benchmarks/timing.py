@@ -109,8 +109,12 @@ def suspended(processes: Iterable[psutil.Process]) -> Iterator[None]:
         yield
 
 
+def command(*arguments: object) -> Command:
+    return sys.executable, "-m", "imagepipeline", *arguments, "--json"
+
+
 def imagepipeline(*arguments: object, between: Callable[[], None] | None = None) -> Timed:
-    return timed(sys.executable, "-m", "imagepipeline", *arguments, "--json", between=between)
+    return timed(*command(*arguments), between=between)
 
 
 def around(measure: Callable[[], float], other: Callable[[], Result]) -> tuple[float, Result]:

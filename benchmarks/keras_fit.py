@@ -1,4 +1,4 @@
-"""What plain Keras takes for the same network. Each peer runs in a process of its own, and prints JSON."""
+"""What plain Keras takes for the same network. It runs in a process of its own, and prints JSON."""
 
 import json
 import sys
@@ -13,20 +13,8 @@ from imagepipeline.artifacts.runs import Run
 from imagepipeline.model.network import load_network
 from imagepipeline_data.dataset import Dataset
 
-BATCH, BATCHES_A_TURN = 32, 2
+BATCH = 32
 TIMED_EPOCHS, EPOCHS = 2, 50
-
-
-def bare_pass(run: Run) -> None:
-    """For each line of input, prints the backbone's pictures a second on a tensor in memory."""
-    backbone = load_network(run.output("export")).get_layer("backbone")
-    compute = tf.function(lambda batch: backbone(batch, training=False))
-    batch = tf.random.uniform((BATCH, *run.job.image.shape), maxval=255)
-    for _ in sys.stdin:
-        started = time.monotonic()
-        for _ in range(BATCHES_A_TURN):
-            compute(batch).numpy()
-        print(BATCHES_A_TURN * BATCH / (time.monotonic() - started), flush=True)
 
 
 def frozen_fit(run: Run) -> None:
@@ -77,4 +65,4 @@ def _photos(run: Run, dataset: Dataset, split: str) -> tf.data.Dataset:
 
 
 if __name__ == "__main__":
-    {"bare_pass": bare_pass, "frozen_fit": frozen_fit}[sys.argv[1]](Run.open(sys.argv[2]))
+    frozen_fit(Run.open(sys.argv[1]))
