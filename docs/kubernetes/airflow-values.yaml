@@ -16,7 +16,7 @@ env:
   - name: AWS_REGION
     value: eu-west-1
 
-# The secret holds AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+# The secret holds AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and, for jobs with secrets, IMAGEPIPELINE_SECRET_KEY.
 extraEnvFrom: |
   - secretRef:
       name: imagepipeline-s3
