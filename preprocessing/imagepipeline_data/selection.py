@@ -1,6 +1,5 @@
 """Decides which of a run's pictures go on to be split, and gives a reason for each one that does not."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -11,9 +10,8 @@ import pyarrow.compute as pc
 from imagepipeline_data.beam.settings import PreprocessSettings
 from imagepipeline_data.blanks import BLANK, FACTS, TrainedOn, are_blank, unwanted_blanks
 from imagepipeline_data.cache import Cache
-from imagepipeline_data.errors import UserError
+from imagepipeline_data.rejects import Rejects
 from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling
-from imagepipeline_data.sources.labels import NO_LABEL
 from imagepipeline_data.sources.listing import ADDRESS_COLUMNS
 from imagepipeline_data.splits.duplicates import near_any
 
@@ -59,7 +57,7 @@ def select_pictures(
     blank = are_blank(found, cache)[np.asarray(pc.and_(in_source, pc.is_null(errors)))]
     blank = unwanted_blanks(selection.kept, blank, settings.keep_blanks, cache, labelling, trained_on)
     selection = selection.without_those(blank, BLANK)
-    check_rejects(selection.rejected, len(own), settings.max_rejected)
+    Rejects(selection.rejected).check(len(own), settings.max_rejected)
 
     if held_out := found["fingerprint"].filter(pc.invert(in_source)).drop_null().to_pylist():
         copies = near_any(selection.kept["fingerprint"].to_pylist(), held_out)
@@ -69,19 +67,3 @@ def select_pictures(
         is_repeat = pc.index_in(identity, value_set=identity).to_numpy() != np.arange(len(identity))
         selection = selection.without_those(is_repeat, "an identical file is already in its class")
     return selection
-
-
-def check_rejects(rejects: pa.Table, total: int, limit: float) -> None:
-    """Stops if too many of `total` pictures are among `rejects`, which has `key` and `reason`."""
-    if (rejected := len(rejects)) <= limit * total:
-        return
-    rows = rejects.to_pylist()
-    example = {row["reason"]: row["key"] for row in reversed(rows)}
-    commonest = Counter(row["reason"] for row in rows).most_common(5)
-    lines = "".join(f'\n  {count} x {reason}, such as "{example[reason]}"' for reason, count in commonest)
-    if NO_LABEL in example:
-        lines += "\nTo train on the labelled pictures alone, set source.unlabelled: skip."
-    raise UserError(
-        f"{rejected} of {total} pictures were rejected ({rejected / total:.1%}), and preprocess.max_rejected "
-        f"allows {limit:.1%}. Fix or remove them, or raise that limit.{lines}"
-    )

@@ -56,6 +56,8 @@ def score(
         drift = "DRIFT: the model does not know pictures like these" if result["drift"] else calm
         print(f"{'Novel':<15}{result['novel']:.1%} (validation 5%), {drift}")
     print(f"{'Work':<15}{', '.join(f'{count} {kind}' for kind, count in result['work'].items())}")
+    if partitions := result["partitions"]:
+        print(f"{'Partitions':<15}{partitions['total']}, of which {partitions['reused']} were scored already")
     print(f"{'File':<15}{result['out']}")
     print(f"{'Page':<15}{result['page']}")
 

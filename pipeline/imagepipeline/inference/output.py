@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.decisions import Decision
 from imagepipeline.report.rendering import templates
+from imagepipeline.runtime.answers import FEATURES
 from imagepipeline.spreadsheets import as_text
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.labelling import SEPARATOR, Labelling
@@ -34,7 +35,6 @@ SCHEMA = pa.schema(
 
 
 LISTS = {"labels": pa.list_(pa.string()), "scores": pa.list_(pa.float32())}
-FEATURES = pa.field("features", pa.list_(pa.float32()))
 
 
 def schema_for(decision: Decision, *, with_features: bool = False) -> pa.Schema:

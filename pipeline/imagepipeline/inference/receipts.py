@@ -17,7 +17,8 @@ import pyarrow.parquet as pq
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.runs import StageRecord
-from imagepipeline.inference.output import FEATURES, LISTS, SCHEMA, is_csv, real_place, text_rows
+from imagepipeline.inference.output import LISTS, SCHEMA, is_csv, real_place, text_rows
+from imagepipeline.runtime.answers import FEATURES
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources.labelling import SEPARATOR

@@ -9,29 +9,36 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imagepipeline.artifacts.caches import feature_cache
-from imagepipeline.artifacts.classifier import Classifier
 from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.artifacts.jobs import texts_in
-from imagepipeline.artifacts.runs import StageResult
+from imagepipeline.artifacts.runs import Run, StageResult
 from imagepipeline.inference.output import (
-    FEATURES,
     check_writable,
     drafted_rows,
     is_csv,
     real_place,
     schema_for,
 )
+from imagepipeline.inference.partitions import Scored, score_partitions
 from imagepipeline.inference.receipts import check_replaceable, replace_with
 from imagepipeline.inference.releases import Release
 from imagepipeline.inference.survey import Pool, Survey
-from imagepipeline.runtime.predictions import ensure_predicted, read_predictions
+from imagepipeline.launch.hostmap import with_host_map
+from imagepipeline.runtime.answers import OF_A_RECORD, read_answers
+from imagepipeline.runtime.predictions import ensure_predicted
 from imagepipeline.spec import Job
-from imagepipeline.stages.ingest import ingest
+from imagepipeline.stages.ingest import ingest, start_unlisted
 from imagepipeline.tasks.predictions import read_ranked
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.selection import check_rejects
+from imagepipeline_data.rejects import Rejects
+from imagepipeline_data.sources.catalogue import no_pictures
+from imagepipeline_data.sources.cutting import partitions_of
+from imagepipeline_data.sources.listing import Request
+from imagepipeline_data.sources.partitions import Partition
 from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.documents import Json
+
+_PARTITIONS_FOR_A_PROCESS = 2
 
 
 def score_source(
@@ -56,50 +63,56 @@ def score_source(
 def _score(
     release: Release, job: Job, store: Store, out: Location, pool: Pool | None, with_features: bool
 ) -> dict[str, Any]:
-    run, ingested = ingest(job.model_copy(update={"image": release.classifier.recipe}), store, labelled=False)
-    classifier = release.in_store_of(run)
-    files = run.pictures(["uri"])["uri"]
-    tables = files.filter(pc.match_substring_regex(files, r"\.(parquet|csv)$", ignore_case=True))
-    _refuse_to_replace(out, tables.unique().to_pylist(), "the source")
-    records = run.pictures(["key", "sha1", "error"])
-    work = ingested.work + ensure_predicted(
-        run, "score", [(classifier, records)], with_features=with_features
-    )
-    counts, survey = {"scored": 0, "rejected": 0}, Survey(release)
-    rejects: list[pa.RecordBatch] = []
+    job = with_host_map(job.model_copy(update={"image": release.classifier.recipe}))
+    run, scored = _answered(release, job, store, out, with_features)
+    survey, rejects = Survey(release), Rejects()
 
     def rows() -> Iterator[pa.RecordBatch]:
-        for predictions in read_predictions(store, classifier, records["sha1"]):
-            batch = _rows_of(records.slice(sum(counts.values()), len(predictions)), predictions, release)
-            counts["scored"] += batch["error"].null_count
-            counts["rejected"] += len(batch) - batch["error"].null_count
-            rejects.append(batch.select(["key", "error"]).drop_null().rename_columns(["key", "reason"]))
-            survey.add(batch.append_column("sha1", predictions["sha1"]))
+        for answers in scored.answers:
+            batch = _rows_of(answers, release, with_features)
+            rejects.add(batch.select(["key", "error"]).drop_null().rename_columns(["key", "reason"]))
+            survey.add(batch, answers)
             yield batch
 
-    batches = _with_features(rows(), store, classifier, records["sha1"]) if with_features else rows()
-    with drafted_rows(out, schema_for(release.decision, with_features=with_features), batches) as draft:
-        rejected = pa.Table.from_batches(rejects)
-        check_rejects(rejected, len(records), job.preprocess.max_rejected)
+    with drafted_rows(out, schema_for(release.decision, with_features=with_features), rows()) as draft:
+        if not (total := survey.scored + rejects.pictures):
+            raise no_pictures(job.source, "pictures")
+        rejects.check(total, job.preprocess.max_rejected)
         replace_with(draft, out, store)
-    summary = {**counts, "name": release.name, "version": release.number, "out": out.uri}
-    summary |= {**survey.summary(), "page": survey.write_page(run, pool, out, rejected).uri}
-    run.record("score", StageResult(run.folder, summary, work))
-    return {"run": run.folder.uri, **summary, "work": asdict(work)}
+    summary: Json = {"scored": survey.scored, "rejected": rejects.pictures}
+    summary |= {"name": release.name, "version": release.number, "out": out.uri}
+    summary |= {**survey.summary(), "page": survey.write_page(run, pool, out, rejects).uri}
+    summary["partitions"] = (
+        {"total": scored.partitions, "reused": scored.reused} if scored.partitions else None
+    )
+    run.record("score", StageResult(run.folder, summary, scored.work))
+    return {"run": run.folder.uri, **summary, "work": asdict(scored.work)}
 
 
-def _with_features(
-    batches: Iterable[pa.RecordBatch], store: Store, classifier: Classifier, sha1s: pa.ChunkedArray
-) -> Iterator[pa.RecordBatch]:
-    """A picture whose prediction outlived its features and its file has none, like one with an error."""
-    cache, start = feature_cache(store, classifier.features_key), 0
-    places = cache.find(sha1s)
-    for batch in batches:
-        own, start = places.slice(start, len(batch)), start + len(batch)
-        has = np.asarray(own["sha1"].is_valid()) & np.asarray(batch["error"].is_null())
-        values = np.frombuffer(b"".join(cache.read(own.filter(has))), np.float32)
-        offsets = np.append(0, has.cumsum() * (len(values) // max(has.sum(), 1))).astype(np.int32)
-        yield batch.append_column(FEATURES, pa.ListArray.from_arrays(offsets, values, mask=pa.array(~has)))
+def _answered(
+    release: Release, job: Job, store: Store, out: Location, with_features: bool
+) -> tuple[Run, Scored]:
+    """A source with few partitions would leave processes idle, so they divide its pictures instead."""
+
+    def checked(partition: Partition) -> Partition:
+        _refuse_to_replace_a_table(out, partition.table["uri"])
+        return partition
+
+    request = Request(store, job.name, job.image.longer_side, labelled=False)
+    fewest = _PARTITIONS_FOR_A_PROCESS * (1 + job.cluster.instances("worker"))
+    if partitions := partitions_of(job.source, request, fewest):
+        run = start_unlisted(job, store)
+        return run, score_partitions(run, release.in_store_of(run), map(checked, partitions), with_features)
+    run, ingested = ingest(job, store, labelled=False)
+    classifier, records = release.in_store_of(run), run.pictures([*OF_A_RECORD, "sha1", "error"])
+    _refuse_to_replace_a_table(out, records["uri"])
+    work = ensure_predicted(run, "score", [(classifier, records)], with_features=with_features)
+    return run, Scored(read_answers(store, classifier, records, with_features), ingested.work + work)
+
+
+def _refuse_to_replace_a_table(out: Location, uris: pa.ChunkedArray) -> None:
+    tables = uris.filter(pc.match_substring_regex(uris, r"\.(parquet|csv)$", ignore_case=True))
+    _refuse_to_replace(out, tables.unique().to_pylist(), "the source")
 
 
 def _refuse_to_replace(out: Location, texts: Iterable[str], whose: str) -> None:
@@ -113,17 +126,14 @@ def _refuse_to_replace(out: Location, texts: Iterable[str], whose: str) -> None:
                 raise UserError(f"--out {out} is part of {whose}, and would be replaced. Name another file.")
 
 
-def _rows_of(records: pa.Table, predictions: pa.RecordBatch, release: Release) -> pa.RecordBatch:
-    schema, is_scored = schema_for(release.decision), np.asarray(predictions["scores"].is_valid())
-    told = release.decision.to_columns(*read_ranked(predictions.filter(is_scored)))
+def _rows_of(answers: pa.RecordBatch, release: Release, with_features: bool) -> pa.RecordBatch:
+    schema = schema_for(release.decision, with_features=with_features)
+    is_scored = np.asarray(answers["scores"].is_valid())
+    told = release.decision.to_columns(*read_ranked(answers.filter(is_scored)))
     places = pa.array(is_scored.cumsum() - 1, mask=~is_scored)
-    # A picture that the source could not give has a better reason than that it is missing from the cache.
-    reason = pc.coalesce(records["error"].combine_chunks(), predictions["error"])
     columns = {
-        "key": records["key"].combine_chunks(),
-        "version": pa.repeat(pa.scalar(release.number, pa.int32()), len(records)),
-        "error": pc.if_else(is_scored, None, reason),
-        "novelty": predictions["novelty"],
+        **dict(zip(answers.schema.names, answers.columns, strict=True)),
+        "version": pa.repeat(pa.scalar(release.number, pa.int32()), len(answers)),
         **{name: pa.array(values, schema.field(name).type).take(places) for name, values in told.items()},
     }
     return pa.record_batch(columns, schema=schema)

@@ -13,12 +13,14 @@ from imagepipeline.artifacts.novelty import NOVEL, QUANTILES
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.inference.drift import Tally
 from imagepipeline.inference.model import words_in
+from imagepipeline.inference.output import schema_for
 from imagepipeline.inference.releases import Release
 from imagepipeline.report.charts import UNIT, Axis, Chart
 from imagepipeline.report.findings import THUMBNAIL, add_thumbnails, by_reason
-from imagepipeline.report.pages import add_links
+from imagepipeline.report.pages import link_to
 from imagepipeline.report.rendering import templates
 from imagepipeline_data.pictures import picture_cache
+from imagepipeline_data.rejects import Rejects
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Json
 
@@ -40,16 +42,19 @@ class Survey:
         self._release, self._labels = release, Counter[str]()
         novelty, classes = release.classifier.novelty(), release.classifier.classes
         self._validated = dict(zip(classes, novelty.counts.tolist(), strict=True)) if novelty else {}
-        self._scored, self._validation = 0, novelty.pictures if novelty else 0
+        self.scored, self._validation = 0, novelty.pictures if novelty else 0
         self._tally = Tally(self._validation) if novelty else None
         self._strangest: list[Json] = []
 
-    def add(self, rows: pa.RecordBatch) -> None:
-        """Takes rows of the output, with a `sha1`."""
+    def add(self, rows: pa.RecordBatch, answers: pa.RecordBatch) -> None:
+        """Takes rows of the output, and the answers that they were made of."""
+        rows = rows.select(schema_for(self._release.decision).names)
+        for name in ("sha1", "page", "reader", "uri"):
+            rows = rows.append_column(name, answers[name])
         scored = rows.filter(rows["error"].is_null())
-        answers = scored.select(["label", *self._release.decision.lists]).to_pylist()
-        self._labels.update(word for answer in answers for word in words_in(answer))
-        self._scored += len(scored)
+        told = scored.select(["label", *self._release.decision.lists]).to_pylist()
+        self._labels.update(word for answer in told for word in words_in(answer))
+        self.scored += len(scored)
         if self._tally and len(scored):
             self._tally.add(scored["novelty"].to_numpy())
             order = [("novelty", "descending"), ("score", "descending")]
@@ -58,7 +63,7 @@ class Survey:
             self._strangest = sorted(most, key=lambda row: (-row["novelty"], -row["score"]))[:_SHOWN_PICTURES]
 
     def summary(self) -> Json:
-        tally = self._tally if self._scored else None
+        tally = self._tally if self.scored else None
         return {
             "classes": self._classes()[:_CLASSES_IN_A_SUMMARY],
             "novel": tally.novel if tally else None,
@@ -66,7 +71,7 @@ class Survey:
             "conclusive": tally.is_conclusive if tally else None,
         }
 
-    def write_page(self, run: Run, pool: Pool | None, out: Location, rejects: pa.Table) -> Location:
+    def write_page(self, run: Run, pool: Pool | None, out: Location, rejects: Rejects) -> Location:
         chart = None
         if (tally := self._tally) and tally.pictures:
             counts = tally.counts[1:].reshape(_BARS, QUANTILES // _BARS).sum(axis=1)
@@ -81,7 +86,7 @@ class Survey:
             out=out.uri,
             rejected=by_reason(rejects),
             pick=self._pick_command(run, pool) if pool else None,
-            scored=self._scored,
+            scored=self.scored,
             validated=self._validation,
             chart=chart,
             width=1 / _BARS,
@@ -114,7 +119,7 @@ class Survey:
 
     def _classes(self) -> list[Json]:
         """The commonest answers first. `validation` is the share of validation that had the label."""
-        total, validated = max(self._scored, 1), self._validation
+        total, validated = max(self.scored, 1), self._validation
         labels = sorted({*self._labels, *self._validated}, key=lambda label: (-self._labels[label], label))
         return [
             {
@@ -131,14 +136,11 @@ class Survey:
         run.pin(cache.folder)
         rows = self._strangest
         sha1s = pa.array([row["sha1"] for row in rows], pa.string())
-        pages = run.pictures(["sha1", "page"])
-        pages = pages["page"].take(pc.index_in(sha1s, pages["sha1"])).to_pylist()
         stored = cache.find(sha1s)["sha1"].is_valid().to_pylist()
         rows = [
-            row | {"page": page, "answers": self._answers(row)}
-            for row, page, has in zip(rows, pages, stored, strict=True)
+            row | {"link": link_to(row), "answers": self._answers(row)}
+            for row, has in zip(rows, stored, strict=True)
             if has
         ]
         add_thumbnails(cache, rows, THUMBNAIL)
-        add_links(run, rows)
         return rows

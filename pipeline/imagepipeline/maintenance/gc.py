@@ -162,7 +162,9 @@ def _add_run(needs: _Needs, run: Location, *, old: float, expired: float, repair
     if live:
         needs.live_since = min(needs.live_since, began)
     try:
-        needs.add_pictures(caches, read_table(run / PICTURES, ["sha1"])["sha1"])
+        needs.add_pictures(caches, sha1s := read_table(run / PICTURES, ["sha1"])["sha1"])
+        if not len(sha1s):  # It scored a partition at a time, and has no list to go by.
+            needs.things |= caches
         job = Output.open(run).summary_as(RunSummary).job
     except Damaged as damage:
         log.warning("%s Whatever its run has pinned is spared.", damage)

@@ -3,7 +3,7 @@
 import base64
 import io
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,6 +16,7 @@ from imagepipeline.tasks.intervals import wilson
 from imagepipeline.tasks.predictions import LabelledPredictions
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.dataset import Dataset
+from imagepipeline_data.rejects import Rejects
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.storage.documents import Json
 
@@ -24,7 +25,6 @@ _SUSPECTS = 48
 _SAMPLES = 300
 _SAMPLES_OF_A_CLASS = 4
 _ROWS = 25
-_EXAMPLES = 8
 THUMBNAIL = 160
 _SAMPLE_THUMBNAIL = 56
 
@@ -48,9 +48,9 @@ def gather(
         "held_back": held_back.take(np.argsort(turns, kind="stable")[:_SUSPECTS]).to_pylist(),
         "samples": samples,
         **_by_category(test, predictions.right),
-        "rejected": by_reason(dataset.rejected()),
+        "rejected": by_reason(Rejects(dataset.rejected())),
         "conflicts": {"pictures": len(conflicts), "keys": list(conflicts[:_ROWS])},
-        "unscored": by_reason(unscored),
+        "unscored": by_reason(Rejects(unscored)),
     }
 
 
@@ -118,14 +118,5 @@ def _tally(hits: list[bool]) -> Json:
     return {"pictures": len(hits), "accuracy": wilson(sum(hits) / len(hits), len(hits)).as_json()}
 
 
-def by_reason(rows: pa.Table) -> Json:
-    counts = Counter(rows["reason"].to_pylist())
-    groups = [
-        {
-            "reason": reason,
-            "pictures": count,
-            "keys": rows["key"].filter(pc.equal(rows["reason"], reason))[:_EXAMPLES].to_pylist(),
-        }
-        for reason, count in counts.most_common(_ROWS)
-    ]
-    return {"pictures": len(rows), "reasons": groups}
+def by_reason(rejects: Rejects) -> Json:
+    return {"pictures": rejects.pictures, "reasons": [each._asdict() for each in rejects.commonest(_ROWS)]}

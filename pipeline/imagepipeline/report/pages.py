@@ -87,19 +87,21 @@ def render(run: Run, judgement: Judgement, evidence: Evidence, current: Version 
 
 
 def add_links(run: Run, pictures: list[Json]) -> None:
-    """Links each picture to its web page, URL or local file. A `page` is user data, and may be a script."""
     records = run.pictures(["sha1", "reader", "uri"])
     wanted = pc.is_in(records["sha1"], pa.array([picture["sha1"] for picture in pictures], pa.string()))
-    files = {
-        row["sha1"]: Path(row["uri"]).as_uri()
-        for row in records.filter(wanted).to_pylist()
-        if row["reader"] == "file" and row["uri"].startswith("/")
-    }
+    files = {row["sha1"]: row for row in records.filter(wanted).to_pylist() if _is_local_file(row)}
     for picture in pictures:
-        urls = (
-            url for url in (picture["page"] or "", picture["key"]) if url.startswith(("https://", "http://"))
-        )
-        picture["link"] = next(urls, files.get(picture["sha1"]))
+        picture["link"] = link_to(picture | files.get(picture["sha1"], {}))
+
+
+def link_to(record: Json) -> str | None:
+    """Returns a picture's web page, URL or local file. A `page` is user data, and may be a script."""
+    urls = (url for url in (record["page"] or "", record["key"]) if url.startswith(("https://", "http://")))
+    return next(urls, Path(record["uri"]).as_uri() if _is_local_file(record) else None)
+
+
+def _is_local_file(record: Json) -> bool:
+    return bool(record.get("reader") == "file" and (record["uri"] or "").startswith("/"))
 
 
 def _differences(comparisons: Mapping[int, Comparison], margin: float) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """A classifier's predictions for a run's pictures. Each is computed once and then kept in the store."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,8 @@ SCHEMA = pa.schema(
         ("novelty", pa.float32()),  # Null too if the classifier has none.
     ]
 )
+UNREAD = "the file could not be read"
+"""The error of a picture of which the store knows nothing. It may be readable another time."""
 BATCH_ROWS = 8192
 _WORKER = "imagepipeline.runtime.worker:predict"
 
@@ -55,7 +58,8 @@ def ensure_predicted(
     """
     output, decoded, parts = _next_output(run, requests, with_features), 0, []
     for number, (classifier, rows) in enumerate(requests):
-        wanted, newly_decoded = _decode_for(run, classifier, rows["sha1"], with_features)
+        decode = partial(_decode_listed, run, classifier)
+        wanted, newly_decoded = decode_for(run, classifier, rows["sha1"], with_features, decode)
         decoded += newly_decoded
         if len(wanted):
             ensure_converted(run, classifier)
@@ -70,12 +74,16 @@ def ensure_predicted(
 
 
 def _next_output(run: Run, requests: Sequence[Request], with_features: bool) -> Location:
-    """The key ignores what is done already, so that a retry finds the application that it left running.
+    """The key ignores what is done already, so that a retry finds the application that it left running."""
+    key = key_of([_key_of_request(run.store, request) for request in requests], *["features"] * with_features)
+    return unused_output(run, key)
 
-    A task that has ended may be needed again, once predictions are lost or a picture has become readable.
+
+def unused_output(run: Run, key: str) -> Location:
+    """A task that has ended may be needed again, once predictions are lost or a picture has become readable.
+
     It then gets the next key, as another run may be about to read the earlier output.
     """
-    key = key_of([_key_of_request(run.store, request) for request in requests], *["features"] * with_features)
     while (output := run.pin(layout.PREDICTIONS.at(run.store, key))).exists():
         key = key_of(key)
     return output
@@ -89,7 +97,7 @@ def read_predictions(store: Store, classifier: Classifier, sha1s: Sha1s) -> Iter
     errors = pa.nulls(len(sha1s), pa.string())
     if places["sha1"].null_count:
         reasons = picture_cache(store, classifier.recipe).find(sha1s, ["error"])["error"]
-        errors = pc.if_else(is_lacking, pc.fill_null(reasons, "the file could not be read"), errors)
+        errors = pc.if_else(is_lacking, pc.fill_null(reasons, UNREAD), errors)
     table = places.select(["segment", "offset", "length"]).append_column("sha1", sha1s)
     for batch in table.append_column("error", errors).combine_chunks().to_batches(BATCH_ROWS):
         found = batch["error"].is_null().to_numpy(zero_copy_only=False)
@@ -111,7 +119,9 @@ def _key_of_request(store: Store, request: Request) -> tuple[str, str]:
     return prediction_cache(store, classifier).folder.name, key_of_rows(each.as_py() for each in rows["sha1"])
 
 
-def _decode_for(run: Run, classifier: Classifier, sha1s: Sha1s, with_features: bool) -> tuple[Sha1s, int]:
+def decode_for(
+    run: Run, classifier: Classifier, sha1s: Sha1s, with_features: bool, decode: Callable[[Sha1s], int]
+) -> tuple[Sha1s, int]:
     """The pictures that lack what is asked for and can be given it, and how many had to be decoded."""
     predictions, pictures = (
         prediction_cache(run.store, classifier),
@@ -130,10 +140,13 @@ def _decode_for(run: Run, classifier: Classifier, sha1s: Sha1s, with_features: b
     if not len(unseen):
         return wanted, 0
     run.pin(pictures.folder)
-    records = run.pictures()
-    records = pa.concat_tables([records, run.reviewed().select(records.column_names)])  # Even dropped ones.
-    records = records.filter(pc.is_in(records["sha1"], value_set=unseen))
-    decoded = ensure_decoded(run, records, classifier.recipe)
+    decoded = decode(unseen)
     stored = pictures.find(unseen, ["error"])
     unreadable = unseen.filter(pc.or_(pc.is_null(stored["sha1"]), pc.is_valid(stored["error"])))
     return wanted.filter(pc.invert(pc.is_in(wanted, value_set=unreadable))), decoded
+
+
+def _decode_listed(run: Run, classifier: Classifier, sha1s: Sha1s) -> int:
+    records = run.pictures()
+    records = pa.concat_tables([records, run.reviewed().select(records.column_names)])  # Even dropped ones.
+    return ensure_decoded(run, records.filter(pc.is_in(records["sha1"], value_set=sha1s)), classifier.recipe)

@@ -28,14 +28,21 @@ def predict(task: LaunchSpec, topology: Topology) -> None:
     for folder, own in itertools.groupby(parts, lambda part: part[0]):
         runner = ClassifierRunner(classifiers[folder], conversions[folder], hardware)
         for _, request in own:
-            sha1s = read_table(store / request)["sha1"]
-            if with_features:
-                embedded += _embed_share(store, runner, sha1s, topology)
-            embedded += _predict_share(store, runner, sha1s, topology, with_features)
+            embedded += fill_caches(
+                store, runner, read_table(store / request)["sha1"], topology, with_features
+            )
     log_peaks(topology.name, with_peaks(devices))
     payloads = task.gather(topology, "predicted", {"embedded": embedded})
     if topology.is_chief:
         store.build(task.output, lambda _: {"embedded": sum(each["embedded"] for each in payloads)})
+
+
+def fill_caches(
+    store: Store, runner: ClassifierRunner, sha1s: Sha1s, topology: Topology, with_features: bool
+) -> int:
+    """Predicts for this process's share of these pictures. Returns how many went through a backbone."""
+    embedded = _embed_share(store, runner, sha1s, topology) if with_features else 0
+    return embedded + _predict_share(store, runner, sha1s, topology, with_features)
 
 
 def _embed_share(store: Store, runner: ClassifierRunner, sha1s: Sha1s, topology: Topology) -> int:
@@ -46,7 +53,6 @@ def _embed_share(store: Store, runner: ClassifierRunner, sha1s: Sha1s, topology:
 def _predict_share(
     store: Store, runner: ClassifierRunner, sha1s: Sha1s, topology: Topology, with_features: bool
 ) -> int:
-    """Returns how many pictures went through a backbone."""
     classifier, recipe = runner.classifier, runner.classifier.recipe
     predictions = prediction_cache(store, classifier)
     wanted = features.missing_share(predictions, sha1s, topology)

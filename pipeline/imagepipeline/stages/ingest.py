@@ -40,15 +40,27 @@ def ingest(
     job: Job, store: Store, as_of: datetime | None = None, labelled: bool = True, grouped: bool = False
 ) -> tuple[Run, StageResult]:
     """Starts a new run each time. One that only scores is not `labelled`, and needs only its source."""
+    job = _placed(job, store)
+    with timed_stage("ingest") as seconds, downloads_pinned(store):
+        run, result = _ingest(job, store, as_of, labelled, grouped, {})
+    run.record("ingest", result := replace(result, seconds=seconds))
+    return run, result
+
+
+def start_unlisted(job: Job, store: Store) -> Run:
+    """Starts a run without a list of pictures, for a source that is scored a partition at a time."""
+    job = _placed(job, store)
+    upgrade(store)
+    return Run.freeze(store, job, datetime.now(UTC), Listing(SCHEMA.empty_table()))
+
+
+def _placed(job: Job, store: Store) -> Job:
     job = with_host_map(job)
     if job.cluster.launcher == "yarn":
         from imagepipeline.launch.yarn.placement import require_hdfs
 
         require_hdfs(store)
-    with timed_stage("ingest") as seconds, downloads_pinned(store):
-        run, result = _ingest(job, store, as_of, labelled, grouped, {})
-    run.record("ingest", result := replace(result, seconds=seconds))
-    return run, result
+    return job
 
 
 def _ingest(

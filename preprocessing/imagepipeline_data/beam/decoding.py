@@ -1,8 +1,12 @@
 """Fills the picture cache with what a run needs and no earlier run has decoded."""
 
+from __future__ import annotations
+
 import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +15,11 @@ import pyarrow.compute as pc
 from imagepipeline_data.beam.runner import StartRunner
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import RetriableError
-from imagepipeline_data.images.isolation import prepare_all
+from imagepipeline_data.images.isolation import Decoders, prepare_all
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.images.unreadable import UnreadableForNow, UnreadablePicture
 from imagepipeline_data.pictures import decoders, picture_cache
-from imagepipeline_data.progress import Advance
+from imagepipeline_data.progress import Advance, progress
 from imagepipeline_data.sources.listing import ADDRESS_COLUMNS
 from imagepipeline_data.sources.readers import read_pictures
 from imagepipeline_data.storage import Store
@@ -31,20 +35,43 @@ class Decoded:
 
 
 def decode_missing(store: Store, records: pa.Table, recipe: Recipe, start_runner: StartRunner) -> Decoded:
+    def through_beam(wanted: pa.Table, decode: _Decode) -> None:
+        from imagepipeline_data.beam.pieces import for_each_piece
+
+        runner = start_runner()
+        for_each_piece(store, runner, "Decoding", _pieces(wanted, runner.workers, _LARGEST_PIECE), decode)
+
+    return _decode_missing(store, records, recipe, through_beam)
+
+
+class LocalDecoding:
+    """Decodes without Beam, in a process that is one of many. Its children stay for the next call."""
+
+    def __init__(self, store: Store, recipe: Recipe, workers: int) -> None:
+        self._store, self._recipe, self._workers = store, recipe, workers
+        self._children = Decoders(recipe)
+
+    def decode_missing(self, records: pa.Table) -> Decoded:
+        return _decode_missing(self._store, records, self._recipe, self._in_threads)
+
+    def _in_threads(self, wanted: pa.Table, decode: _Decode) -> None:
+        pieces, decode = _pieces(wanted, self._workers, len(wanted)), replace(decode, children=self._children)
+        with ThreadPoolExecutor(self._workers) as pool, progress("Decoding", len(wanted)) as advance:
+            list(pool.map(decode, pieces, itertools.repeat(advance)))
+
+
+def _decode_missing(
+    store: Store, records: pa.Table, recipe: Recipe, spread: Callable[[pa.Table, _Decode], None]
+) -> Decoded:
     cache = picture_cache(store, recipe)
     at_hand = pc.if_else(pc.is_null(records["error"]), records["sha1"], None)
     wanted = records.select(["key", "sha1", *ADDRESS_COLUMNS]).take(cache.missing(at_hand))
     if not len(wanted):
         return Decoded(0, {})
-
-    from imagepipeline_data.beam.pieces import for_each_piece
-
     with store.attempt() as scratch:
         # A file that has gone, or a lack of memory, says nothing about a picture and must not be remembered.
         failures = Cache(store, scratch, cache.facts)
-        runner = start_runner()
-        decode = _Decode(recipe, cache, failures, decoders())
-        for_each_piece(store, runner, "Decoding", _pieces(wanted, runner.workers), decode)
+        spread(wanted, _Decode(recipe, cache, failures, decoders()))
         errors = {row["sha1"]: row["error"] for row in failures.index(["error"]).to_pylist()}
     absent = wanted["sha1"].take(cache.missing(wanted["sha1"])).to_pylist()
     unread = {sha1: errors[sha1] for sha1 in absent if sha1 in errors}
@@ -55,9 +82,9 @@ def decode_missing(store: Store, records: pa.Table, recipe: Recipe, start_runner
     return Decoded(len(wanted), unread)
 
 
-def _pieces(rows: pa.Table, workers: int) -> list[pa.Table]:
+def _pieces(rows: pa.Table, workers: int, largest: int) -> list[pa.Table]:
     """Equal pieces, as many for each worker. Rows stay together, since a table is read a block at a time."""
-    count = min(len(rows), workers * math.ceil(len(rows) / workers / _LARGEST_PIECE))
+    count = min(len(rows), workers * math.ceil(len(rows) / workers / largest))
     bounds = np.linspace(0, len(rows), count + 1).astype(int).tolist()
     return [rows[start:end] for start, end in itertools.pairwise(bounds)]
 
@@ -69,9 +96,11 @@ class _Decode:
     failures: Cache
     decoders: str
     """As the submitter has them, since it is the submitter that looks the errors up."""
+    children: Decoders | None = None
 
     def __call__(self, piece: pa.Table, advance: Advance) -> None:
-        results = prepare_all(read_pictures(piece, self.recipe.longer_side), self.recipe)
+        files = read_pictures(piece, self.recipe.longer_side)
+        results = self.children.prepare_all(files) if self.children else prepare_all(files, self.recipe)
         with self.cache.writer() as pictures, self.failures.writer() as failures:
             for sha1, result in zip(piece["sha1"].to_pylist(), results, strict=True):
                 if isinstance(result, UnreadablePicture):

@@ -1,6 +1,6 @@
 """Lists any source: its own records, less what the job leaves out, each with its identity."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import pyarrow as pa
@@ -140,9 +140,7 @@ def _with_excluded(listing: Listing, kept: pa.Table) -> pa.Table:
 def _list_stored(settings: SourceSettings, request: Request) -> Listing:
     """The kinds that need a library of their own are imported only when they are used."""
     if settings.folder:
-        return list_folder(
-            _without_lists(settings.folder, [*settings.corrections, *settings.exclude]), request
-        )
+        return list_folder(without_lists(settings.folder, settings), request)
     if settings.manifest:
         return list_manifest(settings.manifest, request)
     if settings.table:
@@ -163,21 +161,32 @@ def _list_stored(settings: SourceSettings, request: Request) -> Listing:
     return list_synthetic(settings.synthetic, request)
 
 
-def _without_lists(folder: FolderSettings, lists: Sequence[str]) -> FolderSettings:
+def without_lists(folder: FolderSettings, settings: SourceSettings) -> FolderSettings:
     """The job's own lists, if they lie among the pictures, are neither a class nor the folder's labels."""
-    start = folder.path.rstrip("/") + "/"
+    start, lists = folder.path.rstrip("/") + "/", (*settings.corrections, *settings.exclude)
     inside = (path.removeprefix(start) for path in lists if path.startswith(start))
     return folder.model_copy(update={"ignore": (*folder.ignore, *inside)})
 
 
+def no_pictures(settings: SourceSettings, which: str) -> UserError:
+    return UserError(
+        f"{_title_of(settings)} has no {which}{' outside source.exclude' if settings.exclude else ''}."
+    )
+
+
+def _title_of(settings: SourceSettings) -> str:
+    return f"source.{settings.kind}" + (f": {settings.first_path}" if settings.first_path else "")
+
+
 def _check_not_empty(records: pa.Table, settings: SourceSettings, request: Request) -> None:
-    source = f"source.{settings.kind}" + (f": {settings.first_path}" if settings.first_path else "")
     if not len(records):
-        which = "labelled pictures" if request.labelled and settings.unlabelled == "skip" else "pictures"
-        raise UserError(f"{source} has no {which}{' outside source.exclude' if settings.exclude else ''}.")
+        raise no_pictures(
+            settings,
+            "labelled pictures" if request.labelled and settings.unlabelled == "skip" else "pictures",
+        )
     if request.labelled and not records["error"].null_count:
         key, reason = records["key"][0].as_py(), records["error"][0].as_py()
         if settings.manifest and reason.endswith("does not exist"):
             reason += ". Paths start at the manifest's folder, or at source.manifest.root"
-        listed = counted(len(records), "picture")
+        source, listed = _title_of(settings), counted(len(records), "picture")
         raise UserError(f'{source} has {listed} and none can be used. The first is "{key}": {reason}.')

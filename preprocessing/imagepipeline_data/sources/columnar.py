@@ -14,7 +14,7 @@ from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage import Location
 
 _BUFFER_BYTES = 1 << 20
-_PICTURES_AT_ONCE = 16
+_FEWEST_PICTURES_AT_ONCE, _MOST_PICTURES_AT_ONCE = 16, 256
 _CELLS_AT_ONCE = 4096
 _AVRO_ROWS_LOOKED_AT = 1000  # Each brings its picture along.
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -40,6 +40,8 @@ class _Parquet:
         ]
         self.cheap_rows: int | None = None
         self.metadata: dict[bytes, bytes] = self._file.schema_arrow.metadata or {}
+        self._groups = [self._file.metadata.row_group(at) for at in range(self._file.num_row_groups)]
+        self.starts = list(itertools.accumulate((group.num_rows for group in self._groups), initial=0))
 
     def _leaves(self, fields: Iterable[pa.Field]) -> Iterator[tuple[str, pa.DataType]]:
         for field in fields:
@@ -48,37 +50,39 @@ class _Parquet:
             else:
                 yield field.name, field.type
 
-    def rows(self, names: Sequence[str]) -> Iterator[tuple[Place, list[Any]]]:
-        if not names:
-            yield from ((Place(number), []) for number in range(self._file.metadata.num_rows))
-            return
-        rows = self._cells(names, range(self._file.num_row_groups), _CELLS_AT_ONCE)
-        yield from ((Place(number), list(row)) for number, row in enumerate(rows))
+    def rows(self, names: Sequence[str], part: range | None) -> Iterator[tuple[Place, list[Any]]]:
+        numbers = part or range(self.starts[-1])
+        rows = self._cells(names, numbers, _CELLS_AT_ONCE) if names else itertools.repeat(())
+        yield from ((Place(number), list(row)) for number, row in zip(numbers, rows, strict=False))
 
     def values(self, name: str, places: Iterable[Place]) -> Iterator[Any]:
-        sizes = (self._file.metadata.row_group(group).num_rows for group in range(self._file.num_row_groups))
-        starts = list(itertools.accumulate(sizes, initial=0))
         rows: Iterator[tuple[Any, ...]] = iter(())
         position = end = 0
         for number, _ in places:
-            if number >= starts[-1]:
+            if number >= self.starts[-1]:
                 yield None
                 continue
             if not position <= number < end:
-                group = bisect.bisect_right(starts, number) - 1
-                rows, position, end = (
-                    self._cells([name], [group], _PICTURES_AT_ONCE),
-                    *starts[group : group + 2],
-                )
+                at = bisect.bisect_right(self.starts, number) - 1
+                position, end, group = number, self.starts[at + 1], self._groups[at]
+                fitting = _BUFFER_BYTES * group.num_rows // max(group.total_byte_size, 1)
+                at_once = min(max(fitting, _FEWEST_PICTURES_AT_ONCE), _MOST_PICTURES_AT_ONCE)
+                rows = self._cells([name], range(number, end), at_once)
             yield next(itertools.islice(rows, number - position, None))[0]
             position = number + 1
 
-    def _cells(self, names: Sequence[str], groups: Iterable[int], at_once: int) -> Iterator[tuple[Any, ...]]:
-        for batch in self._file.iter_batches(at_once, list(groups), list(set(names)), use_threads=False):
-            table = pa.Table.from_batches([batch])
-            while any(pa.types.is_struct(kind) for kind in table.schema.types):
-                table = table.flatten()
-            yield from zip(*(table[name].to_pylist() for name in names), strict=True)
+    def _cells(self, names: Sequence[str], numbers: range, at_once: int) -> Iterator[tuple[Any, ...]]:
+        """Yields the rows from the first of `numbers` to the end of the group that has the last."""
+        first = bisect.bisect_right(self.starts, numbers.start) - 1
+        groups = list(range(first, bisect.bisect_left(self.starts, numbers.stop)))
+        unwanted = numbers.start - self.starts[first]
+        for batch in self._file.iter_batches(at_once, groups, list(set(names)), use_threads=False):
+            if unwanted < len(batch):
+                table = pa.Table.from_batches([batch.slice(max(unwanted, 0))])
+                while any(pa.types.is_struct(kind) for kind in table.schema.types):
+                    table = table.flatten()
+                yield from zip(*(table[name].to_pylist() for name in names), strict=True)
+            unwanted -= len(batch)
 
 
 class _Avro:
@@ -91,6 +95,7 @@ class _Avro:
         self.names = self.short_names = list(self._paths)
         self.cheap_rows: int | None = _AVRO_ROWS_LOOKED_AT
         self.metadata: dict[bytes, bytes] = {}
+        self.starts: list[int] = []
 
     def _leaves(self, schema: Any) -> Iterator[tuple[str, ...]]:
         choices = schema if isinstance(schema, list) else [schema]
@@ -106,9 +111,10 @@ class _Avro:
             row = row and row[part]
         return row
 
-    def rows(self, names: Sequence[str]) -> Iterator[tuple[Place, list[Any]]]:
+    def rows(self, names: Sequence[str], part: range | None) -> Iterator[tuple[Place, list[Any]]]:
         import fastavro
 
+        assert part is None
         self._stream.seek(0)
         for block in fastavro.block_reader(self._stream):
             for index, row in enumerate(block):
@@ -149,11 +155,13 @@ class Table:
         """Those of the columns that may hold a word or a number."""
         self.cheap_rows = self._reader.cheap_rows
         """How many rows of those are quickly read. None for all."""
+        self.starts = self._reader.starts
+        """The first row of each row group, and then the number of rows. Avro has none."""
 
-    def rows(self, names: Sequence[str]) -> Iterator[tuple[Place, list[Any]]]:
+    def rows(self, names: Sequence[str], part: range | None = None) -> Iterator[tuple[Place, list[Any]]]:
         stored = [name for name in names if name not in self._partition]
         with self._blaming_the_file():
-            for place, cells in self._reader.rows(stored):
+            for place, cells in self._reader.rows(stored, part):
                 row = self._partition | dict(zip(stored, cells, strict=True))
                 yield place, [row[name] for name in names]
 

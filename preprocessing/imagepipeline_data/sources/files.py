@@ -4,6 +4,7 @@ import fnmatch
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -64,6 +65,12 @@ class SourceFile:
     """Its path below the folder that holds all the source's files."""
     stamp: str
     split: str | None
+    rows: range | None = None
+    """The part of a Parquet file that is meant. None is all of it."""
+
+    @property
+    def size(self) -> int:
+        return int(self.stamp.partition(":")[0])
 
 
 def find_files(settings: FilesSettings, setting: str) -> list[SourceFile]:
@@ -121,15 +128,21 @@ def _is_data(entry: Entry) -> bool:
     return not (is_clutter(entry.name) or entry.name.startswith("_") or is_text)
 
 
+@contextmanager
+def readable(file: SourceFile) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise UserError(f"There is no permission to read {file.location}.") from None
+
+
 def scan_files(files: Sequence[SourceFile], scan: Callable[[SourceFile], pa.Table]) -> pa.Table:
     """The records of all the files, in order, of which several are read at a time."""
     with ThreadPoolExecutor(_THREADS) as pool, progress("Listing", len(files), "files") as advance:
 
         def scan_one(file: SourceFile) -> pa.Table:
-            try:
+            with readable(file):
                 records = scan(file)
-            except PermissionError:
-                raise UserError(f"There is no permission to read {file.location}.") from None
             advance(1)
             splits = pa.repeat(file.split, len(records)) if file.split else records["split"]
             return with_column(records, "split", splits)
@@ -139,7 +152,8 @@ def scan_files(files: Sequence[SourceFile], scan: Callable[[SourceFile], pa.Tabl
 
 def cached_scan(store: Store, file: SourceFile, key: object, scan: Callable[[], pa.Table]) -> pa.Table:
     """Returns what `scan` says of this file, from the store while the file and `key` are unchanged."""
-    keys = key_of(file.location.uri), key_of(file.name, file.stamp, key)
+    part = (file.rows.start, file.rows.stop) if file.rows else ()
+    keys = key_of(file.location.uri), key_of(file.name, file.stamp, key, *part)
     for kind in (SCANS, FORMAT_1_SCANS):
         if (answer := store.read_or_set_aside(kind.at(store, *keys), read_table)) is not None:
             records = with_public_urls(answer := answer.cast(SCHEMA))

@@ -46,18 +46,16 @@ _ENCODINGS = {
 
 
 def list_folder(settings: FolderSettings, request: Request) -> Listing:
-    tree = Tree(root := _root_of(settings), settings, request)
-    if _has_only_archives(Folder(tree)):
-        tree = Tree(root, settings, request, opens_archives=True)
-    top = Folder(tree)
+    top = open_folder(settings, request)
     listing = (
         _accounted(top) if request.labelled else containers.read(top) or Listing(table_of(top.pictures()))
     )
-    if kinds := ", ".join(f"{count} {kind}" for kind, count in tree.others.most_common(5)):
-        listing = replace(
-            listing, notes=(*listing.notes, f"Files that are not pictures were passed over: {kinds}.")
-        )
-    return listing
+    return replace(listing, notes=(*listing.notes, *top.tree.notes()))
+
+
+def open_folder(settings: FolderSettings, request: Request) -> Folder:
+    top = Folder(Tree(root := _root_of(settings), settings, request))
+    return Folder(Tree(root, settings, request, opens_archives=True)) if _has_only_archives(top) else top
 
 
 def _has_only_archives(top: Folder) -> bool:

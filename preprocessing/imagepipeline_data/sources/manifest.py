@@ -3,7 +3,7 @@
 import functools
 import itertools
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -23,7 +23,7 @@ from imagepipeline_data.sources.columns import (
     roles_for,
 )
 from imagepipeline_data.sources.dialects import translated
-from imagepipeline_data.sources.files import SourceFile, find_files, scan_files
+from imagepipeline_data.sources.files import SourceFile, find_files, readable, scan_files
 from imagepipeline_data.sources.labelling import Labelling, TooManyLabels
 from imagepipeline_data.sources.labels import within_the_class_limit, without_unlabelled
 from imagepipeline_data.sources.listing import Listing, Record, Request, records_of, table_of
@@ -42,47 +42,11 @@ _MOST_MISSING_AT_THE_START = 10_000
 
 def list_manifest(settings: ManifestSettings, request: Request, section: str = "source.manifest") -> Listing:
     """Lists a manifest's files, which are not yet hashed. `section` is where the user can name columns."""
-    if settings.root and not Location.parse(settings.root).exists():
-        raise UserError(f"source.manifest.root: {settings.root} does not exist. Give the pictures' folder.")
-    usual = {**PATH, **roles_for(request)}
-    wanted, named = candidates(usual, settings.columns), named_roles(usual, settings.columns)
-    remarks, files = (
-        Remarks(f"{section}.columns", named, request.precedent),
-        find_files(settings, "source.manifest"),
-    )
-
-    @functools.lru_cache(maxsize=2)
-    def opened(file: SourceFile) -> tuple[Sheet, dict[str, str]]:
-        sheet = open_sheet(file.location, list(wanted.values()), settings.encoding)
-        sheet = translated(sheet, wanted, request.labelling)
-        _check_kind(sheet, file.location)
-        required = {"path", "label", *named}
-        return sheet, choose_columns(sheet.names, wanted, required, file.location, remarks.setting)
-
-    def unused_in(file: SourceFile) -> Unused:
-        sheet, columns = opened(file)
-        return Unused(
-            [name for name in sheet.names if name not in columns.values()],
-            lambda names: (cells for _, cells in sheet.rows([columns["path"], columns["label"], *names])),
-            columns,
-        )
+    manifests = Manifests(settings, request, section)
+    remarks, files = manifests.remarks, manifests.files
 
     def scan(file: SourceFile) -> pa.Table:
-        sheet, columns = opened(file)
-        columns = remarks.checked(
-            columns | {role: name for role, name in more.items() if name in sheet.names}, sheet.names
-        )
-        if not (settings.encoding or sheet.encoding.startswith("utf")):
-            remarks.notes.add(
-                f"{file.name} was read as {sheet.encoding}. If names look odd, set source.manifest.encoding."
-            )
-        rows = within_the_class_limit(
-            _records(sheet, columns, file, request.labelling), str(file.location), request
-        )
-        found = _located(rows, settings, file, remarks)
-        records = table_of(found if request.has_pixels else _unless_all_missing(found, file, request))
-        if sheet.dialect:
-            remarks.notes.add(f"Read {file.name} as {sheet.dialect}.")
+        sheet, records = manifests.opened(file)[0], table_of(manifests.located(file, more))
         if sheet.lists_unlabelled and request.labelled:
             records, notes = without_unlabelled(records, file.name)
             remarks.notes.update(notes)
@@ -90,8 +54,64 @@ def list_manifest(settings: ManifestSettings, request: Request, section: str = "
             remarks.doubt(doubt)
         return records
 
-    more = roles_in_files(files, unused_in, open_roles(settings.columns), remarks, request)
+    more = roles_in_files(files, manifests.unused_in, open_roles(settings.columns), remarks, request)
     return remarks.beside(_with_tokens_apart(scan_files(files, scan)))
+
+
+class Manifests:
+    """A source's lists, which are read a row at a time."""
+
+    def __init__(
+        self, settings: ManifestSettings, request: Request, section: str = "source.manifest"
+    ) -> None:
+        if settings.root and not Location.parse(settings.root).exists():
+            raise UserError(f"{_ROOT}: {settings.root} does not exist. Give the pictures' folder.")
+        usual = {**PATH, **roles_for(request)}
+        self._settings, self._request = settings, request
+        self._wanted = candidates(usual, settings.columns)
+        self.remarks = Remarks(f"{section}.columns", named_roles(usual, settings.columns), request.precedent)
+        self.files = find_files(settings, "source.manifest")
+        self.opened = functools.lru_cache(maxsize=2)(self._opened)
+
+    def _opened(self, file: SourceFile) -> tuple[Sheet, dict[str, str]]:
+        sheet = open_sheet(file.location, list(self._wanted.values()), self._settings.encoding)
+        sheet = translated(sheet, self._wanted, self._request.labelling)
+        _check_kind(sheet, file.location)
+        required = {"path", "label", *self.remarks.named}
+        return sheet, choose_columns(sheet.names, self._wanted, required, file.location, self.remarks.setting)
+
+    def unused_in(self, file: SourceFile) -> Unused:
+        sheet, columns = self.opened(file)
+        return Unused(
+            [name for name in sheet.names if name not in columns.values()],
+            lambda names: (cells for _, cells in sheet.rows([columns["path"], columns["label"], *names])),
+            columns,
+        )
+
+    def written(self) -> Iterator[Record]:
+        """Yields every row as it was written, without looking for its file."""
+        for file in self.files:
+            with readable(file):
+                yield from _records(*self.opened(file), file, self._request.labelling)
+
+    def located(self, file: SourceFile, more: Mapping[str, str]) -> Iterator[Record]:
+        """Yields each row with its file's place and stamp. `more` has further columns to use, by role."""
+        settings, request, remarks = self._settings, self._request, self.remarks
+        sheet, columns = self.opened(file)
+        columns = remarks.checked(
+            columns | {role: name for role, name in more.items() if name in sheet.names}, sheet.names
+        )
+        if not (settings.encoding or sheet.encoding.startswith("utf")):
+            remarks.notes.add(
+                f"{file.name} was read as {sheet.encoding}. If names look odd, set source.manifest.encoding."
+            )
+        if sheet.dialect:
+            remarks.notes.add(f"Read {file.name} as {sheet.dialect}.")
+        rows = within_the_class_limit(
+            _records(sheet, columns, file, request.labelling), str(file.location), request
+        )
+        found = _located(rows, settings, file, remarks)
+        return found if request.has_pixels else _unless_all_missing(found, file, request)
 
 
 def _with_tokens_apart(records: pa.Table) -> pa.Table:

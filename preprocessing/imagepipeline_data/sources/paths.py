@@ -27,6 +27,10 @@ _NO_SUCH_NAME = (errno.ENAMETOOLONG, errno.EACCES, errno.ELOOP)
 _SEARCHED_FOLDERS, _SEARCHED_DEPTH = 200, 2
 
 
+def is_url(path: str) -> bool:
+    return bool(_URL.match(path))
+
+
 @dataclass(frozen=True)
 class Finder:
     root: Location
@@ -37,7 +41,7 @@ class Finder:
     @classmethod
     def for_paths(cls, root: Location, some: Sequence[Record], split: str, setting: str) -> "Finder":
         """Paths start at `root`. Only if none of `some` is there are the folders below it tried."""
-        plain, some = cls(root), [each for each in some if each.uri and not _URL.match(each.uri)]
+        plain, some = cls(root), [each for each in some if each.uri and not is_url(each.uri)]
         if not some or any(map(plain.has, some)):
             return plain
         folders = list(itertools.islice(_folders_from(root), _SEARCHED_FOLDERS))
@@ -60,7 +64,7 @@ class Finder:
         """Takes a record with its path in `uri` as it was written, and tidied in `key`."""
         if record.error or record.uri is None:
             return record._replace(uri=None)
-        if _URL.match(record.uri):
+        if is_url(record.uri):
             return record._replace(reader="url", uri=public_url(record.uri), member=record.uri)
         written, tidied = record.uri, record.key
         if self.dropped and _ABSOLUTE.match(tidied):

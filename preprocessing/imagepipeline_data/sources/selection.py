@@ -42,20 +42,43 @@ def with_unique_keys(records: pa.Table) -> Selected:
     repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
     if not len(repeated):
         return records, []
-    involved = pc.is_in(records["key"], value_set=repeated).to_numpy()
-    rows = records.select(["key", "label", "split", "sha1", "uri"]).filter(involved).to_pylist()
-    kept, keys = np.ones(len(records), bool), []
-    versions: dict[str, set[tuple[str, ...]]] = defaultdict(set)
-    for position, row in zip(np.flatnonzero(involved), rows, strict=True):
-        version, seen = (row["label"], row["split"], row["sha1"] or row["uri"]), versions[row["key"]]
-        kept[position] = version not in seen
-        seen.add(version)
-        keys.append(row["key"] if len(seen) == 1 else f"{row['key']} ({len(seen)})")
-    renamed = pc.replace_with_mask(records["key"].combine_chunks(), involved, pa.array(keys))
-    note = (
-        f'{len(repeated)} keys, such as "{repeated[0]}", are listed more than once. Exact repeats count once.'
-    )
-    return with_column(records, "key", renamed).filter(kept), [note]
+    repeats = Repeats()
+    keys, kept = repeats.told_apart(records, pc.is_in(records["key"], value_set=repeated).to_numpy())
+    return with_column(records, "key", keys).filter(kept), repeats.notes()
+
+
+class Repeats:
+    """The keys that are listed more than once, each with what it has stood for so far."""
+
+    def __init__(self) -> None:
+        self._versions: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+
+    def told_apart(self, records: pa.Table, involved: np.ndarray) -> tuple[pa.Array, np.ndarray]:
+        """Returns the records' new keys, and which to keep. `involved` marks those whose key may repeat."""
+        rows = records.select(["key", "label", "split", "sha1", "uri"]).filter(involved).to_pylist()
+        kept, keys = np.ones(len(records), bool), []
+        for position, row in zip(np.flatnonzero(involved), rows, strict=True):
+            version, seen = (
+                (row["label"], row["split"], row["sha1"] or row["uri"]),
+                self._versions[row["key"]],
+            )
+            kept[position] = version not in seen
+            seen.add(version)
+            keys.append(row["key"] if len(seen) == 1 else f"{row['key']} ({len(seen)})")
+        return pc.replace_with_mask(
+            records["key"].combine_chunks(), involved, pa.array(keys, pa.string())
+        ), kept
+
+    def notes(self) -> list[str]:
+        count, first = len(self._versions), next(iter(self._versions), None)
+        note = f'{count} keys, such as "{first}", are listed more than once. Exact repeats count once.'
+        return [note] if count else []
+
+
+def hashes_of(keys: pa.ChunkedArray) -> np.ndarray:
+    """Returns 64 bits for each key, which look random and never change."""
+    digests = (hashlib.blake2b(key.as_py().encode(), digest_size=8).digest() for key in keys)
+    return np.fromiter(map(int.from_bytes, digests), np.uint64, len(keys))
 
 
 def without_excluded(
@@ -63,14 +86,24 @@ def without_excluded(
 ) -> Selected:
     if not lists:
         return records, []
-    keys = {
-        key for path in lists for file, _ in files_at(path, "source.exclude") for key in _listed_keys(file)
-    }
-    # An apostrophe is how a spreadsheet, or our list of suspects, keeps a cell from being a formula.
-    spellings = pa.array([*keys, *(key[1:] for key in keys if key.startswith("'"))], pa.string())
-    kept = records.filter(pc.invert(pc.is_in(plain(records["key"]), value_set=plain(spellings))))
+    kept = without_keys(records, keys := excluded_keys(lists), plain)
     left_out = counted(len(records) - len(kept), "picture")
     return kept, [f"source.exclude lists {counted(len(keys), 'key')}, and left out {left_out}."]
+
+
+def excluded_keys(lists: Sequence[str]) -> pa.Array:
+    files = (file for path in lists for file, _ in files_at(path, "source.exclude"))
+    return pa.array(sorted({key for file in files for key in _listed_keys(file)}), pa.string())
+
+
+def without_keys(
+    records: pa.Table, keys: pa.Array, plain: Callable[[pa.Array], pa.Array] = plain_keys
+) -> pa.Table:
+    if not len(keys):
+        return records
+    # An apostrophe is how a spreadsheet, or our list of suspects, keeps a cell from being a formula.
+    spellings = pa.concat_arrays([keys, pc.utf8_slice_codeunits(keys.filter(pc.starts_with(keys, "'")), 1)])
+    return records.filter(pc.invert(pc.is_in(plain(records["key"]), value_set=plain(spellings))))
 
 
 def _listed_keys(file: Location) -> list[str]:
@@ -93,7 +126,7 @@ def percentage_of(records: pa.Table, percent: float, labelling: Labelling) -> Se
     """That share of each class in each split, rounded up. A larger share holds all of a smaller one."""
     if percent == 100:
         return records, []
-    ranks = np.fromiter((_rank(key.as_py()) for key in records["key"]), np.uint64, len(records))
+    ranks = hashes_of(records["key"])
     columns = [labelling.rarest(records["label"]), records["split"], np.arange(len(records))]
     strata = pa.table(columns, ["label", "split", "row"])
     kept = np.zeros(len(records), bool)
@@ -101,7 +134,3 @@ def percentage_of(records: pa.Table, percent: float, labelling: Labelling) -> Se
         rows = stratum.values.to_numpy()
         kept[rows[np.argsort(ranks[rows])[: math.ceil(round(len(rows) * percent / 100, 9))]]] = True
     return records.filter(kept), [f"source.percent kept {kept.sum()} of {len(records)} pictures."]
-
-
-def _rank(key: str) -> int:
-    return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest())

@@ -16,6 +16,10 @@ _GOLDEN_RATIO = 0.6180339887  # Steps of this size keep any number of hues and a
 
 
 def list_synthetic(settings: SyntheticSettings, request: Request) -> Listing:
+    return Listing(table_of(synthetic_records(settings, request)))
+
+
+def synthetic_records(settings: SyntheticSettings, request: Request) -> Iterator[Record]:
     digits = len(str(settings.classes - 1))
 
     def record(number: int) -> Record:
@@ -31,7 +35,7 @@ def list_synthetic(settings: SyntheticSettings, request: Request) -> Listing:
             member=member,
         )
 
-    return Listing(table_of(map(record, range(settings.pictures))))
+    return map(record, range(settings.pictures))
 
 
 def draw_pictures(records: Iterable[Record]) -> Iterator[bytes]:

@@ -64,7 +64,10 @@ class _Layout(NamedTuple):
     classes: dict[str | None, list[str]]
 
 
-def list_table(settings: TableSettings, request: Request, section: str = "source.table") -> Listing:
+def list_table(
+    settings: TableSettings, request: Request, section: str = "source.table", files: Sequence[SourceFile] = ()
+) -> Listing:
+    """Lists all the source's files, or only `files`."""
     usual = {**_PICTURE, **roles_for(request)}
     wanted, named = candidates(usual, settings.columns), named_roles(usual, settings.columns)
     remarks, labelling = Remarks(f"{section}.columns", named, request.precedent), request.labelling
@@ -109,7 +112,7 @@ def list_table(settings: TableSettings, request: Request, section: str = "source
             return as_hugging_face_means(records, classes[label], file, settings, remarks, labelling)
         return records
 
-    files = find_files(settings, "source.table")
+    files = files or find_files(settings, "source.table")
     more = roles_in_files(files, unused_in, open_roles(settings.columns), remarks, request)
     return remarks.beside(scan_files(files, scan))
 
@@ -172,7 +175,8 @@ def _rows(
 ) -> Iterator[Record]:
     """Every row's record, without touching the pictures."""
     roles = [role for role in columns if role != "image"]
-    for number, (place, row) in enumerate(table.rows([*(columns[role] for role in roles), *flags])):
+    rows = table.rows([*(columns[role] for role in roles), *flags], file.rows)
+    for number, (place, row) in enumerate(rows, file.rows.start if file.rows else 0):
         cells = dict(zip(roles, row, strict=False))
         if flags:
             cells["label"] = one_hot.marked(dict(zip(flags, row[len(roles) :], strict=True)), flags)

@@ -46,8 +46,12 @@ Example = Mapping[str, Sequence[Any]]
 
 
 def list_tfrecords(
-    settings: TfrecordSettings, request: Request, section: str = "source.tfrecords"
+    settings: TfrecordSettings,
+    request: Request,
+    section: str = "source.tfrecords",
+    files: Sequence[SourceFile] = (),
 ) -> Listing:
+    """Lists all the source's files, or only `files`."""
     labels = _label_features(settings) if request.labelled else ()
     scan_key = ("tfrecords", settings.image, labels, settings.shape, settings.range, settings.dtype)
 
@@ -67,7 +71,7 @@ def list_tfrecords(
             request.store, file, asked, lambda: _scan(file, settings, labels, group, request.labelling)
         )
 
-    files = find_files(settings, "source.tfrecords")
+    files = files or find_files(settings, "source.tfrecords")
     remarks = Remarks(section, (), request.precedent)
     group = group_in_files(files, unused_in, settings.group, remarks, request)
     return remarks.beside(scan_files(files, scan))

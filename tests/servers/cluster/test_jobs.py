@@ -18,6 +18,7 @@ from imagepipeline_data.storage.hdfs_calls import TIMEOUT_VARIABLE
 from imagepipeline_data.storage.outputs import Output
 from tests.support import collages, hadoop, predecessor, tiny
 from tests.support.datasets import dataset_of, local_dataset
+from tests.support.partitions import score_in_two_processes, write_table
 from tests.support.promoters import PromoterTests
 from tests.support.reviewing import decide, plant, shown
 from tests.support.training import Trained, Workshop
@@ -142,6 +143,15 @@ def test_new_pictures_are_screened_in_a_container(store, tmp_path):
     on_yarn = [f"cluster.{name}={value}" for name, value in ON_YARN.items()]
     result = imagepipeline.run(job, on_yarn, store=store.root.uri, until="preprocess")
     assert (result["held_back"], result["dataset"]["images"], result["work"]["embedded"]) == (20, 240, 20)
+
+
+def test_one_application_hashes_decodes_and_scores_all_partitions(store, tmp_path, caplog):
+    imagepipeline.run(tiny.write_job(tmp_path, preprocess=tiny.ONE_WORKER), store=tmp_path / "store")
+    Location.parse(tmp_path / "store/registry").copy_to(store / "registry")
+    Location.parse(write_table(tmp_path / "table.parquet", range(20))).copy_to(store / "table.parquet")
+    with caplog.at_level("INFO", "imagepipeline"):
+        score_in_two_processes(store, store / "table.parquet", tmp_path / "out.parquet", ON_YARN)
+    assert len(hadoop.application_ids(caplog.text)) == 1
 
 
 def test_a_review_shows_pictures_on_hdfs_and_keeps_its_decisions_there(store, tmp_path):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from imagepipeline_data.errors import counted
 from imagepipeline_data.sources.files import may_be_picture
 from imagepipeline_data.sources.layouts.tree import Folder, two_readings
-from imagepipeline_data.sources.listing import Listing
+from imagepipeline_data.sources.listing import Listing, Request
 from imagepipeline_data.sources.settings import Hdf5Settings, TableSettings, TfrecordSettings
 from imagepipeline_data.sources.table import list_table
 from imagepipeline_data.sources.words import split_in, split_of_path
@@ -23,7 +23,26 @@ _DEPTH = 2
 _ILLUSTRATIONS = 10  # A repository may have so many pictures for its README.
 
 
+Containers = TableSettings | TfrecordSettings | Hdf5Settings
+
+
 def read(folder: Folder) -> Listing | None:
+    if not (found := _collection_in(folder)):
+        return None
+    kind, paths = found
+    folder.tree.used.update(folder.prefix + path for path in paths)
+    return _listed(_settings(folder, kind, paths), folder.tree.request).noting(
+        f"Read {folder.title} as {counted(len(paths), f'{_TITLES[kind]} file')}."
+    )
+
+
+def settings_in(folder: Folder) -> Containers | None:
+    """Returns the settings of the source that the folder stands for, if it has this layout."""
+    found = _collection_in(folder)
+    return _settings(folder, *found) if found else None
+
+
+def _collection_in(folder: Folder) -> tuple[str, list[str]] | None:
     collections: dict[tuple[str, str], list[str]] = defaultdict(list)
     pictures = 0
     for path in _paths(folder, _DEPTH):
@@ -42,9 +61,7 @@ def read(folder: Folder) -> Listing | None:
         )
         raise two_readings(f"{folder} holds several collections.", *ways)
     [((kind, _), paths)] = collections.items()
-    return _listed(folder, kind, paths).noting(
-        f"Read {folder.title} as {counted(len(paths), f'{_TITLES[kind]} file')}."
-    )
+    return kind, paths
 
 
 def _paths(folder: Folder, depth: int) -> Iterator[str]:
@@ -53,24 +70,27 @@ def _paths(folder: Folder, depth: int) -> Iterator[str]:
         yield from (f"{each.name}/{path}" for path in _paths(each, depth - 1))
 
 
-def _listed(folder: Folder, kind: str, paths: list[str]) -> Listing:
+def _settings(folder: Folder, kind: str, paths: list[str]) -> Containers:
     splits = list(map(split_of_path, paths))
     files: dict[str, list[str]] = defaultdict(list)
     for path, split in zip(paths, splits, strict=True):
         files[str(split) if all(splits) and "train" in splits else "path"].append(
             (folder.location / path).uri
         )
-    folder.tree.used.update(folder.prefix + path for path in paths)
-    request, columns = folder.tree.request, folder.tree.settings.columns.model_dump(exclude={"path"})
+    columns = folder.tree.settings.columns.model_dump(exclude={"path"})
     if kind == "table":
-        return list_table(
-            TableSettings.model_validate({**files, "columns": columns}), request, "source.folder"
-        )
-    settings, section = {**files, "group": columns["group"]}, "source.folder.columns"
-    if kind == "tfrecords":
+        return TableSettings.model_validate({**files, "columns": columns})
+    settings = {**files, "group": columns["group"]}
+    return (TfrecordSettings if kind == "tfrecords" else Hdf5Settings).model_validate(settings)
+
+
+def _listed(settings: Containers, request: Request) -> Listing:
+    if isinstance(settings, TableSettings):
+        return list_table(settings, request, "source.folder")
+    if isinstance(settings, TfrecordSettings):
         from imagepipeline_data.sources.tfrecords import list_tfrecords
 
-        return list_tfrecords(TfrecordSettings.model_validate(settings), request, section)
+        return list_tfrecords(settings, request, "source.folder.columns")
     from imagepipeline_data.sources.hdf5 import list_hdf5
 
-    return list_hdf5(Hdf5Settings.model_validate(settings), request, section)
+    return list_hdf5(settings, request, "source.folder.columns")

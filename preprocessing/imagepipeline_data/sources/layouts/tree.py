@@ -74,6 +74,15 @@ class Tree:
         for name in self._contents[prefix].folders:
             yield from self.walk(f"{prefix}{name}/")
 
+    def notes(self) -> list[str]:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in self.others.most_common(5))
+        return [f"Files that are not pictures were passed over: {kinds}."] if kinds else []
+
+    def forget(self) -> None:
+        """Frees the names that were read so far. A folder that is asked for again is listed again."""
+        self._contents.clear()
+        self.entries.cache_clear()
+
     def _entries(self, prefix: str) -> list[Entry]:
         folder, store = Folder(self, prefix).location, self.request.store.root
         try:

@@ -1,0 +1,138 @@
+"""Scores a large source a partition at a time, in one launch, and reads the answers back in order.
+
+A partition's answers are an output, named after its files' stamps and the classifier. So a scoring that was
+killed goes on with the partitions that have none, and a partition whose files have changed has none.
+"""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.caches import prediction_cache
+from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.runs import Run, Work
+from imagepipeline.launch import LaunchSpec, launch
+from imagepipeline.runtime.converting import ensure_converted
+from imagepipeline.runtime.hardware import needs_own_process
+from imagepipeline.runtime.partition_worker import ANSWERS, KEYS, Errand, Scorer
+from imagepipeline.runtime.predictions import unused_output
+from imagepipeline_data.errors import counted
+from imagepipeline_data.keys import key_of, key_of_rows
+from imagepipeline_data.pictures import decoders
+from imagepipeline_data.progress import activity, progress
+from imagepipeline_data.sources.partitions import Partition
+from imagepipeline_data.sources.selection import Repeats, excluded_keys, without_keys
+from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.documents import encode_table, read_table
+from imagepipeline_data.storage.outputs import Output
+
+_WORKER = "imagepipeline.runtime.partition_worker:score_partitions"
+
+log = logging.getLogger(__name__)
+
+
+class Scored(NamedTuple):
+    answers: Iterator[pa.RecordBatch]
+    work: Work
+    partitions: int = 0
+    """How many the source was cut into. 0 if it was taken whole."""
+    reused: int = 0
+    """How many of them an earlier run had scored."""
+
+
+def score_partitions(
+    run: Run, classifier: Classifier, partitions: Iterable[Partition], with_features: bool
+) -> Scored:
+    store, excluded = run.store, excluded_keys(run.job.source.exclude)
+    scorer, keys, errands = Scorer(run, classifier, with_features, excluded), [], {}
+    predictions = run.pin(prediction_cache(store, classifier).folder)
+    asked = predictions.name, with_features, key_of_rows(excluded.to_pylist()), decoders()
+    with activity("cutting the source into partitions"):
+        for partition in partitions:
+            keys.append(key := key_of(partition.key, *asked))
+            if not store.finished(run.pin(layout.PREDICTIONS.at(store, key))):
+                errands[key] = Errand(key, _handed_over(run, key, partition.table))
+    reused = sum(key not in errands for key in keys)
+    log.info("The source has %s, of which %d are scored already", counted(len(keys), "partition"), reused)
+
+    work, outputs = _launch(scorer, key_of(keys), [*errands.values()])
+    if left := [errand for errand in errands.values() if errand.key not in outputs]:
+        log.warning(
+            "The workers cannot see the files of %s, so this host reads and decodes them. "
+            "To spread that work too, put the source where every host finds it at the same path.",
+            counted(len(left), "partition"),
+        )
+        prepared, decoded = zip(*(_prepared(scorer, errand) for errand in left), strict=True)
+        more, others = _launch(scorer, key_of(keys, "prepared"), prepared)
+        work, outputs = work + more + Work(decoded=sum(decoded)), outputs | others
+    folders = [layout.PREDICTIONS.at(store, outputs[key] if key in errands else key) for key in keys]
+    return Scored(_answers(scorer, folders), work, len(keys), reused)
+
+
+def _handed_over(run: Run, name: str, table: pa.Table) -> str:
+    run.store.replace(file := run.request_file(f"{name}.parquet"), encode_table(table))
+    return run.store.relative(file)
+
+
+def _launch(scorer: Scorer, key: str, errands: Sequence[Errand]) -> tuple[Work, dict[str, str]]:
+    """`key` ignores what is done already, so that a retry finds the application that it left running."""
+    if not errands:
+        return Work(), {}
+    run, output = scorer.run, unused_output(scorer.run, key)
+    ensure_converted(run, scorer.classifier)
+    arguments = {
+        "classifier": run.store.relative(scorer.classifier.folder),
+        "with_features": scorer.with_features,
+        "excluded": _handed_over(run, "excluded", pa.table({"key": scorer.excluded})),
+        "errands": _handed_over(run, output.name, pa.Table.from_pylist([each._asdict() for each in errands])),
+    }
+    launch(LaunchSpec("score", _WORKER, run, output, arguments, own_process=needs_own_process(run.job)))
+    summary = Output.open(output).summary
+    return Work(**summary["work"]), summary["outputs"]
+
+
+def _prepared(scorer: Scorer, errand: Errand) -> tuple[Errand, int]:
+    """Hashes and decodes a partition here. Also returns how many pictures were decoded."""
+    records = scorer.listed(Partition(read_table(scorer.run.store / errand.file)))
+    file = _handed_over(scorer.run, f"{errand.key}-prepared", records)
+    return Errand(errand.key, file, is_prepared=True), scorer.decode(records)[1]
+
+
+def _answers(scorer: Scorer, folders: Sequence[Location]) -> Iterator[pa.RecordBatch]:
+    """Yields the partitions' answers, with the keys that they would have in one list."""
+    repeated, repeats = _repeated_hashes(folders), Repeats()
+    with progress("Writing", len(folders), "partitions") as advance:
+        for folder in folders:
+            if len(hashes := _hashes_in(folder)):
+                answers = read_table(folder / ANSWERS)
+                if (involved := np.isin(hashes, repeated)).any():
+                    keys, kept = repeats.told_apart(_as_listed(answers, scorer.run), involved)
+                    answers = without_keys(answers.set_column(0, "key", keys).filter(kept), scorer.excluded)
+                yield from answers.to_batches()
+            advance(1)
+    for note in repeats.notes():
+        log.info("%s", note)
+
+
+def _hashes_in(folder: Location) -> np.ndarray:
+    hashes: np.ndarray = read_table(folder / KEYS)["hash"].to_numpy()
+    return hashes
+
+
+def _repeated_hashes(folders: Sequence[Location]) -> np.ndarray:
+    """This is all that the submitter holds for each picture: eight bytes, twice over."""
+    hashes = np.concatenate([*map(_hashes_in, folders)])
+    hashes.sort()
+    return np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
+
+
+def _as_listed(answers: pa.Table, run: Run) -> pa.Table:
+    """In one list, repeats are told apart before any file is hashed."""
+    sha1s = pc.if_else(pc.equal(answers["reader"], "file"), None, answers["sha1"])
+    splits = pa.nulls(len(answers)) if run.job.source.splits == "ignore" else answers["split"]
+    return answers.select(["key", "label", "uri"]).append_column("sha1", sha1s).append_column("split", splits)

@@ -1,0 +1,129 @@
+"""What each process does when a large source is scored: all the work for its own partitions, in turn."""
+
+import logging
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from imagepipeline.artifacts import layout
+from imagepipeline.artifacts.classifier import Classifier
+from imagepipeline.artifacts.conversions import find_converted
+from imagepipeline.artifacts.old_formats import forget_misread_pictures, upgrade
+from imagepipeline.artifacts.runs import Run, Work
+from imagepipeline.launch import LaunchSpec, Topology
+from imagepipeline.runtime.answers import FEATURES, read_answers
+from imagepipeline.runtime.hardware import Hardware, devices_for
+from imagepipeline.runtime.memory import log_peaks, with_peaks
+from imagepipeline.runtime.predictions import UNREAD, decode_for
+from imagepipeline.runtime.runners import ClassifierRunner
+from imagepipeline.runtime.worker import fill_caches
+from imagepipeline_data.beam.decoding import LocalDecoding
+from imagepipeline_data.cache import Sha1s
+from imagepipeline_data.cores import usable_cores
+from imagepipeline_data.keys import key_of
+from imagepipeline_data.sources.listing import Request
+from imagepipeline_data.sources.partitions import Partition
+from imagepipeline_data.sources.selection import hashes_of
+from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.documents import Json, read_table, write_table
+
+ANSWERS, KEYS = "answers.parquet", "keys.parquet"
+"""The files of a partition's output. The second has a hash of each key, by which repeats are found."""
+
+log = logging.getLogger(__name__)
+
+
+class Errand(NamedTuple):
+    key: str
+    """Of the partition's output."""
+    file: str
+    """Where in the store the partition is."""
+    is_prepared: bool = False
+    """Whether the submitter has hashed and decoded its pictures, so that the source is not needed."""
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Takes a partition through each step. Any process can, the submitter too."""
+
+    run: Run
+    classifier: Classifier
+    with_features: bool
+    excluded: pa.Array
+
+    @cached_property
+    def _decoding(self) -> LocalDecoding:
+        workers = self.run.job.preprocess.workers or usable_cores()
+        return LocalDecoding(self.run.store, self.classifier.recipe, workers)
+
+    def listed(self, partition: Partition) -> pa.Table:
+        store, recipe = self.run.store, self.classifier.recipe
+        request = Request(store, self.run.job.name, recipe.longer_side, labelled=False)
+        records = partition.listed(request, self.excluded)
+        if upgrade(store).has_format_1_pictures:
+            forget_misread_pictures(store, records, [recipe])
+        return records
+
+    def decode(self, records: pa.Table, *, has_source: bool = True) -> tuple[Sha1s, int]:
+        """Returns the pictures that a model is yet to see, and how many had to be decoded for that."""
+
+        def decode(sha1s: Sha1s) -> int:
+            wanted = records.filter(pc.is_in(records["sha1"], value_set=sha1s))
+            return self._decoding.decode_missing(wanted).count if has_source else 0
+
+        return decode_for(self.run, self.classifier, records["sha1"], self.with_features, decode)
+
+    def publish(self, records: pa.Table, key: str, key_for_now: str) -> str:
+        """Returns the key that the answers got. Later runs must not find a failure that may pass."""
+        batches = list(read_answers(self.run.store, self.classifier, records, self.with_features))
+        key = key_for_now if any(map(_may_be_better_later, batches)) else key
+
+        def write(draft: Location) -> Json:
+            write_table(draft / KEYS, pa.table({"hash": hashes_of(records["key"])}))
+            if batches:
+                write_table(draft / ANSWERS, pa.Table.from_batches(batches))
+            return {}
+
+        self.run.store.build(self.run.pin(layout.PREDICTIONS.at(self.run.store, key)), write)
+        return key
+
+
+def score_partitions(task: LaunchSpec, topology: Topology) -> None:
+    """The task's output has the key of each partition's answers. It lacks those that were out of reach."""
+    run, store, arguments = task.run, task.run.store, task.arguments
+    classifier = Classifier.open(store / arguments["classifier"])
+    excluded = read_table(store / arguments["excluded"])["key"].combine_chunks()
+    scorer = Scorer(run, classifier, arguments["with_features"], excluded)
+    converted = find_converted(classifier)
+    devices = devices_for(run.job, topology, is_converted=bool(converted))
+    runner = ClassifierRunner(classifier, converted, Hardware.of(run.job, devices))
+    errands = [Errand(**row) for row in read_table(store / arguments["errands"]).to_pylist()]
+    own, work, outputs = errands[topology.rank :: topology.size], Work(), {}
+    for number, errand in enumerate(own, 1):
+        partition = Partition(read_table(store / errand.file))
+        if not (errand.is_prepared or run.job.cluster.launcher == "local" or partition.is_in_reach):
+            continue
+        records = partition.table if errand.is_prepared else scorer.listed(partition)
+        wanted, decoded = scorer.decode(records, has_source=not errand.is_prepared)
+        embedded = fill_caches(store, runner, wanted, Topology(), scorer.with_features) if len(wanted) else 0
+        outputs[errand.key] = scorer.publish(records, errand.key, key_of(errand.key, run.folder.name))
+        work += Work(decoded=decoded, embedded=embedded)
+        log.info("%s has scored partition %d of its %d", topology.name, number, len(own))
+    log_peaks(topology.name, with_peaks(devices))
+    payloads = task.gather(topology, "scored", {"work": asdict(work), "outputs": outputs})
+    if topology.is_chief:
+        work = sum((Work(**each["work"]) for each in payloads), Work())
+        outputs = {key: output for each in payloads for key, output in each["outputs"].items()}
+        store.build(task.output, lambda _: {"work": asdict(work), "outputs": outputs})
+
+
+def _may_be_better_later(answers: pa.RecordBatch) -> bool:
+    """Whether a file was found and then could not be hashed, decoded or embedded."""
+    is_unhashed = (pc.field("reader") == "file") & pc.field("uri").is_valid() & pc.field("sha1").is_null()
+    is_lacking = is_unhashed | (pc.field("error") == UNREAD)
+    if FEATURES.name in answers.schema.names:
+        is_lacking |= pc.field("error").is_null() & pc.field(FEATURES.name).is_null()
+    return bool(len(answers.filter(is_lacking)))
