@@ -24,6 +24,8 @@ class Timed:
     peak_mb: float
     """The peak resident memory of the largest process."""
     printed: str
+    cpu_seconds: float
+    """Of the process and all its children."""
 
     @property
     def result(self) -> Any:
@@ -65,7 +67,7 @@ class _Started:
                 sys.stderr.write(errors.read()[-6000:])
             if self._popen.returncode:
                 raise SystemExit(f"Failed: {self._command}")
-            return Timed(seconds, usage.ru_maxrss / 1024, output.read())
+            return Timed(seconds, usage.ru_maxrss / 1024, output.read(), usage.ru_utime + usage.ru_stime)
 
 
 def timed(
