@@ -74,6 +74,7 @@ class TrainingKeys:
     batch_sizes: list[int]
     """One for each phase."""
     on_pictures: bool
+    uses_names: bool = False
 
     @cached_property
     def inputs(self) -> str:
@@ -145,6 +146,7 @@ class TrainingKeys:
             code_key(job, job.train.hooks.values()) if job.train.hooks else None,
             *(["int8"] if job.model.precision == "int8" else []),
             *(["corrected"] if self._dataset.summary.corrected else []),
+            *([job.captions(sorted(self._dataset.classes))] if self.uses_names else []),
         )
 
     @cached_property

@@ -11,7 +11,7 @@ from imagepipeline.spec import Job
 from imagepipeline.tasks import task_of
 from imagepipeline.training.examples import Examples
 from imagepipeline.training.held_out import folds_of, tune
-from imagepipeline.training.plan import phases_of, uses_gradient_steps
+from imagepipeline.training.plan import kernel_of_names, phases_of, uses_gradient_steps
 from imagepipeline.training.readers import FeatureReader, windows_of
 from imagepipeline_data.splits.groups import differs_within
 
@@ -71,8 +71,9 @@ def _refitted(run: Run, version: Version, rows: pa.Table, learnt_validation: boo
         rows = rows.drop_columns("weight").append_column("weight", pc.if_else(validates, 0.0, rows["weight"]))
     examples = Examples.of(rows, job.train.balance_classes, task_of(job.task).learning, classifier.classes)
     plain = job.model_copy(update={"train": job.train.model_copy(update={"metrics": ()})})  # Needs no hook.
+    reader, names = FeatureReader(examples, cache, width), kernel_of_names(run.store, job, classifier.classes)
     held_out = solve(
-        plain, len(classifier.classes), FeatureReader(examples, cache, width), validates, across_folds=True
+        plain, len(classifier.classes), reader, validates, across_folds=True, names=names
     ).out_of_fold
     if held_out is None:
         return None

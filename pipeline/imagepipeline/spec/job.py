@@ -1,5 +1,6 @@
 """The top level of a job."""
 
+from collections.abc import Collection, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -11,8 +12,10 @@ from imagepipeline.spec.model import ModelSettings
 from imagepipeline.spec.promote import PromoteSettings
 from imagepipeline.spec.train import TrainSettings, check_training
 from imagepipeline_data.beam.settings import PreprocessSettings
+from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.settings import PathSetting, Settings
+from imagepipeline_data.sources.commons.settings import ClassName
 from imagepipeline_data.sources.settings import SourceSettings
 
 Name = Annotated[str, AfterValidator(checked_name)]
@@ -29,6 +32,10 @@ class Job(Settings):
     """Where the pictures are. Give one kind, or a bare path."""
     test_sets: dict[Name, SourceSettings] = Field(default_factory=dict)
     """Labelled pictures that are never trained on, and get scores of their own."""
+    descriptions: dict[ClassName, Annotated[str, Field(pattern=r"\S")]] = Field(
+        default_factory=dict, exclude_if=lambda descriptions: not descriptions
+    )
+    """What a class's name means, such as `a grey heron`, for `pick --classes` and a text-image backbone."""
     image: Recipe = Field(default_factory=Recipe)
     """How a file becomes pixels."""
     preprocess: PreprocessSettings = Field(default_factory=PreprocessSettings)
@@ -47,6 +54,17 @@ class Job(Settings):
     """Python files and packages that hold the job's hooks. They are shipped to containers."""
     params: dict[str, Any] = Field(default_factory=dict)
     """Your own settings, for each hook that has a parameter called `params`."""
+
+    def captions(self, classes: Sequence[str]) -> list[str]:
+        """Returns the text by which a text-image backbone knows each class."""
+        meanings = (self.descriptions.get(name) or name.replace("_", " ") for name in classes)
+        return [f"a photo of {meaning.strip(' .')}." for meaning in meanings]
+
+    def check_descriptions(self, classes: Collection[str]) -> None:
+        """Refuses a description of no class, since a misspelt one would do nothing."""
+        for name in self.descriptions:
+            if name not in classes:
+                raise UserError(f'descriptions: there is no class "{name}". {did_you_mean(name, classes)}')
 
     @field_validator("params")
     @classmethod

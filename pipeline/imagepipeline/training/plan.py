@@ -1,8 +1,11 @@
 """Plans a training without importing TensorFlow: its phases, its key and its task."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
+
+import numpy as np
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.caches import feature_cache
@@ -12,16 +15,18 @@ from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.trainings import TrainingKeys, TrainingSummary, epochs_of
 from imagepipeline.launch import LaunchSpec, launch
-from imagepipeline.model.backbones import SHORT_NAMES, backbone_named
+from imagepipeline.model.backbones import SHORT_NAMES, backbone_named, has_text_half
+from imagepipeline.model.texts import text_vectors
 from imagepipeline.runtime.converting import ensure_backbone
 from imagepipeline.runtime.hardware import needs_own_process
 from imagepipeline.spec import Job
 from imagepipeline.spec.cluster import ROLES
 from imagepipeline.spec.train import PhaseSettings, trainers
 from imagepipeline.training.checkpoints import Checkpoints, remove_older_checkpoints
+from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.pictures import picture_cache
-from imagepipeline_data.storage import Location
+from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import Json
 from imagepipeline_data.storage.outputs import Output
@@ -100,6 +105,20 @@ def uses_gradient_steps(job: Job) -> bool:
     return bool(job.model.dropout or job.train.model_dump(include=_HOW_TO_TRAIN, exclude_defaults=True))
 
 
+def uses_names(job: Job) -> bool:
+    """Whether the head starts from the classes' names: one that is solved for, on a text-image backbone."""
+    is_solved = not (uses_gradient_steps(job) or phases_of(job, frozen_backbone=True)[0].on_pictures)
+    return has_text_half(job.model) and is_solved and not job.model.warm_start
+
+
+def kernel_of_names(store: Store, job: Job, classes: Sequence[str]) -> np.ndarray | None:
+    """Returns the kernel that takes features to the logits of the names, if the job's head uses them."""
+    if not uses_names(job):
+        return None
+    texts = text_vectors(store, job.model, job.captions(classes))
+    return texts.scale * texts.vectors.T
+
+
 def _step_size(job: Job, batch_size: int) -> int:
     processes = trainers(job.cluster)
     if job.cluster.strategy == "parameter_server":  # Each worker's share is a step of its own.
@@ -113,7 +132,9 @@ def phases_of_run(run: Run) -> list[Phase]:
 
 def training_keys(run: Run) -> TrainingKeys:
     phases = phases_of_run(run)
-    return TrainingKeys(run, [phase.batch_size for phase in phases], phases[-1].on_pictures)
+    return TrainingKeys(
+        run, [phase.batch_size for phase in phases], phases[-1].on_pictures, uses_names(run.job)
+    )
 
 
 def checkpoints_of(task: LaunchSpec) -> Location:
@@ -186,6 +207,8 @@ def ensure_trained(run: Run, fold: int | None = None) -> StageResult:
         run.pin(picture_cache(run.store, job.image).folder)
         if not phases[0].on_pictures:
             ensure_backbone(run)
+        # A container may have no network, so the texts are cached from here.
+        kernel_of_names(run.store, job, Dataset.open(run.output("preprocess")).classes)
     if backbone_key := backbone_key_of(run):
         run.pin(feature_cache(run.store, backbone_key).folder)
     launch(replace(task, own_process=needs_own_process(job)))  # Converting may have started TensorFlow.

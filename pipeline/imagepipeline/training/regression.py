@@ -22,7 +22,7 @@ _PENALTIES = (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 0.5)
 _ENOUGH_HELD_OUT = 750
 """Further folds would only cost time."""
 _MOST_PASSES = 500
-_ROUGH = 1e-3
+ROUGH = 1e-3
 _CLEARLY_WORSE = 1.01
 """Strong penalties can lie on a plateau, whose ripples must not end the search."""
 _DAMPED_AXES = 48
@@ -82,6 +82,10 @@ class Damping(NamedTuple):
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         return features + (features @ self.axes * (self.factors - 1)) @ self.axes.T
+
+    @property
+    def inverse(self) -> Damping:
+        return Damping(self.axes, 1 / self.factors)
 
     def folded_into(self, model: Linear) -> Linear:
         """Returns the model that gives for plain features what this one gives for damped ones."""
@@ -143,7 +147,7 @@ def choose_penalty(learning: Learning, sample: Block, folds: np.ndarray, classes
     losses: dict[float, float] = {}
     for penalty in _PENALTIES:
         models = [
-            fit(learning, [train].__iter__, model, penalty, _ROUGH)
+            fit(learning, [train].__iter__, model, penalty, ROUGH)
             for (train, _), model in zip(parts, models, strict=True)
         ]
         logits = np.vstack(

@@ -19,7 +19,8 @@ from imagepipeline.training.checkpoints import Checkpoint, Progress
 from imagepipeline.training.context import Context
 from imagepipeline.training.examples import Examples, sample_of
 from imagepipeline.training.held_out import FOLDS, HeldOut, folds_of
-from imagepipeline.training.plan import Phase
+from imagepipeline.training.names import NamedHeads
+from imagepipeline.training.plan import Phase, kernel_of_names
 from imagepipeline.training.readers import Reader, windows_of
 from imagepipeline.training.regression import Block, Damping, Linear, choose_penalty, fit
 from imagepipeline.training.reporting import Reporter
@@ -88,8 +89,14 @@ def solve_head(context: Context, phase: Phase, reporter: Reporter) -> tuple[Line
         classes, validates = len(context.dataset.classes), np.arange(len(splits.both)) >= len(splits.train)
         # A warm start may have learnt every fold, and a sample must not grow by the validation split.
         across_folds = phase.is_last and not (job.model.warm_start or splits.is_sample)
+        names = kernel_of_names(context.store, job, context.dataset.classes)
         head, epochs, out_of_fold, without_validation = solve(
-            job, classes, context.reader(phase, splits.both), validates, across_folds=across_folds
+            job,
+            classes,
+            context.reader(phase, splits.both),
+            validates,
+            across_folds=across_folds,
+            names=names,
         )
         seen = context.learning.counts((splits.both if out_of_fold else splits.train).labels, classes)
         progress = Progress((seen * len(epochs)).tolist(), len(epochs), epochs, best_epoch=len(epochs))
@@ -102,7 +109,7 @@ def solve_head(context: Context, phase: Phase, reporter: Reporter) -> tuple[Line
         logits = head.logits(validation.read(np.arange(len(validation.examples))))
         reporter.solved(progress.epochs, validation.examples.labels, logits)
     last = progress.epochs[-1]
-    summary = {
+    summary: Json = {
         "phase": phase.name,
         "epochs": len(progress.epochs),
         "steps": progress.step,
@@ -112,15 +119,24 @@ def solve_head(context: Context, phase: Phase, reporter: Reporter) -> tuple[Line
         "resumed_at_step": progress.step if checkpoint else None,
         "pictures_per_second": last["pictures_per_second"],
         "seconds": sum(each["seconds"] for each in progress.epochs),
-        "penalty": last["penalty"],
+        **{name: last[name] for name in ("penalty", "weight_of_names") if name in last},
     }
     return head, PhaseResult(progress, summary, out_of_fold=out_of_fold, warm_start_head=without_validation)
 
 
-def solve(job: Job, classes: int, reader: Reader, validates: np.ndarray, *, across_folds: bool) -> Solution:
+def solve(
+    job: Job,
+    classes: int,
+    reader: Reader,
+    validates: np.ndarray,
+    *,
+    across_folds: bool,
+    names: np.ndarray | None = None,
+) -> Solution:
     """Learns from all of the reader's examples `across_folds`, and otherwise leaves out those that validate.
 
     It also leaves them out if a few large groups fill the folds so unevenly that folds would tell less.
+    `names` is the kernel that gives the logits of the classes' names, on a text-image backbone.
     """
     examples, learning = reader.examples, task_of(job.task).learning
     folds = folds_of(examples.rows)
@@ -138,12 +154,20 @@ def solve(job: Job, classes: int, reader: Reader, validates: np.ndarray, *, acro
         sample, zeros = _block(damped(features), examples.take(rows)), Linear.zeros(len(head.mean), classes)
         penalty = choose_penalty(learning, sample, folds[rows], classes)
 
+        # The inverse of the head's own scaling and damping, so that the names say of a picture what they did.
+        start = (
+            zeros
+            if names is None
+            else damped.inverse.folded_into(Linear(names / head.scale[:, None], zeros.bias))
+        )
+        named = NamedHeads(learning, sample, examples.strata[rows], folds[rows], penalty, start)
+
         unseen = np.flatnonzero(left_out[0] if across_folds else validates)[:_SAMPLE]
         curves = _Curves(
             job,
             sample.take(~np.isin(rows, unseen)),
             _block(damped(head.standardised(reader.read(unseen))), examples.take(unseen)),
-            {"penalty": penalty},
+            {"penalty": penalty} | ({} if names is None else {"weight_of_names": named.weight()}),
             int(trains.sum()),
         )
         # Each fold's head starts from zeros: any other start would have learnt from that fold.
@@ -151,10 +175,12 @@ def solve(job: Job, classes: int, reader: Reader, validates: np.ndarray, *, acro
         for inside in left_out:
             others = spool.blocks(folds != folds[inside][0])
             model = fit(learning, others, zeros, penalty, _FOLD_TOLERANCE, None if logits else curves.add)
-            logits += [model.logits(block.features) for block in spool.blocks(inside)()]
+            whole = named.added_to(model, without=folds[inside][0])
+            logits += [whole.logits(block.features) for block in spool.blocks(inside)()]
         model = fit(learning, spool.blocks(trains), model, penalty, after_step=None if logits else curves.add)
         modest = fit(learning, spool.blocks(~validates), zeros, penalty, _FOLD_TOLERANCE) if logits else model
 
+    model = named.added_to(model)
     if not curves.epochs:  # The features say nothing, so the start is the solution.
         curves.add(model)
     head, without_validation = (head.with_regression(*damped.folded_into(each)) for each in (model, modest))

@@ -1,0 +1,87 @@
+"""How much the classes' names count in a head on a text-image backbone.
+
+The names' logits are a linear function of the features, as the regression's are. The head is their weighted
+sum, so it stays linear. The weight is chosen by stacking (Wolpert 1992) in nested cross-validation: the head
+that scores a fold gets a weight that was chosen without that fold.
+"""
+
+import numpy as np
+
+from imagepipeline.tasks.learning import Learning
+from imagepipeline.training.regression import ROUGH, Block, Linear, fit
+
+_USUAL_WEIGHT = 0.5
+_WEIGHTS = _USUAL_WEIGHT * 2.0 ** np.arange(-4, 5)
+_SPREAD = 1.0
+"""Of the log-normal prior around the usual weight. It decides while there are too few labels to."""
+_BETTER_THAN_CHANCE = 2.0
+"""The log likelihood that names must gain on their own. By Wilks's theorem, luck does so once in 40 times."""
+
+
+class NamedHeads:
+    def __init__(
+        self,
+        learning: Learning,
+        sample: Block,
+        strata: np.ndarray,
+        folds: np.ndarray,
+        penalty: float,
+        names: Linear,
+    ) -> None:
+        self._learning, self._sample, self._strata, self._folds = learning, sample, strata, folds
+        self._penalty, self._names = penalty, names
+        self._regressions: dict[frozenset[int | None], Linear] = {}
+        self._weights: dict[int | None, float] = {}
+
+    def added_to(self, regression: Linear, without: int | None = None) -> Linear:
+        """Returns the whole head. `without` is a fold that the regression has left out."""
+        return regression._replace(kernel=regression.kernel + self.weight(without) * self._names.kernel)
+
+    def weight(self, without: int | None = None) -> float:
+        if without not in self._weights:
+            self._weights[without] = self._chosen(without) if self._beat_chance(without) else 0.0
+        return self._weights[without]
+
+    def _beat_chance(self, without: int | None) -> bool:
+        """The names have learnt from no label, so even one label a class can test them."""
+        if not self._names.kernel.any():
+            return False
+        features, labels, weights = self._sample.take(self._folds != without)
+        logits = self._names.logits(features)
+        chance, *losses = (
+            self._learning.crossentropy(labels, np.float32(weight) * logits, weights)[0]
+            for weight in (0, *_WEIGHTS)
+        )
+        return chance - min(losses) > _BETTER_THAN_CHANCE
+
+    def _chosen(self, without: int | None) -> float:
+        """Returns the weight with the best posterior, by the calibrated loss of held-out pictures."""
+        rows, logits = [], []
+        for fold in {*self._folds.tolist()} - {without}:
+            trains = (self._folds != fold) & (self._folds != without)
+            if len(
+                own := np.flatnonzero((self._folds == fold) & np.isin(self._strata, self._strata[trains]))
+            ):
+                rows.append(own)
+                logits.append(
+                    self._regression(frozenset({fold, without}), trains).logits(self._sample.features[own])
+                )
+        if not rows:
+            return _USUAL_WEIGHT
+        features, labels, weights = self._sample.take(np.concatenate(rows))
+        learnt, named = np.vstack(logits), self._names.logits(features)
+
+        def cost(weight: float) -> float:
+            whole = learnt + np.float32(weight) * named
+            loss, _ = self._learning.crossentropy(
+                labels, self._learning.calibrate(labels, whole)(whole), weights
+            )
+            return loss + (np.log(max(weight, _WEIGHTS[0]) / _USUAL_WEIGHT) / _SPREAD) ** 2 / 2
+
+        return float(min((0, *_WEIGHTS), key=cost))
+
+    def _regression(self, left_out: frozenset[int | None], trains: np.ndarray) -> Linear:
+        if left_out not in self._regressions:
+            blocks, zeros = [self._sample.take(trains)].__iter__, Linear.zeros(*self._names.kernel.shape)
+            self._regressions[left_out] = fit(self._learning, blocks, zeros, self._penalty, ROUGH)
+        return self._regressions[left_out]
