@@ -12,7 +12,7 @@ CUDA := $(if $(filter 1,$(GPU)),.venv/.cuda)
 SUITES := test-cluster-jobs test-airflow test-cluster-parts test-launchers test-processes test-schedule test-retrainings \
 	test-damage test-release test-commons test-serve test-s3 test-samples test-install test-web test-disk test-report
 SLOW_SUITES := test-hosts test-airflow2 test-celery test-mishaps test-guides test-label-studio test-pages-hdfs \
-	test-pages test-mlflow test-backbones
+	test-pages test-mlflow test-backbones test-names
 
 # CI can run SUITES in parts, on a machine each. A new suite falls to the last.
 PART :=
@@ -26,7 +26,8 @@ RELEASE_TESTS := tests/release/test_upgrade.py tests/release/test_readings.py te
 PROCESS_TESTS := tests/gpus $(addprefix tests/pipeline/test_,lost_lease.py roles.py surroundings.py) \
 	$(addprefix tests/promotion/test_,damage.py fast_clock.py promoters.py)
 RETRAINING_TESTS := tests/multi_label/test_label_runs.py $(addprefix tests/promotion/test_,arrivals.py data_check.py \
-	detectors.py diff.py gate_simulation.py models_command.py out_of_fold.py prune.py relatives.py review.py)
+	detectors.py diff.py gate_simulation.py models_command.py named_start.py out_of_fold.py prune.py relatives.py \
+	review.py)
 
 .PHONY: help setup lock lint format docs run test-fast test test-suites test-all fuzz bench $(SUITES) $(SLOW_SUITES)
 
@@ -166,6 +167,9 @@ test-backbones: $(READY) .cache/benchmarks/torch/bin/python ## Test the real din
 
 test-guides: $(READY) ## Run the commands of the three guides; needs curl and jq
 	$(SUITE) tests/servers/guides
+
+test-names: $(READY) ## Go from unsorted photos and five names to a promoted model, with the real SigLIP
+	$(BIN)/pytest tests/servers/names
 
 test-mlflow: $(READY) ## Test logging to a real MLflow server
 	$(SUITE) tests/servers/mlflow

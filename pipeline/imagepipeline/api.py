@@ -8,9 +8,10 @@ from typing import Any
 
 from imagepipeline.artifacts.healing import retry_after_repair, with_way_out
 from imagepipeline.artifacts.registry import Registry, VersionRow
+from imagepipeline.artifacts.reviews import find_job
 from imagepipeline.inference.model import Model
 from imagepipeline.inference.releases import Release
-from imagepipeline.spec import Job, load_job, parse_job
+from imagepipeline.spec import Job, parse_job
 from imagepipeline.stages import STAGES, Stage, result_of, run_stage, steps_before
 from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.storage import Store
@@ -28,14 +29,17 @@ def run(
 ) -> dict[str, Any]:
     """Runs the stages of a job in this process, and returns what `imagepipeline run --json` prints.
 
-    `job` is a job file, a folder, a manifest, or a mapping with the keys of a job file. `overrides` are
-    `KEY=VALUE` strings, as `--set` takes them. Raises `UserError` for a mistake in the job or its
-    input, and `RetriableError` for a fault that calling again may outlast.
+    `job` is a job file, a folder, a manifest, a mapping with the keys of a job file, or the name of a model
+    that `pick --classes` started. `overrides` are `KEY=VALUE` strings, as `--set` takes them. Raises
+    `UserError` for a mistake in the job or its input, and `RetriableError` for a fault that calling again may
+    outlast.
     """
     if until not in (None, *STAGES):
         raise UserError(f'"{until}" is not a stage. {did_you_mean(str(until), STAGES)}')
-    spec = parse_job(job, overrides) if isinstance(job, Mapping) else load_job(os.fspath(job), overrides)
     opened = Store.at(store)
+    spec = (
+        parse_job(job, overrides) if isinstance(job, Mapping) else find_job(os.fspath(job), overrides, opened)
+    )
     # A stage remakes what the stages before it made, but only a new ingest can download again.
     return retry_after_repair(opened, lambda: _run_stages(spec, opened, until or STAGES[-1]))
 
@@ -71,5 +75,9 @@ def _run_stages(job: Job, store: Store, last: Stage) -> dict[str, Any]:
         result = run_stage(frozen, stage, fold)
         results.append(result if fold is None else replace(result, summary={}))
     summary = result_of(frozen, *results)
+    if job.source.reviewed and "verdict" in summary:
+        from imagepipeline.picking.shortfall import shortfall_of
+
+        summary |= shortfall_of(store, job.name)
     log.info("The run took %.1f s", summary["seconds"]["total"])
     return summary

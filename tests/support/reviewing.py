@@ -3,6 +3,7 @@
 import json
 import subprocess
 from contextlib import contextmanager
+from urllib.request import Request, urlopen
 
 from imagepipeline.review.desk import Change
 from tests.support import tiny
@@ -34,6 +35,16 @@ def decide(desk, labels):
         for key, label in labels.items()
     ]
     assert desk.decide(changes, None) == []
+
+
+def label_round(url, name, truth):
+    """Gives each picked picture `truth(key)` through the server, as the page does. Returns the items."""
+    overview = json.load(urlopen(f"{url}?get=overview"))
+    items = [item for item in overview["items"] if item["reason"] == "round"]
+    changes = [{"id": item["id"], "before": None, "after": truth(item["key"])} for item in items]
+    body = json.dumps({"name": name, "changes": changes}).encode()
+    assert json.load(urlopen(Request(url, body, {"Content-Type": "application/json"})))["refused"] == []
+    return items
 
 
 @contextmanager

@@ -51,7 +51,10 @@ _EXAMPLES: dict[Callable[..., None], list[str]] = {
     predict.predict: ["flowers rose.jpg uploads/"],
     explain.explain: ["flowers rose.jpg --out why.html"],
     score.score: ["flowers uploads/ --out scores.csv"],
-    pick.pick: ["flowers unlabelled/ --count 50 --out round1.csv"],
+    pick.pick: [
+        "flowers unlabelled/ --count 50 --out round1.csv",
+        "birds unsorted/ --classes heron,stork,crane --count 30 --out round1.csv",
+    ],
     review.review: ["flowers", "flowers round1.csv --port 9000"],
     serve.serve: ["flowers --port 8080"],
     preview.preview: ["waders.yaml"],

@@ -4,12 +4,13 @@ import json
 import shutil
 import sys
 import textwrap
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
 
 from imagepipeline.artifacts import layout
-from imagepipeline_data.errors import UserError
+from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.storage import Store
 
 _WIDEST = 120
@@ -55,6 +56,16 @@ def print_titled(title: str, text: str, indent: int = 15) -> None:
     width = max(min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST), indent + 20)
     lines = textwrap.wrap(text, width - indent, break_long_words=False, break_on_hyphens=False)
     print(title.ljust(indent) + (text if text.startswith("/") else f"\n{' ' * indent}".join(lines)))
+
+
+def print_shortfall(result: Mapping[str, Any], title: str = "Next") -> None:
+    """Says how many more labels the gate needs, if any. The command stays on one line, to be copied."""
+    if needed := result.get("labels_needed"):
+        labels = counted(needed, "more label")
+        print_titled(
+            title, f"The gate needs {labels}, of random pictures, to test on. This round has a few to spare:"
+        )
+        print(f"{'':<15}{result['next_round']}")
 
 
 def print_json(value: Any) -> None:

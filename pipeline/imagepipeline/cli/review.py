@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from imagepipeline.cli.options import JsonOption, StoreOption, print_titled
+from imagepipeline.cli.options import JsonOption, StoreOption, print_shortfall, print_titled
 from imagepipeline_data.errors import counted
 from imagepipeline_data.storage import Location, Store
 
@@ -30,6 +30,7 @@ def review(
     as_json: JsonOption = False,
 ) -> None:
     """Keep, correct or drop labels in the browser. The next run uses what you decide."""
+    from imagepipeline.picking.shortfall import command_line, shortfall_of
     from imagepipeline.review.desk import Desk
     from imagepipeline.review.listening import listen
 
@@ -48,10 +49,14 @@ def review(
                 "Waiting", ", ".join(counted(counts[each], _NOUNS[each]) for each in counts) or "nothing"
             )
             print_titled("Open", url)
-            print_titled("Next", "Each decision is saved at once. Stop with Ctrl-C, and run the job again")
+            print_titled("Next", "Each decision is saved at once. Stop with Ctrl-C, and run the job")
         sys.stdout.flush()
         has_desktop = sys.platform == "darwin" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
         if has_desktop and sys.stdout.isatty() and not as_json:
             typer.launch(url)
 
     listen(desk, port, announce)
+    if not as_json and (shortfall := shortfall_of(desk.store, desk.name)):
+        print()  # The terminal has echoed ^C.
+        print(f"{'Next':<15}{command_line(desk.store, 'run', desk.name)}")
+        print_shortfall(shortfall, "Then")

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from imagepipeline import api
+from imagepipeline.artifacts.reviews import find_job
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.cli.options import (
     JobArgument,
@@ -18,6 +19,7 @@ from imagepipeline.cli.options import (
     SetOption,
     StoreOption,
     print_json,
+    print_shortfall,
     print_titled,
 )
 from imagepipeline.spec import load
@@ -78,7 +80,7 @@ def stage(
             job = (
                 load.read_job(sys.stdin.buffer.read(), given)
                 if subject == "-"
-                else load.load_job(subject, given)
+                else find_job(subject, given, Store.at(store))
             )
             frozen, outcome = ingest(job, Store.at(store), as_of)
         elif overrides or as_of:
@@ -123,6 +125,7 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
         lines += [("Verdict", summary), *(("", reason) for reason in reasons), ("Report", result["report"])]
     for title, text in lines:
         print_titled(title, text)
+    print_shortfall(result)
 
 
 def _test_line(test_set: str, scores: Mapping[str, Any]) -> tuple[str, str]:

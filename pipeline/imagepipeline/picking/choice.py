@@ -1,6 +1,9 @@
-"""Chooses pictures to label: uncertainty sampling, then greedy variance reduction for diversity."""
+"""Chooses pictures to label: doubtful ones or each name's likely ones, varied by variance reduction."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +12,64 @@ SHORTLIST = 10
 _MOST_AT_ONCE = 200
 _NOISE = 0.3
 """The variance of a label. With more, the commonest kind of picture is picked again and again."""
+NO_MATCH = -1
+_LEAST_LOGIT = -9.0
+"""Below this, SigLIP takes a picture to show something other than the text."""
+
+
+class Matches(NamedTuple):
+    """Has an element for each picture."""
+
+    classes: np.ndarray
+    """The name that fits it best, or `NO_MATCH` if even that one fits badly."""
+    odds: np.ndarray
+    """The log odds of that name against the others."""
+
+    @classmethod
+    def of(cls, logits: Iterable[np.ndarray]) -> "Matches":
+        """Takes a text-image model's logits, in blocks of pictures by names."""
+        classes, odds = [np.empty(0, int)], [np.empty(0)]
+        for block in logits:
+            ordered = np.sort(block, axis=1)
+            classes.append(np.where(ordered[:, -1] > _LEAST_LOGIT, block.argmax(axis=1), NO_MATCH))
+            odds.append(ordered[:, -1] - np.logaddexp.reduce(ordered[:, :-1], axis=1))
+        return cls(np.concatenate(classes), np.concatenate(odds))
+
+    @property
+    def scores(self) -> np.ndarray:
+        return 1 / (1 + np.exp(-self.odds))
+
+
+def likely_examples(matches: Matches, count: int) -> np.ndarray:
+    """Returns a shortlist for `count` picks: pictures from all through the likelier half of each name's.
+
+    The very likeliest of a large pool would all look alike.
+    """
+    shortlist = [np.empty(0, int)]
+    for members, share in _shared_out(matches.classes, count):
+        likelier = members[np.argsort(-matches.odds[members], kind="stable")][
+            : max(len(members) // 2, 2 * share)
+        ]
+        shortlist.append(likelier[:: math.ceil(len(likelier) / (SHORTLIST * share))])
+    return np.concatenate(shortlist)
+
+
+def varied_examples(features: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
+    """Returns `count` rows, class by class, that stand best for the rest of their class."""
+    return np.concatenate(
+        [
+            members[most_informative(features[members], np.ones(len(members)), share)]
+            for members, share in _shared_out(classes, count)
+        ]
+    )
+
+
+def _shared_out(classes: np.ndarray, count: int) -> list[tuple[np.ndarray, int]]:
+    """Returns each class's rows and its share of `count`. The classes take turns, until they run out."""
+    members = [np.flatnonzero(classes == each) for each in np.unique(classes) if each != NO_MATCH]
+    turns = sorted((turn, at) for at, rows in enumerate(members) for turn in range(min(len(rows), count)))
+    shares = Counter(at for _, at in turns[:count])
+    return [(members[at], share) for at, share in shares.items()]
 
 
 def most_doubtful_first(doubts: np.ndarray) -> np.ndarray:

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.classifier import Classifier
-from imagepipeline.artifacts.registry import Registry
+from imagepipeline.artifacts.registry import Registry, model_names
 from imagepipeline.artifacts.reviews import Review
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.spec import Job
 from imagepipeline_data.dataset import Dataset
-from imagepipeline_data.errors import UserError
+from imagepipeline_data.errors import UserError, did_you_mean
 from imagepipeline_data.sources.corrections.rounds import Row, read_round, round_files
 from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.sources.selection import plain_keys, without_excluded
@@ -34,12 +34,14 @@ log = logging.getLogger(__name__)
 class TargetModel:
     store: Store
     name: str
-    classifier: Classifier
+    classifier: Classifier | None
+    """None if the pictures are ranked by the classes' names, for want of a model or on request."""
     version: int | None
     """None for a candidate."""
     job: Job
     """The newest, which may have labels that the classifier has not learnt yet."""
     latest: Run | None
+    is_new: bool = False
 
     @classmethod
     def find(
@@ -54,18 +56,50 @@ class TargetModel:
             if run := next(runs_past(registry, "train"), None):
                 classifier = Classifier.open(run.output("train"))
                 return cls(store, registry.name, classifier, None, (latest or run).job, latest)
+            if not candidate and (start := Review(store, registry.name).refresh().start):
+                return cls(store, registry.name, None, None, start.job(registry.name), latest)
             if candidate or latest or registry.verdicts():
                 raise UserError(
                     f'"{registry.name}" has no trained candidate in {store.root}. Run its job, at least '
                     "`--until train`, and pick again."
                 )
+            if not registry.unlisted(registry.history()):
+                fixes = (
+                    did_you_mean(name, model_names(store)),
+                    "To start one from names, add --classes A,B,C.",
+                )
+                raise UserError(f'There is no model "{name}" in {store.root}. {" ".join(fixes).strip()}')
         chosen = registry.version(version)
         return cls(store, registry.name, chosen.classifier, chosen.number, (latest or chosen).job, latest)
+
+    @classmethod
+    def without_a_model(cls, store: Store, name: str, blank: Job) -> "TargetModel":
+        """Takes what the store knows of this name. If that is nothing, it has the `blank` job."""
+        registry = Registry(store, name)
+        latest, start = (
+            next(runs_past(registry, "preprocess"), None),
+            Review(store, registry.name).refresh().start,
+        )
+        last = latest or registry.current()
+        job = last.job if last else start.job(registry.name) if start else blank
+        return cls(store, registry.name, None, None, job, latest, is_new=not (last or start))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.classifier.classes if self.classifier else self.job.source.classes
+
+    @property
+    def task(self) -> str:
+        return (self.classifier or self.job).task
+
+    @property
+    def trained_classes(self) -> tuple[str, ...]:
+        return Ledger.read(self.store, self.name).classes
 
     @cached_property
     def _ledger(self) -> pa.Table:
         ledger = Ledger.read(self.store, self.name)
-        if not ledger.length:  # Picking would start a new one, and hide the loss.
+        if not (ledger.length or self.is_new):  # Picking would start a new one, and hide the loss.
             raise Missing.of(ledger.journal.entry(1))
         return ledger.pictures
 
@@ -75,7 +109,7 @@ class TargetModel:
         With `every_split`, also of removed and picked pictures that are bound to train.
         """
         bound = self._ledger if every_split else self._ledger.filter(pc.field("split") != "train")
-        tables = [self.classifier.trained_on(), bound.select(_KNOWN)]
+        tables = [bound.select(_KNOWN), *([self.classifier.trained_on()] if self.classifier else [])]
         if self.latest:
             tables.append(Dataset.open(self.latest.output("preprocess")).manifest(_KNOWN))
         return pa.concat_tables(tables).group_by(_KNOWN, use_threads=False).aggregate([])

@@ -22,7 +22,7 @@ from imagepipeline_data.sources.listing import Record
 from imagepipeline_data.sources.words import without_apostrophe
 from imagepipeline_data.splits.ledger import Ledger
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import read_table
+from imagepipeline_data.storage.documents import Json, read_table
 from imagepipeline_data.storage.layout import DOWNLOADS
 from imagepipeline_data.storage.outputs import Output
 
@@ -57,11 +57,11 @@ class Worklist:
 
     @classmethod
     def read(cls, review: Review, round_file: Location | None) -> "Worklist":
-        waiting = _waiting(Registry(review.store, review.name))
-        worklist, found = cls(WaitingFacts.of(waiting)), []
+        (facts, waiting), found = _waiting(review), []
+        worklist = cls(facts)
         ledger = Ledger.read(review.store, review.name).pictures
         tests = {*ledger["sha1"].filter(pc.equal(ledger["split"], "test")).to_pylist()}
-        for row in waiting.to_pylist():
+        for row in waiting:
             reason, suggested = row.pop("reason"), row.pop("suggested")
             worklist.records[row["sha1"]] = record = Record(**row)
             if reason == "example":
@@ -101,7 +101,19 @@ class Worklist:
             yield Item("earlier", each.key, each.sha1, each.was, None, record, each.sha1 in tests, is_picked)
 
 
-def _waiting(registry: Registry) -> pa.Table:
+def _waiting(review: Review) -> tuple[WaitingFacts, list[Json]]:
+    """A model that `pick --classes` started may have had no run, and has classes that no run has had."""
+    registry = Registry(review.store, review.name)
+    if review.start and not (registry.verdicts() or any(runs_past(registry, "preprocess"))):
+        job = review.start.job(review.name)
+        facts, rows = WaitingFacts(task=job.task, classes=[], rename={}, image=job.image), []
+    else:
+        facts, rows = WaitingFacts.of(table := _of_the_last_run(registry)), table.to_pylist()
+    named = (facts.rename.get(name, name) for name in (review.start.classes if review.start else ()))
+    return facts.model_copy(update={"classes": [*facts.classes, *named]}), rows
+
+
+def _of_the_last_run(registry: Registry) -> pa.Table:
     """A run that shares an older run's report is asked itself, since the pictures may have moved."""
     store, name = registry.store, registry.name
     if not (verdicts := registry.verdicts()):

@@ -110,7 +110,13 @@ def _split(
     )  # A renamed class keeps its number.
     first_classes = (*known, *(job.source.rename.get(label, label) for label in job.source.classes))
     assignment = assign_splits(
-        run.store, job.name, selection.kept, first_classes, labelling, job.preprocess.find_relatives
+        run.store,
+        job.name,
+        selection.kept,
+        first_classes,
+        labelling,
+        job.preprocess.find_relatives,
+        are_all_picked=bool(job.source.reviewed),
     )
     while len(held_back) and not Ledger.read(run.store, job.name).note_held_back(held_back):
         pass

@@ -157,6 +157,8 @@ def _list_stored(settings: SourceSettings, request: Request) -> Listing:
         from imagepipeline_data.sources.supplied import list_supplied
 
         return list_supplied(request.load_hook(settings.hook), settings.hook, request)
+    if settings.reviewed:  # Its pictures all come in as corrections do.
+        return Listing(SCHEMA.empty_table())
     assert settings.synthetic
     return list_synthetic(settings.synthetic, request)
 
@@ -179,6 +181,12 @@ def _title_of(settings: SourceSettings) -> str:
 
 
 def _check_not_empty(records: pa.Table, settings: SourceSettings, request: Request) -> None:
+    if not len(records) and settings.reviewed:
+        raise UserError(
+            f'"{request.name}" has no labelled pictures yet: a suggestion counts only once it is confirmed. '
+            f"Label a round of `pick` with `imagepipeline review {request.name} FILE`. If you filled in the "
+            "file's column `label`, give it as source.corrections."
+        )
     if not len(records):
         raise no_pictures(
             settings,

@@ -12,7 +12,7 @@ from imagepipeline_data.sources.web.settings import Patterns, WebSettings
 from imagepipeline_data.sources.words import label_from
 from imagepipeline_data.storage.location import ARCHIVE_SUFFIXES
 
-KINDS = ("folder", "manifest", "table", "tfrecords", "hdf5", "commons", "hook", "synthetic")
+KINDS = ("folder", "manifest", "table", "tfrecords", "hdf5", "commons", "hook", "synthetic", "reviewed")
 SPLIT_KEYS = ("train", "validation", "test")
 _KINDS_BY_SUFFIX = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".parquet"], "manifest"),
@@ -205,6 +205,8 @@ class SourceSettings(Settings):
     """A function that yields the pictures."""
     synthetic: SyntheticSettings | None = None
     """Drawn stripes, for trying a cluster. A bare number is how many."""
+    reviewed: tuple[ClassName, ...] | None = Field(None, min_length=2, exclude_if=lambda names: names is None)
+    """The classes of a model whose only pictures are the picked ones that reviews and corrections label."""
 
     pixels: TableSettings | None = None
     """A table that has the bytes of a manifest's or Commons' pictures, by key."""
@@ -255,7 +257,7 @@ class SourceSettings(Settings):
     def classes(self) -> tuple[str, ...]:
         """The classes whose order the user gave."""
         where = getattr(self, self.kind)
-        return where.classes if isinstance(where, FilesSettings) else ()
+        return where.classes if isinstance(where, FilesSettings) else self.reviewed or ()
 
     @property
     def first_path(self) -> str | None:

@@ -89,24 +89,30 @@ def assign_splits(
     first_classes: Sequence[str] = (),
     labelling: Labelling = ONE_LABEL,
     find_relatives: bool = False,
+    are_all_picked: bool = False,
 ) -> Assignment:
     """Takes `key`, `label`, `sha1`, `fingerprint`, `group` and the user's `split`, and extends the ledger.
 
     `first_classes` keep their order, ahead of all others. To find relatives, the pictures need `taken`, and
-    must have been through `search_for_relatives`.
+    must have been through `search_for_relatives`. If they `are_all_picked`, no split can be filled from
+    another, so a class needs only a training picture, and the gate asks for the test pictures.
     """
     while True:
         ledger = Ledger.read(store, name)
-        assignment, arrivals = _decide(pictures, ledger, first_classes, labelling, find_relatives)
+        assignment, arrivals = _decide(
+            pictures, ledger, first_classes, labelling, find_relatives, are_all_picked
+        )
         if len(assignment.classes) < 2:
             raise UserError(_too_few_classes(name, assignment))
-        # First, or the ledger would hold the user to these splits.
-        _check_filled(assignment.pictures, is_new=not ledger.classes)
+        if not are_all_picked:  # First, or the ledger would hold the user to these splits.
+            _check_filled(assignment.pictures, is_new=not ledger.classes)
         if ledger.append(arrivals, assignment.classes):
             return assignment
 
 
-def reserve(store: Store, name: str, fingerprints: Mapping[str, bytes], split: str) -> None:
+def reserve(
+    store: Store, name: str, fingerprints: Mapping[str, bytes], split: str, groups_of: Mapping[str, str] = {}
+) -> None:
     """Binds pictures that have no label yet to a split, by `sha1`. One that the ledger has keeps its own."""
     count = len(fingerprints)
     pictures = pa.table(
@@ -114,7 +120,7 @@ def reserve(store: Store, name: str, fingerprints: Mapping[str, bytes], split: s
             "sha1": list(fingerprints),
             "fingerprint": list(fingerprints.values()),
             "split": pa.repeat(split, count),
-            "group": pa.nulls(count, pa.string()),
+            "group": pa.array(map(groups_of.get, fingerprints), pa.string()),
         }
     )
     while True:
@@ -131,6 +137,7 @@ def _decide(
     first_classes: Sequence[str],
     labelling: Labelling,
     find_relatives: bool,
+    are_all_picked: bool,
 ) -> tuple[Assignment, pa.Table]:
     """Returns the assignment, and the rows that the ledger gains by it."""
     searched = ledger.searched if find_relatives else None
@@ -146,7 +153,7 @@ def _decide(
     why_unscored = np.select([~counts & conflicted, ~counts, is_repeat & (split == TEST)], [0, 1, 2], 3)
 
     is_known = np.asarray(pc.is_in(labels, pa.array(ledger.classes, pa.string())))
-    stays = _classes_that_stay(members, split, counts, given, is_known)
+    stays = _classes_that_stay(members, split, counts, (given != UNDECIDED) | are_all_picked, is_known)
     too_small = tuple(labels.filter(~stays).to_pylist())
     present = set(labels.filter(stays).to_pylist())
     in_order = dict.fromkeys([*first_classes, *ledger.classes, *_in_order(present)])
@@ -205,7 +212,7 @@ def _choose_splits(
 
 
 def _classes_that_stay(
-    members: _Membership, split: np.ndarray, counts: np.ndarray, given: np.ndarray, is_known: np.ndarray
+    members: _Membership, split: np.ndarray, counts: np.ndarray, is_placed: np.ndarray, is_known: np.ndarray
 ) -> np.ndarray:
     """A class needs a picture that counts in every split. If the user chose its splits, train is enough.
 
@@ -213,7 +220,7 @@ def _classes_that_stay(
     """
     present, counted = (members.sizes(split, each) > 0 for each in (np.ones_like(counts), counts))
     filled = np.where(is_known, present.all(axis=1), counted.all(axis=1))
-    return np.where(members.among(given != UNDECIDED) > 0, counted[:, TRAIN], filled)
+    return np.where(members.among(is_placed) > 0, counted[:, TRAIN], filled)
 
 
 def _are_repeats(values: np.ndarray, seniority: np.ndarray) -> np.ndarray:

@@ -40,7 +40,7 @@ def with_corrections(
     rounds = [read_round(file, labelling) for file in round_files(settings.corrections)]
     if not (rounds or request.reviewed):
         return Listing(records)
-    classes = classes_of(records, f"source.{settings.kind}", labelling)
+    classes = settings.reviewed or classes_of(records, f"source.{settings.kind}", labelling)
     names = _ClassNames(classes, rename, numbered)
     decisions = request.reviewed({rename.get(each, each) for each in classes}) if request.reviewed else ()
     records, (*places, decided) = matched(records, rounds, decisions, identifier)
