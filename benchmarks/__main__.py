@@ -22,6 +22,7 @@ ON_ONE_MACHINE = (
     "explanations",
     "label_noise",
     "picking",
+    "names",
     "multi_label",
     "gate",
 )

@@ -25,7 +25,7 @@ from imagepipeline.tasks import task_of
 from imagepipeline.tasks.learning import Calibrator
 from imagepipeline.training.examples import Examples
 from imagepipeline.training.held_out import prediction_table, tune
-from imagepipeline.training.solving import solve
+from imagepipeline.training.solving import Solution, solve
 from imagepipeline_data.dataset import Dataset
 
 _JOB = parse_job({"name": "pool", "source": {"folder": "."}})
@@ -77,12 +77,20 @@ class Pool:
         rows |= {"weight": np.ones(len(chosen), np.float32), "position": chosen}
         return Examples.of(pa.table(rows), _JOB.train.balance_classes, task.learning, self.classes)
 
+    def solved(self, train: np.ndarray, names: np.ndarray | None = None) -> Solution:
+        job, reader = (
+            _JOB.model_copy(update={"task": self.task}),
+            _InMemory(self.examples(train), self.features[train]),
+        )
+        return solve(
+            job, len(self.classes), reader, np.zeros(len(train), bool), across_folds=True, names=names
+        )
+
     def retrain(self, dataset: np.ndarray, is_test: np.ndarray, *, with_novelty: bool = False) -> Model:
         """`is_test` has a flag for each picture of the pool."""
         train, test = dataset[~is_test[dataset]], dataset[is_test[dataset]]
         task, examples = task_of(self.task), self.examples(train)
-        job, reader = _JOB.model_copy(update={"task": self.task}), _InMemory(examples, self.features[train])
-        head, _, held_out, _ = solve(job, len(self.classes), reader, is_test[train], across_folds=True)
+        head, _, held_out, _ = self.solved(train)
         if with_novelty:
             calibrator, novelty, rows = tune(self.task, examples, held_out, self._blocks, len(head.mean))
         else:
