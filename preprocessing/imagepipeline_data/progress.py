@@ -41,6 +41,13 @@ class _Heartbeat(logging.Handler):
             done.set()
             self.steps.remove(step)
 
+    def tell(self, state: str) -> None:
+        for doing, began in self.steps[-1:]:
+            now = time.monotonic()
+            if doing and now - max(self._last_line, self.steps[0][1]) >= LOG_INTERVAL_SECONDS:
+                self._last_line = now
+                log.info("Still %s: %s (%.0f s)", doing, state, now - began)
+
     def _beat(self, step: tuple[str | None, float], done: threading.Event) -> None:
         doing, began = step
         while doing and not done.wait(QUIET_SECONDS / 25):
@@ -56,6 +63,11 @@ _heartbeat = _Heartbeat()
 def activity(doing: str) -> AbstractContextManager[None]:
     """Marks work that cannot count its progress. If it takes long, the log says "Still DOING"."""
     return _heartbeat.during(doing)
+
+
+def so_far(state: str) -> None:
+    """Says how far the innermost `activity` has got. It is logged only if the log has been quiet a while."""
+    _heartbeat.tell(state)
 
 
 @contextmanager

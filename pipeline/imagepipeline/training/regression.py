@@ -5,6 +5,7 @@ scikit-learn's wants all the features in memory at once. This one takes them a b
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from imagepipeline.tasks.learning import Learning
 from imagepipeline.training.axes import main_axes
+from imagepipeline_data.progress import so_far
 
 DEFAULT_PENALTY = 10.0
 """For when there are too few pictures to choose one."""
@@ -107,6 +109,8 @@ def fit(
     """
     from scipy.optimize import minimize
 
+    passes = itertools.count(1)
+
     def unpacked(vector: np.ndarray) -> Linear:
         rows = vector.reshape(-1, len(start.bias)).astype(np.float32)
         return Linear(rows[:-1], rows[-1] * np.float32(_BIAS_PACE))
@@ -120,6 +124,7 @@ def fit(
             loss += own
             gradient[:-1] += (errors.T @ features).T
             gradient[-1] += errors.sum(axis=0) * _BIAS_PACE
+        so_far(f"pass {next(passes)}, loss {loss:.6g}")
         return loss, gradient.ravel()
 
     # BLAS's threads spin while they wait for each other, which on a busy host makes small fits crawl.

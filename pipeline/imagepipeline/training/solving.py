@@ -26,6 +26,7 @@ from imagepipeline.training.regression import Block, Damping, Linear, choose_pen
 from imagepipeline.training.reporting import Reporter
 from imagepipeline.training.trained import PhaseResult
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.progress import activity, so_far
 from imagepipeline_data.storage.documents import Json
 
 _SAMPLE = 4096
@@ -56,6 +57,7 @@ class _Spool:
                 raise UserError("The backbone gives features that are not finite. Check its weights.")
             np.save(file, features)
             self._sizes.append(len(features))
+            so_far(f"{sum(self._sizes):,} of {len(self._examples):,} pictures")
 
     def features(self) -> Iterator[np.ndarray]:
         self._file.seek(0)
@@ -146,13 +148,15 @@ def solve(
     left_out = [scored & (folds == fold) for fold in np.unique(folds[scored])] if across_folds else []
 
     with tempfile.TemporaryFile() as file:
-        spool = _Spool(reader, file)
+        with activity("gathering the features"):
+            spool = _Spool(reader, file)
         head = LinearHead.standardising(spool.features(), classes, SHARED_VARIANCE)
         rows = np.flatnonzero(trains)[sample_of(examples.strata[trains], _SAMPLE, evenly=False)]
         damped = Damping.of(features := head.standardised(reader.read(rows)))
         spool.transform(lambda features: damped(head.standardised(features)))
         sample, zeros = _block(damped(features), examples.take(rows)), Linear.zeros(len(head.mean), classes)
-        penalty = choose_penalty(learning, sample, folds[rows], classes)
+        with activity("choosing the head's penalty"):
+            penalty = choose_penalty(learning, sample, folds[rows], classes)
 
         # The inverse of the head's own scaling and damping, so that the names say of a picture what they did.
         start = (
@@ -172,13 +176,20 @@ def solve(
         )
         # Each fold's head starts from zeros: any other start would have learnt from that fold.
         model, logits = zeros, list[np.ndarray]()
-        for inside in left_out:
+        for number, inside in enumerate(left_out, 1):
             others = spool.blocks(folds != folds[inside][0])
-            model = fit(learning, others, zeros, penalty, _FOLD_TOLERANCE, None if logits else curves.add)
+            with activity(f"solving the head without fold {number} of {len(left_out)}"):
+                model = fit(learning, others, zeros, penalty, _FOLD_TOLERANCE, None if logits else curves.add)
             whole = named.added_to(model, without=folds[inside][0])
             logits += [whole.logits(block.features) for block in spool.blocks(inside)()]
-        model = fit(learning, spool.blocks(trains), model, penalty, after_step=None if logits else curves.add)
-        modest = fit(learning, spool.blocks(~validates), zeros, penalty, _FOLD_TOLERANCE) if logits else model
+        with activity("solving the head"):
+            model = fit(
+                learning, spool.blocks(trains), model, penalty, after_step=None if logits else curves.add
+            )
+        with activity("solving the head for warm starts"):
+            modest = (
+                fit(learning, spool.blocks(~validates), zeros, penalty, _FOLD_TOLERANCE) if logits else model
+            )
 
     model = named.added_to(model)
     if not curves.epochs:  # The features say nothing, so the start is the solution.

@@ -54,6 +54,14 @@ def test_noisy_labels_get_a_stronger_penalty():
     assert noisy >= 10 * clean
 
 
+def test_a_slow_solve_logs_each_fit_and_its_passes(workshop, monkeypatch, caplog):
+    monkeypatch.setattr("imagepipeline_data.progress.LOG_INTERVAL_SECONDS", 0)
+    with caplog.at_level("INFO", "imagepipeline_data"):
+        workshop.train("under_our_head", **UNSET)
+    for fit_of in ("choosing the head's penalty", "the head without fold 1 of 5", "solving the head"):
+        assert f"{fit_of}: pass 2, loss " in caplog.text
+
+
 def test_the_default_head_is_solved_alike_in_one_window_and_in_many(workshop, monkeypatch):
     whole = workshop.train("under_our_head", **UNSET)
     assert whole.phase["penalty"] > 0 and whole.summary["validation"]["accuracy"] == 1
