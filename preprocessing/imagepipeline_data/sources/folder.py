@@ -50,6 +50,7 @@ def list_folder(settings: FolderSettings, request: Request) -> Listing:
     listing = (
         _accounted(top) if request.labelled else containers.read(top) or Listing(table_of(top.pictures()))
     )
+    top.tree.forget()  # It refers to itself, so its names would stay until the collector found it.
     return replace(listing, notes=(*listing.notes, *top.tree.notes()))
 
 

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -12,7 +13,7 @@ from PIL import Image
 
 from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.sources.doubts import Doubt
-from imagepipeline_data.sources.listing import Listing, Request
+from imagepipeline_data.sources.listing import Listing, Request, records_of
 from imagepipeline_data.sources.words import split_of_path
 from imagepipeline_data.storage import Location
 
@@ -28,11 +29,16 @@ _MOST_COLOURS, _MOST_PIXELS = 32, 25_000_000
 
 def without_masks(records: pa.Table, request: Request) -> Listing:
     """Leaves out each family of files that are called masks, or are flat while their pictures are not."""
-    keys, listing = records["key"].to_pylist(), Listing(records)
-    kept = np.ones(len(keys), bool)
-    for pattern, pairs in _families(keys, records["label"].to_pylist()).items():
+    places = _with_namesakes(records)
+    keys, labels = (
+        dict(zip(places, records[name].take(pa.array(places, pa.int64())).to_pylist(), strict=True))
+        for name in ("key", "label")
+    )
+    listing = Listing(records)
+    kept = np.ones(len(records), bool)
+    for pattern, pairs in _families(keys, labels).items():
         masks = [at for at in pairs if kept[at] and not request.is_as_meant(keys[at])]
-        if len(masks) <= _MANY * len(keys):
+        if len(masks) <= _MANY * len(records):
             continue
         some = masks[:: -(-len(masks) // _LOOKED_AT)]
         flat = (_is_flat(records, at) and not _is_flat(records, pairs[at]) for at in some)
@@ -56,13 +62,30 @@ def without_masks(records: pa.Table, request: Request) -> Listing:
         else:
             kept[masks] = False
             listing = listing.noting(f"{doubt.problem} They were left out. {': '.join(doubt.ways[1])}.")
-    return listing.then(Listing(records.filter(kept)))
+    return listing if kept.all() else listing.then(Listing(records.filter(kept)))
 
 
-def _families(keys: list[str], labels: list[str | None]) -> dict[str, dict[int, int]]:
+def _with_namesakes(records: pa.Table) -> list[int]:
+    """Returns the places of the files whose class has another of the same stem, with or without a mark.
+
+    It compares hashes, so that a source without masks needs no Python objects for each picture.
+    """
+    stems, shorter, owners = array("q"), array("q"), array("q")
+    for at, record in enumerate(records_of(records.select(["key", "label"]))):
+        stems.append(hash((record.label, stem := _parts(record.key)[1])))
+        for _, plain in _without_a_mark(stem):
+            shorter.append(hash((record.label, plain)))
+            owners.append(at)
+    _, kind, counts = np.unique(stems, return_inverse=True, return_counts=True)
+    found = (counts[kind] > 1) | np.isin(stems, shorter)
+    found[np.asarray(owners)[np.isin(shorter, stems)]] = True
+    return np.flatnonzero(found).tolist()
+
+
+def _families(keys: dict[int, str], labels: dict[int, str | None]) -> dict[str, dict[int, int]]:
     """Returns, for each pattern such as `*_mask*`, the place of each such file and that of its picture."""
     by_stem: dict[tuple[str | None, str], list[int]] = defaultdict(list)
-    for at, key in enumerate(keys):
+    for at, key in keys.items():
         by_stem[labels[at], _parts(key)[1]].append(at)
     families: dict[str, dict[int, int]] = defaultdict(dict)
     for (label, stem), places in by_stem.items():
