@@ -1,40 +1,106 @@
-"""Each stage at 100,000 pictures beside itself at 10,000, with a backbone too small to hide anything."""
+"""A retraining with 1% more pictures, at a million beside 100,000: the time and peak memory of each stage.
 
+    python -m benchmarks.scale [FEW MANY [FEATURES]]
+
+The backbone is too small to hide anything, and takes the default one's path through the code. A first run of
+a million takes half an hour, so its store is kept in the cache, and each retraining gets a copy.
+"""
+
+import json
+import os
+import shutil
+import sys
 import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.photos import small_photos
+import pyarrow.parquet as pq
+
+from benchmarks.photos import CACHE, TINY_SIDE, tiny_table
 from benchmarks.timing import Timed, header, imagepipeline, row
 from imagepipeline.stages import STAGES
-from tests.support.tiny import write_model_json
-
-FEW, MANY = 10_000, 100_000
 
 
-def stages(count: int) -> tuple[dict[str, Timed], int]:
-    """Also gives the number of files in the store afterwards."""
-    photos = small_photos(count, side=64)
-    with tempfile.TemporaryDirectory() as scratch:
-        model, store = write_model_json(Path(scratch, "model.json"), outputs=5), Path(scratch, "store")
-        times = {
-            "ingest": imagepipeline(
-                "stage", "ingest", photos, "--store", store, "--set", f"model.json={model}"
-            )
-        }
+def _write_preset(folder: Path, features: int) -> None:
+    import keras
+    import keras_hub
+
+    keras.utils.set_random_seed(0)
+    shapes = {"image_shape": (TINY_SIDE, TINY_SIDE, 3), "position_embedding_shape": (TINY_SIDE, TINY_SIDE)}
+    keras_hub.models.DINOV2Backbone(TINY_SIDE // 2, 1, features, 2, 8, **shapes).save_to_preset(folder)
+    keras_hub.layers.ImageConverter(scale=[1 / 64] * 3, offset=[-2] * 3).save_to_preset(folder)
+
+
+def write_job(file: Path, source: dict[str, object], features: int) -> Path:
+    if not (preset := CACHE / f"scale-preset-{features}").exists():
+        with ProcessPoolExecutor(1) as pool:  # A child's peak memory starts from its parent's.
+            pool.submit(_write_preset, preset, features).result()
+    model = {"backbone": "dinov2-small", "weights": str(preset)}
+    file.write_text(
+        json.dumps({"name": "many", "source": source, "image": {"size": TINY_SIDE}, "model": model})
+    )
+    return file
+
+
+def tables(count: int) -> list[str]:
+    """Returns the first run's pictures, and those that the retraining adds."""
+    with ProcessPoolExecutor(1) as pool:
+        made = pool.submit(tiny_table, count), pool.submit(tiny_table, count // 100, start=count)
+        return [str(each.result()) for each in made]
+
+
+@contextmanager
+def after_the_first_run(count: int, features: int) -> Iterator[tuple[Path, Path]]:
+    """Yields the job with 1% more pictures, and a store. Stored files never change, so links are copies."""
+    first, [old, new] = CACHE / f"scale-{count}-{features}", tables(count)
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        job, store = Path(scratch, "job.yaml"), Path(scratch, "store")
+        if not first.exists():
+            imagepipeline("run", write_job(job, {"table": old}, features), "--store", store)
+            store.rename(first)
+        shutil.copytree(first, store, copy_function=os.link)
+        yield write_job(job, {"table": [old, new]}, features), store
+
+
+def _unpack(table: str, folder: Path) -> None:
+    for batch in pq.ParquetFile(table).iter_batches(5000):
+        for each in batch.to_pylist():
+            (folder / each["label"]).mkdir(parents=True, exist_ok=True)
+            (folder / each["label"] / each["key"]).write_bytes(each["image"])
+
+
+def ingest_of_a_folder(count: int, features: int) -> Timed:
+    """The same pictures as files. The later stages find them in their caches, whatever the source."""
+    with after_the_first_run(count, features) as (job, store), ProcessPoolExecutor(1) as pool:
+        write_job(job, {"folder": str(folder := job.parent / "photos")}, features)
+        for table in tables(count):
+            pool.submit(_unpack, table, folder).result()
+            ingested = imagepipeline("stage", "ingest", job, "--store", store)
+    return ingested
+
+
+def retraining(count: int, features: int) -> dict[str, Timed]:
+    with after_the_first_run(count, features) as (job, store):
+        times = {"ingest": imagepipeline("stage", "ingest", job, "--store", store)}
         for stage in STAGES[1:]:
             times[stage] = imagepipeline("stage", stage, times["ingest"].result["run"])
-        return times, sum(path.is_file() for path in store.rglob("*"))
+    with after_the_first_run(count, features) as (job, store):
+        times["`run`"] = imagepipeline("run", job, "--store", store)
+        assert times["`run`"].result["version"] == 2, "A rejection would leave out the packaging."
+        times["`run`, unchanged"] = imagepipeline("run", job, "--store", store)
+    return times | {"ingest of a folder": ingest_of_a_folder(count, features)}
 
 
-def main() -> None:
-    (few, few_files), (many, many_files) = stages(FEW), stages(MANY)
-    header("Stage", f"{FEW:,} pictures", f"{MANY:,} pictures", "Time", "Peak memory")
-    for stage in STAGES:
-        one, other = few[stage], many[stage]
+def main(few: int = 100_000, many: int = 1_000_000, features: int = 64) -> None:
+    small, large = retraining(few, features), retraining(many, features)
+    header("Stage", f"{few:,} pictures", f"{many:,} pictures", "Time", "Bytes for each further picture")
+    for stage, one, other in zip(small, small.values(), large.values(), strict=True):
         measured = (f"{each.seconds:.1f} s, {each.peak_mb:.0f} MB" for each in (one, other))
-        row(stage, *measured, f"{other.seconds / one.seconds:.1f}x", f"{other.peak_mb / one.peak_mb:.2f}x")
-    row("files in the store", few_files, many_files, "", "")
+        slope = (other.peak_mb - one.peak_mb) * 2**20 / (many - few)
+        row(stage, *measured, f"{other.seconds / one.seconds:.1f}x", f"{slope:.0f}")
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))
