@@ -18,7 +18,7 @@ from imagepipeline_data.sources.labelling import Labelling
 BLANK = (
     "the picture is blank, or white on nothing: if that is meant, list its class in preprocess.keep_blanks"
 )
-FACTS = ("fingerprint", "is_blank")
+FACTS = ("is_blank", "error")
 
 TrainedOn = Callable[[], pa.Table]
 """Reads `sha1` and `label` of the current version's pictures."""
@@ -27,8 +27,12 @@ TrainedOn = Callable[[], pa.Table]
 def are_blank(found: pa.Table, cache: Cache) -> np.ndarray:
     """Takes rows of the cache's index, with `FACTS`. What 0.1.0 decoded is judged by its stored picture."""
     flags = np.array(found["is_blank"].fill_null(False))
-    unjudged = np.flatnonzero(pc.and_(found["is_blank"].is_null(), found["fingerprint"].is_valid()))
-    flat = unjudged[np.array([is_flat(each.as_py()) for each in found["fingerprint"].take(unjudged)], bool)]
+    is_decoded = pc.and_(found["sha1"].is_valid(), found["error"].is_null())
+    unjudged = np.flatnonzero(pc.and_(found["is_blank"].is_null(), is_decoded))
+    is_a_candidate = np.zeros(len(unjudged), bool)
+    for positions, fingerprints in cache.scan(found.take(unjudged), "fingerprint"):
+        is_a_candidate[positions] = [is_flat(each) for each in fingerprints.to_pylist()]
+    flat = unjudged[is_a_candidate]
     flags[flat] = [is_blank(Image.open(io.BytesIO(jpeg))) for jpeg in cache.read(found.take(flat))]
     return flags
 

@@ -29,7 +29,7 @@ from imagepipeline_data.old_formats import is_of_format_1, misread, read_format_
 from imagepipeline_data.progress import activity
 from imagepipeline_data.records import CHECKSUM_BYTES, checksum
 from imagepipeline_data.storage import Location, Store
-from imagepipeline_data.storage.damage import Damaged, open_stored
+from imagepipeline_data.storage.damage import Damaged, Missing, open_stored
 from imagepipeline_data.storage.documents import decode_table, encode_table, read_table
 from imagepipeline_data.storage.spans import Span, read_checked
 
@@ -41,6 +41,7 @@ _MOST_UNCATALOGUED = 16
 _FOOTER = struct.Struct("<Q")
 _READ_ROWS = 1024
 _REMOTE_READERS = 8
+_ROWS_AT_ONCE = 65_536
 _INDEX_FIELDS = (
     pa.field("sha1", pa.string()),
     pa.field("offset", pa.int64()),
@@ -72,8 +73,13 @@ class Cache:
         with activity(f"searching {self.folder}"):
             if sha1s is None:
                 return self.index_of(self.segments(), facts)
-            index = self.index_of(self._segments_with(sha1s), facts)
-            return index.filter(pc.is_in(index["sha1"], value_set=sha1s))
+            # Each filter hashes all of `sha1s` again, so it waits for as many rows.
+            found, waiting, enough = list[pa.Table](), list[pa.Table](), max(len(sha1s), _ROWS_AT_ONCE)
+            for index in self._located(self._segments_with(sha1s), facts):
+                if sum(each.num_rows for each in waiting) >= enough:
+                    found, waiting = [*found, _among(waiting, sha1s)], []
+                waiting.append(index)
+            return pa.concat_tables([*found, _among(waiting, sha1s)], promote_options="default")
 
     def find(self, sha1s: Sha1s, facts: Sequence[str] = ()) -> pa.Table:
         """The index row of each `sha1`, in the same order. A row of nulls stands for a miss."""
@@ -84,6 +90,19 @@ class Cache:
         """The position of the first mention of each `sha1` that the cache lacks."""
         known = pc.is_in(sha1s, value_set=self.index((), sha1s)["sha1"])
         return pc.index_in(pc.unique(sha1s.filter(pc.invert(known))).drop_null(), value_set=sha1s).to_numpy()
+
+    def scan(self, rows: pa.Table, fact: str) -> Iterator[tuple[np.ndarray, pa.ChunkedArray]]:
+        """Streams a fact of these index rows that is too large to `find`: positions, and their values."""
+        rows = rows.select(["sha1", "segment"]).combine_chunks()
+        segments = rows["segment"].unique()
+        codes = pc.index_in(rows["segment"], segments).to_numpy()
+        groups = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum())
+        positions = dict(zip(segments.to_pylist(), groups, strict=False))
+        for segment, index in self._indexes(list(positions), ["sha1", fact]):
+            own = positions.pop(segment)
+            yield own, index[fact].take(pc.index_in(rows["sha1"].take(own), index["sha1"]))
+        for lost in positions:
+            raise Missing.of(self.folder / lost)
 
     def read(self, rows: pa.Table) -> Iterator[bytes]:
         """Streams the values that index rows point at, in the rows' order. Raises Damaged."""
@@ -102,23 +121,30 @@ class Cache:
             writer.flush()  # Each value is whole, so what was done before an error is worth keeping.
 
     def index_of(self, segments: Sequence[str], facts: Sequence[str]) -> pa.Table:
+        return pa.concat_tables(self._located(segments, facts), promote_options="default")
+
+    def _located(self, segments: Sequence[str], facts: Sequence[str]) -> Iterator[pa.Table]:
+        """Yields a table without rows first, since old segments lack new facts."""
         columns = [*(field.name for field in _INDEX_FIELDS), *facts]
-        empty = self.schema.empty_table().select(columns).append_column("segment", pa.array([], pa.string()))
-        wrong, found = misread(self.store) if any(map(is_of_format_1, segments)) else (), []
+        yield self.schema.empty_table().select(columns).append_column("segment", pa.array([], pa.string()))
+        wrong = misread(self.store) if any(map(is_of_format_1, segments)) else ()
         for segment, index in self._indexes(segments, columns):
             if len(wrong) and is_of_format_1(segment):
                 index = index.filter(pc.invert(pc.is_in(index["sha1"], wrong)))
-            found.append(index.append_column("segment", pa.repeat(segment, len(index))))
-        return pa.concat_tables([empty, *found], promote_options="default")  # Old segments lack new facts.
+            yield index.append_column("segment", pa.repeat(segment, len(index)))
 
     def _indexes(self, segments: Sequence[str], columns: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
         def read(segment: str) -> pa.Table | None:
             return self.store.read_or_set_aside(self.folder / segment, lambda at: read_index(at, columns))
 
-        with ThreadPoolExecutor(1 if self.folder.is_local else _REMOTE_READERS) as pool:
-            for segment, index in zip(segments, pool.map(read, segments), strict=True):
-                if index is not None:
-                    yield segment, index
+        with ThreadPoolExecutor(_REMOTE_READERS) as pool:
+            # A thread has a heap of its own, whose free room no other can use.
+            each = map if self.folder.is_local else pool.map
+            for start in range(0, len(segments), 4 * _REMOTE_READERS):
+                some = segments[start : start + 4 * _REMOTE_READERS]
+                for segment, index in zip(some, each(read, some), strict=True):
+                    if index is not None:
+                        yield segment, index
 
     def _segments_with(self, sha1s: Sha1s) -> list[str]:
         """Every segment that has one of these, and perhaps a few that have none."""
@@ -128,7 +154,7 @@ class Cache:
             return segments
         newest_first = sorted(entries, key=lambda entry: -entry.modified_ns)
         hashes = self._catalogue(segments, [one.name for one in newest_first if one.name.endswith(CATALOGUE)])
-        wanted = _Sieve(_hashes(pc.unique(sha1s).drop_null()))
+        wanted = _Sieve(crc32s(sha1s.drop_null()))
         return [name for name in segments if name not in hashes or wanted.has_any(hashes[name])]
 
     def _catalogue(self, segments: list[str], files: list[str]) -> dict[str, bytes]:
@@ -137,7 +163,7 @@ class Cache:
         known = {} if stored is None else dict(zip(*stored.to_pydict().values(), strict=True))
         if len(new := [name for name in segments if name not in known]) > _MOST_UNCATALOGUED:
             known = {name: known[name] for name in segments if name in known}
-            known |= {name: _hashes(index["sha1"]).tobytes() for name, index in self._indexes(new, ["sha1"])}
+            known |= {name: crc32s(index["sha1"]).tobytes() for name, index in self._indexes(new, ["sha1"])}
             table = pa.table([list(known), list(known.values())], schema=_CATALOGUE_SCHEMA)
             self.store.write_once(self.folder / f"{uuid.uuid4().hex}{CATALOGUE}", encode_table(table))
             for name in files:
@@ -145,8 +171,18 @@ class Cache:
         return known
 
 
-def _hashes(sha1s: Sha1s) -> np.ndarray:
-    return np.fromiter((zlib.crc32(sha1.encode()) for sha1 in sha1s.to_pylist()), "<u4", len(sha1s))
+def _among(indexes: Sequence[pa.Table], sha1s: Sha1s) -> pa.Table:
+    whole = pa.concat_tables(indexes, promote_options="default")
+    is_wanted = pc.is_in(whole["sha1"], value_set=sha1s)
+    return whole if pc.all(is_wanted).as_py() else whole.filter(is_wanted)
+
+
+def crc32s(texts: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """Only a block of the texts are Python objects at any time."""
+    blocks = (texts.slice(at, _READ_ROWS).cast(pa.binary()) for at in range(0, len(texts), _READ_ROWS))
+    return np.fromiter(
+        (zlib.crc32(text) for block in blocks for text in block.to_pylist()), "<u4", len(texts)
+    )
 
 
 class _Sieve:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Document, read_table
+from imagepipeline_data.storage.documents import Document, StoredTable, read_table
 from imagepipeline_data.storage.outputs import Output
 
 SPLITS = ("train", "validation", "test")
@@ -85,15 +86,15 @@ class Dataset:
     def recipe(self) -> Recipe:
         return self.summary.recipe
 
-    def manifest(self, columns: Sequence[str] | None = None) -> pa.Table:
-        """Every picture, in the order of the shards."""
-        return read_table(self.folder / MANIFEST, columns)
+    def manifest(self, columns: Sequence[str] | None = None, chosen: np.ndarray | None = None) -> pa.Table:
+        """Every picture, or those whose flag in `chosen` is set, in the order of the shards."""
+        return read_table(self.folder / MANIFEST, columns, chosen)
 
     def split(self, name: str, columns: Sequence[str]) -> pa.Table:
         """The pictures of one split that count."""
-        rows = self.manifest(list({*columns, "split", "unscored"}))
+        rows = (stored := StoredTable.open(self.folder / MANIFEST)).read(["split", "unscored"])
         counted = pc.and_(pc.equal(rows["split"], name), pc.is_null(rows["unscored"]))
-        return rows.filter(counted).select(columns)
+        return stored.read(columns, np.asarray(counted)).select(columns)
 
     def once_each(self, rows: pa.Table) -> pa.Table:
         """Gives rows of its pictures their `label`, by `sha1`, and keeps one for each group and label."""

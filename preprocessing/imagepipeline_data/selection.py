@@ -14,6 +14,7 @@ from imagepipeline_data.rejects import Rejects
 from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling
 from imagepipeline_data.sources.listing import ADDRESS_COLUMNS
 from imagepipeline_data.splits.duplicates import near_any
+from imagepipeline_data.splits.fingerprints import Fingerprints
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Selection:
         return Selection(kept, pa.concat_tables([self.rejected, dropped]))
 
     def without_those(self, flags: np.ndarray | pa.ChunkedArray, reason: str) -> "Selection":
-        return self.without(pc.if_else(flags, reason, None))
+        return self.without(pc.if_else(flags, reason, None)) if np.any(flags) else self
 
 
 def select_pictures(
@@ -40,10 +41,10 @@ def select_pictures(
     labelling: Labelling = ONE_LABEL,
     trained_on: TrainedOn | None = None,
 ) -> Selection:
-    """The usable records, with `fingerprint`, and `segment`, `offset` and `length` in the picture cache."""
-    found = cache.find(records["sha1"], [*FACTS, "error"])
-    pictures = records.drop_columns(list(ADDRESS_COLUMNS))
-    for column in ("fingerprint", "segment", "offset", "length"):
+    """The usable records, with `taken`, `segment`, `offset` and `length` from the picture cache."""
+    found = cache.find(records["sha1"], [*FACTS, "taken"])
+    pictures = records.select([name for name in records.column_names if name not in ADDRESS_COLUMNS])
+    for column in ("taken", "segment", "offset", "length"):
         pictures = pictures.append_column(column, found[column])
     why_unread = pa.array(list(unread.values()), pa.string()).take(
         pc.index_in(records["sha1"], value_set=pa.array(list(unread), pa.string()))
@@ -59,8 +60,9 @@ def select_pictures(
     selection = selection.without_those(blank, BLANK)
     Rejects(selection.rejected).check(len(own), settings.max_rejected)
 
-    if held_out := found["fingerprint"].filter(pc.invert(in_source)).drop_null().to_pylist():
-        copies = near_any(selection.kept["fingerprint"].to_pylist(), held_out)
+    is_decoded = pc.and_(found["sha1"].is_valid(), found["error"].is_null())
+    if len(held_out := found.filter(pc.and_not(is_decoded, in_source))):
+        copies = near_any(*(Fingerprints.cached(cache, each) for each in (selection.kept, held_out)))
         selection = selection.without_those(copies, "a copy is in one of the extra test sets")
     if settings.duplicates == "drop":
         identity = pc.binary_join_element_wise(selection.kept["sha1"], selection.kept["label"], " ")

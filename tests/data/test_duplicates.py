@@ -5,6 +5,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from imagepipeline_data.splits.duplicates import near_any
+from imagepipeline_data.splits.fingerprints import Fingerprints
 from tests.support import photos
 from tests.support.near_copies import NearCopyTests, fingerprint_of, groups_of, scaled
 
@@ -66,5 +67,7 @@ def test_plain_colours_and_recoloured_shapes_are_not_copies():
 def test_near_any_looks_only_across_the_two_sets():
     one, other, third = (Image.effect_mandelbrot((200, 200), (x, -1, x + 1, 0), 30) for x in (-2, -1.2, -0.3))
     asked = [fingerprint_of(each) for each in (scaled(one, 0.7), other, scaled(other, 0.7))]
-    assert near_any(asked, [fingerprint_of(one), fingerprint_of(third)]).tolist() == [True, False, False]
-    assert near_any(asked, []).tolist() == [False] * 3
+    assert near_any(
+        Fingerprints.of(asked), Fingerprints.of([fingerprint_of(one), fingerprint_of(third)])
+    ).tolist() == [True, False, False]
+    assert near_any(Fingerprints.of(asked), Fingerprints.of([])).tolist() == [False] * 3

@@ -10,7 +10,8 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFont
 from imagepipeline_data.images.decode import prepare
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.relatives.links import components
-from imagepipeline_data.splits.duplicates import as_matrix, near_pairs
+from imagepipeline_data.splits.duplicates import near_pairs
+from imagepipeline_data.splits.fingerprints import Fingerprints
 
 
 def fingerprint_of(picture, kind="JPEG", **options):
@@ -19,7 +20,7 @@ def fingerprint_of(picture, kind="JPEG", **options):
 
 
 def groups_of(fingerprints):
-    return components(len(fingerprints), near_pairs(as_matrix(fingerprints)))
+    return components(len(fingerprints), near_pairs(Fingerprints.of(fingerprints)))
 
 
 def scaled(picture, factor):

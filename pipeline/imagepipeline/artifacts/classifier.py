@@ -28,6 +28,8 @@ from imagepipeline_data.storage.outputs import SUMMARY, Output
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from imagepipeline_data.splits.fingerprints import Fingerprints
+
 DESCRIPTION = "classifier.json"
 ARCHITECTURE = "model.json"
 """The network from pixels to logits, whose two layers are the models `backbone` and `head`."""
@@ -144,10 +146,28 @@ class Classifier:
         """Its own pictures' fingerprints are in a ledger, and are null if that has been lost."""
         from imagepipeline_data.splits.ledger import with_fingerprints
 
+        pictures, ledger = self._listed()
+        return with_fingerprints(pictures, *ledger) if ledger else pictures
+
+    def fingerprinted(self, without: pa.ChunkedArray | None = None) -> tuple[pa.ChunkedArray, Fingerprints]:
+        """Returns the `sha1`s of `trained_on`, less some, and their fingerprints, which are read on use."""
+        import pyarrow.compute as pc
+
+        from imagepipeline_data.splits.fingerprints import Fingerprints
+        from imagepipeline_data.splits.ledger import fingerprints_of
+
+        pictures, ledger = self._listed()
+        if without is not None:
+            pictures = pictures.filter(pc.invert(pc.is_in(pictures["sha1"], without)))
+        if ledger:
+            return pictures["sha1"], fingerprints_of(pictures, *ledger)[0]
+        return pictures["sha1"], Fingerprints.of(pictures["fingerprint"].drop_null())
+
+    def _listed(self) -> tuple[pa.Table, tuple[Store, str] | None]:
+        """Returns what it trained on, and the store and name of the ledger with the other fingerprints."""
         pictures, store = read_table(self.folder / TRAINED_ON, ["sha1", "fingerprint"]), self.store
         name = (pictures.schema.metadata or {}).get(_LEDGER)
-        pictures = with_fingerprints(pictures, store, name.decode()) if name and store else pictures
-        return pictures.replace_schema_metadata()
+        return pictures.replace_schema_metadata(), (store, name.decode()) if name and store else None
 
     def weights_key(self) -> str:
         if self.weights:

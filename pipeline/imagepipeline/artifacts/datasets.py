@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.runs import Run
@@ -26,8 +28,8 @@ def dataset_folder(
     """
     job = run.job
     told = [name for name in MANIFEST_SCHEMA.names if name in pictures.column_names]
-    tables = pictures.select(told).drop_columns(["fingerprint", "offset", "length"]), *left_out
-    contents = key_of_rows(block for table in tables for block in in_blocks(table.sort_by("key")))
+    tables = pictures.select(told).drop_columns(["offset", "length"]), *left_out
+    contents = key_of_rows(block for table in tables for block in in_blocks(table, by=["key"]))
     rest = *([summary.corrected] if summary.corrected else []), *labelling_of(job.task).key
     old, new = (
         layout.DATASETS.at(
@@ -39,5 +41,8 @@ def dataset_folder(
     return old if old.exists() and run.pin(old).exists() else run.pin(new)
 
 
-def in_blocks(table: pa.Table) -> Iterator[dict[str, list[Any]]]:
-    return (table.slice(start, 4096).to_pydict() for start in range(0, len(table), 4096))
+def in_blocks(table: pa.Table, by: Sequence[str] = ()) -> Iterator[dict[str, list[Any]]]:
+    """Yields the rows as plain values, sorted `by` these columns. It makes no sorted copy of them all."""
+    table = table.combine_chunks()
+    order = pc.sort_indices(table, [(name, "ascending") for name in by]) if by else np.arange(len(table))
+    return (table.take(order[start : start + 4096]).to_pydict() for start in range(0, len(table), 4096))

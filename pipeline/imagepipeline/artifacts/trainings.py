@@ -106,7 +106,8 @@ class TrainingKeys:
     @cached_property
     def _features(self) -> tuple[str | None, ...]:
         """The order of the pictures and of the classes, and what the pictures pass through."""
-        order = _learnt_from(self._dataset.manifest(), ["sha1", "class_index", "duplicate_group"])
+        columns = ["sha1", "class_index", "duplicate_group"]
+        order = _learnt_from(self._dataset.manifest([*columns, "split", "unscored"]), columns)
         classes = [] if labelling_of(self.run.job.task).is_exclusive else self._dataset.classes
         return key_of_rows(in_blocks(order)), backbone_key_of(self.run), *classes
 
@@ -171,5 +172,4 @@ def _key_of_pictures(manifest: pa.Table) -> str:
 
 
 def _key_of_rows(pictures: pa.Table) -> str:
-    rows = pictures.select(_LEARNT_FROM)
-    return key_of_rows(in_blocks(rows.sort_by([(name, "ascending") for name in _LEARNT_FROM])))
+    return key_of_rows(in_blocks(pictures.select(_LEARNT_FROM), by=_LEARNT_FROM))

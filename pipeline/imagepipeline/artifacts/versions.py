@@ -36,6 +36,7 @@ from imagepipeline_data.storage.documents import IF_ANY, Document, Json, read_ta
 from imagepipeline_data.storage.outputs import SUMMARY, Output
 
 if TYPE_CHECKING:
+    import numpy as np
     import pyarrow as pa
 
 SAVED_MODEL = "saved_model"
@@ -143,11 +144,11 @@ class Version:
     def public_job(self) -> Json:
         return redact(self.job)[0]
 
-    def manifest(self, columns: Sequence[str] | None = None) -> pa.Table:
+    def manifest(self, columns: Sequence[str] | None = None, chosen: np.ndarray | None = None) -> pa.Table:
         """A `fingerprint` comes from the ledger, and is null if that has been lost."""
         from imagepipeline_data.splits.ledger import with_fingerprints
 
-        rows = read_table(self.folder / MANIFEST, columns)
+        rows = read_table(self.folder / MANIFEST, columns, chosen)
         return with_fingerprints(rows, self.store, self.name) if "fingerprint" in (columns or ()) else rows
 
     def weights_key(self) -> str | None:

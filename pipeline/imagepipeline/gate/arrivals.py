@@ -17,6 +17,7 @@ from imagepipeline_data.dataset import HELD_BACK_SCHEMA, first_of_each
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.labels import classes_of, renamed
+from imagepipeline_data.splits.fingerprints import Fingerprints
 from imagepipeline_data.splits.ledger import Ledger
 
 
@@ -89,4 +90,5 @@ def _without_picked(run: Run, version: Version, new: pa.Table, picked: pa.Table)
     if not len(picked):
         return new
     decoded = picture_cache(run.store, version.classifier.recipe).find(new["sha1"], ["fingerprint"])
-    return new.filter(~are_among(new.append_column("fingerprint", decoded["fingerprint"]), picked))
+    rows = new.append_column("fingerprint", decoded["fingerprint"])
+    return new.filter(~are_among(rows, picked["sha1"], Fingerprints.of(picked["fingerprint"])))

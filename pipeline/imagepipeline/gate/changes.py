@@ -16,16 +16,18 @@ from imagepipeline.artifacts.evaluations import VERDICT
 from imagepipeline.artifacts.history import History
 from imagepipeline.artifacts.metrics import ClassChange
 from imagepipeline.artifacts.registry import Registry
+from imagepipeline.artifacts.versions import Version
 from imagepipeline.gate.checks import Check, pictures, the_classes
 from imagepipeline.spec.promote import DEFAULT_MAX_CHANGED, PromoteSettings
+from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import some_of
 from imagepipeline_data.sources.labelling import Labelling, Members
-from imagepipeline_data.sources.labels import renamed
-from imagepipeline_data.splits.duplicates import as_matrix, near_pairs
+from imagepipeline_data.splits.duplicates import near_pairs
+from imagepipeline_data.splits.fingerprints import Fingerprints
 from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import read_json
 
-COLUMNS = ["sha1", "label", "fingerprint"]
+COLUMNS = ["sha1", "label"]
 
 FEW = 5
 """Fewer changed pictures than this are no accident and no repair, unless they are the whole class."""
@@ -37,9 +39,16 @@ def changes_between(
 ) -> list[ClassChange]:
     """Compares two manifests, class by class. `names` has today's name for each class of `before`.
 
-    `recent` has the `sha1`s in it that recent versions added.
+    `after` comes from `with_old_identities`. `recent` has the `sha1`s that recent versions added.
     """
-    before, after = renamed(before, names, labelling), with_old_identities(after, before)
+    # Numbers stand for the pictures, since a join holds its keys several times over.
+    sha1s = pa.chunked_array([*before["sha1"].chunks, *after["sha1"].chunks, recent], pa.string())
+    numbers, ends = pc.index_in(sha1s, sha1s), (len(before), len(before) + len(after))
+    before = pa.table({"sha1": numbers[: ends[0]], "label": labelling.renamed(before["label"], names)})
+    after, recent = (
+        pa.table({"sha1": numbers[ends[0] : ends[1]], "label": after["label"]}),
+        numbers[ends[1] :],
+    )
     then, now = (_pairs(each, labelling.members(each["label"])) for each in (before, after))
     is_known, stayed = (
         pc.is_in(now["sha1"], before["sha1"]),
@@ -169,20 +178,24 @@ def _counts(rows: pa.Table) -> Counter[str]:
     return Counter({each["values"]: each["counts"] for each in pc.value_counts(rows["label"]).to_pylist()})
 
 
-def with_old_identities(after: pa.Table, before: pa.Table) -> pa.Table:
-    """Gives a new picture the `sha1` of a vanished one that it copies, as after resizing a whole folder."""
-    vanished = before.filter(pc.invert(pc.is_in(before["sha1"], after["sha1"])))
-    vanished = vanished.filter(pc.field("fingerprint").is_valid())
-    arrived = np.flatnonzero(~pc.is_in(after["sha1"], before["sha1"]).to_numpy(zero_copy_only=False))
-    if not (len(vanished) and len(arrived)):
+def with_old_identities(later: Dataset | Version, earlier: Dataset | Version) -> pa.Table:
+    """Returns `sha1` and `label` of the later one's pictures.
+
+    A new picture gets the `sha1` of a vanished one that it copies, as after resizing a whole folder.
+    """
+    after, before = later.manifest(COLUMNS).select(COLUMNS), earlier.manifest(["sha1"])
+    is_new = ~np.asarray(pc.is_in(after["sha1"], before["sha1"]))
+    is_gone = ~np.asarray(pc.is_in(before["sha1"], after["sha1"]))
+    if not (is_new.any() and is_gone.any()):
         return after
-    fingerprints = [*vanished["fingerprint"].to_pylist(), *after["fingerprint"].take(arrived).to_pylist()]
-    pairs = near_pairs(as_matrix(fingerprints), first_new=len(vanished))
-    old, new = pairs[pairs[:, 0] < len(vanished)].T
-    copies = arrived[new - len(vanished)]
+    vanished = earlier.manifest(["sha1", "fingerprint"], is_gone).drop_null()
+    arrived = later.manifest(["sha1", "fingerprint"], is_new)["fingerprint"]
+    both = Fingerprints.of(vanished["fingerprint"]) + Fingerprints.of(arrived.drop_null())
+    pairs = near_pairs(both, first_new=len(vanished))
+    old, new = pairs[(pairs[:, 0] < len(vanished))].T
+    copies = np.flatnonzero(is_new)[np.asarray(arrived.is_valid())][new - len(vanished)]
     matched = pa.table({"sha1": vanished["sha1"].take(old), "label": after["label"].take(copies)})
-    others = after.filter(~np.isin(np.arange(len(after)), copies))
-    return pa.concat_tables([others.select(["sha1", "label"]), matched])
+    return pa.concat_tables([after.filter(~np.isin(np.arange(len(after)), copies)), matched])
 
 
 def _describe_change(change: ClassChange) -> str:

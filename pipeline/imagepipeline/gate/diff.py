@@ -8,6 +8,7 @@ import io
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -27,18 +28,18 @@ from imagepipeline.gate.refitting import regrouped
 from imagepipeline.runtime.predictions import SCHEMA, read_predictions
 from imagepipeline.spec import Job
 from imagepipeline.tasks import task_of
-from imagepipeline_data.dataset import Dataset, first_of_each
+from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.sources.labelling import Labelling, Labels, labelling_of
 from imagepipeline_data.sources.labels import renamed
 from imagepipeline_data.sources.listing import public_keys
 from imagepipeline_data.sources.words import without_apostrophe
+from imagepipeline_data.splits.groups import differs_within
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import Json
 from imagepipeline_data.storage.outputs import Output
 
-_COLUMNS = ["key", "label", "split", "sha1", "page", "unscored", "fingerprint", "duplicate_group"]
-_WITH_NULLS = pc.CountOptions("all")
+_COLUMNS = ["label", "split", "sha1", "unscored", "duplicate_group"]
 
 Predict = Callable[[Classifier, pa.ChunkedArray], pa.Table]
 """Returns `sha1`, `classes`, `scores` and `novelty` for as many of these pictures as it can."""
@@ -52,41 +53,46 @@ class Side:
     classifier: Classifier
     decision: Decision
     job: Job
-    manifest: pa.Table
+    pictures: Dataset | Version
     records: Location
     """The folder with its `predictions.csv`."""
     is_pruned: bool = False
 
     @classmethod
     def of_version(cls, version: Version) -> Self:
-        known = version.classifier, version.decision, version.job, version.manifest(_COLUMNS)
+        known = version.classifier, version.decision, version.job, version
         return cls(version.store, *known, version.report.parent, version.is_pruned)
 
     @classmethod
     def of_candidate(cls, run: Run) -> Self:
         classifier, dataset = Classifier.open(run.output("train")), Dataset.open(run.output("preprocess"))
         decision = metrics_of(run).decision(classifier.classes)
-        return cls(
-            run.store, classifier, decision, run.job, dataset.manifest(_COLUMNS), run.output("evaluate")
-        )
+        return cls(run.store, classifier, decision, run.job, dataset, run.output("evaluate"))
+
+    @cached_property
+    def manifest(self) -> pa.Table:
+        """Has only the columns that are needed of every picture."""
+        return self.pictures.manifest(_COLUMNS)
 
     def answers(
-        self, pictures: pa.Table, groups: pa.Table, predict: Predict | None
+        self, newer: "Side", chosen: np.ndarray, predict: Predict | None
     ) -> tuple[Labels, np.ndarray]:
-        """Returns each picture's held-out answer, or null, and which of them are out of fold.
+        """Returns its held-out answer, or null, for each picture of `newer`, and which are out of fold.
 
-        An answer is not held out if, by these `groups`, a relative lay in another fold.
+        Only the `chosen` are sought. An answer is not held out if a relative lay in another fold.
         """
+        pictures = newer.manifest
         stored = None if self.is_pruned else self.classifier.out_of_fold()
         known = self._worded(SCHEMA.empty_table() if stored is None else stored)
         if len(known):
-            rows, is_parted = regrouped(self.manifest, groups)
-            known = known.filter(pc.invert(pc.is_in(known["sha1"], rows["sha1"].filter(is_parted))))
+            known = known.filter(pc.invert(pc.is_in(known["sha1"], self._parted(pictures))))
         is_out_of_fold = np.asarray(pc.is_in(pictures["sha1"], known["sha1"]))
-        learnt = self.manifest["sha1"].filter(pc.not_equal(self.manifest["split"], "test"))
-        families = groups["duplicate_group"].filter(pc.is_in(groups["sha1"], learnt))
-        unseen = pictures.filter(
-            ~is_out_of_fold & ~np.asarray(pc.is_in(pictures["duplicate_group"], families))
+        is_learnt = pc.is_in(
+            pictures["sha1"], self.manifest["sha1"].filter(pc.not_equal(self.manifest["split"], "test"))
+        )
+        is_related = pc.is_in(pictures["duplicate_group"], pictures["duplicate_group"].filter(is_learnt))
+        unseen = newer.pictures.manifest(
+            ["sha1", "fingerprint"], chosen & ~is_out_of_fold & ~np.asarray(is_related)
         )
         unseen = unseen["sha1"].filter(~seen_by(self.classifier, unseen))
         sources = [self._cached, self._on_its_test_split]
@@ -96,6 +102,10 @@ class Side:
             if len(lacking := unseen.filter(pc.invert(pc.is_in(unseen, known["sha1"])))):
                 known = pa.concat_tables([known, source(lacking)])
         return known["answer"].take(pc.index_in(pictures["sha1"], known["sha1"])), is_out_of_fold
+
+    def _parted(self, groups: pa.Table) -> pa.ChunkedArray:
+        rows, is_parted = regrouped(self.manifest, groups)
+        return rows["sha1"].filter(is_parted)
 
     def _cached(self, sha1s: pa.ChunkedArray) -> pa.Table:
         found = prediction_cache(self.store, self.classifier).find(sha1s)["sha1"].drop_null()
@@ -111,7 +121,7 @@ class Side:
             for row in csv.DictReader(io.StringIO(text, newline="")):
                 if not row.get("test_set"):
                     said[without_apostrophe(row["key"])] = without_apostrophe(row["predicted"])
-        rows = self.manifest.filter(pc.is_in(self.manifest["sha1"], sha1s))
+        rows = self.pictures.manifest(["key", "sha1"], np.asarray(pc.is_in(self.manifest["sha1"], sha1s)))
         answers = pa.array(map(said.get, rows["key"].to_pylist()), pa.string())
         return pa.table({"sha1": rows["sha1"], "answer": answers}).drop_null()
 
@@ -150,46 +160,55 @@ def diff(
     then = renamed(older.manifest, names, labelling)
     classes = [{names.get(each, each) for each in older.classifier.classes}, set(newer.classifier.classes)]
     unshared = dict.fromkeys(classes[0] ^ classes[1])
-    pictures = _comparable(newer.manifest, then, unshared, labelling)
-    if older.classifier.task != newer.classifier.task:
-        pictures = pictures[:0]
-    (old, old_folds), (new, new_folds) = (
-        side.answers(pictures, newer.manifest, predict) for side in (older, newer)
-    )
+    chosen = _comparable(newer.manifest, then, unshared, labelling)
+    chosen &= older.classifier.task == newer.classifier.task
+    (old, old_folds), (new, new_folds) = (side.answers(newer, chosen, predict) for side in (older, newer))
     before, after = [labelling.renamed(old, names), new][::step]
-    columns = {"before": before, "after": after, "out_of_fold": old_folds | new_folds}
-    rows = pa.table({name: pictures[name] for name in ("label", "sha1", "page")} | columns)
-    rows = rows.add_column(0, "key", public_keys(pictures["key"]))
-    rows = rows.filter(pc.field("before").is_valid() & pc.field("after").is_valid())
-    changed = rows.filter(pc.field("before") != pc.field("after"))
+    is_compared = chosen & np.asarray(pc.and_(before.is_valid(), after.is_valid()))
+    differs = is_compared & np.asarray(pc.not_equal(before, after).fill_null(False))
+    changed = newer.pictures.manifest(["key", "label", "sha1", "page"], differs).select(
+        ["key", "label", "sha1", "page"]
+    )
+    changed = changed.set_column(0, "key", public_keys(changed["key"]))
+    for name, values in {
+        "before": before,
+        "after": after,
+        "out_of_fold": pa.array(old_folds | new_folds),
+    }.items():
+        changed = changed.append_column(name, values.filter(differs))
     changed = changed.sort_by([("out_of_fold", "ascending"), ("key", "ascending")])
     was_right, is_right = (
         _right(changed["label"], changed[each], unshared, labelling) for each in ("before", "after")
     )
     first, second = [older, newer][::step]
+    later = renamed(
+        with_old_identities(second.pictures, first.pictures), names if backwards else {}, labelling
+    )
+    counts = {"before": len(first.manifest), "after": len(second.manifest)}
     return Diff(
         fixed=changed.filter(is_right & ~was_right).to_pylist(),
         broken=changed.filter(was_right & ~is_right).to_pylist(),
-        compared=len(rows),
+        compared=int(is_compared.sum()),
         settings=changed_settings(first.job, second.job),
-        data=_changed_data(*[then, newer.manifest][::step], *classes[::step])
+        data={"pictures": counts}
+        | _changed_data(newer.manifest if backwards else then, later, *classes[::step])
         | {"classes_renamed": {new: old for old, new in names.items()} if backwards else dict(names)},
     )
 
 
 def _comparable(
     now: pa.Table, then: pa.Table, unshared: Mapping[str, None], labelling: Labelling
-) -> pa.Table:
-    """Keeps the pictures that have one label in both, since a model is always right by its own word."""
-    rows = pa.concat_tables(each.select(["sha1", "label"]) for each in (now, then))
-    rows = (
-        renamed(rows, unshared, labelling)
-        .group_by("sha1")
-        .aggregate([("label", "count_distinct", _WITH_NULLS)])
+) -> np.ndarray:
+    """Flags, once each, the pictures that have one label in both: a model is always right by its own word."""
+    rows = renamed(
+        pa.concat_tables(each.select(["sha1", "label"]) for each in (now, then)), unshared, labelling
     )
-    agreed = rows["sha1"].filter(pc.equal(rows["label_count_distinct"], 1))
-    now = now.filter(pc.is_valid(labelling.renamed(now["label"], unshared)))
-    return first_of_each(now.filter(pc.field("unscored").is_null() & pc.field("sha1").isin(agreed)), "sha1")
+    picture, label = (pc.index_in(each, each).to_numpy() for each in rows.columns)
+    counts = pc.and_(rows["label"][: len(now)].is_valid(), now["unscored"].is_null())
+    agreed = np.flatnonzero(np.asarray(counts) & ~differs_within(picture, label)[: len(now)])
+    chosen = np.zeros(len(now), bool)
+    chosen[agreed[np.unique(picture[agreed], return_index=True)[1]]] = True
+    return chosen
 
 
 def _right(labels: Labels, answers: Labels, unshared: Mapping[str, None], labelling: Labelling) -> np.ndarray:
@@ -204,17 +223,16 @@ def _right(labels: Labels, answers: Labels, unshared: Mapping[str, None], labell
 
 def _changed_data(before: pa.Table, after: pa.Table, had: set[str], has: set[str]) -> Json:
     """Counts pictures by their content, so a moved or resized file is no change."""
-    then, now = (each.select(["sha1", "label"]) for each in (before, with_old_identities(after, before)))
-    relabelled = now.join(then, ["sha1", "label"], join_type="left anti")["sha1"]
-
-    def distinct(sha1s: Labels, among: Labels, *, inside: bool) -> int:
-        return len(pc.unique(sha1s.filter(pc.equal(pc.is_in(sha1s, among), inside))))
-
+    rows = pa.concat_tables(each.select(["sha1", "label"]) for each in (before, after))
+    picture, label = (pc.index_in(each, each).to_numpy().astype(np.int64) for each in rows.columns)
+    (then, now), (pairs_then, pairs_now) = (
+        np.split(each, [len(before)]) for each in (picture, picture * len(rows) + label)
+    )
+    relabelled = now[~np.isin(pairs_now, pairs_then)]
     return {
-        "pictures": {"before": len(before), "after": len(after)},
-        "added": distinct(now["sha1"], then["sha1"], inside=False),
-        "removed": distinct(then["sha1"], now["sha1"], inside=False),
-        "relabelled": distinct(relabelled, then["sha1"], inside=True),
+        "added": len(np.setdiff1d(now, then)),
+        "removed": len(np.setdiff1d(then, now)),
+        "relabelled": len(np.intersect1d(relabelled, then)),
         "classes_added": sorted(has - had),
         "classes_removed": sorted(had - has),
     }

@@ -12,6 +12,8 @@ from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.gate.refitting import honest_out_of_fold
 from imagepipeline.runtime.predictions import SCHEMA, Request, read_predictions
+from imagepipeline_data.splits.duplicates import near_any
+from imagepipeline_data.splits.fingerprints import Fingerprints
 from imagepipeline_data.storage import Store
 
 
@@ -54,15 +56,11 @@ class HeldOutPredictor:
 
 def seen_by(classifier: Classifier, pictures: pa.Table) -> np.ndarray:
     """Which pictures, or near-copies of them, went into this model or one that it was started from."""
-    return are_among(pictures, classifier.trained_on())
+    return are_among(pictures, *classifier.fingerprinted()) if len(pictures) else np.zeros(0, bool)
 
 
-def are_among(pictures: pa.Table, others: pa.Table) -> np.ndarray:
-    """Finds the same files and near-copies. Both tables have `sha1`, and `fingerprint` where it is known."""
-    from imagepipeline_data.splits.duplicates import near_any
-
-    found, known = np.array(pc.is_in(pictures["sha1"], others["sha1"])), pictures["fingerprint"]
-    found[np.asarray(known.is_valid())] |= near_any(
-        known.drop_null().to_pylist(), others["fingerprint"].drop_null().to_pylist()
-    )
+def are_among(pictures: pa.Table, sha1s: pa.ChunkedArray, fingerprints: Fingerprints) -> np.ndarray:
+    """Finds the same files and near-copies. The table has `sha1`, and `fingerprint` where it is known."""
+    found, own = np.array(pc.is_in(pictures["sha1"], sha1s)), pictures["fingerprint"]
+    found[np.asarray(own.is_valid())] |= near_any(Fingerprints.of(own.drop_null()), fingerprints)
     return found

@@ -74,18 +74,21 @@ class ReferenceVersion:
         families = own["duplicate_group"].filter(pc.is_in(own["sha1"], learnt))
         own = own.filter(theirs.is_out_of_fold(own) | ~np.asarray(pc.is_in(own["duplicate_group"], families)))
         rows = first_of_each(pa.concat_tables([one_per_group(own), extra]), "sha1")
-        return theirs.without_leaks(ours.without_leaks(rows))
+        return theirs.without_leaks(ours.without_leaks(rows)).drop_columns("fingerprint")
 
 
 def _own_pictures(run: Run, candidate: HeldOutPredictor) -> pa.Table:
     """Returns the dataset's test pictures, and those that the candidate has predicted out of fold."""
     dataset = Dataset.open(run.output("preprocess"))
-    rows = dataset.manifest(["key", "split", "unscored", *_COLUMNS[:-1]])
-    conflicts = pa.array(dataset.conflicts(), pa.string())
-    rows = rows.filter(pc.field("unscored").is_null() & ~pc.field("key").isin(conflicts))
+    rows, conflicts = (
+        dataset.manifest(["key", "sha1", "split", "unscored"]),
+        pa.array(dataset.conflicts(), pa.string()),
+    )
+    counts = np.asarray(pc.and_not(rows["unscored"].is_null(), pc.is_in(rows["key"], conflicts)))
     is_test = np.asarray(pc.equal(rows["split"], "test"))
-    rows = rows.append_column("test_set", pc.if_else(is_test, "", pa.scalar(None, pa.string())))
-    return rows.filter(is_test | candidate.is_out_of_fold(rows)).select(_COLUMNS)
+    chosen = counts & (is_test | candidate.is_out_of_fold(rows))
+    test_set = pc.if_else(is_test[chosen], "", pa.scalar(None, pa.string()))
+    return dataset.manifest(_COLUMNS[:-1], chosen).append_column("test_set", test_set).select(_COLUMNS)
 
 
 def _extra_pictures(run: Run) -> pa.Table:

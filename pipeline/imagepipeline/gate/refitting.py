@@ -15,6 +15,7 @@ from imagepipeline.training.plan import kernel_of_names, phases_of, uses_gradien
 from imagepipeline.training.readers import FeatureReader, windows_of
 from imagepipeline_data.splits.groups import differs_within
 
+_COLUMNS = ["sha1", "label", "split", "class_index", "duplicate_group", "unscored", "weight"]
 _LEAST_CACHED = 0.9
 _MOST_LEFT_OUT = 0.1
 """Leaving this share of the pictures out of a comparison costs less than solving five heads."""
@@ -29,7 +30,7 @@ def honest_out_of_fold(run: Run, version: Version, groups: pa.Table | None) -> p
     stored = version.classifier.out_of_fold()
     if stored is not None and groups is None:
         return stored
-    rows, is_parted = regrouped(version.manifest(), groups)
+    rows, is_parted = regrouped(version.manifest(_COLUMNS), groups)
     if stored is None:
         return _refitted(run, version, rows, learnt_validation=False) if _is_default(version.job) else None
     if is_parted.mean() > _MOST_LEFT_OUT and (anew := _refitted(run, version, rows, learnt_validation=True)):

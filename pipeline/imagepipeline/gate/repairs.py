@@ -12,7 +12,7 @@ from imagepipeline.artifacts.history import History
 from imagepipeline.artifacts.metrics import ClassChange
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.artifacts.versions import Version
-from imagepipeline.gate.changes import COLUMNS, FEW, with_old_identities
+from imagepipeline.gate.changes import FEW, with_old_identities
 from imagepipeline.spec import Job
 from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.storage.damage import Damaged
@@ -28,8 +28,8 @@ def recently_added(registry: Registry, history: History) -> pa.Array:
     found = [pa.array([], pa.string())]
     with suppress(Damaged):  # An old version must not stop the model.
         for later, earlier in pairwise(registry.version_in(history, number) for number in lineage):
-            then, names = earlier.manifest(COLUMNS), history.promotions[later.number].renamed
-            now = with_old_identities(later.manifest(COLUMNS), then)
+            then, names = earlier.manifest(["sha1"]), history.promotions[later.number].renamed
+            now = with_old_identities(later, earlier)
             now = now.filter(pc.invert(pc.is_in(now["sha1"], then["sha1"])))
             rows, labels = labelling_of(later.classifier.task).members(now["label"])
             known = pa.array([names.get(label, label) for label in earlier.classifier.classes])

@@ -24,7 +24,7 @@ from imagepipeline.artifacts.runs import Run
 from imagepipeline.artifacts.versions import CARD, SAMPLE, DatasetFacts, VersionFacts
 from imagepipeline.packaging.sample import sample_records
 from imagepipeline.runtime.converting import ensure_converted
-from imagepipeline_data.dataset import MANIFEST, Dataset
+from imagepipeline_data.dataset import MANIFEST, MANIFEST_SCHEMA, Dataset
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Json, read_table, write_table
 
@@ -50,7 +50,9 @@ def package(run: Run) -> Location:
         for graph in ensure_converted(run, trained) or ():
             if layout.CONVERSIONS.holding(run.store, graph.files.folder):  # A stored backbone stays shared.
                 graph.files.copy_to(graph.name, draft / graph.name)
-        manifest = dataset.manifest().drop_columns(_LEFT_OUT_OF_THE_MANIFEST)
+        manifest = dataset.manifest(
+            [name for name in MANIFEST_SCHEMA.names if name not in _LEFT_OUT_OF_THE_MANIFEST]
+        )
         write_table(draft / MANIFEST, manifest)
         write_trained_on(draft, read_table(trained.folder / TRAINED_ON), run.job.name)
         write_table(draft / SAMPLE, sample_records(run.pictures(), manifest))

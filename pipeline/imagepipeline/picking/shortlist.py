@@ -20,7 +20,8 @@ from imagepipeline_data.cache import Sha1s
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.relatives.links import components
-from imagepipeline_data.splits.duplicates import as_matrix, near_any, near_pairs
+from imagepipeline_data.splits.duplicates import near_any, near_pairs
+from imagepipeline_data.splits.fingerprints import Fingerprints
 
 _SUGGESTED = pa.schema([("suggested", pa.string()), ("score", pa.float64()), ("doubt", pa.float64())])
 
@@ -50,7 +51,7 @@ def first_distinct(run: Run, ranked: pa.Table, known: pa.Table, count: int) -> t
     """Returns the first `count` pictures that copy neither a known nor an earlier one, with `fingerprint`."""
     cache, known_fingerprints = (
         picture_cache(run.store, run.job.image),
-        known["fingerprint"].drop_null().to_pylist(),
+        Fingerprints.of(known["fingerprint"].drop_null()),
     )
     looked_at, work = count + count // 4, Work()
     while True:
@@ -58,8 +59,8 @@ def first_distinct(run: Run, ranked: pa.Table, known: pa.Table, count: int) -> t
         work += Work(decoded=ensure_decoded(run, records_with(run, some["sha1"]), run.job.image))
         some = some.append_column("fingerprint", cache.find(some["sha1"], ["fingerprint"])["fingerprint"])
         if len(some := some.filter(pc.field("fingerprint").is_valid())):
-            fingerprints = some["fingerprint"].to_pylist()
-            firsts = components(len(some), near_pairs(as_matrix(fingerprints)))
+            fingerprints = Fingerprints.of(some["fingerprint"])
+            firsts = components(len(some), near_pairs(fingerprints))
             is_known = np.isin(firsts, firsts[near_any(fingerprints, known_fingerprints)])
             some = some.filter((firsts == np.arange(len(some))) & ~is_known)
         if len(some) >= count or looked_at >= len(ranked):

@@ -101,7 +101,7 @@ class TargetModel:
         ledger = Ledger.read(self.store, self.name)
         if not (ledger.length or self.is_new):  # Picking would start a new one, and hide the loss.
             raise Missing.of(ledger.journal.entry(1))
-        return ledger.pictures
+        return ledger.pictures.append_column("fingerprint", ledger.fingerprints.column().cast(pa.binary()))
 
     def known(self, *, every_split: bool) -> pa.Table:
         """Returns `sha1` and `fingerprint` of its labelled pictures, and of all that may never train.

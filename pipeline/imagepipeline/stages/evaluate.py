@@ -88,8 +88,7 @@ def _evaluate(candidate: _Candidate, extra: pa.Table, output: Location) -> Work:
     others = references.uncompared(output, references.references_of(run, registry, registry.history())[0])
     predictor, validation = HeldOutPredictor.of(run), dataset.split("validation", _COLUMNS)
     if len(predictor.out_of_fold):
-        everything = dataset.manifest(_COLUMNS)
-        validation = everything.filter(predictor.is_out_of_fold(everything))
+        validation = dataset.manifest(_COLUMNS, predictor.is_out_of_fold(dataset.manifest(["sha1"])))
     readable = extra.filter(pc.field("sha1").is_valid())
     own = {
         "test": dataset.split("test", [*_COLUMNS, "fingerprint", "category_path", "depth"]),
@@ -155,9 +154,7 @@ def _write(
 def _seen_before(candidate: _Candidate, test: pa.Table) -> np.ndarray:
     """Finds what a warm start brought. The splits have already judged the dataset's own pictures."""
     own = candidate.dataset.manifest(["sha1", "split"]).filter(pc.field("split") != "test")["sha1"]
-    return are_among(
-        test, candidate.classifier.trained_on().filter(~pc.field("sha1").isin(own.combine_chunks()))
-    )
+    return are_among(test, *candidate.classifier.fingerprinted(without=own))
 
 
 def _never_found(*parts: LabelledPredictions) -> dict[str, int]:
@@ -221,7 +218,8 @@ def _cross_validation(candidate: _Candidate, decision: Decision) -> CrossValidat
 def _out_of_fold_predictions(candidate: _Candidate, validation: pa.Table) -> dict[str, OutOfFoldPredictions]:
     """Returns those that cost no pass through a backbone, by their method, and the best first."""
     run, classifier = candidate.run, candidate.classifier
-    pictures = candidate.dataset.manifest(_COLUMNS).filter(pc.field("split") != "test")
+    splits = candidate.dataset.manifest(["split"])["split"]
+    pictures = candidate.dataset.manifest(_COLUMNS, np.asarray(pc.not_equal(splits, "test")))
     kind, out_of_fold = candidate.task.out_of_fold, {}
     if candidate.folds:
         columns = ["sha1", "classes", "scores"]
@@ -240,7 +238,8 @@ def _out_of_fold_predictions(candidate: _Candidate, validation: pa.Table) -> dic
         found = cache.find(pictures["sha1"])
         cached = pc.is_valid(found["sha1"])
         if found["sha1"].null_count < len(pictures) / 2:
-            pictures, found = pictures.filter(cached), found.filter(cached)
+            if found["sha1"].null_count:
+                pictures, found = pictures.filter(cached), found.filter(cached)
             out_of_fold["features"] = suspects.from_features(kind, pictures, classifier.classes, cache, found)
     return out_of_fold or {"validation": kind.from_predictions(validation, classifier.classes)}
 

@@ -36,14 +36,18 @@ from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.selection import Selection, select_pictures
 from imagepipeline_data.sources.labelling import labelling_of
 from imagepipeline_data.sources.labels import classes_of
+from imagepipeline_data.sources.listing import ADDRESS_COLUMNS, SCHEMA
 from imagepipeline_data.splits.assign import LEAK, REPEAT, Assignment, assign_splits
+from imagepipeline_data.splits.fingerprints import Fingerprints
 from imagepipeline_data.splits.ledger import Ledger, ledger_journal
 from imagepipeline_data.splits.scenes import are_related_to, search_for_relatives
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.damage import Missing
-from imagepipeline_data.storage.documents import write_table
+from imagepipeline_data.storage.documents import write_blocks, write_table
 
 _FEW_REPEATS = 0.05
+_TO_DECODE = ["key", "sha1", "error", *ADDRESS_COLUMNS]
+_TO_SPLIT = [name for name in SCHEMA.names if name not in ADDRESS_COLUMNS]
 
 log = logging.getLogger(__name__)
 
@@ -56,11 +60,19 @@ def run(run: Run) -> StageResult:
     trained_on = partial(versions[-1].manifest, ["sha1", "label"]) if versions else None
     with lazy_runner(run) as start_runner:
         # Each step reads the list anew, so that the paths leave memory before the splits need it.
-        decoded = decode_missing(run.store, run.pictures(), job.image, start_runner)
+        decoded = decode_missing(run.store, run.pictures(_TO_DECODE), job.image, start_runner)
         selection = select_pictures(
-            run.pictures(), cache, decoded.unread, job.preprocess, labelling_of(job.task), trained_on
+            run.pictures(_TO_SPLIT), cache, decoded.unread, job.preprocess, labelling_of(job.task), trained_on
         )
         held_back = held_back.filter(pc.is_in(held_back["key"], selection.kept["key"]))
+        _require_ledger(run, has_versions=bool(versions))
+        if job.preprocess.find_relatives:
+            selection = _search(run, selection)
+        if len(held_back):
+            selection = replace(
+                selection,
+                kept=selection.kept.filter(~pc.field("key").isin(held_back["key"].combine_chunks())),
+            )
         assignment, rejected = _split(run, selection, held_back, versions)
         del selection
         summary = _summary(run, assignment, rejected, held_back)
@@ -70,8 +82,10 @@ def run(run: Run) -> StageResult:
             index = pc.index_in(labelling.rarest(assignment.pictures["label"]), value_set=pa.array(classes))
             pictures = assignment.pictures.append_column("class_index", index.fill_null(len(classes)))
             encoder = Encoder(classes, labelling)
-            manifest = write_shards(cache, pictures, encoder, folder, job.preprocess.shard_size, start_runner)
-            write_table(folder / MANIFEST, manifest.select(MANIFEST_SCHEMA.names).cast(MANIFEST_SCHEMA))
+            pictures = pictures.append_column("fingerprint", Fingerprints.cached(cache, pictures).column())
+            shards = write_shards(cache, pictures, encoder, folder, job.preprocess.shard_size, start_runner)
+            blocks = (shard.select(MANIFEST_SCHEMA.names).cast(MANIFEST_SCHEMA) for shard in shards)
+            write_blocks(folder / MANIFEST, MANIFEST_SCHEMA, blocks)
             write_table(folder / REJECTED, rejected)
             write_table(folder / CONFLICTS, pa.table({"key": assignment.conflicts}))
             if len(held_back):
@@ -98,17 +112,12 @@ def _split(
 ) -> tuple[Assignment, pa.Table]:
     """Returns the splits, and the rejects together with the pictures of classes that are too small."""
     job, labelling = run.job, labelling_of(run.job.task)
-    _require_ledger(run, has_versions=bool(versions))
-    if job.preprocess.find_relatives:
-        selection = _search(run, selection)
-    selection = replace(
-        selection, kept=selection.kept.filter(~pc.field("key").isin(held_back["key"].combine_chunks()))
-    )
     labels = classes_of(selection.kept, "source", labelling)
     known = (
         names_in(job, labels, versions[-1]).values() if versions else ()
     )  # A renamed class keeps its number.
     first_classes = (*known, *(job.source.rename.get(label, label) for label in job.source.classes))
+    fingerprints = Fingerprints.cached(picture_cache(run.store, job.image), selection.kept)
     assignment = assign_splits(
         run.store,
         job.name,
@@ -117,6 +126,7 @@ def _split(
         labelling,
         job.preprocess.find_relatives,
         are_all_picked=bool(job.source.reviewed),
+        fingerprints=fingerprints,
     )
     while len(held_back) and not Ledger.read(run.store, job.name).note_held_back(held_back):
         pass
@@ -143,9 +153,6 @@ def _search(run: Run, selection: Selection) -> Selection:
     """Searches the new pictures for relatives, and rejects those of the extra test sets' pictures."""
     cache, own = picture_cache(run.store, run.job.image), selection.kept["sha1"]
     extra = run.pictures(["sha1", "test_set"]).drop_null()["sha1"]
-    selection = replace(
-        selection, kept=selection.kept.append_column("taken", cache.find(own, ["taken"])["taken"])
-    )
     if len(extra):
         extra = extra.filter(cache.find(extra, ["fingerprint"])["fingerprint"].is_valid())
     everything = pa.chunked_array([*own.chunks, *extra.chunks], pa.string())

@@ -163,9 +163,10 @@ def _with_changes(evidence: Evidence, run: Run, registry: Registry, history: His
     """Adds what has become of the current version's pictures."""
     if history.current is None or (with_current := evidence.comparisons[history.current]).damage:
         return evidence
-    before = registry.version_in(history).manifest(changes.COLUMNS)
-    after = Dataset.open(run.output("preprocess")).manifest(changes.COLUMNS)
-    taken_out = before["sha1"].filter(pc.invert(pc.is_in(before["sha1"], after["sha1"]))).combine_chunks()
+    current, dataset = registry.version_in(history), Dataset.open(run.output("preprocess"))
+    before, after = current.manifest(changes.COLUMNS), changes.with_old_identities(dataset, current)
+    is_kept = pc.is_in(before["sha1"], dataset.manifest(["sha1"])["sha1"])
+    taken_out = before["sha1"].filter(pc.invert(is_kept)).combine_chunks()
     recent = recently_added(registry, history) if len(taken_out) else taken_out
     found = changes.changes_between(before, after, with_current.renamed, labelling_of(run.job.task), recent)
     comparable = (number for number, each in evidence.comparisons.items() if not each.damage)

@@ -87,10 +87,11 @@ def training_splits(
                 "pictures or groups. Use fewer folds."
             )
         held_out = folds == fold
-    rows = rows.drop_columns("split")
+    rows, count = rows.drop_columns("split").combine_chunks(), int((trains & ~held_out).sum())
+    both = rows.filter(~held_out) if held_out.any() else rows
     sets = [
-        Examples.of(rows.filter(chosen), train.balance_classes, learning, dataset.classes)
-        for chosen in (trains & ~held_out, ~trains & ~held_out, ~held_out, held_out)
+        Examples.of(part, train.balance_classes, learning, dataset.classes)
+        for part in (both[:count], both[count:], both, rows.filter(held_out))  # Slices take no memory.
     ]
     if not sets[0].weights.any():
         raise UserError("No training picture has a weight above 0. Check the source's weight column.")

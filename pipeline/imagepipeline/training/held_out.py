@@ -1,6 +1,5 @@
 """Pictures that a model did not train on, and what they settle: its temperature and its scale of novelty."""
 
-import zlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from imagepipeline.tasks import task_of
 from imagepipeline.tasks.learning import Calibrator
 from imagepipeline.training.examples import Examples, sample_of
 from imagepipeline.training.novelty import fit_novelty, ranked_among
+from imagepipeline_data.cache import crc32s
 
 FOLDS = 5
 _NOVELTY_SAMPLE = 4096
@@ -26,8 +26,7 @@ Features = Callable[[Examples], Iterator[np.ndarray]]
 
 def folds_of(rows: pa.Table, count: int = FOLDS) -> np.ndarray:
     """Returns each picture's fold: a hash of its group, so that it never changes and relatives share it."""
-    groups = pc.coalesce(rows["duplicate_group"], rows["sha1"])
-    return np.fromiter((zlib.crc32(group.as_py().encode()) % count for group in groups), int, len(rows))
+    return crc32s(pc.coalesce(rows["duplicate_group"], rows["sha1"])).astype(int) % count
 
 
 class HeldOut(NamedTuple):
@@ -73,17 +72,18 @@ def tune(task: str, fitted: Examples, held_out: HeldOut, features: Features, fea
 
 def prediction_table(task: str, examples: Examples, logits: np.ndarray, novelty: np.ndarray) -> pa.Table:
     """Returns each picture's likeliest `classes`, with their `scores`, and its `novelty`."""
-    kept, ranked, scores = scores_kept(task, logits.shape[1]), list[np.ndarray](), list[np.ndarray]()
+    kept, ranked, scores = scores_kept(task, logits.shape[1]), [], []
     for block in np.split(logits, range(_RANKED_AT_ONCE, len(logits), _RANKED_AT_ONCE)):
         probabilities = task_of(task).learning.probabilities(block)
         best = np.argsort(-probabilities, axis=1, kind="stable")[:, :kept].astype(np.int32)
-        ranked += list(best)
-        scores += list(np.take_along_axis(probabilities, best, 1))
+        offsets = np.arange(len(best) + 1, dtype=np.int32) * kept
+        ranked.append(pa.ListArray.from_arrays(offsets, best.ravel()))
+        scores.append(pa.ListArray.from_arrays(offsets, np.take_along_axis(probabilities, best, 1).ravel()))
     return pa.table(
         {
             "sha1": examples.rows["sha1"],
-            "classes": pa.array(ranked, pa.list_(pa.int32())),
-            "scores": pa.array(scores, pa.list_(pa.float32())),
+            "classes": pa.concat_arrays(ranked),
+            "scores": pa.concat_arrays(scores).cast(pa.list_(pa.float32())),
             "novelty": novelty.astype(np.float32),
         }
     )

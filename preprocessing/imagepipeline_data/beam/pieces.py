@@ -4,9 +4,10 @@ The table goes into the store with one row group for each piece, and the pipelin
 numbers. Pixels never pass through Beam, whose local runner would hold them in memory four times over.
 """
 
+import itertools
 import logging
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import apache_beam as beam
@@ -48,28 +49,32 @@ class _Handle:
 
 
 def for_each_piece(
-    store: Store, runner: Runner, description: str, pieces: Sequence[pa.Table], handler: Handler
+    store: Store, runner: Runner, description: str, pieces: Iterable[pa.Table], handler: Handler
 ) -> None:
     """Runs one Beam pipeline. Callers verify what it stored, as a runner may drop work silently."""
     token = uuid.uuid4().hex
     is_spread = bool(runner.name or runner.options) or runner.workers > 1  # A reshuffle takes long to build.
     with store.attempt() as plan:
-        _write_plan(plan, pieces)
-        with progress(description, sum(map(len, pieces))) as advance:
+        sizes = _write_plan(plan, pieces)
+        with progress(description, sum(sizes)) as advance:
             _progress_here[token] = advance
             try:
                 # The pipeline stays linear: Beam 2.78's Dask runner runs only a pipeline's last branch.
-                with _pipeline(runner, len(pieces)) as pipeline:
-                    numbers = pipeline | "Pieces" >> beam.Create(range(len(pieces)), reshuffle=is_spread)
+                with _pipeline(runner, len(sizes)) as pipeline:
+                    numbers = pipeline | "Pieces" >> beam.Create(range(len(sizes)), reshuffle=is_spread)
                     _ = numbers | description >> beam.Map(_Handle(plan, handler, description, token))
             finally:
                 del _progress_here[token]
 
 
-def _write_plan(plan: Location, pieces: Sequence[pa.Table]) -> None:
-    with plan.create() as stream, pq.ParquetWriter(stream, pieces[0].schema) as writer:
-        for piece in pieces:
+def _write_plan(plan: Location, pieces: Iterable[pa.Table]) -> list[int]:
+    """Returns how many rows each piece has."""
+    first, sizes = next(remaining := iter(pieces)), []
+    with plan.create() as stream, pq.ParquetWriter(stream, first.schema) as writer:
+        for piece in itertools.chain([first], remaining):
             writer.write_table(piece, row_group_size=len(piece))
+            sizes.append(len(piece))
+    return sizes
 
 
 def _pipeline(runner: Runner, pieces: int) -> beam.Pipeline:

@@ -54,30 +54,34 @@ def write_shards(
     folder: Location,
     shard_size: int,
     start_runner: StartRunner,
-) -> pa.Table:
-    """Takes rows that point into the cache. Returns them in their new order, pointing into the shards."""
+) -> Iterator[pa.Table]:
+    """Takes rows that point into the cache. Returns them shard by shard, pointing into the shards."""
     from imagepipeline_data.beam.pieces import for_each_piece
 
-    shards = [shard for split in SPLITS for shard in _shards_of(pictures, split, shard_size)]
-    plan = [shard.select(["shard", *_EXAMPLE_COLUMNS, *_CACHE_COLUMNS]) for shard in shards]
+    pictures = pictures.combine_chunks()  # Or each `take` would.
+    members = dict(shard for split in SPLITS for shard in _shards_of(pictures, split, shard_size))
+
+    def shards(rows: pa.Table) -> Iterator[pa.Table]:
+        return (
+            rows.take(own).append_column("shard", pa.repeat(name, len(own))) for name, own in members.items()
+        )
+
+    plan = shards(pictures.select([*_EXAMPLE_COLUMNS, *_CACHE_COLUMNS]))
     for_each_piece(cache.store, start_runner(), "Writing shards", plan, _WriteShard(cache, encoder, folder))
     sizes = {entry.name: entry.size for entry in folder.entries()}
-    return pa.concat_tables(_located(shard, encoder, sizes) for shard in shards)
+    return (_located(shard, encoder, sizes) for shard in shards(pictures))
 
 
-def _shards_of(pictures: pa.Table, split: str, shard_size: int) -> list[pa.Table]:
+def _shards_of(pictures: pa.Table, split: str, shard_size: int) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields each shard's name and rows."""
     members = pc.indices_nonzero(pc.equal(pictures["split"], split))
     # Content alone shuffles them, so that the names of files and classes have no say in a training.
-    order = [(name, "ascending") for name in ("sha1", "class_index", "key")]
-    rows = pictures.take(members).sort_by(order)
+    keys = pictures.select(["sha1", "class_index", "key"]).take(members)
+    rows = members.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])).to_numpy()
     count = math.ceil(len(rows) / shard_size)
     bounds = np.linspace(0, len(rows), count + 1).astype(int).tolist()
-    return [
-        rows[start:end].append_column(
-            "shard", pa.repeat(f"{split}-{number:05d}-of-{count:05d}.tfrecord", end - start)
-        )
-        for number, (start, end) in enumerate(itertools.pairwise(bounds))
-    ]
+    for number, (start, end) in enumerate(itertools.pairwise(bounds)):
+        yield f"{split}-{number:05d}-of-{count:05d}.tfrecord", rows[start:end]
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,12 @@ class _WriteShard:
 
 def _located(shard: pa.Table, encoder: Encoder, sizes: dict[str, int]) -> pa.Table:
     """Works out where each record is, since workers report nothing back, and checks that against the file."""
-    lengths = np.array([len(example) for example in encoder(shard, map(bytes, shard["length"].to_pylist()))])
+    # A record's length follows from these three, so only one of each kind is encoded.
+    parts = shard["length"], pc.binary_length(shard["key"]), shard["label"]
+    kinds = pc.binary_join_element_wise(*(each.cast(pa.string()) for each in parts), " ")
+    firsts, kind = np.unique(pc.index_in(kinds, kinds), return_inverse=True)
+    some = shard.take(firsts)
+    lengths = np.array([len(each) for each in encoder(some, map(bytes, some["length"].to_pylist()))])[kind]
     ends = (lengths + _FRAME_BYTES).cumsum()
     if sizes.get(name := shard["shard"][0].as_py()) != ends[-1]:
         raise RetriableError(

@@ -41,8 +41,14 @@ def _cells(signatures: np.ndarray, asked: np.ndarray) -> list[tuple[np.ndarray, 
         closest = _closest(sample, centres, 1)[:, 0]
         centres = np.stack([sample[closest == cell].mean(axis=0) for cell in np.unique(closest)]).round()
     home, probed = _closest(signatures, centres, 1), _closest(signatures[asked], centres, _PROBED)
-    cells = [(np.flatnonzero(home == cell), np.nonzero(probed == cell)[0]) for cell in np.unique(home)]
-    return [(members, probing) for members, probing in cells if len(probing)]
+    cells = zip(_rows_by_cell(home, len(centres)), _rows_by_cell(probed, len(centres)), strict=True)
+    return [(members, probing) for members, probing in cells if len(members) and len(probing)]
+
+
+def _rows_by_cell(cells: np.ndarray, count: int) -> list[np.ndarray]:
+    """Returns for each of `count` cells the rows of the matrix that name it."""
+    rows = np.argsort(cells, axis=None, kind="stable") // cells.shape[1]
+    return np.split(rows, np.bincount(cells.ravel(), minlength=count).cumsum()[:-1])
 
 
 def _closest(signatures: np.ndarray, centres: np.ndarray, count: int) -> np.ndarray:

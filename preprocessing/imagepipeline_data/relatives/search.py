@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.progress import activity, progress
 from imagepipeline_data.relatives.alignment import View, likeness, view_of
-from imagepipeline_data.relatives.links import LOOKALIKE, RELATED, SCHEMA, Links
+from imagepipeline_data.relatives.links import LOOKALIKE, RELATED, SCHEMA, Links, components
 from imagepipeline_data.relatives.neighbours import nearest
 from imagepipeline_data.relatives.signatures import LENGTH, signatures_of
 
@@ -32,15 +32,22 @@ _AT_ONCE = 32
 _Item = TypeVar("_Item")
 
 
-def search(cache: Cache, searched: pa.Table, new: pa.Array, threads: int) -> pa.Table:
-    """Returns a row like those of `searched` for each new `sha1`, whose picture must be in the cache."""
+def search(
+    cache: Cache, searched: pa.Table, known: Iterable[pa.ChunkedArray], new: pa.Array, threads: int
+) -> pa.Table:
+    """Returns a row in `SCHEMA` for each new `sha1`, whose picture must be in the cache.
+
+    `known` has the signatures of the pictures that were `searched` before.
+    """
     sha1s = pa.concat_arrays([*searched["sha1"].chunks, new])
     stored = cache.find(sha1s).select(["segment", "offset", "length"]).combine_chunks()
+    signatures, start = np.empty((len(sha1s), LENGTH), np.int8), 0
+    for block in known:
+        rows = slice(start, start := start + len(block))
+        signatures[rows] = np.frombuffer(b"".join(block.to_pylist()), np.int8).reshape(-1, LENGTH)
     with ThreadPoolExecutor(threads) as pool:
         with threadpool_limits(1):
-            fresh = _signatures(cache, stored[len(searched) :], pool)
-        known = b"".join(searched["signature"].to_pylist())
-        signatures = np.concatenate([np.frombuffer(known, np.int8).reshape(-1, LENGTH), fresh])
+            signatures[start:] = _signatures(cache, stored[start:], pool)
         with activity(f"searching {len(sha1s):,} pictures for relatives"):
             pairs = _by_promise(signatures, len(searched))
             # `gc` may have freed a picture that has left the source.
@@ -51,7 +58,7 @@ def search(cache: Cache, searched: pa.Table, new: pa.Array, threads: int) -> pa.
     relatives: list[list[dict[str, object]]] = [[] for _ in range(len(new))]
     for earlier, later, value in found:
         relatives[later - len(searched)].append({"sha1": sha1s[earlier].as_py(), "likeness": value})
-    return pa.table([new, [row.tobytes() for row in fresh], relatives], schema=SCHEMA)
+    return pa.table([new, [row.tobytes() for row in signatures[start:]], relatives], schema=SCHEMA)
 
 
 def _signatures(cache: Cache, stored: pa.Table, pool: Executor) -> np.ndarray:
@@ -83,7 +90,9 @@ def _matches(
 ) -> Iterator[tuple[int, int, float]]:
     """Yields the pairs that are at least look-alikes, with their likeness."""
     groups, misses = DisjointSet(np.unique(pairs).tolist()), Counter[frozenset[int]]()
-    for one, other in known.pairs[known.likeness >= RELATED].tolist():
+    related = known.pairs[known.likeness >= RELATED]
+    scenes = components(known.pictures, related)  # Only those that a pair touches are worth their objects.
+    for one, other in related[np.isin(scenes[related[:, 0]], scenes[pairs[pairs < known.pictures]])].tolist():
         groups.add(one)
         groups.add(other)
         groups.merge(one, other)

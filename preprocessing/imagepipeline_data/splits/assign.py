@@ -19,7 +19,6 @@ The code works on arrays with an element for each picture, in which splits are s
 counts for each class that it has.
 """
 
-import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -29,10 +28,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from imagepipeline_data.cache import crc32s
 from imagepipeline_data.dataset import SPLITS
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling
 from imagepipeline_data.sources.labels import renamed
+from imagepipeline_data.splits.fingerprints import Fingerprints
 from imagepipeline_data.splits.groups import Groups, differs_within, find_groups
 from imagepipeline_data.splits.ledger import Ledger
 from imagepipeline_data.storage import Store
@@ -90,18 +91,21 @@ def assign_splits(
     labelling: Labelling = ONE_LABEL,
     find_relatives: bool = False,
     are_all_picked: bool = False,
+    fingerprints: Fingerprints | None = None,
 ) -> Assignment:
-    """Takes `key`, `label`, `sha1`, `fingerprint`, `group` and the user's `split`, and extends the ledger.
+    """Takes `key`, `label`, `sha1`, `group` and the user's `split`, and extends the ledger.
 
+    Unless the pictures' `fingerprints` are given, they are in a column `fingerprint`.
     `first_classes` keep their order, ahead of all others. To find relatives, the pictures need `taken`, and
     must have been through `search_for_relatives`. If they `are_all_picked`, no split can be filled from
     another, so a class needs only a training picture, and the gate asks for the test pictures.
     """
+    if fingerprints is None:
+        fingerprints = Fingerprints.of(pictures["fingerprint"])
     while True:
         ledger = Ledger.read(store, name)
-        assignment, arrivals = _decide(
-            pictures, ledger, first_classes, labelling, find_relatives, are_all_picked
-        )
+        groups = find_groups(pictures, fingerprints, ledger, find_relatives, labelling.is_exclusive)
+        assignment, arrivals = _decide(pictures, groups, ledger, first_classes, labelling, are_all_picked)
         if len(assignment.classes) < 2:
             raise UserError(_too_few_classes(name, assignment))
         if not are_all_picked:  # First, or the ledger would hold the user to these splits.
@@ -118,14 +122,13 @@ def reserve(
     pictures = pa.table(
         {
             "sha1": list(fingerprints),
-            "fingerprint": list(fingerprints.values()),
             "split": pa.repeat(split, count),
             "group": pa.array(map(groups_of.get, fingerprints), pa.string()),
         }
     )
     while True:
         ledger = Ledger.read(store, name)
-        groups = find_groups(pictures, ledger.pictures)
+        groups = find_groups(pictures, Fingerprints.of(list(fingerprints.values())), ledger)
         arrivals = _arrivals(pictures, groups, np.ones(count, bool), len(ledger.pictures))
         if ledger.append(arrivals, ledger.classes, are_picked=True):
             return
@@ -133,15 +136,13 @@ def reserve(
 
 def _decide(
     pictures: pa.Table,
+    groups: Groups,
     ledger: Ledger,
     first_classes: Sequence[str],
     labelling: Labelling,
-    find_relatives: bool,
     are_all_picked: bool,
 ) -> tuple[Assignment, pa.Table]:
     """Returns the assignment, and the rows that the ledger gains by it."""
-    searched = ledger.searched if find_relatives else None
-    groups = find_groups(pictures, ledger.pictures, searched, labelling.is_exclusive)
     rows, names = labelling.members(pictures["label"])
     labels = pc.unique(names).sort()
     members = _Membership(rows, pc.index_in(names, labels).to_numpy(), len(labels))
@@ -232,8 +233,8 @@ def _are_repeats(values: np.ndarray, seniority: np.ndarray) -> np.ndarray:
 
 def _lacks_only_test(members: _Membership, group: np.ndarray, split: np.ndarray) -> np.ndarray:
     """For each class, whether it has enough groups for every split, and yet none in test."""
-    distinct = np.unique(np.c_[members.label, group[members.picture]], axis=0)
-    groups = np.bincount(distinct[:, 0], minlength=members.classes)
+    distinct = np.unique(group[members.picture] * members.classes + members.label)
+    groups = np.bincount(distinct % members.classes, minlength=members.classes)
     return (groups >= len(SPLITS)) & (members.among(split == TEST) == 0)
 
 
@@ -243,8 +244,8 @@ def _in_order(labels: set[str]) -> list[str]:
 
 def _check_filled(pictures: pa.Table, is_new: bool) -> None:
     """A model that exists goes on with nothing to score, and its verdict says why."""
-    usable = pictures.filter(pc.field("unscored").is_null()) if is_new else pictures
-    if empty := [split for split in SPLITS if split not in usable["split"].unique().to_pylist()]:
+    usable = pictures["split"].filter(pictures["unscored"].is_null()) if is_new else pictures["split"]
+    if empty := [split for split in SPLITS if split not in usable.unique().to_pylist()]:
         raise UserError(
             f"The splits in source leave no usable picture in {' or '.join(empty)}. Add pictures "
             "that are not relatives of training pictures, or set source.splits: ignore to have them chosen."
@@ -257,7 +258,7 @@ def _codes(splits: pa.ChunkedArray) -> np.ndarray:
 
 def _by_hash(sha1s: pa.Array, no_test: np.ndarray) -> np.ndarray:
     # Hashed once more, since a source may already have sampled its pictures by `sha1`.
-    draws = np.array([zlib.crc32(sha1.encode()) for sha1 in sha1s.to_pylist()]) / 2**32
+    draws = crc32s(sha1s) / 2**32
     split = np.searchsorted(_SHARES.cumsum()[:-1], draws)
     return np.where(no_test & (split == TEST), TRAIN, split)
 
@@ -309,9 +310,12 @@ def _arrivals(decided: pa.Table, groups: Groups, kept: np.ndarray, known: int) -
     copies = defaultdict(list)
     for earlier, later in groups.new_pairs[recorded.all(axis=1)].tolist():
         copies[later].append(groups.sha1s[earlier].as_py())
-    arrivals = decided.select(["sha1", "split", "fingerprint", "group"]).take(rows[first])
+    arrivals = decided.select(["sha1", "split", "group"]).take(rows[first])
+    arrivals = arrivals.add_column(
+        2, "fingerprint", Fingerprints.of(groups.arrived).take(nodes - known).column()
+    )
     return arrivals.add_column(
-        3, "copies", pa.array([copies.get(node, []) for node in nodes.tolist()], pa.list_(pa.string()))
+        3, "copies", pa.array([copies.get(node, ()) for node in nodes.tolist()], pa.list_(pa.string()))
     )
 
 

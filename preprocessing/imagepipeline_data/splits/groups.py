@@ -1,6 +1,5 @@
 """Ties pictures together, past ones included: as copies, as views of one scene, or by the user's groups."""
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from imagepipeline_data.relatives.links import components
-from imagepipeline_data.splits.duplicates import as_matrix, near_pairs
+from imagepipeline_data.splits.duplicates import near_pairs
+from imagepipeline_data.splits.fingerprints import Fingerprints
+from imagepipeline_data.splits.ledger import Ledger
 from imagepipeline_data.splits.scenes import classes_in, find_scenes, pairs_within
 
 
@@ -27,42 +28,49 @@ class Groups:
     """The near-duplicates that the ledger does not know yet, earlier node first."""
     is_crowded: np.ndarray
     """For each picture, whether it shows a scene that too much of its class shows to be one group."""
+    arrived: np.ndarray
+    """The fingerprint of each new node."""
 
 
 def find_groups(
-    pictures: pa.Table, ledger: pa.Table, searched: pa.Table | None = None, is_exclusive: bool = True
+    pictures: pa.Table,
+    fingerprints: Fingerprints,
+    ledger: Ledger,
+    find_relatives: bool = False,
+    is_exclusive: bool = True,
 ) -> Groups:
-    """Without what the ledger has `searched`, only copies and the user's groups tie pictures."""
-    new = pc.unique(pictures["sha1"].filter(pc.invert(pc.is_in(pictures["sha1"], value_set=ledger["sha1"]))))
+    """Without `find_relatives`, only copies and the user's groups tie pictures."""
+    known = ledger.pictures
+    new = pc.unique(pictures["sha1"].filter(pc.invert(pc.is_in(pictures["sha1"], value_set=known["sha1"]))))
     new = new.sort()  # The order of a listing must not matter.
-    sha1s = pa.concat_arrays([*ledger["sha1"].chunks, new])
+    sha1s = pa.concat_arrays([*known["sha1"].chunks, new])
 
     def nodes(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        if not len(values):  # Arrow would still hash all the others.
+            return np.empty(0, np.int64)
         return pc.index_in(values, value_set=sha1s).fill_null(-1).to_numpy().astype(np.int64)
 
-    new_pairs = np.empty((0, 2), np.int64)
-    if len(new):
-        known, listed = ledger["fingerprint"], pictures["fingerprint"]
-        arrived = (listed[at] for at in pc.index_in(new, value_set=pictures["sha1"]).to_numpy())
-        fingerprints = as_matrix(each.as_py() for each in itertools.chain(known, arrived))
-        new_pairs = near_pairs(fingerprints, first_new=len(ledger))
-    copies = ledger["copies"].combine_chunks()
+    node = nodes(pictures["sha1"])
+    rows = np.flatnonzero(node >= len(known))
+    arrived = fingerprints.take(rows[np.unique(node[rows], return_index=True)[1]]).matrix()
+    new_pairs = near_pairs(ledger.fingerprints + Fingerprints.of(arrived), first_new=len(known))
+    copies = known["copies"].combine_chunks()
     known_pairs = np.c_[nodes(copies.flatten()), copies.value_parent_indices().to_numpy()]
     copy_pairs = np.concatenate([known_pairs, new_pairs])
 
     # The ledger speaks only for pictures that are gone, so that a user can correct a group.
-    gone = ledger.filter(pc.invert(pc.is_in(ledger["sha1"], value_set=pictures["sha1"])))
+    gone = known.filter(np.bincount(node, minlength=len(known))[: len(known)] == 0)
     members = pa.concat_tables([table.select(["sha1", "group"]) for table in (pictures, gone)]).drop_null()
     first_member = pc.index_in(members["group"], value_set=members["group"]).to_numpy()
     group_pairs = [copy_pairs, nodes(members["sha1"])[pairs_within(first_member)]]
 
-    node, is_crowded = nodes(pictures["sha1"]), np.zeros(len(pictures), bool)
-    if searched is not None:
+    is_crowded = np.zeros(len(pictures), bool)
+    if find_relatives:
         classes = classes_in(pictures, is_exclusive)
-        scene_pairs, is_crowded = find_scenes(pictures, node, sha1s, searched, classes)
+        scene_pairs, is_crowded = find_scenes(pictures, node, sha1s, ledger.searched, classes)
         group_pairs.append(scene_pairs)
     copy_of, group_of = (components(len(sha1s), each) for each in (copy_pairs, np.concatenate(group_pairs)))
-    return Groups(sha1s, node, copy_of, group_of, new_pairs, is_crowded)
+    return Groups(sha1s, node, copy_of, group_of, new_pairs, is_crowded, arrived)
 
 
 def differs_within(group: np.ndarray, value: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ def search_for_relatives(cache: Cache, name: str, sha1s: Sha1s, threads: int) ->
             return
         from imagepipeline_data.relatives.search import search
 
-        if ledger.note_searched(search(cache, ledger.searched, new, threads)):
+        if ledger.note_searched(search(cache, ledger.searched, ledger.signatures(), new, threads)):
             return
 
 
@@ -78,10 +78,11 @@ def find_scenes(
 
 def _are_crowded(scene: np.ndarray, node: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Says for each node whether its scene fills most of a class."""
-    members = np.unique(np.c_[classes, scene[node], node], axis=0)
-    cells, sizes = np.unique(members[:, :2], axis=0, return_counts=True)
-    fills_its_class = sizes > np.maximum(np.bincount(members[:, 0])[cells[:, 0]] / 2, _NEVER_A_CROWD)
-    return np.isin(scene, cells[fills_its_class, 1])
+    count = len(scene)
+    classes, node = np.divmod(np.unique(classes.astype(np.int64) * count + node), count)
+    cells, sizes = np.unique(classes * count + scene[node], return_counts=True)
+    fills_its_class = sizes > np.maximum(np.bincount(classes)[cells // count] / 2, _NEVER_A_CROWD)
+    return np.isin(scene, cells[fills_its_class] % count)
 
 
 def pairs_within(groups: np.ndarray) -> np.ndarray:
