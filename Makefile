@@ -12,7 +12,7 @@ CUDA := $(if $(filter 1,$(GPU)),.venv/.cuda)
 SUITES := test-cluster-jobs test-airflow test-cluster-parts test-launchers test-processes test-schedule test-retrainings \
 	test-damage test-release test-commons test-serve test-s3 test-samples test-install test-web test-disk test-report
 SLOW_SUITES := test-hosts test-airflow2 test-celery test-mishaps test-guides test-label-studio test-pages-hdfs \
-	test-pages test-mlflow test-backbones test-names
+	test-pages test-mlflow test-backbones test-names test-s3-store test-s3-yarn
 
 # CI can run SUITES in parts, on a machine each. A new suite falls to the last.
 PART :=
@@ -129,7 +129,7 @@ DEPLOYMENTS := tests/servers/deployments
 test-airflow2: $(READY) .cache/airflows/airflow2/.ready .cache/postgres/.ready ## Test on Airflow 2.11's scheduler and web server; needs micromamba
 	$(SUITE) $(DEPLOYMENTS)/test_airflow2.py
 
-test-celery: $(READY) .cache/airflows/celery/.ready .cache/postgres/.ready ## Test with PostgreSQL, Celery, FAB and a path prefix; needs micromamba
+test-celery: $(READY) .cache/airflows/celery/.ready .cache/postgres/.ready .cache/s3/bin/weed ## Test with PostgreSQL, Celery on S3, FAB and a path prefix; needs micromamba
 	$(SUITE) $(DEPLOYMENTS)/test_celery.py
 
 test-mishaps: $(READY) ## Test `up` through restarts, a broken job file and a folder's backfill
@@ -177,8 +177,15 @@ test-mlflow: $(READY) ## Test logging to a real MLflow server
 .cache/s3/bin/weed:
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.cache/s3" --channel conda-forge seaweedfs=4.18
 
-test-s3: $(READY) .cache/s3/bin/weed ## Test sources, scores and exports on a real S3 server; needs micromamba
-	$(SUITE) tests/servers/s3
+test-s3: $(READY) .cache/s3/bin/weed ## Test sources, exports and the store on a real S3 server; needs micromamba
+	$(SUITE) tests/servers/s3 --ignore=tests/servers/s3/test_yarn.py
+
+test-s3-store: $(READY) .cache/s3/bin/weed ## Repeat the tests of races, kills, damage, gc, verify, launchers and pages on S3
+	$(SUITE) --on-s3 tests/data/test_storage.py $(addprefix tests/promotion/test_,promoters.py gc.py damage.py prune.py \
+		fast_clock.py review.py) tests/pipeline/test_lost_lease.py tests/damage tests/servers/launchers tests/servers/pages
+
+test-s3-yarn: $(READY) hadoop-jars .cache/s3/bin/weed ## Run a job on YARN with its source and its store on S3
+	$(ON_A_CLUSTER) tests/servers/s3/test_yarn.py
 
 .cache/label-studio/bin/label-studio: | $(READY)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .cache/label-studio

@@ -16,6 +16,7 @@ ON_ONE_MACHINE = (
     "scoring",
     "scale",
     "store",
+    "bucket",
     "head",
     "fine_tuning_gain",
     "novelty",

@@ -32,6 +32,7 @@ SAMPLE_DATA = Path(os.environ.get("SAMPLE_DATA", Path(__file__).parents[2] / "sh
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
     parser.addoption("--no-tensorflow", action="store_true", help="fail a test that imports TensorFlow")
+    parser.addoption("--on-s3", action="store_true", help="keep the tests' stores in a bucket of SeaweedFS")
 
 
 def pytest_configure(config):
@@ -67,9 +68,28 @@ def _nothing_of_the_users(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    from tests.support import s3
+
+    with s3.seaweed(tmp_path_factory.mktemp("seaweed")):
+        yield
+
+
+@pytest.fixture(scope="session")
+def place_for_a_store(request):
+    """Gives the URI for a new store: this local path, or with `--on-s3` an unused prefix of a bucket."""
+    if not request.config.getoption("--on-s3"):
+        return str
+    from tests.support import s3
+
+    request.getfixturevalue("seaweed")
+    return lambda _: s3.new_prefix()
+
+
 @pytest.fixture
-def store(tmp_path):
-    return Store.at(tmp_path / "store")
+def store(place_for_a_store, tmp_path):
+    return Store.at(place_for_a_store(tmp_path / "store"))
 
 
 @pytest.fixture(scope="session")

@@ -40,8 +40,9 @@ def run(
     spec = (
         parse_job(job, overrides) if isinstance(job, Mapping) else find_job(os.fspath(job), overrides, opened)
     )
-    # A stage remakes what the stages before it made, but only a new ingest can download again.
-    return retry_after_repair(opened, lambda: _run_stages(spec, opened, until or STAGES[-1]))
+    with opened.remembering():
+        # A stage remakes what the stages before it made, but only a new ingest can download again.
+        return retry_after_repair(opened, lambda: _run_stages(spec, opened, until or STAGES[-1]))
 
 
 def load(

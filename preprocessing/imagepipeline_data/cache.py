@@ -137,6 +137,7 @@ class Cache:
         def read(segment: str) -> pa.Table | None:
             return self.store.read_or_set_aside(self.folder / segment, lambda at: read_index(at, columns))
 
+        self.store.prefetch([self.folder / segment for segment in segments], _index_and_footer)
         with ThreadPoolExecutor(_REMOTE_READERS) as pool:
             # A thread has a heap of its own, whose free room no other can use.
             each = map if self.folder.is_local else pool.map
@@ -200,14 +201,18 @@ class _Sieve:
 
 
 def read_index(segment: Location, columns: Sequence[str] | None = None) -> pa.Table:
+    index = decode_table(_index_and_footer(segment)[: -_FOOTER.size], segment, columns)
+    return index.replace_schema_metadata()
+
+
+def _index_and_footer(segment: Location) -> bytes:
     with open_stored(segment) as stream:
         end = stream.seek(0, io.SEEK_END) - _FOOTER.size
         stream.seek(max(end, 0))
         if end < 0 or (length := _FOOTER.unpack(stream.read(_FOOTER.size))[0]) > end:
             raise Damaged.of(segment, "it does not end with its index")
         stream.seek(end - length)
-        index = decode_table(stream.read(length), segment, columns)
-    return index.replace_schema_metadata()
+        return stream.read(length + _FOOTER.size)
 
 
 def read_values(spans: Sequence[Span]) -> list[bytes]:

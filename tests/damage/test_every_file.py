@@ -31,6 +31,7 @@ ELSEWHERE = {
     *(data.DOWNLOADS, data.COMMONS_CHOICES, data.COMMONS_LISTINGS, data.COMMONS_PAUSES),  # The Commons suite
     *(layout.WEIGHTS, layout.ENVIRONMENTS, layout.EXAMPLES, data.SCANS, data.FORMAT_1_SCANS, data.SURVEYS),
     layout.TEXTS,  # test_siglip.py
+    data.BUNDLES,  # The S3 suite
 }
 NEVER_READ_AGAIN = {*layout.SCRATCH, layout.RANKINGS, layout.SCORING_PAGES, layout.TRASH, data.DAMAGED}
 BEYOND_REPAIR = {layout.VERSIONS, layout.BACKBONES, layout.SECRETS, layout.REVIEWED_PICTURES}
@@ -50,7 +51,8 @@ def _catalogues_from_the_first_segment():
 
 
 @pytest.fixture(scope="module")
-def original(tmp_path_factory):
+def original(tmp_path_factory, place_for_a_store):
+    """It is on a disk, as are the controls, wherever the damaged copies are."""
     return build_store(tmp_path_factory.mktemp("inputs"))
 
 
@@ -59,12 +61,13 @@ def controls(original, tmp_path_factory):
     """For each use: its answer on the whole store, and the paths that it opens, asks after or lists."""
     found = {}
     for use in USES:
-        user, touched = fresh_copy(original, tmp_path_factory.mktemp("control")), set()
+        folder = tmp_path_factory.mktemp("control")
+        user, touched = fresh_copy(original, folder, folder / "store"), set()
         with pytest.MonkeyPatch.context() as patch:
             for name in ("open", "stat", "entries"):
                 patch.setattr(LocalFileSystem, name, recording(getattr(LocalFileSystem, name), touched))
             answer = use(user)
-        found[use] = answer, {os.path.relpath(path, user.store) for path in touched}
+        found[use] = answer, {os.path.relpath(path, user.store.path) for path in touched}
     return found
 
 
@@ -95,7 +98,10 @@ def test_no_kind_is_forgotten():
 
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.path)
-def test_damage_gives_the_right_answer_or_an_error_that_names_the_file(kind, original, controls, tmp_path):
+def test_damage_gives_the_right_answer_or_an_error_that_names_the_file(
+    kind, original, controls, tmp_path, place_for_a_store
+):
+    place = place_for_a_store(tmp_path / "damaged/store")
     paths, faults = one_of_each_name(original, kind, controls), []
     assert paths
     for number, path in enumerate(paths):
@@ -103,7 +109,7 @@ def test_damage_gives_the_right_answer_or_an_error_that_names_the_file(kind, ori
         for way in WAYS if os.environ.get("EVERY_WAY") else [random.Random(seed).choice(WAYS)]:
 
             def damaged(path=path, way=way, seed=seed):
-                user = fresh_copy(original, tmp_path / "damaged")
+                user = fresh_copy(original, tmp_path / "damaged", place)
                 return user, damage(user.store / path, way, seed)
 
             found = [fault_of_verify(*damaged(), kind, way)]
@@ -131,8 +137,8 @@ def fault_of(use, expected, user, file, kind):
 def fault_of_verify(user, file, kind, way):
     ended = command("verify", "--store", user.store, "--json")
     named = {each["file"] for each in json.loads(ended.stdout)["problems"] if each["status"] == "damaged"}
-    may_pass = way == "removed" and (kind not in LISTED or file.suffix == ".copy")
-    may_pass |= way == "flipped" and file.suffix == ".npz"  # Zip's checksums leave out its dates.
+    may_pass = way == "removed" and (kind not in LISTED or file.name.endswith(".copy"))
+    may_pass |= way == "flipped" and file.name.endswith(".npz")  # Zip's checksums leave out its dates.
     if (ended.code, named) != (1, {str(file)}) and not (may_pass and not ended.code):
         return f"verify said {ended.stdout}"
     repaired = command("verify", "--repair", "--store", user.store)

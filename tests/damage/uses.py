@@ -18,7 +18,7 @@ from imagepipeline.review.desk import Desk
 from imagepipeline.training.checkpoints import Checkpoints
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location, Store
-from tests.support import tiny
+from tests.support import s3, stores, tiny
 from tests.support.damage import command
 from tests.support.promoters import evaluated
 from tests.support.reviewing import decide
@@ -33,7 +33,8 @@ class User:
     """Each use returns its answer, in a form that does not depend on the time or on where the store is."""
 
     inputs: Path
-    store: Path
+    folder: Path
+    store: Location
 
     def ask(self, *arguments):
         shared_model.cache_clear()  # As in a new process.
@@ -54,7 +55,7 @@ class User:
 
     def export(self):
         """A graph's names differ from one export to the next, so the model counts by its answers."""
-        target = self.store.with_name("exported")
+        target = self.folder / "exported"
         self.ask("models", "export", "tiny", target, "--forms=onnx", "--with-records")
         records = [file for file in target.iterdir() if file.suffix in (".csv", ".html", ".parquet")]
         digests = {file.name: hashlib.sha1(file.read_bytes()).hexdigest() for file in records}
@@ -65,14 +66,12 @@ class User:
         return self.ask("models", "rollback", "tiny"), self.predict()
 
     def score(self):
-        self.ask(
-            "score", "tiny", self.inputs / "uploads", "--out", out := self.store.with_name("out.parquet")
-        )
+        self.ask("score", "tiny", self.inputs / "uploads", "--out", out := self.folder / "out.parquet")
         return [{**row, "score": round(row["score"], 4)} for row in pq.read_table(out).to_pylist()]
 
     def review(self):
         try:
-            desk = Desk(Store.at(self.store), "tiny")
+            desk = Desk(Store(self.store), "tiny")
             overview = desk.overview()
             return overview, [desk.file(item["sha1"]) for item in overview["items"]]
         except UserError as error:
@@ -80,7 +79,7 @@ class User:
 
     def collect(self):
         self.ask("gc", "--older-than", 0)
-        kept = sorted(path.name for path in self.store.glob("registry/tiny/versions/*"))
+        kept = sorted(path.name for path in stores.glob(self.store, "registry/tiny/versions/*"))
         return kept, self.predict()
 
     def run_unchanged(self):
@@ -90,16 +89,16 @@ class User:
         return self._outcome(self.ask("run", self.inputs / "tiny.yaml", "--set", "train.epochs=9"), "tiny")
 
     def resume_training(self):
-        [run] = self.store.glob("runs/whole/*")
+        [run] = stores.glob(self.store, "runs/whole/*")
         self.ask("stage", "train", run)
         return Classifier.open(Run.open(str(run)).output("train")).weights
 
     def resume_promotion(self):
-        [run] = self.store.glob("runs/waiting/*")
+        [run] = stores.glob(self.store, "runs/waiting/*")
         return self._outcome(self.ask("stage", "promote", run), "waiting")
 
     def _outcome(self, result, name):
-        verdict = Registry(Store.at(self.store), name).verdicts()[-1]
+        verdict = Registry(Store(self.store), name).verdicts()[-1]
         return result["verdict"], result["version"], verdict.weights, verdict.inputs, verdict.accuracy
 
 
@@ -114,7 +113,8 @@ def build_store(inputs):
     train = {"epochs": 6, "batch_size": 16, "learning_rate": 0.05, "schedule": "constant"}
     cluster = {"worker": {"env": {"TOKEN": "secret"}}}
     job = tiny.write_job(inputs, train=train, promote={"mlflow": None}, cluster=cluster)
-    user, store = User(inputs, inputs / "store"), Store.at(inputs / "store")
+    store = Store.at(inputs / "store")
+    user = User(inputs, inputs, store.root)
     tiny.write_photos(inputs / "uploads", numbers=range(200, 203))
     assert user.ask("run", job)["version"] == 1
     tiny.write_photos(inputs / "photos", numbers=range(80, 84))
@@ -136,7 +136,7 @@ def build_store(inputs):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(InterruptedError):
         patch.setattr(Checkpoints, "save", functools.partialmethod(_save_and_stop, Checkpoints.save))
         evaluated(job, store, *whole)
-    return user.store
+    return inputs / "store"
 
 
 def _save_and_stop(checkpoints, save, checkpoint, keep):
@@ -145,6 +145,11 @@ def _save_and_stop(checkpoints, save, checkpoint, keep):
         raise InterruptedError
 
 
-def fresh_copy(original, folder):
+def fresh_copy(original, folder, place):
     shutil.rmtree(folder, ignore_errors=True)
-    return User(original.parent, shutil.copytree(original, folder / "store"))
+    folder.mkdir()
+    if (root := Location.parse(place)).is_local:
+        shutil.copytree(original, root.path)
+    else:
+        s3.sync(original, root, delete=True)
+    return User(original.parent, folder, root)

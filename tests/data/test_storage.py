@@ -1,17 +1,20 @@
 import stat
-from pathlib import Path
 
 import pytest
 
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.storage import Location
+from imagepipeline_data.storage import Location, Store
 from tests.support.storage_contract import StorageContract
 
 
-class TestLocalStore(StorageContract):
-    def test_only_the_owner_reads_a_private_file(self, store):
-        store.write_once(store / "key", b"secret", private=True)
-        assert stat.S_IMODE(Path((store / "key").path).stat().st_mode) == 0o600
+class TestStore(StorageContract):
+    pass
+
+
+def test_only_the_owner_reads_a_private_file(tmp_path):
+    store = Store.at(tmp_path)
+    store.write_once(store / "key", b"secret", private=True)
+    assert stat.S_IMODE((tmp_path / "key").stat().st_mode) == 0o600
 
 
 @pytest.mark.parametrize(

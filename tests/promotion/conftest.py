@@ -1,6 +1,5 @@
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -10,7 +9,7 @@ from imagepipeline.cli import app
 from imagepipeline.model.network import shared_model
 from imagepipeline.stages import result_of, run_stage
 from imagepipeline_data.storage import Store
-from tests.support import damage, tiny
+from tests.support import damage, stores, tiny
 from tests.support.promoters import day, evaluated
 from tests.support.training import SOLVED
 
@@ -18,9 +17,9 @@ from tests.support.training import SOLVED
 class Project:
     """A job with its own photos, and a store in which it is at version 1, as of the 10th."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, store=None):
         self.folder, self.job, self.photos = folder, folder / "tiny.yaml", folder / "photos"
-        self.store = Store.at(folder / "store")
+        self.store = Store.at(store or folder / "store")
         self.registry = Registry(self.store, "tiny")
 
     def evaluated(self, *overrides, as_of=None):
@@ -43,11 +42,11 @@ class Project:
         return damage.command(*arguments, "--store", self.store.root)
 
     def file(self, pattern):
-        [found] = Path(self.store.root.path).glob(pattern)
+        [found] = stores.glob(self.store.root, pattern)
         return found
 
     def version_folder(self, number):
-        return Path(self.store.root.path, self.registry.history().promotions[number].folder)
+        return self.store / self.registry.history().promotions[number].folder
 
     def json(self, *arguments):
         return json.loads(self.command(*arguments, "--json"))
@@ -62,8 +61,17 @@ def _first_version(tmp_path_factory):
 
 
 @pytest.fixture
-def project(_first_version, tmp_path):
-    return Project(shutil.copytree(_first_version, tmp_path / "project"))
+def copy_of(place_for_a_store, tmp_path):
+    def copy_of(original):
+        folder = shutil.copytree(original, tmp_path / "project", ignore=shutil.ignore_patterns("store"))
+        return Project(folder, stores.copy(original / "store", place_for_a_store(folder / "store")).uri)
+
+    return copy_of
+
+
+@pytest.fixture
+def project(_first_version, copy_of):
+    return copy_of(_first_version)
 
 
 @pytest.fixture(scope="session")
@@ -75,6 +83,6 @@ def _first_solved_version(tmp_path_factory):
 
 
 @pytest.fixture
-def solved(_first_solved_version, tmp_path):
+def solved(_first_solved_version, copy_of):
     """The same with a head that is solved for, as the default one is."""
-    return Project(shutil.copytree(_first_solved_version, tmp_path / "project"))
+    return copy_of(_first_solved_version)

@@ -1,8 +1,6 @@
 """What an operator does after a store is damaged, and what comes of it. tests/damage tries every file."""
 
 import json
-import shutil
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,7 +8,7 @@ import pytest
 
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline_data.storage.store import Store
-from tests.support import tiny
+from tests.support import stores, tiny
 from tests.support.damage import WAYS, damage, overwrite
 
 ANOTHER = "train.epochs=7"
@@ -30,9 +28,7 @@ def test_zeroed_features_are_made_again_with_a_warning_and_change_no_label(proje
 
     expected = labels()
     (project.store / "predictions").remove()
-    segment = max(
-        Path(project.store.root.path).glob("cache/features/*/*"), key=lambda file: file.stat().st_size
-    )
+    segment = max(stores.glob(project.store.root, "cache/features/*/*"), key=lambda file: file.stat().size)
     overwrite(segment, 0, bytes(2400))
     assert labels() == expected
     assert f"{segment} is damaged" in caplog.text
@@ -55,15 +51,15 @@ def test_gc_deletes_no_version_whose_history_is_lost(project, lost):
     project.run(ANOTHER)
     expected = project.json("predict", "tiny", project.photos / "red/000.jpg")
     registry = project.file("registry/tiny")
-    backup = shutil.copytree(registry / "history", project.folder / "backup")
-    for file in list(registry.glob(lost)):
-        file.unlink()
+    backup = stores.copy(registry / "history", project.folder / "backup")
+    for file in stores.glob(registry, lost):
+        file.remove()
     for _ in range(2):
         assert project.attempt(*ALL_GARBAGE).code == 0
     assert f"{registry}/history/0000000" in refusal(
         project, "predict", "tiny", project.photos / "red/000.jpg"
     )
-    shutil.copytree(backup, registry / "history", dirs_exist_ok=True)
+    stores.copy(backup, registry / "history")
     assert project.json("predict", "tiny", project.photos / "red/000.jpg") == expected
     assert project.attempt("verify").code == 0
 
@@ -127,8 +123,9 @@ def test_an_override_gets_past_a_damaged_baseline_for_good(project):
 
 
 def test_a_store_that_was_moved_is_whole_and_goes_on(project, tmp_path):
-    moved = shutil.move(project.store.root.path, tmp_path / "elsewhere")
-    project.store = Store.at(moved)
+    moved = stores.copy(project.store.root, tmp_path / "elsewhere")
+    project.store.root.remove()
+    project.store = Store(moved)
     assert project.json("verify")["ok"]
     result = project.json("run", project.job, "--set", ANOTHER)
     assert (result["version"], sum(result["work"].values())) == (2, 0)

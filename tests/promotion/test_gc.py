@@ -1,7 +1,5 @@
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -15,7 +13,7 @@ from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import read_json, write_json
 from imagepipeline_data.storage.leases import hold
-from tests.support import tiny
+from tests.support import stores, tiny
 from tests.support.promoters import assert_loads, assert_whole
 
 OTHER_RUN = "20200101T000000-00000000"
@@ -33,23 +31,22 @@ def files(project):
     return {path for path, _ in project.store.root.walk() if not path.startswith("leases/")}
 
 
-def let_days_pass(project, days):
-    for path in Path(project.store.root.path).rglob("*"):
-        moment = path.stat().st_mtime - days * 86400
-        os.utime(path, (moment, moment))
+@pytest.fixture
+def let_days_pass(project, monkeypatch):
+    return lambda days: stores.let_days_pass(project.store.root, days, monkeypatch)
 
 
 def kinds(paths):
     return {path.split("/")[0] for path in paths}
 
 
-def test_nothing_younger_than_the_grace_period_goes(project):
-    let_days_pass(project, 6)
+def test_nothing_younger_than_the_grace_period_goes(project, let_days_pass):
+    let_days_pass(6)
     assert project.json("gc")["garbage"] == []
 
 
-def test_a_dry_run_names_exactly_what_then_goes(project):
-    let_days_pass(project, 8)
+def test_a_dry_run_names_exactly_what_then_goes(project, let_days_pass):
+    let_days_pass(8)
     before = files(project)
     planned = project.json("gc", "--dry-run")
     assert "Would free" in project.command("gc", "--dry-run")
@@ -62,8 +59,8 @@ def test_a_dry_run_names_exactly_what_then_goes(project):
     )
 
 
-def test_a_version_survives_and_the_next_run_decodes_and_embeds_nothing(project):
-    let_days_pass(project, 400)
+def test_a_version_survives_and_the_next_run_decodes_and_embeds_nothing(project, let_days_pass):
+    let_days_pass(400)
     project.command("gc")
     assert_whole(project.registry)
     assert_loads(project.registry.current())
@@ -73,23 +70,23 @@ def test_a_version_survives_and_the_next_run_decodes_and_embeds_nothing(project)
     assert result["verdict"]["outcome"] == "unchanged"
 
 
-def test_cached_pictures_that_no_version_holds_go(project):
+def test_cached_pictures_that_no_version_holds_go(project, let_days_pass):
     before = {path for path in files(project) if path.startswith("cache/pictures/")}
     other = tiny.write_photos(project.folder / "other", numbers=range(500, 510))
     project.command("run", other, "--set", f"image.size={tiny.SIZE}", "--until", "preprocess")
-    let_days_pass(project, 13)
+    let_days_pass(13)
     project.command("gc")
     assert {path for path in files(project) if path.startswith("cache/pictures/")} > before
-    let_days_pass(project, 2)
+    let_days_pass(2)
     project.command("gc")
     assert {path for path in files(project) if path.startswith("cache/pictures/")} == before
     assert (project.store / "ledgers/other").exists()
 
 
-def test_a_live_run_can_end_after_a_collection_with_no_grace(project):
+def test_a_live_run_can_end_after_a_collection_with_no_grace(project, let_days_pass):
     tiny.write_photos(project.photos, numbers=range(80, 85))
     run = project.evaluated()
-    let_days_pass(project, 10)
+    let_days_pass(10)
     with project.store.attempt() as scratch:
         scratch.write_bytes(b"being written")
         assert project.json("gc", "--older-than", 0)["garbage"]
@@ -120,7 +117,7 @@ def test_a_folder_that_is_no_store_is_left_alone(project, tmp_path):
     assert (tmp_path / "home/datasets/precious").exists()
 
 
-def test_the_users_own_files_in_a_stores_folder_are_left_alone(project):
+def test_the_users_own_files_in_a_stores_folder_are_left_alone(project, let_days_pass):
     theirs = ["datasets/photos/a.jpg", "checkpoints/mine.h5", "runs/last-year/notes/a.txt"]
     for folder in (
         "checkpoints",
@@ -133,19 +130,19 @@ def test_the_users_own_files_in_a_stores_folder_are_left_alone(project):
         theirs += [f"{folder}/{name}/model.pt" for name in (f"mine-{'ab' * 16}", "ab" * 20, "ab" * 12)]
     for path in theirs:
         (project.store / path).write_bytes(b"mine")
-    let_days_pass(project, 400)
+    let_days_pass(400)
     assert project.json("gc")["garbage"]
     assert set(theirs) <= files(project)
 
 
-def test_what_the_current_versions_job_names_is_spared(project):
+def test_what_the_current_versions_job_names_is_spared(project, let_days_pass):
     first = project.file("runs/tiny/*")
     job = project.registry.current().facts.job
     job["model"]["warm_start"] = {"path": str(first)}
     job["source"]["corrections"] = [str(project.file("evaluations/*/metrics.json"))]
     summary = project.registry.current().folder / "summary.json"
     write_json(summary, read_json(summary) | {"job": job})
-    let_days_pass(project, 400)
+    let_days_pass(400)
     project.command("gc")
     assert load_model(find_origin(WarmStartSettings(path=str(first)), project.store).classifier).weights
     assert project.file("evaluations/*/metrics.json")
@@ -160,18 +157,18 @@ def test_the_secrets_of_a_version_that_is_being_packaged_are_spared(project):
     assert (own.exists(), orphan.exists()) == (True, False)
 
 
-def test_an_old_download_is_spared_while_an_ingest_may_be_using_it(project):
+def test_an_old_download_is_spared_while_an_ingest_may_be_using_it(project, let_days_pass):
     downloads = Cache(project.store, project.store / "cache/downloads/web")
     with downloads.writer() as writer:
         writer.add("0" * 40, b"a picture that no run has listed yet")
-    let_days_pass(project, 400)
+    let_days_pass(400)
     (project.folder / "collecting.py").write_text(COLLECTING_SOURCE)
     source = "source={hook: 'collecting:pictures', folder: null}"
     job = load_job(str(project.job), [source, f"code=[{project.folder}/collecting.py]"])
     ingest(
         job.model_copy(update={"params": {"store": project.store.root.uri}}), project.store, labelled=False
     )
-    assert not (project.store / "datasets").entries() and downloads.segments()
+    assert not list((project.store / "datasets").walk()) and downloads.segments()
     project.command("gc")
     assert not downloads.segments()
 

@@ -98,7 +98,7 @@ def test_a_warm_start_from_the_model_alone_is_refused_with_the_remedy(project, t
 
 
 def test_an_export_after_a_repair_has_the_files_that_were_not_damaged(project, tmp_path):
-    project.file("verdicts/*/predictions.csv").write_text("key")
+    project.file("verdicts/*/predictions.csv").write_bytes(b"key")
     project.command("verify", "--repair")
     project.command("models", "export", "tiny", tmp_path / "out", "--forms", "onnx", "--with-records")
     assert {file.name for file in (tmp_path / "out").glob("*.csv")} == {"attribution.csv", "suspects.csv"}

@@ -1,5 +1,5 @@
 from tests.support.promoters import PromoterTests
 
 
-class TestOnALocalDisk(PromoterTests):
+class TestPromoters(PromoterTests):
     pass

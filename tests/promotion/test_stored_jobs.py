@@ -25,14 +25,14 @@ def test_secrets_reach_the_stages_and_no_file_that_others_can_read(project, tmp_
         assert job.params == {"db": {"password": SECRET}}
     project.command("models", "export", "tiny", project.folder / "exported", "--with-records")
     assert readable_files_with(SECRET, project.folder) == []
-    assert stat.S_IMODE(project.file("secrets/tiny/*").stat().st_mode) == 0o600
+    assert stat.S_IMODE(Path(project.file("secrets/tiny/*").path).stat().st_mode) == 0o600
     shown = project.json("models", "show", "tiny")["job"]
     assert (shown["cluster"]["worker"]["env"], shown["params"]) == ({"TOKEN": "(secret)"}, {"db": "(secret)"})
 
 
 def as_from_another_release(folder, **given):
     """Adds a setting that this release lacks, and a value that it refuses."""
-    file = Location.parse(Path(folder, "summary.json"))
+    file = Location.parse(f"{folder}/summary.json")
     summary = read_json(file)
     summary["job"]["train"] |= {"label_smoothing_v2": 0.1, "schedule": "one_cycle"}
     write_json(file, summary | given)
@@ -56,12 +56,12 @@ def test_a_run_resumes_unless_it_was_given_a_setting_that_is_gone(project):
 @pytest.fixture
 def exposed(project):
     """The folders of a run and a version, with `params` in the clear as an older release left them."""
-    folders = [Location.parse(project.file(each)) for each in ("runs/tiny/*", "registry/tiny/versions/*")]
+    folders = [project.file(each) for each in ("runs/tiny/*", "registry/tiny/versions/*")]
     for folder in folders:
         summary = read_json(folder / "summary.json")
         summary["job"]["params"] = {"password": SECRET}
         write_json(folder / "summary.json", summary)
-    project.file("cache/upgraded.json").unlink()
+    project.file("cache/upgraded.json").remove()
     return folders
 
 

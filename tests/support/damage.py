@@ -26,9 +26,8 @@ def damage(file, way, seed=0):
 
 
 def overwrite(file, offset, data):
-    with file.open("r+b") as stream:
-        stream.seek(offset)
-        stream.write(data)
+    whole = file.read_bytes()
+    file.write_bytes(whole[:offset] + data + whole[offset + len(data) :])
     return file
 
 

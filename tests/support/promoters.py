@@ -14,6 +14,7 @@ from imagepipeline.artifacts.runs import Run
 from imagepipeline.spec import load_job
 from imagepipeline.stages import run_stage
 from imagepipeline_data.storage import Location
+from imagepipeline_data.storage.s3.bucket import Bucket
 from tests.support import tiny
 from tests.support.forks import PRELOADED
 
@@ -65,15 +66,25 @@ def _promote_with_the_others(uri, environment, start):
 def _promote_and_die(uri, environment, after_publishing):
     """Dies at its first publication. Publications are the only moments at which the store changes."""
     os.environ.update(environment)
-    publish = Location.publish
+    is_on_s3 = Location.parse(uri).is_on_s3
+    owner, name = (Bucket, "ask") if is_on_s3 else (Location, "publish")
+    change = getattr(owner, name)
 
-    def publish_and_die(source, target):
+    def change_and_die(place, what, *rest, **options):
+        if is_on_s3 and not _is_decisive(what, *rest):
+            return change(place, what, *rest, **options)
         if after_publishing:
-            publish(source, target)
-        os.kill(os.getpid(), signal.SIGKILL)
+            change(place, what, *rest, **options)
+        return os.kill(os.getpid(), signal.SIGKILL)
 
-    Location.publish = publish_and_die
+    setattr(owner, name, change_and_die)
     run_stage(Run.open(uri), "promote")
+
+
+def _is_decisive(operation, path):
+    """On S3: a claim, the summary that ends its copying, and each file that is written once."""
+    is_last_copy = operation == "copy_object" and path.endswith("/summary.json")
+    return is_last_copy or (operation == "put_object" and "/attempts/" not in path)
 
 
 def _exit_codes(processes):

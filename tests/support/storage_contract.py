@@ -76,7 +76,7 @@ class StorageContract:
 
         (winner,) = set(race(build))
         assert [path for path, _ in (store / "outputs/key").walk()] == [f"by-{winner}", "summary.json"]
-        assert (store / "attempts").entries() == []
+        assert list((store / "attempts").walk()) == []
 
     def test_a_killed_builder_leaves_no_output(self, store):
         killed_inside(
@@ -176,7 +176,7 @@ class StorageContract:
         for data in (b"old", b"new"):
             store.replace(store / "record", data)
         assert (store / "record").read_bytes() == b"new"
-        assert (store / "attempts").entries() == []
+        assert list((store / "attempts").walk()) == []
 
     def test_an_output_with_a_changed_file_is_refused_and_one_with_a_cut_file_is_made_again(self, store):
         def write(folder):

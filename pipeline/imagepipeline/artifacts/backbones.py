@@ -83,5 +83,5 @@ def ensure_stored(store: Store, folder: Location, write: Callable[[Location], Do
         store.build(scratch, write)
         if damage_in(folder):  # Another run may have replaced it meanwhile.
             store.set_aside(folder, damage)
-        scratch.publish(folder)
+        store.publish(scratch, folder)
     return Output.open(folder)

@@ -12,9 +12,10 @@ from pydantic import BaseModel, ValidationError
 
 from imagepipeline.spec import Job
 from imagepipeline_data.credentials import public_url
-from imagepipeline_data.errors import UserError
-from imagepipeline_data.storage import Location
+from imagepipeline_data.errors import UserError, some_of
+from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import Document, Json
+from imagepipeline_data.storage.private import protected, read_private, require_protection
 
 REDACTED = "(secret)"
 _SECRET_SETTINGS = ("env", "headers", "options", "java_options", "params")
@@ -24,7 +25,7 @@ Path = tuple[str, ...]
 
 
 class Secrets(Document):
-    """The values that a stored job leaves out. Only the file's owner may read them."""
+    """The values that a stored job leaves out. Only the file's owner may read them, with the key if any."""
 
     values: list[tuple[Path, Any]]
     salt: str
@@ -37,12 +38,21 @@ class Secrets(Document):
     @classmethod
     def read_private(cls, file: Location) -> Secrets:
         try:
-            return cls.read(file)
+            return cls.parse(read_private(file), file)
         except PermissionError:
             raise UserError(
                 f"{file} holds the job's secrets, and belongs to the user who ran it. Act as that user, or "
                 "run the job again from its file."
             ) from None
+
+    def protected_for(self, store: Store) -> bytes:
+        return protected(self.as_json(), store.root)
+
+
+def require_safe_secrets(job: Job, store: Store) -> None:
+    if hidden := redact(job)[1]:
+        names = some_of([".".join(path) for path, _ in hidden.values])
+        require_protection(store.root, f"The job's secrets ({names})")
 
 
 def redact(job: Job) -> tuple[Json, Secrets | None]:

@@ -7,6 +7,7 @@ import re
 
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage import layout as data
+from imagepipeline_data.storage.filesystem import is_claim
 from imagepipeline_data.storage.layout import RESTORE, Kind
 from imagepipeline_data.storage.outputs import SUMMARY
 
@@ -66,7 +67,7 @@ WEIGHTS = Kind("weights/{name_and_key}")
 ENVIRONMENTS = Kind("environments/{key}")
 EXAMPLES = Kind("examples/digits")
 TASKS = Kind("tasks/{key}")
-TRASH = Kind("trash/{uuid}")
+TRASH = data.TRASH
 
 OUTPUTS = (
     DATASETS,
@@ -93,6 +94,7 @@ ALL = (
     *(RUNS, *OUTPUTS, CHECKPOINTS, *SCRATCH, *CACHES, *NOTES_ON_SOURCES, data.DAMAGED, data.UPGRADED, TRASH),
     *(HISTORIES, VERSIONS, BACKBONES, SECRETS, data.LEDGERS, data.LEASES, WEIGHTS, TEXTS, EXAMPLES),
     *(data.COMMONS_CHOICES, data.COMMONS_LISTINGS, data.COMMONS_PAUSES, REVIEWS, REVIEWED_PICTURES),
+    data.BUNDLES,
 )
 
 GC_LEASE = "gc"
@@ -120,14 +122,14 @@ def is_ours(kind: Kind, thing: Location) -> bool:
     """A user's folder may be named by 24 hex digits too, so one of these kinds must also look like ours."""
     if kind not in (*OUTPUTS, CHECKPOINTS, WEIGHTS, EXAMPLES):
         return True
-    if not (entry := thing.stat()) or not entry.is_folder:
+    if not thing.may_be_folder():
         return False
     names = {each.name for each in thing.entries()}
     if kind == CHECKPOINTS:
         return names <= {"head", "model", "fine_tune", "evaluator", "tensorboard"}
     if kind == PREDICTIONS and all(name.endswith((".pack", ".catalogue")) for name in names):
         return True
-    return SUMMARY in names
+    return SUMMARY in names or any(map(is_claim, names))
 
 
 def is_store(store: Store) -> bool:

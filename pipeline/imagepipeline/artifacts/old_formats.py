@@ -27,6 +27,7 @@ from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import Document, encode_table, read_table
 from imagepipeline_data.storage.leases import hold
 from imagepipeline_data.storage.outputs import SUMMARY, Output
+from imagepipeline_data.storage.private import can_be_encrypted, read_private
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -121,17 +122,20 @@ def _protect_secrets(store: Store) -> bool:
 
 
 def _protect_job(store: Store, folder: Location) -> None:
-    """Format 1 stored all of a job's secrets in its summary, and format 2 at first its `params`."""
+    """Format 1 stored all of a job's secrets in its summary, and format 2 at first its `params`.
+
+    Secrets that only a mode protects are encrypted once there is a key, as they must be on S3.
+    """
     output = Output.open(folder)
     job = output.summary.get("job", {})
-    if not (exposed := take_secrets(job, thaw(job, folder / SUMMARY)[0])):
-        return
     is_run = layout.RUNS.holding(store, folder) is not None
     file = folder / SECRETS if is_run else layout.SECRETS.at(store, folder.parent.parent.name, folder.name)
+    if not (exposed := take_secrets(job, thaw(job, folder / SUMMARY)[0])) and not can_be_encrypted(file):
+        return
     if not (folder / PRUNED).exists():
         has_some = output.has(SECRETS) if is_run else output.summary.get("has_secrets")
-        values = dict(Secrets.read(file).values if has_some else ()) | dict(exposed)
-        store.replace(file, Secrets.of(values.items()).encode(), private=True)
+        values = dict(Secrets.parse(read_private(file), file).values if has_some else ()) | dict(exposed)
+        store.replace(file, Secrets.of(values.items()).protected_for(store), private=True)
     summary = output.summary | ({} if is_run else {"has_secrets": True})
     store.replace(folder / SUMMARY, output.amended(summary, [SECRETS] if is_run else []))
 

@@ -17,6 +17,7 @@ from imagepipeline.spec import Job
 from imagepipeline_data.errors import UserError, some_of
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage.damage import Missing
 from imagepipeline_data.storage.documents import (
     Document,
     Json,
@@ -105,6 +106,8 @@ class Run:
     """What the source wants a version to keep."""
     warnings: tuple[str, ...] = ()
     """What the verdict must say about the source."""
+    _pins: set[Location] = field(default_factory=set, compare=False, repr=False)
+    """Those that this process has made sure of."""
 
     @classmethod
     def freeze(cls, store: Store, job: Job, as_of: datetime, listing: Listing) -> Run:
@@ -120,7 +123,7 @@ class Run:
                 write_table(draft / REVIEWED, listing.reviewed)
             settings, hidden = redact(job)
             if hidden:
-                (draft / SECRETS).write_bytes(hidden.encode(), private=True)
+                (draft / SECRETS).write_bytes(hidden.protected_for(store), private=True)
             return RunSummary(
                 job=settings,
                 given=tuple(given_settings(job)),
@@ -177,9 +180,11 @@ class Run:
         """Keeps `gc` off an output or a cache while this run is live. Pin first, then look if it exists."""
         pin = Pin(path=self.store.relative(location))
         file = self._place(layout.PINS, key_of(pin.path))
-        if not self.store.read_or_set_aside(file, Pin.read):
-            self.store.write_once(file, pin.encode())
-        _wait_for_gc(self.store)
+        if file not in self._pins:
+            if not self.store.read_or_set_aside(file, Pin.read):
+                self.store.write_once(file, pin.encode())
+            _wait_for_gc(self.store)
+            self._pins.add(file)
         return location
 
     @property
@@ -197,9 +202,10 @@ class Run:
 
     def result(self, stage: str) -> StageResult | None:
         """What the stage made, if it has ended in this run."""
-        if not (file := self._place(layout.STAGE_RESULTS, stage)).exists():
+        try:
+            done = StageRecord.read(self._place(layout.STAGE_RESULTS, stage))
+        except Missing:
             return None
-        done = StageRecord.read(file)
         return StageResult(self.store / done.output, done.summary, seconds=done.seconds)
 
     def output(self, stage: str) -> Location:

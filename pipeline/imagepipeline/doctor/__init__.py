@@ -9,6 +9,7 @@ from importlib import metadata
 from urllib.parse import urlsplit
 
 from imagepipeline.artifacts.healing import with_way_out
+from imagepipeline.artifacts.jobs import require_safe_secrets
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.doctor.findings import Finding, attempt, warning
 from imagepipeline.extras import EXTRAS
@@ -31,8 +32,8 @@ _LAUNCH_MODULES = {"yarn": ["tf_yarn"], "ray": ["ray"]}
 
 def examine(job: Job, store: Store) -> Iterator[Finding]:
     yield attempt("packages", lambda: _packages(job))
-    yield (writable := attempt("store", lambda: _store(store)))
-    if writable.ok or store.root.is_local:  # Or each would wait for the same silent HDFS.
+    yield (writable := attempt("store", lambda: _store(job, store)))
+    if writable.ok or store.root.is_local:  # Or each would wait for the same silent server.
         yield attempt("source", lambda: _sources(job))
         yield attempt("model", lambda: _model(job, store))
         yield attempt("registry", lambda: _registry(job, store))
@@ -91,14 +92,14 @@ def _packages(job: Job) -> str:
     return ", ".join(modules) + f", with ImagePipeline {metadata.version('imagepipeline')}"
 
 
-def _store(store: Store) -> str:
+def _store(job: Job, store: Store) -> str:
+    require_safe_secrets(job, store)
     with store.attempt() as scratch:
         try:
-            (scratch / "draft").write_bytes(b"probe")
+            store.write_once(scratch / "probe", b"probe")
         except OSError as error:
             raise UserError(f"{store.root} cannot be written to: {error}. Give another --store.") from None
-        (scratch / "draft").publish(scratch / "published")
-        (scratch / "published").read_bytes()
+        (scratch / "probe").read_bytes()
     room = f", with {shutil.disk_usage(store.root.path).free >> 30} GiB free" if store.root.is_local else ""
     return f"{store.root} takes files{room}"
 

@@ -11,7 +11,12 @@ from contextlib import ExitStack
 from imagepipeline.doctor.findings import Finding, attempt, warning
 from imagepipeline.launch.yarn import host
 from imagepipeline.launch.yarn.dask import require_dask
-from imagepipeline.launch.yarn.placement import check_placement, find_queue, require_hdfs, uncounted_gpus
+from imagepipeline.launch.yarn.placement import (
+    check_placement,
+    find_queue,
+    require_shared_store,
+    uncounted_gpus,
+)
 from imagepipeline.spec import Job
 from imagepipeline.spec.cluster import ROLES, ClusterSettings, HadoopSettings
 from imagepipeline_data.errors import UserError
@@ -25,7 +30,7 @@ _TENSORFLOW_MAPS_MB = 6000
 def examine_yarn(job: Job, store: Store) -> Iterator[Finding]:
     hadoop = job.cluster.hadoop
     yield (java := attempt("java", lambda: _java(hadoop)))
-    yield (settings := attempt("hadoop", lambda: _hadoop(hadoop, store)))
+    yield (settings := attempt("hadoop", lambda: _hadoop(job.cluster, store)))
     if settings.ok and importlib.util.find_spec("skein"):
         yield attempt("environment", lambda: _environments(job))
         yield _virtual_memory(job)
@@ -42,9 +47,9 @@ def _java(settings: HadoopSettings) -> str:
     raise UserError(f"The Java in {home} does not start: {answer.stderr.strip()}")
 
 
-def _hadoop(settings: HadoopSettings, store: Store) -> str:
-    found = f"{host.yarn_command(settings)}, with the settings in {host.site(settings).folder}"
-    require_hdfs(store)
+def _hadoop(cluster: ClusterSettings, store: Store) -> str:
+    found = f"{host.yarn_command(cluster.hadoop)}, with the settings in {host.site(cluster.hadoop).folder}"
+    require_shared_store(cluster, store)
     return found
 
 

@@ -9,6 +9,7 @@ from imagepipeline.launch.task import ENVIRONMENT_VARIABLE, LaunchSpec
 
 _BLAME = re.compile(r"process rank (?P<rank>\d+) with PID \d+ on node \S+ (?P<how>exited on signal.*?)\.?$")
 _FORWARDED = (
+    "AWS_",
     "HADOOP_",
     "IMAGEPIPELINE_",
     "JAVA_HOME",

@@ -4,6 +4,7 @@ import logging
 import os
 from typing import Any
 
+from imagepipeline.launch.access import access_variables
 from imagepipeline.launch.devices import own_gpus
 from imagepipeline.launch.discovery import meet
 from imagepipeline.launch.failures import failure_of
@@ -50,7 +51,11 @@ def launch(task: LaunchSpec) -> None:
         try:
             for member in task.members:
                 role = cluster.role(member.role)
-                variables = thread_variables(role.vcores) | cluster.variables(member.role)
+                variables = (
+                    access_variables(task.run)
+                    | thread_variables(role.vcores)
+                    | cluster.variables(member.role)
+                )
                 placed = ray.remote(_Member).options(
                     num_cpus=role.vcores,
                     num_gpus=role.gpus,

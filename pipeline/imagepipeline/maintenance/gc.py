@@ -10,7 +10,6 @@ user's own `datasets/`. Where damage hides what a run or a model needs, more is 
 import itertools
 import logging
 import time
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -41,7 +40,7 @@ from imagepipeline_data.progress import activity
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import Json, read_table
-from imagepipeline_data.storage.layout import ATTEMPTS, DAMAGED, DOWNLOADS, SITES, Kind
+from imagepipeline_data.storage.layout import ATTEMPTS, BUNDLES, DAMAGED, DOWNLOADS, SITES, Kind
 from imagepipeline_data.storage.leases import hold
 from imagepipeline_data.storage.outputs import Output
 
@@ -93,9 +92,7 @@ def collect(store: Store, *, grace: timedelta, expiry: timedelta, dry_run: bool 
             garbage = list(_garbage(store, grace, expiry, repair=True))
             for each in garbage:
                 lease.check()
-                # Removing a folder in place could be cut short, and leave a part that passes for the whole.
-                with suppress(FileNotFoundError):
-                    (store / each.path).publish(layout.TRASH.at(store, uuid.uuid4().hex))
+                store.discard(store / each.path)
     with activity("deleting garbage"):
         for moved, _ in layout.TRASH.find(store):
             moved.remove()
@@ -126,6 +123,7 @@ def _garbage(
             layout.BACKBONES,
             layout.SECRETS,
             DAMAGED,
+            BUNDLES,
         ),
         old,
     ) | dict.fromkeys(layout.SCRATCH, min(settled, needs.live_since))
@@ -151,6 +149,8 @@ def _add_ingests(needs: _Needs, expired: float) -> None:
 
 
 def _add_run(needs: _Needs, run: Location, *, old: float, expired: float, repair: bool) -> None:
+    if not run.exists():  # On S3, an ingest is publishing it, or a collection was killed.
+        return
     store, (_, began, modified) = needs.store, _survey(run)
     live = not has_ended(store, run.parent.name, run.name) and modified >= expired
     if not live and modified < old:
@@ -277,9 +277,8 @@ def _segments_holding(folder: Location, names: set[str], sha1s: pa.Array) -> set
 
 def _survey(location: Location) -> tuple[int, float, float]:
     """The bytes in a file or tree, and when its oldest and newest files were written."""
-    entry = location.stat()
-    if entry is None:
+    files = [file for _, file in location.walk()] if location.may_be_folder() else []
+    if not files and not (files := list(filter(None, [location.stat()]))):
         return 0, time.time(), time.time()
-    files = [file for _, file in location.walk()] if entry.is_folder else [entry]
-    times = [file.modified_ns / 1e9 for file in files or [entry]]
-    return sum(file.size for file in files), min(times), max(times)
+    times = [file.modified_ns / 1e9 for file in files]
+    return sum(file.size for file in files if not file.is_folder), min(times), max(times)

@@ -11,12 +11,11 @@ from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.classifier import ARCHITECTURE, BACKBONE_ONNX, HEAD_ONNX, INT8, ONNX, Classifier
 from imagepipeline.artifacts.evaluations import FINDINGS, REPORT
 from imagepipeline.artifacts.healing import with_way_out
-from imagepipeline.artifacts.jobs import Secrets
 from imagepipeline.artifacts.metrics import METRICS
 from imagepipeline.artifacts.old_formats import Upgraded, upgrade
 from imagepipeline.artifacts.registry import Registry, histories, model_names, read_entry
 from imagepipeline.artifacts.reviews import Review, ReviewEntry, check_copy
-from imagepipeline.artifacts.runs import Pin, StageRecord
+from imagepipeline.artifacts.runs import SECRETS, Pin, StageRecord
 from imagepipeline.artifacts.trainings import HISTORY
 from imagepipeline.artifacts.versions import PRUNED, Version
 from imagepipeline.maintenance import repairs
@@ -34,6 +33,7 @@ from imagepipeline_data.storage.documents import read_json, read_table
 from imagepipeline_data.storage.journal import MirroredJournal
 from imagepipeline_data.storage.layout import Kind
 from imagepipeline_data.storage.outputs import SUMMARY, Output
+from imagepipeline_data.storage.private import KEY_VARIABLE, is_exposed
 
 Repair = Callable[[Damaged], bool]
 """Returns whether the damage is gone."""
@@ -81,7 +81,7 @@ def verify_store(
             used = _used_by(store, model)
             checks = [check for check in checks if any(check.thing.is_within(each) for each in used)]
         problems += _perform(checks, repair)
-        problems += _notes(store, names)
+        problems += (*_readable_secrets(store, [model] if model else []), *_notes(store, names))
     return checked + len(checks), list({problem.file: problem for problem in problems}.values())
 
 
@@ -162,7 +162,7 @@ def _check_version(version: Version, _: Location) -> None:
     version.check_own_files()
     version.check(quick=True)  # Its backbone is read once, for all the versions that share it.
     if version.facts.has_secrets and not version.is_pruned:
-        Secrets.read(version.secrets_file)
+        read_json(version.secrets_file)
 
 
 def _other_checks(store: Store) -> Iterator[_Check]:
@@ -178,7 +178,7 @@ def _other_checks(store: Store) -> Iterator[_Check]:
         data.UPGRADED: Upgraded.read,
         **dict.fromkeys((*layout.OUTPUTS, layout.WEIGHTS, layout.EXAMPLES), _check_output),
         **dict.fromkeys((*layout.CACHES, layout.TEXTS, layout.PREDICTION_SEGMENTS), _check_cache_file),
-        **dict.fromkeys(layout.NOTES_ON_SOURCES, read_table),
+        **dict.fromkeys((*layout.NOTES_ON_SOURCES, data.BUNDLES), read_table),
     }
     reports = _reports_of_versions(store)
     for kind, read in readers.items():
@@ -251,6 +251,13 @@ def _check_verdict(folder: Location) -> None:
 
 def _check_cache_file(file: Location) -> None:
     (check_segment if file.name.endswith(SEGMENT) else read_table)(file)
+
+
+def _readable_secrets(store: Store, name: list[str]) -> Iterator[Problem]:
+    of_runs = (run / SECRETS for run, _ in layout.RUNS.find(store, *name))
+    for file in filter(is_exposed, (*of_runs, *(file for file, _ in layout.SECRETS.find(store, *name)))):
+        advice = f"Set {KEY_VARIABLE} and run `imagepipeline verify --repair`, which encrypts it."
+        yield Problem("damaged", file.uri, f"{file} shows secrets to every reader of the bucket. {advice}")
 
 
 def _notes(store: Store, names: list[str]) -> Iterator[Problem]:

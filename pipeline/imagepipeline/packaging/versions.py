@@ -58,7 +58,9 @@ def package(run: Run) -> Location:
         write_table(draft / SAMPLE, sample_records(run.pictures(), manifest))
         job, hidden = redact(run.job)
         if hidden:
-            run.store.replace(layout.SECRETS.at(run.store, *place), hidden.encode(), private=True)
+            run.store.replace(
+                layout.SECRETS.at(run.store, *place), hidden.protected_for(run.store), private=True
+            )
         facts = VersionFacts(
             job=job,
             has_secrets=hidden is not None,

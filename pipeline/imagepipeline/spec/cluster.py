@@ -171,7 +171,7 @@ class ClusterSettings(Settings):
     preprocess_environment: EnvironmentSettings = Field(default_factory=EnvironmentSettings)
     """The Python of Beam's containers."""
     environment_store: PathSetting | None = None
-    """The store that keeps uploaded environments. The default is the run's."""
+    """The store that keeps uploaded environments. The default is the run's, unless that is on S3."""
     hadoop: HadoopSettings = Field(default_factory=HadoopSettings)
     """Where Hadoop and Java are on the submitting host. What is left out is discovered."""
 

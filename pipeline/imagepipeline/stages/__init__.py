@@ -28,7 +28,6 @@ log = logging.getLogger(__name__)
 
 def run_stage(run: Run, stage: str, fold: int | None = None) -> StageResult:
     """Runs a stage after ingest, or one fold of cross-validation, unless it has ended in this run."""
-    upgrade(run.store)  # An older release may have begun this run.
     work = Work()
 
     def remake_inputs() -> None:
@@ -40,7 +39,9 @@ def run_stage(run: Run, stage: str, fold: int | None = None) -> StageResult:
     def perform() -> StageResult:
         return run.result(_name_of(stage, fold)) or _perform(run, stage, fold)
 
-    result = retry_after_repair(run.store, perform, remake_inputs)
+    with run.store.remembering():
+        upgrade(run.store)  # An older release may have begun this run.
+        result = retry_after_repair(run.store, perform, remake_inputs)
     return replace(result, work=result.work + work)
 
 

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from imagepipeline.added_classes import with_added_classes
 from imagepipeline.artifacts.healing import retry_after_repair
+from imagepipeline.artifacts.jobs import require_safe_secrets
 from imagepipeline.artifacts.old_formats import forget_misread_pictures, upgrade
 from imagepipeline.artifacts.registry import Registry, usable_references
 from imagepipeline.artifacts.runs import Run, StageResult, Work, downloads_pinned
@@ -41,7 +42,7 @@ def ingest(
 ) -> tuple[Run, StageResult]:
     """Starts a new run each time. One that only scores is not `labelled`, and needs only its source."""
     job = _placed(job, store)
-    with timed_stage("ingest") as seconds, downloads_pinned(store):
+    with store.remembering(), timed_stage("ingest") as seconds, downloads_pinned(store):
         run, result = _ingest(job, store, as_of, labelled, grouped, {})
     run.record("ingest", result := replace(result, seconds=seconds))
     return run, result
@@ -57,9 +58,10 @@ def start_unlisted(job: Job, store: Store) -> Run:
 def _placed(job: Job, store: Store) -> Job:
     job = with_host_map(job)
     if job.cluster.launcher == "yarn":
-        from imagepipeline.launch.yarn.placement import require_hdfs
+        from imagepipeline.launch.yarn.placement import require_shared_store
 
-        require_hdfs(store)
+        require_shared_store(job.cluster, store)
+    require_safe_secrets(job, store)
     return job
 
 

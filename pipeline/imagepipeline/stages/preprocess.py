@@ -93,7 +93,7 @@ def run(run: Run) -> StageResult:
             return summary
 
         output = dataset_folder(run, assignment.pictures, (rejected, held_back), summary)
-        run.store.build(output, write)
+        run.store.build(output, write, shared=True)
 
     for note in summary.notes:
         log.warning("%s", note)

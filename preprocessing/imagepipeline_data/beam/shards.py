@@ -93,10 +93,8 @@ class _WriteShard:
     folder: Location
 
     def __call__(self, shard: pa.Table, advance: Advance) -> None:
-        with self.cache.store.attempt() as draft:
-            with draft.create() as stream:
-                stream.writelines(map(frame, self.encoder(shard, self.cache.read(shard))))
-            draft.publish(self.folder / shard["shard"][0].as_py())
+        with self.cache.store.writer(self.folder / shard["shard"][0].as_py()) as stream:
+            stream.writelines(map(frame, self.encoder(shard, self.cache.read(shard))))
         advance(len(shard))
 
 

@@ -74,7 +74,7 @@ def _digest(uri: pa.Scalar, stamp: pa.Scalar) -> bytes:
 
 
 def _remembered(store: Store, folder: Location) -> pa.Table:
-    files = [file for file, _ in HASHES.find(store, folder.name)]
+    store.prefetch(files := [file for file, _ in HASHES.find(store, folder.name)])
     tables = [store.read_or_set_aside(file, read_table) for file in files]  # Another run may merge them away.
     segments = {file: table for file, table in zip(files, tables, strict=True) if table is not None}
     known = pa.concat_tables([_SCHEMA.empty_table(), *segments.values()])

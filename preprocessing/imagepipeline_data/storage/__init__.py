@@ -1,4 +1,4 @@
-"""One storage layer for local disks and HDFS."""
+"""One storage layer for local disks, HDFS and S3."""
 
 from imagepipeline_data.storage.filesystem import Entry
 from imagepipeline_data.storage.location import Location

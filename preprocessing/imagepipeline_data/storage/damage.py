@@ -42,5 +42,7 @@ def open_stored(file: Location) -> Iterator[BinaryIO]:
 
 
 def read_stored(file: Location) -> bytes:
-    with open_stored(file) as stream:
-        return stream.read()
+    try:
+        return file.read_bytes()
+    except FileNotFoundError:
+        raise Missing.of(file) from None

@@ -8,6 +8,15 @@ from imagepipeline_data.errors import UserError
 MAX_DEPTH = 128
 """Of folders within folders, in a source or an archive."""
 
+SUMMARY = "summary.json"
+"""The last file of an output folder."""
+CLAIM = ".claim-"
+"""With a number, this names a file in a folder on S3 that is being published or discarded."""
+
+
+def is_claim(path: str) -> bool:
+    return path.startswith(CLAIM) and path.removeprefix(CLAIM).isdecimal()
+
 
 def too_deep(root: object, path: str) -> str:
     return (
@@ -28,6 +37,8 @@ class Entry:
     modified_ns: int
     is_special: bool = False
     """A pipe, socket or device. Reading one can block for ever."""
+    tag: str = ""
+    """On S3, the ETag, which changes with the content."""
 
 
 class FileSystem(Protocol):

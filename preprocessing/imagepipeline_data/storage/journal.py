@@ -44,7 +44,8 @@ class MirroredJournal(Journal):
         for number in numbers:
             if number not in present and not self.entry(number).exists():
                 raise Missing.of(self.entry(number))
-        return [self.entry(number) for number in numbers]
+        self.store.prefetch(files := [self.entry(number) for number in numbers])
+        return files
 
     def append(self, data: bytes, *, after: int) -> bool:
         if not super().append(data, after=after):

@@ -24,7 +24,9 @@ class Latest:
 
     def write(self, document: Mapping[str, Any]) -> None:
         older = self._journal.numbers()
-        if not self._journal.append(encode_json(document), after=max(older, default=0)):
+        is_written = self._journal.append(encode_json(document), after=(last := max(older, default=0)))
+        # Old entries are removed, so a stalled writer can win a number that is long past.
+        if not is_written or self._journal.numbers()[-1] != last + 1:
             raise RetriableError(f"Another run wrote to {self._journal.folder} at the same time. Try again.")
         for number in older:
             self._journal.entry(number).remove()

@@ -87,17 +87,18 @@ def _matches(folder: Location, parts: list[str]) -> Iterator[tuple[Location, Ent
         if entry := folder.stat():
             yield folder, entry
         return
-    if (entry := folder.stat()) and entry.is_folder:
-        for entry in folder.entries():
-            if re.fullmatch(_pattern_of(parts[0]), entry.name):
-                below = folder / entry.name
-                yield from _matches(below, parts[1:]) if parts[1:] else [(below, entry)]
+    for entry in folder.entries() if folder.may_be_folder() else ():
+        if re.fullmatch(_pattern_of(parts[0]), entry.name):
+            below = folder / entry.name
+            yield from _matches(below, parts[1:]) if parts[1:] else [(below, entry)]
 
 
 RESTORE = "Run `imagepipeline verify --repair`, which restores it from its copy if it can, or use a backup."
 
 ATTEMPTS = Kind("attempts/{uuid}")
 DAMAGED = Kind("damaged/{dated}")
+TRASH = Kind("trash/{uuid}")
+BUNDLES = Kind("cache/bundles/{key}")
 LEASES = Kind("leases/{name}")
 LEDGERS = Kind(
     "ledgers/{name}",

@@ -7,19 +7,20 @@ import posixpath
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, cast
 
-from imagepipeline_data.errors import UserError
+from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.filesystem import Entry, FileSystem
 from imagepipeline_data.storage.local import LocalFileSystem
 
 if TYPE_CHECKING:
     from imagepipeline_data.storage.archives import ArchiveFileSystem
+    from imagepipeline_data.storage.s3.files import S3FileSystem
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
 _ARCHIVE, _S3 = "archive", "s3://"
@@ -113,7 +114,7 @@ class Location:
             scheme, _, archive = self.origin[:-1].partition("://")
             return ArchiveFileSystem(Location.parse(archive), scheme.partition("+")[2] or None)
         if self.is_on_s3:
-            from imagepipeline_data.storage.s3 import connect_to_bucket
+            from imagepipeline_data.storage.s3.files import connect_to_bucket
 
             return connect_to_bucket(self.origin.removeprefix(_S3))
         from imagepipeline_data.storage.hdfs import connect
@@ -130,12 +131,19 @@ class Location:
     def exists(self) -> bool:
         return self.stat() is not None
 
+    def may_be_folder(self) -> bool:
+        """Whether `entries` can be asked. On S3 it always can, and asking first would be a request more."""
+        return self.is_on_s3 or bool((entry := self.stat()) and entry.is_folder)
+
     def entries(self) -> list[Entry]:
         """What this folder holds, by name. A missing folder holds nothing."""
         return sorted(self._files.entries(self.path), key=lambda entry: entry.name)
 
     def walk(self) -> Iterator[tuple[str, Entry]]:
         """Every file below this folder, with its relative path."""
+        if self.is_on_s3:
+            yield from cast("S3FileSystem", self._files).walk(self.path)
+            return
         for entry in self.entries():
             if entry.is_folder:
                 yield from ((f"{entry.name}/{path}", file) for path, file in (self / entry.name).walk())
@@ -146,6 +154,8 @@ class Location:
         return self._files.open(self.path)
 
     def read_bytes(self) -> bytes:
+        if self.is_on_s3:
+            return cast("S3FileSystem", self._files).read(self.path)
         with self.open() as stream:
             return stream.read()
 
@@ -173,10 +183,13 @@ class Location:
         entry = self.stat()
         if entry and entry.is_folder:
             with ThreadPoolExecutor(_COPY_THREADS) as pool:
-                list(pool.map(lambda file: (self / file[0]).copy_to(target / file[0]), self.walk()))
+                list(pool.map(lambda file: (self / file[0]).copy_file_to(target / file[0]), self.walk()))
         else:
-            with self.open() as reader, target.create() as writer:
-                shutil.copyfileobj(reader, writer, _COPY_BYTES)
+            self.copy_file_to(target)
+
+    def copy_file_to(self, target: Location) -> None:
+        with self.open() as reader, target.create() as writer:
+            shutil.copyfileobj(reader, writer, _COPY_BYTES)
 
     @contextmanager
     def local_copy(self) -> Iterator[Path]:
@@ -198,3 +211,11 @@ class Location:
         with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:
             yield Path(scratch)
             Location.parse(scratch).copy_to(self)
+
+
+def are_in_reach(uris: Iterable[str]) -> bool:
+    """Whether this host can see all of them."""
+    try:
+        return all(Location.parse(uri).exists() for uri in uris)
+    except (OSError, RetriableError, UserError):
+        return False

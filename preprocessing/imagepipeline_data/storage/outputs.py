@@ -21,9 +21,9 @@ from imagepipeline_data.storage.documents import (
     read_table,
     write_json,
 )
+from imagepipeline_data.storage.filesystem import SUMMARY
 from imagepipeline_data.storage.location import Location
 
-SUMMARY = "summary.json"
 SHARD_SUFFIX = ".tfrecord"
 _FILES = "stored_files"
 _CHUNK_BYTES = 4 << 20

@@ -6,17 +6,18 @@ import logging
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
-from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.storage.damage import Damaged, Missing
 from imagepipeline_data.storage.documents import Document
 from imagepipeline_data.storage.layout import ATTEMPTS, DAMAGED
 from imagepipeline_data.storage.location import Location
 from imagepipeline_data.storage.outputs import Output, write_summary
+from imagepipeline_data.storage.publishing import ByRename, Publisher
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +31,15 @@ class Store:
     @classmethod
     def at(cls, uri: str | os.PathLike[str] | None = None) -> Store:
         """The store at `uri`, or else at `IMAGEPIPELINE_STORE`, or else in the home folder."""
-        root = Location.parse(uri or os.environ.get("IMAGEPIPELINE_STORE") or "~/.imagepipeline")
-        if root.is_on_s3:
-            raise UserError(
-                f"The store cannot be {root}: it needs atomic renames, which S3 lacks. Give a folder or "
-                "an hdfs:// URI. Sources, scores and exports may be on S3."
-            )
-        return cls(root)
+        return cls(Location.parse(uri or os.environ.get("IMAGEPIPELINE_STORE") or "~/.imagepipeline"))
+
+    @property
+    def _publisher(self) -> Publisher:
+        if self.root.is_on_s3:
+            from imagepipeline_data.storage.s3.claims import ByConditionalWrite
+
+            return ByConditionalWrite(self)
+        return ByRename(self)
 
     def __truediv__(self, path: str) -> Location:
         return self.root / path
@@ -56,17 +59,34 @@ class Store:
             with suppress(OSError, RetriableError):
                 scratch.remove()
 
+    def remembering(self) -> AbstractContextManager[None]:
+        """Within the block, a file on S3 is fetched only once. Whether something exists is always asked.
+
+        It is for one run or one command. What goes on for longer, or looks for damage, must read again.
+        """
+        return self._publisher.remembering()
+
+    def prefetch(
+        self, files: Sequence[Location], read_tail: Callable[[Location], bytes] | None = None
+    ) -> None:
+        """Says that these files of one folder, which was just listed, are about to be read.
+
+        While `remembering`, that then takes a few requests however many they are. `read_tail` returns a
+        file's last bytes, if only those are wanted.
+        """
+        self._publisher.prefetch(files, read_tail)
+
     def write_once(self, target: Location, data: bytes, *, private: bool = False) -> bool:
         """Publishes one file. False if another writer was first."""
-        with self.attempt() as scratch:
-            scratch.write_bytes(data, private=private)
-            return scratch.publish(target)
+        return self._publisher.write_once(target, data, private)
 
     def replace(self, target: Location, data: bytes, *, private: bool = False) -> None:
         """Publishes one file in place of what is there. Readers see the old one or the new one."""
-        with self.attempt() as scratch:
-            scratch.write_bytes(data, private=private)
-            scratch.replace(target)
+        self._publisher.replace(target, data, private)
+
+    def writer(self, target: Location) -> AbstractContextManager[BinaryIO]:
+        """Publishes one large file when the block ends well. Of several writers, any one may win."""
+        return self._publisher.writer(target)
 
     def finished(self, target: Location) -> Output | None:
         """The output at `target`, if there is one. One that is plainly damaged is set aside."""
@@ -80,19 +100,36 @@ class Store:
             return None
         return output
 
-    def build(self, target: Location, write: Callable[[Location], Document | Mapping[str, Any]]) -> Output:
+    def build(
+        self,
+        target: Location,
+        write: Callable[[Location], Document | Mapping[str, Any]],
+        *,
+        shared: bool = False,
+    ) -> Output:
         """Makes sure that the output folder `target` exists.
 
         `write` fills an empty folder and returns the summary. It is not called when the output exists,
-        and the loser of a race adopts the winner's output.
+        and the loser of a race adopts the winner's output. Other hosts reach that folder only if `shared`.
         """
         if output := self.finished(target):
             return output
-        with self.attempt() as scratch:
-            summary = write(scratch)
-            write_summary(scratch, summary.as_json() if isinstance(summary, Document) else summary)
-            scratch.publish(target)
+        with self.attempt() if shared else self._publisher.draft() as draft:
+            summary = write(draft)
+            write_summary(draft, summary.as_json() if isinstance(summary, Document) else summary)
+            self.publish(draft, target)
         return Output.open(target)
+
+    def publish(self, attempt: Location, target: Location) -> None:
+        """Makes an attempt that has its summary the output `target`, unless there is one."""
+        self._publisher.publish(attempt, target)
+
+    def discard(self, thing: Location) -> None:
+        """Takes a file or folder away, so that a kill leaves no part that passes for the whole.
+
+        It may go to the trash, which the caller empties.
+        """
+        self._publisher.discard(thing)
 
     def read_or_set_aside(self, file: Location, read: Callable[[Location], T]) -> T | None:
         """Reads a file that can be made again. None if it is not there, or was damaged."""
@@ -108,7 +145,7 @@ class Store:
         """Moves a damaged file or folder out of the way, so that it is made again. `gc` deletes it later."""
         shelf = DAMAGED.at(self, f"{time.time():.0f}-{uuid.uuid4().hex}")
         try:
-            moved = thing.exists() and thing.publish(shelf / thing.name)
+            moved = thing.exists() and self._publisher.move_away(thing, shelf / thing.name)
         except FileNotFoundError:  # Another process was first.
             moved = False
         log.warning("%s It will be made again.%s", damage, f" What was left is in {shelf}." if moved else "")

@@ -1,4 +1,4 @@
-"""Airflow 3 with PostgreSQL, two Celery workers that share only the store, FAB and a path prefix."""
+"""Airflow 3 with PostgreSQL, two Celery workers that share only a bucket, FAB and a path prefix."""
 
 import json
 import shutil
@@ -11,6 +11,8 @@ from playwright.sync_api import expect
 
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.stages import STAGES
+from imagepipeline_data.storage import Store
+from tests.support import s3
 from tests.support.airflow_server import VERDICTS, Airflow, free_port
 from tests.support.deployments import (
     CACHE,
@@ -38,9 +40,9 @@ gpu = {"queue": "gpu", "pool": "cards", "executor_config": {"pod_override": pod}
 dag = commons_dag(dag_id="on_a_gpu", stage_args={"train": gpu, "evaluate": gpu})
 """
 POD_TEMPLATE = {"kind": "Pod", "spec": {"containers": [{"name": "base", "image": "imagepipeline"}]}}
-# The worker's own disk takes the place of the site's folder, and the store alone is mounted into it.
+# The worker's own disk takes the place of the site's folder.
 ON_ITS_OWN_DISK = """
-mount --bind "$1/store" "$2/store" && mount --rbind "$2" "$1" && cd "$1" && hostname "$(basename "$2")" &&
+mount --bind "$2" "$1" && cd "$1" && hostname "$(basename "$2")" &&
 export HOME="$1/home" TMPDIR="$1/tmp" && shift 2 && exec "$@"
 """
 
@@ -55,12 +57,17 @@ def redis(site):
 
 
 @pytest.fixture(scope="module")
+def site_store(seaweed):
+    return Store.at(s3.new_prefix())
+
+
+@pytest.fixture(scope="module")
 def disks(tmp_path_factory):
     return tmp_path_factory.mktemp("disks")
 
 
 @pytest.fixture(scope="module")
-def airflow(site, disks, postgres, redis):
+def airflow(site, site_store, disks, postgres, redis):
     (site / "dags/on_a_gpu.py").write_text(ON_A_GPU)
     port = free_port()
     url = f"http://127.0.0.1:{port}/team/airflow"
@@ -81,8 +88,9 @@ def airflow(site, disks, postgres, redis):
         dag_processor__dag_file_processor_timeout="300",
         workers__execution_api_timeout="60",
     )
+    deployment.environment["IMAGEPIPELINE_STORE"] = site_store.root.uri
     deployment.prepare("on_a_gpu")
-    for folder in ("store", "home", "tmp"):
+    for folder in ("home", "tmp"):
         (site / folder).mkdir()
     with ExitStack() as stack:
         wait_for = stack.enter_context(deployment.component("api-server"))

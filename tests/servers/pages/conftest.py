@@ -18,8 +18,8 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def site_store(site):
-    return Store.at(os.environ.get("PAGES_STORE", site / "store"))
+def site_store(site, place_for_a_store):
+    return Store.at(os.environ.get("PAGES_STORE", place_for_a_store(site / "store")))
 
 
 @pytest.fixture(scope="session")

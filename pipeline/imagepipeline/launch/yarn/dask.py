@@ -11,29 +11,33 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.launch.yarn.placement import require_hdfs
+from imagepipeline.launch.yarn.placement import require_shared_store
 from imagepipeline_data.beam.runner import Runner
 from imagepipeline_data.errors import UserError
+from imagepipeline_data.storage.location import are_in_reach
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
 def dask_runner(run: Run) -> Iterator[Runner]:
-    require_hdfs(run.store)
+    require_shared_store(run.job.cluster, run.store)
     require_dask()
     from imagepipeline.launch.yarn.dask_cluster import dask_cluster
 
     records = run.pictures(["uri", "error"])
     uris = records.filter(records["error"].is_null())["uri"].drop_null()
     uris = pc.replace_substring_regex(uris, "(?s)^archive[^:/]*://(.*?)!/.*", r"\1")  # What is really opened.
-    origins = pc.unique(pc.struct_field(pc.extract_regex(uris, "^(?P<origin>hdfs://[^/]*)"), 0)).drop_null()
+    origins = pc.unique(
+        pc.struct_field(pc.extract_regex(uris, "^(?P<origin>(?:hdfs|s3)://[^/]*)"), 0)
+    ).drop_null()
     local = uris.filter(pc.starts_with(uris, "/"))
     # A mount that the nodes share shows all of a source or none of it, but test sets may lie elsewhere.
     places = [local[at].as_py() for at in (*range(0, len(local), 1 + len(local) // 100), -1) if len(local)]
     sample = list(filter(os.path.exists, places))
+    sample += uris.filter(pc.starts_with(uris, "s3://"))[:1].to_pylist()  # The nodes may have no way there.
     with dask_cluster(run, set(origins.to_pylist())) as client:
-        if all(client.run(lambda: all(map(os.path.exists, sample))).values()):
+        if all(client.run(are_in_reach, sample).values()):
             containers = run.job.cluster.preprocess
             options = (f"--dask_client_address={client.scheduler.address}", *run.job.preprocess.options)
             yield Runner("DaskRunner", containers.instances * containers.vcores, options)

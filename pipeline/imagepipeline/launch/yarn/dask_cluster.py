@@ -57,8 +57,8 @@ def dask_cluster(run: Run, origins: set[str]) -> Iterator[Client]:
         for stale in driver.live_applications(tag_of(key)):
             driver.kill_application(stale)
         folder.remove()
-        blueprint = Blueprint(run, pack_code(run, scratch), folder)
-        app_id = driver.submit(_spec(driver, blueprint, security, origins, tag_of(key)))
+        blueprint = Blueprint(run, pack_code(run, scratch), folder, origins)
+        app_id = driver.submit(_spec(driver, blueprint, security, tag_of(key)))
         application = Application(driver, app_id, security, run.job.cluster.wait_minutes)
 
         security.to_directory(str(scratch))
@@ -85,9 +85,7 @@ def dask_cluster(run: Run, origins: set[str]) -> Iterator[Client]:
             application.master.end("SUCCEEDED")
 
 
-def _spec(
-    driver: Driver, blueprint: Blueprint, security: skein.Security, origins: set[str], tag: str
-) -> skein.ApplicationSpec:
+def _spec(driver: Driver, blueprint: Blueprint, security: skein.Security, tag: str) -> skein.ApplicationSpec:
     cluster = blueprint.run.job.cluster
     workers, queue = cluster.preprocess, cluster.preprocess.queue or cluster.queue
     check_placement(driver, queue, {"preprocess": workers})
@@ -116,7 +114,7 @@ def _spec(
         name=blueprint.name("preprocess"),
         queue=queue,
         tags={tag},
-        file_systems=blueprint.file_systems(*origins),
+        file_systems=blueprint.file_systems(),
         acls=blueprint.acls(),
     )
 

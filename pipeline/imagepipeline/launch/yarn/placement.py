@@ -8,16 +8,23 @@ from typing import TYPE_CHECKING
 from imagepipeline.spec.cluster import ROLES, ClusterSettings, ContainerSettings, RoleSettings
 from imagepipeline_data.errors import RetriableError, UserError, did_you_mean
 from imagepipeline_data.storage import Store
+from imagepipeline_data.storage.private import require_protection
 
 if TYPE_CHECKING:
     import skein
 
 
-def require_hdfs(store: Store) -> None:
+def require_shared_store(cluster: ClusterSettings, store: Store) -> None:
     if store.root.is_local:
         raise UserError(
             f"cluster.launcher is yarn, but the store {store.root} is on this host's disk, which containers "
             "cannot reach. Give --store hdfs://..., or set IMAGEPIPELINE_STORE."
+        )
+    require_protection(store.root, "The key to a YARN application")
+    if (Store.at(cluster.environment_store) if cluster.environment_store else store).root.is_on_s3:
+        raise UserError(
+            "cluster.launcher is yarn, whose nodes fetch their Python environments from HDFS and not from "
+            "S3. Set cluster.environment_store to an hdfs:// URI."
         )
 
 

@@ -7,6 +7,7 @@ with `pre_script_hook`. So the user's values are exported, quoted, by our script
 import re
 import shlex
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import skein
 
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.hooks import code_files
+from imagepipeline.launch.access import access_variables
 from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.yarn import host
 from imagepipeline.launch.yarn.environments import LINK, Environment
@@ -52,6 +54,8 @@ class Blueprint:
     code: Path
     folder: Location
     """Where a container whose Python never started leaves its output."""
+    origins: Collection[str] = ()
+    """The file systems that hold pictures which the containers read."""
 
     def files(self, environment: Environment) -> dict[str, skein.File]:
         files = {SHIPPED: skein.File(str(self.code), type="archive")}
@@ -62,9 +66,11 @@ class Blueprint:
         return files
 
     def script_head(self, settings: ContainerSettings, environment: Environment) -> str:
-        variables = thread_variables(settings.vcores) | self.run.job.cluster.env | settings.env
+        access = access_variables(self.run, reads_s3=any(each.startswith("s3:") for each in self.origins))
+        variables = access | thread_variables(settings.vcores) | self.run.job.cluster.env | settings.env
         exports = "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
         logs = shlex.quote((self.folder / START_LOGS).uri)
+        keep_log = f'hdfs dfs -mkdir -p {logs} && hdfs dfs -put start.log {logs}/"$SKEIN_CONTAINER_ID"'
         return f"""\
 # YARN removes the working folder with the container, so whatever a library writes has to land in it.
 mkdir -p tmp
@@ -78,7 +84,7 @@ export PYTHONPATH="$PWD/{SHIPPED}${{PYTHONPATH:+:$PYTHONPATH}}"
     cat start.log >&2
     if [ $status != 0 ] && [ $status != {EXPLAINED} ] && [ $status -lt 128 ]; then
         PATH="$PATH:$HADOOP_HOME/bin:$HADOOP_HDFS_HOME/bin"
-        hdfs dfs -mkdir -p {logs} && hdfs dfs -put start.log {logs}/"$SKEIN_CONTAINER_ID"
+        {"" if self.folder.is_on_s3 else keep_log}
     fi
     exit $status
 }}
@@ -98,8 +104,9 @@ export PYTHONPATH="$PWD/{SHIPPED}${{PYTHONPATH:+:$PYTHONPATH}}"
         # Not JAVA_TOOL_OPTIONS, in which the nodes may have settings of their own.
         return skein.Master(security=security, env={"_JAVA_OPTIONS": " ".join(options)})
 
-    def file_systems(self, *others: str) -> list[str]:
+    def file_systems(self) -> list[str]:
         """Those that containers need a delegation token for."""
         site = host.site(self.run.job.cluster.hadoop)
         named = re.findall(r'"(hdfs://[^/"]*)', self.run.job.model_dump_json())
-        return sorted({site.full_origin(origin) for origin in (self.run.store.root.origin, *named, *others)})
+        origins = (self.run.store.root.origin, *named, *self.origins)
+        return sorted({site.full_origin(origin) for origin in origins if origin.startswith("hdfs:")})

@@ -21,7 +21,7 @@ from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.yarn.driver import Driver, explained, start_driver
 from imagepipeline.launch.yarn.environments import provide, training_needs
 from imagepipeline.launch.yarn.host import environ_with
-from imagepipeline.launch.yarn.placement import check_placement, require_hdfs, uncounted_gpus
+from imagepipeline.launch.yarn.placement import check_placement, require_shared_store, uncounted_gpus
 from imagepipeline.launch.yarn.services import INTERPRETER, Blueprint, pack_code
 from imagepipeline.launch.yarn.supervision import (
     LEASE_SECONDS,
@@ -31,8 +31,8 @@ from imagepipeline.launch.yarn.supervision import (
     tag_of,
 )
 from imagepipeline_data.errors import RetriableError, UserError
-from imagepipeline_data.storage.documents import encode_json, read_json
 from imagepipeline_data.storage.leases import Lease, hold
+from imagepipeline_data.storage.private import protected, read_private
 
 CREDENTIALS = "credentials.json"
 """The key to an application's master. It is kept in the store, since a retry may run on another host."""
@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 
 def submit_or_attach(task: LaunchSpec) -> None:
-    require_hdfs(task.run.store)
+    require_shared_store(task.run.job.cluster, task.run.store)
     cluster, tag = task.run.job.cluster, tag_of(task.key)
     with (
         start_driver(cluster.hadoop) as driver,
@@ -55,7 +55,7 @@ def submit_or_attach(task: LaunchSpec) -> None:
         if live:
             log.info("Attaching to %s, which an earlier try left running", live[0])
         app_id = live[0] if live else _submit(driver, task, lease)
-        keys = read_json(task.folder / CREDENTIALS)
+        keys = read_private(task.folder / CREDENTIALS)
         security = skein.Security(cert_bytes=keys["certificate"], key_bytes=keys["key"])
         application = Application(driver, app_id, security, cluster.wait_minutes)
         while application.poll(task):
@@ -97,7 +97,7 @@ def _submit(driver: Driver, task: LaunchSpec, lease: Lease) -> str:
         lease.check()
         task.folder.remove()
         keys = {"certificate": security.cert_bytes.decode(), "key": security.key_bytes.decode()}
-        (task.folder / CREDENTIALS).write_bytes(encode_json(keys), private=True)
+        (task.folder / CREDENTIALS).write_bytes(protected(keys, task.run.store.root), private=True)
         return driver.submit(spec)
 
     with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:

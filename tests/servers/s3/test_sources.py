@@ -74,11 +74,10 @@ def test_mistakes_are_named(client, bucket, store, monkeypatch):
     for missing in (f"s3://{bucket}/photos", "s3://no-such-bucket/photos"):
         with pytest.raises(UserError, match=missing):
             listed(store, folder=missing)
-    with pytest.raises(UserError, match="The store cannot be"):
-        imagepipeline.versions("tiny", store=f"s3://{bucket}/store")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(UserError, match="Check the credentials"):
         listed(store, folder=f"s3://{bucket}/photos")
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
     with pytest.raises(RetriableError, match="AWS_ENDPOINT_URL"):
         listed(store, folder=f"s3://{bucket}/photos")

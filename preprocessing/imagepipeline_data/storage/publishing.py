@@ -1,0 +1,82 @@
+"""How things appear in a store and leave it, whole or not at all. This is all that differs on S3."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, BinaryIO, Protocol
+
+from imagepipeline_data.storage.layout import TRASH
+from imagepipeline_data.storage.location import Location
+
+if TYPE_CHECKING:
+    from imagepipeline_data.storage.store import Store
+
+
+class Publisher(Protocol):
+    """`Store` describes the methods that it passes on."""
+
+    def remembering(self) -> AbstractContextManager[None]: ...
+
+    def prefetch(self, files: Sequence[Location], read_tail: Callable[[Location], bytes] | None) -> None: ...
+
+    def write_once(self, target: Location, data: bytes, private: bool) -> bool: ...
+
+    def replace(self, target: Location, data: bytes, private: bool) -> None: ...
+
+    def writer(self, target: Location) -> AbstractContextManager[BinaryIO]: ...
+
+    def draft(self) -> AbstractContextManager[Location]:
+        """An unused path for a folder that this process alone writes."""
+
+    def publish(self, draft: Location, target: Location) -> None: ...
+
+    def discard(self, thing: Location) -> None: ...
+
+    def move_away(self, thing: Location, target: Location) -> bool:
+        """Moves a file or folder to an unused path. Raises FileNotFoundError."""
+
+
+@dataclass(frozen=True)
+class ByRename:
+    """For a disk and HDFS, where a rename is atomic and can fail if its target exists."""
+
+    store: Store
+
+    def remembering(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def prefetch(self, files: Sequence[Location], read_tail: Callable[[Location], bytes] | None) -> None:
+        pass
+
+    def write_once(self, target: Location, data: bytes, private: bool) -> bool:
+        with self.store.attempt() as scratch:
+            scratch.write_bytes(data, private=private)
+            return scratch.publish(target)
+
+    def replace(self, target: Location, data: bytes, private: bool) -> None:
+        with self.store.attempt() as scratch:
+            scratch.write_bytes(data, private=private)
+            scratch.replace(target)
+
+    @contextmanager
+    def writer(self, target: Location) -> Iterator[BinaryIO]:
+        with self.store.attempt() as scratch:
+            with scratch.create() as stream:
+                yield stream
+            scratch.publish(target)
+
+    def draft(self) -> AbstractContextManager[Location]:
+        return self.store.attempt()
+
+    def publish(self, draft: Location, target: Location) -> None:
+        draft.publish(target)
+
+    def discard(self, thing: Location) -> None:
+        with suppress(FileNotFoundError):
+            thing.publish(TRASH.at(self.store, uuid.uuid4().hex))
+
+    def move_away(self, thing: Location, target: Location) -> bool:
+        return thing.publish(target)

@@ -1,0 +1,182 @@
+"""Publishes in a store on S3, which cannot rename, but can write an object only if there is none.
+
+A file takes one such write. A folder takes four steps, and ends in the form that it has on a disk:
+
+1. Its files are uploaded under `attempts/`.
+2. A *claim*, which names that attempt, is written once into the target. This decides a race.
+3. The files are copied there, and the summary last. Until then the folder counts as absent.
+4. The attempt and the claim are deleted.
+
+Whoever meets another's claim does steps 3 and 4 for it, with the same result. So nobody waits for a writer
+that was killed. A claim whose attempt is gone is dead, and the next number follows it. A claim is never
+deleted before its attempt, so a stalled writer that comes back has nothing left to copy.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+
+from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.storage.filesystem import CLAIM, SUMMARY, is_claim
+from imagepipeline_data.storage.layout import ATTEMPTS
+from imagepipeline_data.storage.location import Location
+from imagepipeline_data.storage.s3.bucket import in_parallel
+from imagepipeline_data.storage.s3.client import Unsupported
+from imagepipeline_data.storage.s3.files import connect_to_bucket
+
+if TYPE_CHECKING:
+    from imagepipeline_data.storage.store import Store
+
+_honouring: set[Location] = set()
+"""The stores whose server has been seen to honour the condition."""
+
+
+class _Claim(NamedTuple):
+    attempt: str
+    sizes: dict[str, int]
+
+
+_DEAD = _Claim("", {})
+
+
+class ByConditionalWrite:
+    def __init__(self, store: Store) -> None:
+        self._store, self._files = store, connect_to_bucket(store.root.origin.removeprefix("s3://"))
+        self._bucket = self._files.bucket
+
+    def remembering(self) -> AbstractContextManager[None]:
+        return self._bucket.memory.remembering(self._store.root.path)
+
+    def prefetch(self, files: Sequence[Location], read_tail: Callable[[Location], bytes] | None) -> None:
+        from imagepipeline_data.storage.s3.bundles import prefetch
+
+        prefetch(self._store, self._bucket.memory, files, read_tail)
+
+    def write_once(self, target: Location, data: bytes, private: bool = False) -> bool:
+        self._require_condition()
+        return self._bucket.put_new(target.path, data)
+
+    def replace(self, target: Location, data: bytes, private: bool) -> None:
+        self._require_condition()
+        self._bucket.put(target.path, data)
+
+    def writer(self, target: Location) -> AbstractContextManager[BinaryIO]:
+        return target.create()
+
+    @contextmanager
+    def draft(self) -> Iterator[Location]:
+        """A local folder, whose files are then uploaded side by side."""
+        with tempfile.TemporaryDirectory(prefix="imagepipeline-") as folder:
+            yield Location.parse(folder) / "draft"
+
+    def publish(self, draft: Location, target: Location) -> None:
+        attempt = ATTEMPTS.at(self._store, uuid.uuid4().hex) if draft.is_local else draft
+        own = _Claim(attempt.name, {path: entry.size for path, entry in draft.walk()})
+        try:
+            if draft.is_local:
+                in_parallel(lambda path: (draft / path).copy_file_to(attempt / path), own.sizes)
+            self._contend(own, target)
+        except BaseException:
+            with suppress(OSError, RetriableError):
+                self._bucket.delete(self._sources(own))
+            raise
+
+    def discard(self, thing: Location) -> None:
+        """A dead claim hides the folder from when its summary goes until its last file does."""
+        paths = [path for path, _ in thing.walk()]
+        if SUMMARY in paths and not any(map(is_claim, paths)):
+            self.write_once(_claim_in(thing, 1), json.dumps(_DEAD).encode())
+            paths.append(_claim_in(thing, 1).name)
+        claims = [thing / path for path in paths if is_claim(path)]
+        fenced = [source for claim in claims for source in self._sources(self._read(claim))]
+        self._bucket.delete([*fenced, (thing / SUMMARY).path] if claims else [])
+        self._bucket.delete([(thing / path).path for path in paths if not is_claim(path)] or [thing.path])
+        self._bucket.delete([claim.path for claim in claims])
+
+    def move_away(self, thing: Location, target: Location) -> bool:
+        self._files.copy(thing.path, target.path)
+        self.discard(thing)
+        return True
+
+    def _contend(self, own: _Claim, target: Location) -> None:
+        """Returns once the target is published, from this attempt or from another."""
+        number, written = 1, set[Location]()
+        while True:
+            if self.write_once(_claim_in(target, number), json.dumps(own).encode()):
+                written.add(_claim_in(target, number))
+            # Only now: an earlier claim may have come and gone, so winning the number proves nothing.
+            held = {path for path, _ in target.walk()}
+            if SUMMARY in held:
+                return self._bucket.delete([*self._sources(own), *(file.path for file in written)])
+            for number in itertools.count(1):
+                if (file := _claim_in(target, number)).name not in held:
+                    break
+                claim = own if file in written else self._read(file)
+                # Another's may have been written since the listing, by one who came too late.
+                if (claim is not own and (target / SUMMARY).exists()) or self._carry_out(claim, target, held):
+                    rest = [*self._sources(own), *(file.path for file in written)]
+                    return self._bucket.delete([] if claim is own else rest)
+                if claim is own and not (target / SUMMARY).exists():
+                    raise RetriableError(
+                        f"This process stalled, and its draft of {target} is gone. Try again."
+                    )
+
+    def _carry_out(self, claim: _Claim, target: Location, held: set[str]) -> bool:
+        """Returns False if the attempt is gone: the claim is dead, or somebody else was quicker."""
+        if not claim.sizes:
+            return False
+        attempt = ATTEMPTS.at(self._store, claim.attempt)
+
+        def copy(path: str) -> None:
+            self._bucket.copy((attempt / path).path, (target / path).path, claim.sizes[path])
+
+        claims = set(filter(is_claim, held))
+        try:
+            in_parallel(copy, claim.sizes.keys() - {SUMMARY})
+            if strays := held - claims - claim.sizes.keys():  # What a dead claim left.
+                self._bucket.ask("head_object", (attempt / SUMMARY).path)
+                self._bucket.delete([(target / path).path for path in strays])
+            copy(SUMMARY)
+        except FileNotFoundError:
+            self._bucket.delete(self._sources(claim))
+            return False
+        self._bucket.delete([*self._sources(claim), *((target / name).path for name in claims)])
+        return True
+
+    def _read(self, file: Location) -> _Claim:
+        self._bucket.memory.forget(file.path)
+        try:
+            return _Claim(*json.loads(file.read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            return _DEAD
+
+    def _sources(self, claim: _Claim) -> list[str]:
+        return [(ATTEMPTS.at(self._store, claim.attempt) / path).path for path in claim.sizes]
+
+    def _require_condition(self) -> None:
+        """Some servers ignore the condition, and would let every racer win."""
+        if self._store.root in _honouring:
+            return
+        probe = ATTEMPTS.at(self._store, uuid.uuid4().hex).path
+        try:
+            is_honoured = self._bucket.put_new(probe, b"1") and not self._bucket.put_new(probe, b"2")
+        except Unsupported:
+            is_honoured = False
+        self._bucket.delete([probe])
+        if not is_honoured:
+            raise UserError(
+                f"The store cannot be {self._store.root}: its server does not honour If-None-Match on a "
+                "write, so two runs could overwrite each other. Upgrade the server or what stands before it, "
+                "or give another --store. Sources, scores and exports may stay there."
+            )
+        _honouring.add(self._store.root)
+
+
+def _claim_in(folder: Location, number: int) -> Location:
+    return folder / f"{CLAIM}{number}"

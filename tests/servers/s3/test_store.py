@@ -1,0 +1,202 @@
+"""What only a store on S3 has to get right. `make test-s3-store` runs the other suites there too."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pytest
+
+from imagepipeline_data.cache import Cache
+from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.storage import Store
+from imagepipeline_data.storage.damage import Damaged
+from imagepipeline_data.storage.documents import encode_json, read_json
+from imagepipeline_data.storage.journal import MirroredJournal
+from imagepipeline_data.storage.latest import Latest
+from imagepipeline_data.storage.layout import COMMONS_PAUSES
+from imagepipeline_data.storage.leases import Lease, hold
+from tests.support import s3, stores
+from tests.support.damage import command, damage
+
+KEY = "0" * 24
+
+
+@pytest.fixture
+def store(seaweed):
+    return Store.at(s3.new_prefix())
+
+
+def built_by(name):
+    def write(draft):
+        for path in ("shared", f"deep/by-{name}"):
+            (draft / path).write_bytes(name.encode())
+        return {"builder": name}
+
+    return write
+
+
+def contents(folder):
+    return {path: (folder / path).read_bytes() for path, _ in folder.walk() if path != "summary.json"}
+
+
+def assert_built_by(store, folder, name):
+    assert store.finished(folder).summary == {"builder": name}
+    assert contents(folder) == {"shared": name.encode(), f"deep/by-{name}": name.encode()}
+
+
+class Stall:
+    """Holds up the first request that has these words, until `resume`."""
+
+    def __init__(self, proxy, method, words):
+        self._reached, self._resumed = threading.Event(), threading.Event()
+
+        def before(request):
+            if request.command == method and words in request.path and not self._reached.is_set():
+                self._reached.set()
+                self._resumed.wait(60)
+
+        proxy.before = before
+
+    def during(self, work):
+        self._work = ThreadPoolExecutor(1).submit(work)
+        assert self._reached.wait(60), self._work.result(0)
+        return self
+
+    def resume(self):
+        self._resumed.set()
+        return self._work.result(60)
+
+
+@pytest.mark.parametrize("fate", ["no condition", 501])
+def test_a_server_that_does_not_honour_the_condition_is_refused_before_anything_is_stored(store, proxy, fate):
+    proxy.before = lambda request: setattr(
+        request, "fate", fate if "If-None-Match" in request.headers else None
+    )
+    with pytest.raises(UserError, match="does not honour If-None-Match"):
+        store.write_once(store / "entry", b"first")
+    assert list(store.root.walk()) == []
+
+
+@pytest.mark.parametrize("fate", ["lost answer", 409])
+def test_a_write_without_a_clear_answer_is_read_back(store, proxy, fate):
+    def spoil_one():
+        fates = [fate]
+        proxy.before = lambda request: setattr(request, "fate", fates.pop() if fates else None)
+
+    store.write_once(store / "other", b"")
+    spoil_one()
+    assert store.write_once(store / "entry", b"same bytes")
+    spoil_one()
+    assert not store.write_once(store / "entry", b"same bytes")
+
+
+def test_a_large_file_travels_in_parts_and_outlasts_a_broken_answer(store, proxy):
+    data = bytes(range(251)) * 70_000
+    with store.writer(store / "large") as stream:
+        stream.write(data)
+    fates = [None, "cut answer", None, "cut answer"]
+    proxy.before = lambda request: setattr(request, "fate", fates.pop() if fates else None)
+    with (store / "large").open() as stream:
+        assert b"".join(iter(lambda: stream.read(100_000), b"")) == data
+    assert sum("partNumber" in request for request in proxy.requests) == 2
+    assert not fates and sum(request.startswith("GET") for request in proxy.requests) <= 5
+
+
+def test_whoever_comes_next_finishes_a_half_published_folder(store, proxy):
+    stall = Stall(proxy, "PUT", "/out/summary.json").during(lambda: store.build(store / "out", built_by("a")))
+    assert (store / "out/shared").exists()
+    assert not (store / "out").exists() and not store.finished(store / "out")
+    assert store.build(store / "out", built_by("b")).summary == {"builder": "a"}
+    assert stall.resume().summary == {"builder": "a"}
+    assert_built_by(store, store / "out", "a")
+    assert list((store / "attempts").walk()) == []
+
+
+def test_a_writer_that_claims_a_finished_folder_changes_nothing(store, proxy):
+    stall = Stall(proxy, "PUT", "/out/.claim").during(lambda: store.build(store / "out", built_by("late")))
+    store.build(store / "out", built_by("b"))
+    assert stall.resume().summary == {"builder": "b"}
+    assert_built_by(store, store / "out", "b")
+
+
+@pytest.mark.parametrize("stalled_at", [".claim", "shared", "summary.json"])
+@pytest.mark.parametrize("is_built_again", [False, True])
+def test_a_stalled_writer_cannot_bring_back_what_gc_deleted(
+    store, proxy, monkeypatch, stalled_at, is_built_again
+):
+    folder = store / f"datasets/{KEY}"
+    store.write_once(store / "cache/hashes/sign", b"")
+    stall = Stall(proxy, "PUT", f"{KEY}/{stalled_at}").during(lambda: store.build(folder, built_by("a")))
+    while stalled_at == "shared" and not (folder / "deep/by-a").exists():
+        pass
+    stores.let_days_pass(store.root, 8, monkeypatch)
+    assert command("gc", "--store", store.root).code == 0
+    assert list(folder.walk()) == []
+    if is_built_again:
+        store.build(folder, built_by("b"))
+        assert stall.resume().summary == {"builder": "b"}
+    else:
+        with pytest.raises(RetriableError, match="stalled"):
+            stall.resume()
+        assert not folder.exists()
+        store.build(folder, built_by("b"))
+    assert_built_by(store, folder, "b")
+
+
+def test_a_stalled_writer_does_not_win_a_number_that_was_deleted(store, proxy):
+    (lease := Lease(store, "work", seconds=0.01)).acquire(0)
+    stall = Stall(proxy, "PUT", "/00000002.json").during(lease._renew)
+    with hold(store, "work"):
+        pass
+    assert not stall.resume()
+
+    latest = Latest(store, COMMONS_PAUSES, "wiki")
+    stall = Stall(proxy, "PUT", "/00000001.json").during(lambda: latest.write({"by": "stalled"}))
+    latest.write({"by": "first"})
+    latest.write({"by": "second"})
+    with pytest.raises(RetriableError, match="at the same time"):
+        stall.resume()
+    assert latest.read() == {"by": "second"}
+
+
+def test_a_half_discarded_folder_is_absent_and_no_damage_on_either_side(store, proxy, tmp_path):
+    store.write_once(store / "cache/hashes/sign", b"")
+    store.build(folder := store / f"datasets/{KEY}", built_by("a"))
+    deletions = []
+
+    def refuse_the_second_deletion(request):
+        deletions.extend([request] * (request.command == "POST"))
+        request.fate = 403 if request.command == "POST" and len(deletions) == 2 else None
+
+    proxy.before = refuse_the_second_deletion
+    with pytest.raises(UserError):
+        store.discard(folder)
+    assert (folder / "shared").exists() and not folder.exists()
+    assert json.loads(command("verify", "--store", store.root, "--json").stdout)["problems"] == []
+    for each in (Store(stores.copy(store.root, tmp_path / "copy")), store):
+        each.build(each / f"datasets/{KEY}", built_by("b"))
+        assert_built_by(each, each / f"datasets/{KEY}", "b")
+
+
+def test_many_segments_and_entries_take_few_requests_and_damage_still_shows(store, proxy):
+    cache, journal = Cache(store, store / f"cache/pictures/{KEY}"), MirroredJournal(store, store / "journal")
+    for number in range(12):
+        with cache.writer() as writer:
+            writer.add(str(number), b"value")
+        journal.append(encode_json({"number": number}), after=number)
+
+    def read():
+        proxy.requests.clear()
+        with store.remembering():
+            found = cache.find(pa.array(map(str, range(12))))["sha1"]
+            return len(found.drop_null()), [read_json(file)["number"] for file in journal.entries()]
+
+    assert read() == read() == (12, [*range(12)])
+    assert len(proxy.requests) <= 5
+    for bundle in stores.glob(store.root, "cache/bundles/*"):
+        damage(bundle, "flipped")
+    assert read() == (12, [*range(12)])
+    damage(journal.entry(5), "flipped")
+    with pytest.raises(Damaged, match="00000005"):
+        read()
