@@ -1,9 +1,9 @@
 """A retraining with 1% more pictures, at a million beside 100,000: the time and peak memory of each stage.
 
-    python -m benchmarks.scale [FEW MANY [FEATURES]]
+    python -m benchmarks.scale [FEW MANY [WIDTH]]
 
-The backbone is too small to hide anything, and takes the default one's path through the code. A first run of
-a million takes half an hour, so its store is kept in the cache, and each retraining gets a copy.
+The backbone is too small to hide anything, and takes the default one's path through the code. It gives twice
+WIDTH features. A first run of a million is slow, so its store is cached, and each retraining gets a copy.
 """
 
 import json
@@ -23,20 +23,20 @@ from benchmarks.timing import Timed, header, imagepipeline, row
 from imagepipeline.stages import STAGES
 
 
-def _write_preset(folder: Path, features: int) -> None:
+def _write_preset(folder: Path, width: int) -> None:
     import keras
     import keras_hub
 
     keras.utils.set_random_seed(0)
     shapes = {"image_shape": (TINY_SIDE, TINY_SIDE, 3), "position_embedding_shape": (TINY_SIDE, TINY_SIDE)}
-    keras_hub.models.DINOV2Backbone(TINY_SIDE // 2, 1, features, 2, 8, **shapes).save_to_preset(folder)
+    keras_hub.models.DINOV2Backbone(TINY_SIDE // 2, 1, width, 2, 8, **shapes).save_to_preset(folder)
     keras_hub.layers.ImageConverter(scale=[1 / 64] * 3, offset=[-2] * 3).save_to_preset(folder)
 
 
-def write_job(file: Path, source: dict[str, object], features: int) -> Path:
-    if not (preset := CACHE / f"scale-preset-{features}").exists():
+def write_job(file: Path, source: dict[str, object], width: int) -> Path:
+    if not (preset := CACHE / f"scale-preset-{width}").exists():
         with ProcessPoolExecutor(1) as pool:  # A child's peak memory starts from its parent's.
-            pool.submit(_write_preset, preset, features).result()
+            pool.submit(_write_preset, preset, width).result()
     model = {"backbone": "dinov2-small", "weights": str(preset)}
     file.write_text(
         json.dumps({"name": "many", "source": source, "image": {"size": TINY_SIDE}, "model": model})
@@ -52,16 +52,16 @@ def tables(count: int) -> list[str]:
 
 
 @contextmanager
-def after_the_first_run(count: int, features: int) -> Iterator[tuple[Path, Path]]:
+def after_the_first_run(count: int, width: int) -> Iterator[tuple[Path, Path]]:
     """Yields the job with 1% more pictures, and a store. Stored files never change, so links are copies."""
-    first, [old, new] = CACHE / f"scale-{count}-{features}", tables(count)
+    first, [old, new] = CACHE / f"scale-{count}-{width}", tables(count)
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         job, store = Path(scratch, "job.yaml"), Path(scratch, "store")
         if not first.exists():
-            imagepipeline("run", write_job(job, {"table": old}, features), "--store", store)
+            imagepipeline("run", write_job(job, {"table": old}, width), "--store", store)
             store.rename(first)
         shutil.copytree(first, store, copy_function=os.link)
-        yield write_job(job, {"table": [old, new]}, features), store
+        yield write_job(job, {"table": [old, new]}, width), store
 
 
 def _unpack(table: str, folder: Path) -> None:
@@ -71,30 +71,30 @@ def _unpack(table: str, folder: Path) -> None:
             (folder / each["label"] / each["key"]).write_bytes(each["image"])
 
 
-def ingest_of_a_folder(count: int, features: int) -> Timed:
+def ingest_of_a_folder(count: int, width: int) -> Timed:
     """The same pictures as files. The later stages find them in their caches, whatever the source."""
-    with after_the_first_run(count, features) as (job, store), ProcessPoolExecutor(1) as pool:
-        write_job(job, {"folder": str(folder := job.parent / "photos")}, features)
+    with after_the_first_run(count, width) as (job, store), ProcessPoolExecutor(1) as pool:
+        write_job(job, {"folder": str(folder := job.parent / "photos")}, width)
         for table in tables(count):
             pool.submit(_unpack, table, folder).result()
             ingested = imagepipeline("stage", "ingest", job, "--store", store)
     return ingested
 
 
-def retraining(count: int, features: int) -> dict[str, Timed]:
-    with after_the_first_run(count, features) as (job, store):
+def retraining(count: int, width: int) -> dict[str, Timed]:
+    with after_the_first_run(count, width) as (job, store):
         times = {"ingest": imagepipeline("stage", "ingest", job, "--store", store)}
         for stage in STAGES[1:]:
             times[stage] = imagepipeline("stage", stage, times["ingest"].result["run"])
-    with after_the_first_run(count, features) as (job, store):
+    with after_the_first_run(count, width) as (job, store):
         times["`run`"] = imagepipeline("run", job, "--store", store)
         assert times["`run`"].result["version"] == 2, "A rejection would leave out the packaging."
         times["`run`, unchanged"] = imagepipeline("run", job, "--store", store)
-    return times | {"ingest of a folder": ingest_of_a_folder(count, features)}
+    return times | {"ingest of a folder": ingest_of_a_folder(count, width)}
 
 
-def main(few: int = 100_000, many: int = 1_000_000, features: int = 64) -> None:
-    small, large = retraining(few, features), retraining(many, features)
+def main(few: int = 100_000, many: int = 1_000_000, width: int = 64) -> None:
+    small, large = retraining(few, width), retraining(many, width)
     header("Stage", f"{few:,} pictures", f"{many:,} pictures", "Time", "Bytes for each further picture")
     for stage, one, other in zip(small, small.values(), large.values(), strict=True):
         measured = (f"{each.seconds:.1f} s, {each.peak_mb:.0f} MB" for each in (one, other))

@@ -31,6 +31,7 @@ from imagepipeline_data.storage.leases import hold, is_held
 from imagepipeline_data.storage.outputs import SUMMARY, Output
 
 if TYPE_CHECKING:
+    import numpy as np
     import pyarrow as pa
 
     from imagepipeline_data.sources.listing import Listing
@@ -155,9 +156,9 @@ class Run:
         store = Store(folder.parent.parent.parent)
         return cls(store, folder, job, frozen.as_of, frozen.notes, frozen.details, frozen.warnings)
 
-    def pictures(self, columns: Sequence[str] | None = None) -> pa.Table:
-        """The source's records, followed by those of the extra test sets."""
-        return read_table(self.folder / PICTURES, columns)
+    def pictures(self, columns: Sequence[str] | None = None, chosen: np.ndarray | None = None) -> pa.Table:
+        """The source's records, followed by those of the extra test sets. `chosen` flags the rows to read."""
+        return read_table(self.folder / PICTURES, columns, chosen)
 
     def corrected(self) -> list[Json]:
         """The `key`, `label` and any `sha1` of each picture that the job relabels or, with None, drops."""

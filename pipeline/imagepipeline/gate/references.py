@@ -25,6 +25,7 @@ from imagepipeline.tasks.predictions import joined
 from imagepipeline_data.dataset import Dataset, first_of_each, one_per_group
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.sources.labels import renamed
+from imagepipeline_data.splits.fingerprints import Fingerprints
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.outputs import Output
 
@@ -61,9 +62,13 @@ class ReferenceVersion:
     @cached_property
     def _pictures(self) -> pa.Table:
         """Every picture that both can be right or wrong about, and can predict without having learnt it."""
+        ours, theirs = self._predictors
+        return theirs.without_leaks(ours.without_leaks(self._comparable())).drop_columns("fingerprint")
+
+    def _comparable(self) -> pa.Table:
         (ours, theirs), labelling = self._predictors, task_of(self.run.job.task).labelling
         shared = set(ours.classifier.classes).intersection(self.names.values())
-        own = as_before_the_review(_own_pictures(self.run, ours), self.run)
+        own = as_before_the_review(_own_pictures(self.run, ours, theirs), self.run)
         own, extra = (
             rows.filter(labelling.is_scorable(rows["label"], shared))
             for rows in (own, _extra_pictures(self.run))
@@ -73,22 +78,27 @@ class ReferenceVersion:
         learnt = then["sha1"].filter(pc.not_equal(then["split"], "test"))
         families = own["duplicate_group"].filter(pc.is_in(own["sha1"], learnt))
         own = own.filter(theirs.is_out_of_fold(own) | ~np.asarray(pc.is_in(own["duplicate_group"], families)))
-        rows = first_of_each(pa.concat_tables([one_per_group(own), extra]), "sha1")
-        return theirs.without_leaks(ours.without_leaks(rows)).drop_columns("fingerprint")
+        return first_of_each(pa.concat_tables([one_per_group(own), extra]), "sha1")
 
 
-def _own_pictures(run: Run, candidate: HeldOutPredictor) -> pa.Table:
-    """Returns the dataset's test pictures, and those that the candidate has predicted out of fold."""
+def _own_pictures(run: Run, candidate: HeldOutPredictor, version: HeldOutPredictor) -> pa.Table:
+    """Returns the dataset's test pictures, and those that the candidate has predicted out of fold.
+
+    One that both have predicted out of fold is never searched for leaks, and gets no fingerprint.
+    """
     dataset = Dataset.open(run.output("preprocess"))
-    rows, conflicts = (
-        dataset.manifest(["key", "sha1", "split", "unscored"]),
-        pa.array(dataset.conflicts(), pa.string()),
+    rows = dataset.manifest(["key", "sha1", "split", "unscored"])
+    is_conflict = pc.is_in(rows["key"], pa.array(dataset.conflicts(), pa.string()))
+    is_test, is_ours = np.asarray(pc.equal(rows["split"], "test")), candidate.is_out_of_fold(rows)
+    chosen = np.asarray(pc.and_not(rows["unscored"].is_null(), is_conflict)) & (is_test | is_ours)
+    searched = chosen & ~(is_ours & version.is_out_of_fold(rows))
+    fingerprints = Fingerprints.of(dataset.manifest(["fingerprint"], searched)["fingerprint"])
+    return (
+        dataset.manifest(["sha1", "label", "duplicate_group"], chosen)
+        .append_column("fingerprint", fingerprints.column_among(searched[chosen]))
+        .append_column("test_set", pc.if_else(is_test[chosen], "", pa.scalar(None, pa.string())))
+        .select(_COLUMNS)
     )
-    counts = np.asarray(pc.and_not(rows["unscored"].is_null(), pc.is_in(rows["key"], conflicts)))
-    is_test = np.asarray(pc.equal(rows["split"], "test"))
-    chosen = counts & (is_test | candidate.is_out_of_fold(rows))
-    test_set = pc.if_else(is_test[chosen], "", pa.scalar(None, pa.string()))
-    return dataset.manifest(_COLUMNS[:-1], chosen).append_column("test_set", test_set).select(_COLUMNS)
 
 
 def _extra_pictures(run: Run) -> pa.Table:

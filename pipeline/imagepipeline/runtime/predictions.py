@@ -147,6 +147,6 @@ def decode_for(
 
 
 def _decode_listed(run: Run, classifier: Classifier, sha1s: Sha1s) -> int:
-    records = run.pictures()
+    records = run.pictures(chosen=np.asarray(pc.is_in(run.pictures(["sha1"])["sha1"], sha1s)))
     records = pa.concat_tables([records, run.reviewed().select(records.column_names)])  # Even dropped ones.
     return ensure_decoded(run, records.filter(pc.is_in(records["sha1"], value_set=sha1s)), classifier.recipe)

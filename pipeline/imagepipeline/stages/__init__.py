@@ -80,6 +80,9 @@ def timed_stage(name: str) -> Iterator[dict[str, float]]:
     start, seconds = time.monotonic(), dict[str, float]()
     with activity(f"in the stage {name}"):
         yield seconds
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()  # Or the next stage's peak would lie on top of this one's.
     seconds[name] = round(time.monotonic() - start, 2)
     log.info("Stage %s took %.1f s", name, seconds[name])
 

@@ -86,6 +86,7 @@ def _evaluate(candidate: _Candidate, extra: pa.Table, output: Location) -> Work:
     run, classifier, dataset = candidate.run, candidate.classifier, candidate.dataset
     registry = Registry(run.store, run.job.name)
     others = references.uncompared(output, references.references_of(run, registry, registry.history())[0])
+    compared = [each for one in others for each in one.requests()]  # First, while little else is in memory.
     predictor, validation = HeldOutPredictor.of(run), dataset.split("validation", _COLUMNS)
     if len(predictor.out_of_fold):
         validation = dataset.manifest(_COLUMNS, predictor.is_out_of_fold(dataset.manifest(["sha1"])))
@@ -95,8 +96,7 @@ def _evaluate(candidate: _Candidate, extra: pa.Table, output: Location) -> Work:
         "validation": one_per_group(validation),
         "extra": readable.filter(candidate.task.labelling.is_scorable(readable["label"], classifier.classes)),
     }
-    requests = [*map(predictor.request, own.values()), *(each for one in others for each in one.requests())]
-    work = ensure_predicted(run, "evaluate", requests)
+    work = ensure_predicted(run, "evaluate", [*map(predictor.request, own.values()), *compared])
     rows = {name: joined(pictures, predictor.read(pictures)) for name, pictures in own.items()}
     run.store.build(output, lambda draft: _write(draft, candidate, rows, extra))
     for reference in others:
@@ -119,6 +119,7 @@ def _write(
         tuned.append(tune(validation, read(decision, test)[~seen], target))
         decision = decision.with_threshold(target.label, tuned[-1].threshold)
     predictions = read(decision, test)
+    shortcuts = _shortcuts(candidate, decision, test, rows["validation"])
     out_of_fold = _out_of_fold_predictions(candidate, rows["validation"])
     method, fullest = next(iter(out_of_fold)), max(out_of_fold.values(), key=lambda each: len(each.odds))
     doubted = out_of_fold[method].suspects()
@@ -134,7 +135,7 @@ def _write(
         unknown=decision.unknown,
         never_found=_never_found(read(decision, rows["validation"]), predictions),
         cross_validation=_cross_validation(candidate, decision),
-        shortcuts=_shortcuts(candidate, decision, test, rows["validation"]) or None,
+        shortcuts=shortcuts or None,
     )
     (draft / METRICS).write_bytes(metrics.encode())
     if len(held_back := candidate.dataset.held_back()):

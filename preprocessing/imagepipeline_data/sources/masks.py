@@ -13,7 +13,7 @@ from PIL import Image
 
 from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.sources.doubts import Doubt
-from imagepipeline_data.sources.listing import Listing, Request, records_of
+from imagepipeline_data.sources.listing import Listing, Request
 from imagepipeline_data.sources.words import split_of_path
 from imagepipeline_data.storage import Location
 
@@ -71,10 +71,11 @@ def _with_namesakes(records: pa.Table) -> list[int]:
     It compares hashes, so that a source without masks needs no Python objects for each picture.
     """
     stems, shorter, owners = array("q"), array("q"), array("q")
-    for at, record in enumerate(records_of(records.select(["key", "label"]))):
-        stems.append(hash((record.label, stem := _parts(record.key)[1])))
+    blocks = (block.to_pydict().values() for block in records.select(["key", "label"]).to_batches(4096))
+    for at, (key, label) in enumerate(pair for block in blocks for pair in zip(*block, strict=True)):
+        stems.append(hash((label, stem := _parts(key)[1])))
         for _, plain in _without_a_mark(stem):
-            shorter.append(hash((record.label, plain)))
+            shorter.append(hash((label, plain)))
             owners.append(at)
     _, kind, counts = np.unique(stems, return_inverse=True, return_counts=True)
     found = (counts[kind] > 1) | np.isin(stems, shorter)

@@ -7,6 +7,7 @@ side by side are compared. Copies share nearly all their signs, so some round pu
 from collections.abc import Iterator
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from imagepipeline_data.images.fingerprint import SIDE
 from imagepipeline_data.progress import activity
@@ -60,6 +61,7 @@ def _digests(fingerprints: Fingerprints) -> np.ndarray:
     return digests
 
 
+@threadpool_limits.wrap(1, "blas")  # The products are small, and BLAS's threads spin between them.
 def _candidates(fingerprints: Fingerprints, first_new: int) -> np.ndarray:
     """Pairs worth a close look, each as `earlier * count + later`."""
     count, half = len(fingerprints), SIDE // 2
@@ -76,7 +78,9 @@ def _candidates(fingerprints: Fingerprints, first_new: int) -> np.ndarray:
             places = np.flatnonzero(is_new[:-gap] | is_new[gap:])
             for some in (places[rows] for rows in _blocks(len(places))):
                 earlier, later = (pick(order[some], order[some + gap]) for pick in (np.minimum, np.maximum))
-                is_close = np.einsum("ij,ij->i", sketches[earlier], sketches[later]) >= _MIN_LAYOUT
+                is_close = (
+                    np.einsum("ij,ij->i", sketches.take(earlier, 0), sketches.take(later, 0)) >= _MIN_LAYOUT
+                )
                 close.append((earlier * count + later)[is_close])
         found = np.unique(np.concatenate(close))
     return found

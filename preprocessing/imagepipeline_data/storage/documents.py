@@ -102,7 +102,8 @@ def exported(schema: pa.Schema) -> pa.Schema:
 
 
 def encode_table(table: pa.Table) -> bytes:
-    return b"".join(_encoded(table.schema, [table]))
+    (stream := io.BytesIO()).writelines(_encoded(table.schema, [table]))  # A join would hold it twice.
+    return stream.getvalue()
 
 
 def write_table(file: Location, table: pa.Table) -> None:
