@@ -18,7 +18,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,7 +28,7 @@ import pyarrow.compute as pc
 from imagepipeline_data.old_formats import is_of_format_1, misread, read_format_1
 from imagepipeline_data.progress import activity
 from imagepipeline_data.records import CHECKSUM_BYTES, checksum
-from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage import Entry, Location, Store
 from imagepipeline_data.storage.damage import Damaged, Missing, open_stored
 from imagepipeline_data.storage.documents import decode_table, encode_table, read_table
 from imagepipeline_data.storage.spans import Span, read_checked
@@ -60,6 +60,8 @@ class Cache:
     folder: Location
     facts: tuple[pa.Field, ...] = ()
     """What the index says about each value, besides where it is."""
+    listing: Sequence[Entry] | None = None
+    """An earlier listing of the folder, to look among in place of a new one."""
 
     @property
     def schema(self) -> pa.Schema:
@@ -83,12 +85,12 @@ class Cache:
 
     def find(self, sha1s: Sha1s, facts: Sequence[str] = ()) -> pa.Table:
         """The index row of each `sha1`, in the same order. A row of nulls stands for a miss."""
-        index = self.index(facts, sha1s)
+        index = self._index_for(facts, sha1s)
         return index.take(pc.index_in(sha1s, value_set=index["sha1"], skip_nulls=True))
 
     def missing(self, sha1s: Sha1s) -> np.ndarray:
         """The position of the first mention of each `sha1` that the cache lacks."""
-        known = pc.is_in(sha1s, value_set=self.index((), sha1s)["sha1"])
+        known = pc.is_in(sha1s, value_set=self._index_for((), sha1s)["sha1"])
         return pc.index_in(pc.unique(sha1s.filter(pc.invert(known))).drop_null(), value_set=sha1s).to_numpy()
 
     def scan(self, rows: pa.Table, fact: str) -> Iterator[tuple[np.ndarray, pa.ChunkedArray]]:
@@ -123,6 +125,14 @@ class Cache:
     def index_of(self, segments: Sequence[str], facts: Sequence[str]) -> pa.Table:
         return pa.concat_tables(self._located(segments, facts), promote_options="default")
 
+    def _index_for(self, facts: Sequence[str], sha1s: Sha1s) -> pa.Table:
+        """Segments never change, so the last listing will do unless it lacks a value."""
+        if listing := self.store.last_listing(self.folder):
+            index = replace(self, listing=sorted(listing, key=lambda entry: entry.name)).index(facts, sha1s)
+            if pc.all(pc.is_in(sha1s.drop_null(), value_set=index["sha1"]), min_count=0).as_py():
+                return index
+        return self.index(facts, sha1s)
+
     def _located(self, segments: Sequence[str], facts: Sequence[str]) -> Iterator[pa.Table]:
         """Yields a table without rows first, since old segments lack new facts."""
         columns = [*(field.name for field in _INDEX_FIELDS), *facts]
@@ -149,7 +159,7 @@ class Cache:
 
     def _segments_with(self, sha1s: Sha1s) -> list[str]:
         """Every segment that has one of these, and perhaps a few that have none."""
-        entries = self.folder.entries()
+        entries = self.folder.entries() if self.listing is None else self.listing
         segments = [entry.name for entry in entries if entry.name.endswith(SEGMENT)]
         if len(segments) <= _MOST_UNCATALOGUED:
             return segments

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from imagepipeline.artifacts.runs import collecting
 from imagepipeline.model.network import load_model
 from imagepipeline.model.origins import find_origin
 from imagepipeline.spec.load import load_job
@@ -12,7 +13,6 @@ from imagepipeline.stages.ingest import ingest
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.documents import read_json, write_json
-from imagepipeline_data.storage.leases import hold
 from tests.support import stores, tiny
 from tests.support.promoters import assert_loads, assert_whole
 
@@ -97,7 +97,7 @@ def test_a_live_run_can_end_after_a_collection_with_no_grace(project, let_days_p
 def test_whoever_pins_during_a_collection_waits_for_its_end(project):
     run = project.evaluated()
     with ThreadPoolExecutor(2) as pool:
-        with hold(project.store, "gc"):
+        with collecting(project.store):
             pins = len((run.folder / "pins").entries())
             first = pool.submit(run.pin, project.store / "datasets/another")
             while len((run.folder / "pins").entries()) == pins:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -27,7 +28,7 @@ from imagepipeline_data.storage.documents import (
     write_table,
 )
 from imagepipeline_data.storage.layout import Kind
-from imagepipeline_data.storage.leases import hold, is_held
+from imagepipeline_data.storage.leases import Lease, hold, is_held
 from imagepipeline_data.storage.outputs import SUMMARY, Output
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ REVIEWED = "reviewed.parquet"
 SECRETS = "secrets.json"
 INGESTING = "ingesting"
 LAST_STAGES = ("promote", "score", "compare")
+
+_no_collection_until: dict[Store, float] = {}
 
 
 @dataclass(frozen=True)
@@ -182,9 +185,11 @@ class Run:
         pin = Pin(path=self.store.relative(location))
         file = self._place(layout.PINS, key_of(pin.path))
         if file not in self._pins:
-            if not self.store.read_or_set_aside(file, Pin.read):
-                self.store.write_once(file, pin.encode())
+            # Reading first spares a disk or HDFS a write. On S3 it would be one request more.
+            if file.is_on_s3 or not self.store.read_or_set_aside(file, Pin.read):
+                self.store.replace(file, pin.encode())
             _wait_for_gc(self.store)
+            self.store.look_again(location)
             self._pins.add(file)
         return location
 
@@ -228,11 +233,23 @@ def downloads_pinned(store: Store) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def collecting(store: Store) -> Iterator[Lease]:
+    """Within the block, whatever is not pinned is of use to no run, and any new pin waits for its end."""
+    with hold(store, layout.GC_LEASE) as lease:
+        time.sleep(store.notice_seconds)
+        yield lease
+
+
 def _wait_for_gc(store: Store) -> None:
     """A collection that is under way may have read the pins before the newest was there."""
+    if (now := time.monotonic()) < _no_collection_until.get(store, 0.0):
+        return
     if is_held(store, layout.GC_LEASE):
         with hold(store, layout.GC_LEASE):
             pass
+    else:
+        _no_collection_until[store] = now + store.notice_seconds
 
 
 def is_run(folder: Location) -> bool:

@@ -29,7 +29,7 @@ from imagepipeline.artifacts.history import History
 from imagepipeline.artifacts.jobs import texts_in
 from imagepipeline.artifacts.old_formats import upgrade
 from imagepipeline.artifacts.registry import Registry, model_names
-from imagepipeline.artifacts.runs import INGESTING, PICTURES, RunSummary, has_ended
+from imagepipeline.artifacts.runs import INGESTING, PICTURES, RunSummary, collecting, has_ended
 from imagepipeline.artifacts.versions import PRUNED, VersionFacts
 from imagepipeline.maintenance.old_copies import share_backbones, unneeded_copies
 from imagepipeline.maintenance.pins import pins_of
@@ -41,7 +41,6 @@ from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import Json, read_table
 from imagepipeline_data.storage.layout import ATTEMPTS, BUNDLES, DAMAGED, DOWNLOADS, SITES, Kind
-from imagepipeline_data.storage.leases import hold
 from imagepipeline_data.storage.outputs import Output
 
 _SETTLING_SECONDS = 24 * 3600
@@ -88,7 +87,7 @@ def collect(store: Store, *, grace: timedelta, expiry: timedelta, dry_run: bool 
     with activity("looking for garbage"):
         if dry_run:
             return list(_garbage(store, grace, expiry, repair=False, still_listed=copies))
-        with hold(store, layout.GC_LEASE) as lease:
+        with collecting(store) as lease:
             garbage = list(_garbage(store, grace, expiry, repair=True))
             for each in garbage:
                 lease.check()

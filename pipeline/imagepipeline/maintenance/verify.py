@@ -34,6 +34,7 @@ from imagepipeline_data.storage.journal import MirroredJournal
 from imagepipeline_data.storage.layout import Kind
 from imagepipeline_data.storage.outputs import SUMMARY, Output
 from imagepipeline_data.storage.private import KEY_VARIABLE, is_exposed
+from imagepipeline_data.storage.s3.bundles import read_bundle
 
 Repair = Callable[[Damaged], bool]
 """Returns whether the damage is gone."""
@@ -178,7 +179,8 @@ def _other_checks(store: Store) -> Iterator[_Check]:
         data.UPGRADED: Upgraded.read,
         **dict.fromkeys((*layout.OUTPUTS, layout.WEIGHTS, layout.EXAMPLES), _check_output),
         **dict.fromkeys((*layout.CACHES, layout.TEXTS, layout.PREDICTION_SEGMENTS), _check_cache_file),
-        **dict.fromkeys((*layout.NOTES_ON_SOURCES, data.BUNDLES), read_table),
+        **dict.fromkeys(layout.NOTES_ON_SOURCES, read_table),
+        data.BUNDLES: lambda file: sum(1 for _ in read_bundle(file)),
     }
     reports = _reports_of_versions(store)
     for kind, read in readers.items():

@@ -1,5 +1,6 @@
 """An append-only sequence of files, which any number of writers may race to extend."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from imagepipeline_data.storage.damage import Missing, read_stored
@@ -15,8 +16,11 @@ class Journal:
 
     def numbers(self) -> list[int]:
         """The entries so far, oldest first. They count from 1."""
-        names = (entry.name.removesuffix(self.suffix) for entry in self.folder.entries())
-        return sorted(int(name) for name in names if name.isdecimal())
+        return self._numbers_in(entry.name for entry in self.folder.entries())
+
+    def _numbers_in(self, names: Iterable[str]) -> list[int]:
+        stems = (name.removesuffix(self.suffix) for name in names)
+        return sorted(int(stem) for stem in stems if stem.isdecimal())
 
     def entry(self, number: int) -> Location:
         return self.folder / f"{number:08d}{self.suffix}"
@@ -39,7 +43,9 @@ class MirroredJournal(Journal):
 
     def entries(self) -> list[Location]:
         """Every entry, oldest first. Raises Missing for a gap, and for a last entry that is gone."""
-        copied, present = self.copies.numbers(), set(self.numbers())  # A copy is written after its entry.
+        paths = [path for path, _ in self.folder.walk()]  # On S3 that is one request for both.
+        present = set(self._numbers_in(paths))
+        copied = self.copies._numbers_in(path.removeprefix("copies/") for path in paths)
         numbers = range(1, max([0, *copied, *present]) + 1)
         for number in numbers:
             if number not in present and not self.entry(number).exists():

@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO, Protocol
 
+from imagepipeline_data.errors import RetriableError
+from imagepipeline_data.storage.filesystem import Entry
 from imagepipeline_data.storage.layout import TRASH
 from imagepipeline_data.storage.location import Location
 
@@ -18,9 +20,19 @@ if TYPE_CHECKING:
 class Publisher(Protocol):
     """`Store` describes the methods that it passes on."""
 
+    @property
+    def notice_seconds(self) -> float: ...
+
     def remembering(self) -> AbstractContextManager[None]: ...
 
     def prefetch(self, files: Sequence[Location], read_tail: Callable[[Location], bytes] | None) -> None: ...
+
+    def last_listing(self, folder: Location) -> list[Entry] | None: ...
+
+    def look_again(self, folder: Location) -> None: ...
+
+    def clear(self, attempt: Location) -> None:
+        """Removes it. An outage must not hide the error that it caused before, and `gc` takes leftovers."""
 
     def write_once(self, target: Location, data: bytes, private: bool) -> bool: ...
 
@@ -44,12 +56,23 @@ class ByRename:
     """For a disk and HDFS, where a rename is atomic and can fail if its target exists."""
 
     store: Store
+    notice_seconds = 0.0
 
     def remembering(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def prefetch(self, files: Sequence[Location], read_tail: Callable[[Location], bytes] | None) -> None:
         pass
+
+    def last_listing(self, folder: Location) -> None:
+        return None
+
+    def look_again(self, folder: Location) -> None:
+        pass
+
+    def clear(self, attempt: Location) -> None:
+        with suppress(OSError, RetriableError):
+            attempt.remove()
 
     def write_once(self, target: Location, data: bytes, private: bool) -> bool:
         with self.store.attempt() as scratch:

@@ -7,13 +7,13 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO, TypeVar
 
-from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.storage.damage import Damaged, Missing
 from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.filesystem import Entry
 from imagepipeline_data.storage.layout import ATTEMPTS, DAMAGED
 from imagepipeline_data.storage.location import Location
 from imagepipeline_data.storage.outputs import Output, write_summary
@@ -55,12 +55,10 @@ class Store:
         try:
             yield scratch
         finally:
-            # An outage here must not hide the error that it caused above. `gc` takes the leftovers.
-            with suppress(OSError, RetriableError):
-                scratch.remove()
+            self._publisher.clear(scratch)
 
     def remembering(self) -> AbstractContextManager[None]:
-        """Within the block, a file on S3 is fetched only once. Whether something exists is always asked.
+        """Within the block, a file on S3 is fetched only once, and a finished output is listed only once.
 
         It is for one run or one command. What goes on for longer, or looks for damage, must read again.
         """
@@ -75,6 +73,19 @@ class Store:
         file's last bytes, if only those are wanted.
         """
         self._publisher.prefetch(files, read_tail)
+
+    def last_listing(self, folder: Location) -> list[Entry] | None:
+        """While `remembering`: what the folder held when it was last listed, and what this process added."""
+        return self._publisher.last_listing(folder)
+
+    def look_again(self, folder: Location) -> None:
+        """Forgets what was seen of this folder."""
+        self._publisher.look_again(folder)
+
+    @property
+    def notice_seconds(self) -> float:
+        """How long `gc` waits with its lease before it looks, so that a run need not ask for it so often."""
+        return self._publisher.notice_seconds
 
     def write_once(self, target: Location, data: bytes, *, private: bool = False) -> bool:
         """Publishes one file. False if another writer was first."""

@@ -16,6 +16,7 @@ from imagepipeline_data.storage.journal import MirroredJournal
 from imagepipeline_data.storage.latest import Latest
 from imagepipeline_data.storage.layout import COMMONS_PAUSES
 from imagepipeline_data.storage.leases import Lease, hold
+from imagepipeline_data.storage.s3.claims import ByConditionalWrite
 from tests.support import s3, stores
 from tests.support.damage import command, damage
 
@@ -23,7 +24,8 @@ KEY = "0" * 24
 
 
 @pytest.fixture
-def store(seaweed):
+def store(seaweed, monkeypatch):
+    monkeypatch.setattr(ByConditionalWrite, "notice_seconds", 0)
     return Store.at(s3.new_prefix())
 
 

@@ -1,1 +1,1 @@
-"""S3 and servers like it, for sources, results and the store. Only `client` imports botocore."""
+"""S3 and servers like it, for sources, results and the store."""

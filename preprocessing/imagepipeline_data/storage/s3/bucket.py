@@ -1,34 +1,55 @@
 """The requests that we make of a bucket. It has objects under paths, and knows no folders."""
 
 import shutil
+import threading
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, TypeVar
 
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.filesystem import Entry
 from imagepipeline_data.storage.s3.client import PARALLEL_REQUESTS, Unmet, client, explained
-from imagepipeline_data.storage.s3.memory import Known, Memory
+from imagepipeline_data.storage.s3.memory import Memory
 from imagepipeline_data.storage.s3.streams import Reader, Writer
 
 _LARGEST_COPY = 5 << 30
-_LARGEST_REMEMBERED = 8 << 20
 _MOST_DELETED = 1000
 _TRIES = 5
 
 T = TypeVar("T")
 
 
-def in_parallel(request: Callable[[T], object], things: Iterable[T]) -> None:
-    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-        list(pool.map(request, things))
-
-
 class Bucket:
     def __init__(self, name: str) -> None:
         self.name, self.memory = name, Memory()
+        self._tidying: list[threading.Thread] = []
+
+    @staticmethod
+    def in_parallel(request: Callable[[T], object], things: Iterable[T]) -> None:
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            list(pool.map(request, things))
+
+    def tidy(self, path: str, remove: Callable[[], None]) -> None:
+        """Removes scratch files, during a run without waiting for it. `gc` takes what this leaves."""
+
+        def attempt() -> None:
+            with suppress(OSError, RetriableError, UserError):
+                remove()
+
+        if self.memory.covers(path):
+            (thread := threading.Thread(target=attempt)).start()
+            self._tidying.append(thread)
+        else:
+            attempt()
+
+    def finish_tidying(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._tidying.pop().join()
 
     def uri(self, path: str) -> str:
         return f"s3://{self.name}{path}".rstrip("/")
@@ -39,7 +60,8 @@ class Bucket:
             with explained(self.uri(path)):
                 return getattr(client().api, operation)(Bucket=self.name, **key, **parameters)
         except FileNotFoundError:
-            self.memory.forget(path)
+            if self.memory.get(path):
+                self.memory.forget(path)
             raise
 
     def head(self, path: str) -> Entry | None:
@@ -72,10 +94,12 @@ class Bucket:
             options["ContinuationToken"] = answer["NextContinuationToken"]
 
     def put(self, path: str, data: bytes, **options: Any) -> None:
-        self.memory.forget(path)
-        known = Known(len(data), self.ask("put_object", path, Body=data, **options)["ETag"])
-        known.add(0, data if len(data) <= _LARGEST_REMEMBERED else b"")
-        self.memory.note(path, known)
+        try:
+            tag = self.ask("put_object", path, Body=data, **options)["ETag"]
+        except RetriableError:
+            self.memory.forget(path)
+            raise
+        self.memory.note_new(path, _written(path, len(data), tag), data)
 
     def put_new(self, path: str, data: bytes) -> bool:
         """Writes an object unless there is one. False if another writer was first.
@@ -100,20 +124,21 @@ class Bucket:
             return writer in metadata.values()
         raise failure
 
-    def copy(self, source: str, target: str, size: int) -> None:
+    def copy(self, source: str, target: str, size: int) -> Entry | None:
         """Copies within the server, as far as S3 does that in one request."""
         self.memory.forget(target)
         if size > _LARGEST_COPY:
             with Reader(self, source) as reader, Writer(self, target) as writer:
                 shutil.copyfileobj(reader, writer, 16 << 20)
-            return
+            return self.head(target)
         try:
             answer = self.ask("copy_object", target, CopySource={"Bucket": self.name, "Key": source[1:]})
         except (RetriableError, UserError):
             self.ask("head_object", source)  # SeaweedFS 4.18 calls a missing source an invalid argument.
             raise
-        if (known := self.memory.get(source)) and known.tag == answer["CopyObjectResult"]["ETag"]:
-            self.memory.note(target, Known(known.size, known.tag, dict(known.blocks)))
+        entry, known = _written(target, size, answer["CopyObjectResult"]["ETag"]), self.memory.get(source)
+        self.memory.note(target, size, entry.tag).extents += known.extents if known else []
+        return entry
 
     def delete(self, paths: Sequence[str]) -> None:
         for start in range(0, len(paths), _MOST_DELETED):
@@ -127,5 +152,9 @@ class Bucket:
 
     def _entry(self, path: str, name: str, size: int, modified: datetime, tag: str) -> Entry:
         """A listing gives milliseconds and a single object only seconds, so both are cut to those."""
-        self.memory.note(path, Known(size, tag))
+        tag = self.memory.note(path, size, tag.strip('"')).tag
         return Entry(name, False, size, int(modified.timestamp()) * 10**9, tag=tag)
+
+
+def _written(path: str, size: int, tag: str) -> Entry:
+    return Entry(path.rpartition("/")[2], False, size, time.time_ns(), tag=tag.strip('"'))

@@ -20,13 +20,14 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from imagepipeline_data.errors import RetriableError, UserError
-from imagepipeline_data.storage.filesystem import CLAIM, SUMMARY, is_claim
+from imagepipeline_data.storage.filesystem import CLAIM, SUMMARY, Entry, is_claim
 from imagepipeline_data.storage.layout import ATTEMPTS
 from imagepipeline_data.storage.location import Location
-from imagepipeline_data.storage.s3.bucket import in_parallel
+from imagepipeline_data.storage.s3.bundles import prefetch
 from imagepipeline_data.storage.s3.client import Unsupported
 from imagepipeline_data.storage.s3.files import connect_to_bucket
 
@@ -46,17 +47,31 @@ _DEAD = _Claim("", {})
 
 
 class ByConditionalWrite:
+    notice_seconds = 2.0
+
     def __init__(self, store: Store) -> None:
         self._store, self._files = store, connect_to_bucket(store.root.origin.removeprefix("s3://"))
         self._bucket = self._files.bucket
 
-    def remembering(self) -> AbstractContextManager[None]:
-        return self._bucket.memory.remembering(self._store.root.path)
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        try:
+            with self._bucket.memory.remembering(self._store.root.path):
+                yield
+        finally:
+            self._bucket.finish_tidying()
 
     def prefetch(self, files: Sequence[Location], read_tail: Callable[[Location], bytes] | None) -> None:
-        from imagepipeline_data.storage.s3.bundles import prefetch
+        prefetch(self._store, self._bucket, files, read_tail)
 
-        prefetch(self._store, self._bucket.memory, files, read_tail)
+    def last_listing(self, folder: Location) -> list[Entry] | None:
+        return self._bucket.memory.last_listing(folder.path)
+
+    def look_again(self, folder: Location) -> None:
+        self._bucket.memory.doubt(folder.path)
+
+    def clear(self, attempt: Location) -> None:
+        self._bucket.tidy(attempt.path, attempt.remove)
 
     def write_once(self, target: Location, data: bytes, private: bool = False) -> bool:
         self._require_condition()
@@ -78,9 +93,12 @@ class ByConditionalWrite:
     def publish(self, draft: Location, target: Location) -> None:
         attempt = ATTEMPTS.at(self._store, uuid.uuid4().hex) if draft.is_local else draft
         own = _Claim(attempt.name, {path: entry.size for path, entry in draft.walk()})
+        if draft.is_local and own.sizes.keys() == {SUMMARY}:
+            self.write_once(target / SUMMARY, (draft / SUMMARY).read_bytes())
+            return
         try:
             if draft.is_local:
-                in_parallel(lambda path: (draft / path).copy_file_to(attempt / path), own.sizes)
+                self._bucket.in_parallel(lambda path: (draft / path).copy_file_to(attempt / path), own.sizes)
             self._contend(own, target)
         except BaseException:
             with suppress(OSError, RetriableError):
@@ -89,7 +107,9 @@ class ByConditionalWrite:
 
     def discard(self, thing: Location) -> None:
         """A dead claim hides the folder from when its summary goes until its last file does."""
-        paths = [path for path, _ in thing.walk()]
+        self._bucket.finish_tidying()
+        self.look_again(thing)
+        paths = [file.name for file in self._bucket.listing(f"{thing.path}/")]
         if SUMMARY in paths and not any(map(is_claim, paths)):
             self.write_once(_claim_in(thing, 1), json.dumps(_DEAD).encode())
             paths.append(_claim_in(thing, 1).name)
@@ -98,6 +118,7 @@ class ByConditionalWrite:
         self._bucket.delete([*fenced, (thing / SUMMARY).path] if claims else [])
         self._bucket.delete([(thing / path).path for path in paths if not is_claim(path)] or [thing.path])
         self._bucket.delete([claim.path for claim in claims])
+        self._bucket.memory.forget_below(thing.path)
 
     def move_away(self, thing: Location, target: Location) -> bool:
         self._files.copy(thing.path, target.path)
@@ -111,7 +132,7 @@ class ByConditionalWrite:
             if self.write_once(_claim_in(target, number), json.dumps(own).encode()):
                 written.add(_claim_in(target, number))
             # Only now: an earlier claim may have come and gone, so winning the number proves nothing.
-            held = {path for path, _ in target.walk()}
+            held = {file.name for file in self._bucket.listing(f"{target.path}/")}
             if SUMMARY in held:
                 return self._bucket.delete([*self._sources(own), *(file.path for file in written)])
             for number in itertools.count(1):
@@ -119,10 +140,10 @@ class ByConditionalWrite:
                     break
                 claim = own if file in written else self._read(file)
                 # Another's may have been written since the listing, by one who came too late.
-                if (claim is not own and (target / SUMMARY).exists()) or self._carry_out(claim, target, held):
+                if (claim is not own and self._is_published(target)) or self._carry_out(claim, target, held):
                     rest = [*self._sources(own), *(file.path for file in written)]
                     return self._bucket.delete([] if claim is own else rest)
-                if claim is own and not (target / SUMMARY).exists():
+                if claim is own and not self._is_published(target):
                     raise RetriableError(
                         f"This process stalled, and its draft of {target} is gone. Try again."
                     )
@@ -134,11 +155,12 @@ class ByConditionalWrite:
         attempt = ATTEMPTS.at(self._store, claim.attempt)
 
         def copy(path: str) -> None:
-            self._bucket.copy((attempt / path).path, (target / path).path, claim.sizes[path])
+            if copied := self._bucket.copy((attempt / path).path, (target / path).path, claim.sizes[path]):
+                files.append(replace(copied, name=path))
 
-        claims = set(filter(is_claim, held))
+        claims, files = set(filter(is_claim, held)), list[Entry]()
         try:
-            in_parallel(copy, claim.sizes.keys() - {SUMMARY})
+            self._bucket.in_parallel(copy, claim.sizes.keys() - {SUMMARY})
             if strays := held - claims - claim.sizes.keys():  # What a dead claim left.
                 self._bucket.ask("head_object", (attempt / SUMMARY).path)
                 self._bucket.delete([(target / path).path for path in strays])
@@ -146,8 +168,13 @@ class ByConditionalWrite:
         except FileNotFoundError:
             self._bucket.delete(self._sources(claim))
             return False
-        self._bucket.delete([*self._sources(claim), *((target / name).path for name in claims)])
+        spent = [*self._sources(claim), *((target / name).path for name in claims)]
+        self._bucket.memory.note_output(target.path, files)
+        self._bucket.tidy(target.path, lambda: self._bucket.delete(spent))
         return True
+
+    def _is_published(self, target: Location) -> bool:
+        return self._bucket.head((target / SUMMARY).path) is not None
 
     def _read(self, file: Location) -> _Claim:
         self._bucket.memory.forget(file.path)
@@ -168,7 +195,7 @@ class ByConditionalWrite:
             is_honoured = self._bucket.put_new(probe, b"1") and not self._bucket.put_new(probe, b"2")
         except Unsupported:
             is_honoured = False
-        self._bucket.delete([probe])
+        self._bucket.tidy(probe, lambda: self._bucket.delete([probe]))
         if not is_honoured:
             raise UserError(
                 f"The store cannot be {self._store.root}: its server does not honour If-None-Match on a "

@@ -1,16 +1,18 @@
 """A bucket as a file system. A folder is whatever has objects below it."""
 
 import functools
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import BinaryIO, cast
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.filesystem import SUMMARY, Entry, is_claim
-from imagepipeline_data.storage.s3.bucket import Bucket, in_parallel
+from imagepipeline_data.storage.s3.bucket import Bucket
 from imagepipeline_data.storage.s3.streams import Reader, Writer
 
-_GLANCE = 32
+_PAGE = 1000
 
 
 class S3FileSystem:
@@ -20,28 +22,32 @@ class S3FileSystem:
     def stat(self, path: str) -> Entry | None:
         """A folder that is being published or discarded is not there. See `claims`."""
         name = path.rpartition("/")[2]
-        file = self.bucket.head(path) if "." in name else None  # It needs no right to list.
-        if file and file.size:
-            return file
         if path == "/":
             next(self.bucket.listing(path, page=1), None)
             return Entry(name, True, 0, 0)
-        for entry in self.bucket.listing(path, page=_GLANCE):  # The file, `path-...`, `path/...`, the rest.
-            if not entry.name:
-                file = Entry(name, False, entry.size, entry.modified_ns, tag=entry.tag)
-                if file.size:  # Some tools write an empty object for each folder.
-                    break
-            elif entry.name.startswith("/"):
-                if is_claim(entry.name[1:]) and not self.bucket.head(f"{path}/{SUMMARY}"):
-                    return None
-                return Entry(name, True, 0, entry.modified_ns)
-            elif entry.name > "/":
-                break
-        return file
+        is_likely_a_file = "." in name and not self.bucket.memory.covers(path)
+        if (
+            is_likely_a_file and (file := self.bucket.head(path)) and file.size
+        ):  # That needs no right to list.
+            return file
+        found = self._remembered(path)
+        if found is None:
+            found = list(itertools.islice(self._objects(path), _PAGE))
+            if len(found) < _PAGE:
+                self._note_if_output(path, _inside(found))
+        file, below = (
+            next((each for each in found if not each.name), None),
+            [each for each in found if each.name],
+        )
+        if file and (file.size or not below):  # Some tools write an empty object for each folder.
+            return replace(file, name=name)
+        if not below or (is_claim(below[0].name[1:]) and not self._has_summary(path, below)):
+            return None
+        return Entry(name, True, 0, below[0].modified_ns)
 
     def entries(self, path: str) -> list[Entry]:
         found: dict[str, Entry] = {}
-        for entry in self.bucket.listing(_below(path), folders=True):
+        for entry in self.bucket.listing(path.rstrip("/") + "/", folders=True):
             if entry.is_folder and entry.name in ("", ".", ".."):
                 raise UserError(
                     f'{self.bucket.uri(path)} has keys that go on with "/{entry.name}/", which no path can '
@@ -49,16 +55,18 @@ class S3FileSystem:
                 )
             if entry.name and (entry.is_folder or entry.name not in found):
                 found[entry.name] = entry
-        return list(found.values())
+        self.bucket.memory.note_listing(path, entries := list(found.values()))
+        return entries
 
     def walk(self, path: str) -> Iterator[tuple[str, Entry]]:
         """Takes one listing, however deep the folders go."""
-        files = [entry for entry in self.bucket.listing(_below(path)) if entry.name.rpartition("/")[2]]
+        if (known := self._remembered(path)) is None:
+            listed = self.bucket.listing(path.rstrip("/") + "/")
+            self._note_if_output(path, files := [entry for entry in listed if entry.name.rpartition("/")[2]])
+        else:
+            files = _inside(known)
         for file in sorted(files, key=lambda entry: entry.name.split("/")):
-            yield (
-                file.name,
-                Entry(file.name.rpartition("/")[2], False, file.size, file.modified_ns, tag=file.tag),
-            )
+            yield file.name, replace(file, name=file.name.rpartition("/")[2])
 
     def open(self, path: str) -> BinaryIO:
         return cast(BinaryIO, Reader(self.bucket, path))
@@ -84,23 +92,50 @@ class S3FileSystem:
         self.bucket.delete([source])
 
     def copy(self, source: str, target: str) -> None:
-        if not (files := self._objects(source)):
+        if not (files := list(self._objects(source))):
             raise FileNotFoundError(2, os.strerror(2), self.bucket.uri(source))
-        in_parallel(lambda file: self.bucket.copy(source + file.name, target + file.name, file.size), files)
+        self.bucket.in_parallel(
+            lambda file: self.bucket.copy(source + file.name, target + file.name, file.size), files
+        )
 
     def remove(self, path: str) -> None:
         self.bucket.delete([path + file.name for file in self._objects(path)])
         self.bucket.memory.forget_below(path)
 
-    def _objects(self, path: str) -> list[Entry]:
-        """Returns the file, or those in the folder, each named by what its path adds to this one."""
-        return [
-            entry for entry in self.bucket.listing(path.rstrip("/") or "/") if entry.name[:1] in ("", "/")
-        ]
+    def _objects(self, path: str) -> Iterator[Entry]:
+        """Yields the file, or those in the folder, each named by what its path adds to this one."""
+        for entry in self.bucket.listing(path):  # The file, then `path-...`, `path/...` and the rest.
+            if entry.name[:1] > "/":
+                return
+            if entry.name[:1] in ("", "/"):
+                yield entry
+
+    def _remembered(self, path: str) -> list[Entry] | None:
+        """Returns what `_objects` would yield, if this is or lies in an output that a run knows."""
+        memory, parent = self.bucket.memory, path.rpartition("/")[0]
+        if (
+            not memory.output_holding(path)
+            and memory.may_be_output(parent)
+            and memory.get(f"{parent}/{SUMMARY}")
+        ):
+            self._note_if_output(parent, _inside(self._objects(parent)))
+        if not (output := memory.output_holding(path)):
+            return None
+        named = ((f"{output[0]}/{file.name}", file) for file in output[1])
+        return [replace(file, name=at[len(path) :]) for at, file in named if f"{at}/".startswith(f"{path}/")]
+
+    def _note_if_output(self, folder: str, files: list[Entry]) -> None:
+        if any(file.name == SUMMARY for file in files):
+            self.bucket.memory.note_output(folder, [file for file in files if not is_claim(file.name)])
+
+    def _has_summary(self, folder: str, below: list[Entry]) -> bool:
+        is_listed = any(each.name == f"/{SUMMARY}" for each in below)
+        return is_listed or (len(below) >= _PAGE and bool(self.bucket.head(f"{folder}/{SUMMARY}")))
 
 
-def _below(folder: str) -> str:
-    return folder.rstrip("/") + "/"
+def _inside(objects: Iterable[Entry]) -> list[Entry]:
+    """Returns the files of a folder, named by their paths within it."""
+    return [replace(each, name=each.name[1:]) for each in objects if each.name.rpartition("/")[2]]
 
 
 def connect_to_bucket(name: str) -> S3FileSystem:

@@ -1,13 +1,25 @@
-"""What a run has read or written of a store's objects, so that it need not ask again."""
+"""What a run has read or written of a store on S3, so that it need not ask again.
 
+It keeps three things: parts of objects, by their ETag; the files of each published output, since those never
+change; and each folder's last listing, for callers that can use an old one. A write of its own, a listing
+that shows another ETag and an object that is not found each correct it.
+"""
+
+import os
+import posixpath
+import tempfile
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import IO
 
-BLOCK_BYTES = 256 << 10
-_MOST_BYTES = 32 << 20
+from imagepipeline_data.storage.filesystem import Entry, is_claim
+
+_MOST_SPOOLED = 512 << 20
+_LARGEST_KEPT = 256 << 20
+_GROWING = ("attempts", "runs", "tasks")
+"""A folder below these gains files after its summary."""
 
 
 @dataclass
@@ -16,22 +28,24 @@ class Known:
 
     size: int
     tag: str
-    blocks: dict[int, bytes] = field(default_factory=dict)
-    """By their number. Only some may be here."""
+    extents: list[tuple[int, int, int]] = field(default_factory=list)
+    """The start and the end of each part that is kept, and where it lies in the spool."""
 
-    def add(self, first: int, data: bytes) -> None:
-        for at in range(0, len(data), BLOCK_BYTES):
-            self.blocks[first + at // BLOCK_BYTES] = data[at : at + BLOCK_BYTES]
+    @property
+    def has_end(self) -> bool:
+        return any(end == self.size for _, end, _ in self.extents)
 
 
 class Memory:
-    """It holds only objects below the roots that are being remembered, and never that one is absent."""
+    """It holds only what lies below the roots that are being remembered. Bytes are in a temporary file."""
 
     def __init__(self) -> None:
         self._roots: list[str] = []
         self._objects: dict[str, Known] = {}
-        self._sizes: OrderedDict[str, int] = OrderedDict()
-        self._tails: dict[str, dict[tuple[str, str], bytes]] = {}
+        self._outputs: dict[str, list[Entry]] = {}
+        self._listings: dict[str, list[Entry]] = {}
+        self._spool: IO[bytes] | None = None
+        self._spooled = 0
         self._lock = threading.RLock()
 
     @contextmanager
@@ -40,45 +54,109 @@ class Memory:
         try:
             yield
         finally:
-            self._roots.remove(prefix)
-            if prefix not in self._roots:
-                self.forget_below(root)
+            with self._lock:
+                self._roots.remove(prefix)
+                if prefix not in self._roots:
+                    self._empty_spool()
+                    self._objects, self._outputs, self._listings = {}, {}, {}
+
+    def covers(self, path: str) -> bool:
+        return path.startswith(tuple(self._roots))
 
     def get(self, path: str) -> Known | None:
         return self._objects.get(path)
 
-    def note(self, path: str, known: Known) -> None:
-        """Keeps this version, or the blocks of it that are here already. The oldest blocks make room."""
-        if not path.startswith(tuple(self._roots)) or len(known.blocks) * BLOCK_BYTES > _MOST_BYTES // 2:
-            return
+    def note(self, path: str, size: int, tag: str) -> Known:
         with self._lock:
-            if (old := self._objects.get(path)) and old.tag == known.tag:
-                known.blocks = old.blocks | known.blocks
-            self._objects[path] = known
-            self._sizes.pop(path, None)
-            if known.blocks:
-                self._sizes[path] = sum(map(len, list(known.blocks.values())))
-                while sum(self._sizes.values()) > _MOST_BYTES:
-                    self._objects[self._sizes.popitem(last=False)[0]].blocks = {}
+            if (known := self._objects.get(path)) and known.tag == tag:
+                return known
+            self._drop(path)
+            known = Known(size, tag)
+            if self.covers(path):
+                self._objects[path] = known
+            return known
 
-    def tails(self, folder: str) -> dict[tuple[str, str], bytes]:
-        """Returns the last bytes of this folder's files by name and tag, for `bundles` to fill in."""
-        return self._tails.setdefault(folder, {})
+    def keep(self, path: str, known: Known, start: int, data: bytes) -> None:
+        with self._lock, suppress(OSError):  # With a full disk, the bytes are fetched again.
+            if self._objects.get(path) is not known or not data or known.size > _LARGEST_KEPT:
+                return
+            if self._spooled + len(data) > _MOST_SPOOLED:
+                self._empty_spool()
+            self._spool = self._spool or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            if os.pwrite(self._spool.fileno(), data, self._spooled) == len(data):
+                known.extents.append((start, start + len(data), self._spooled))
+                self._spooled += len(data)
 
-    def tail(self, path: str, tag: str) -> bytes:
-        folder, _, name = path.rpartition("/")
-        return self._tails.get(folder, {}).get((name, tag), b"")
+    def read(self, known: Known, start: int, end: int) -> bytes:
+        """Returns as much from `start` on as is kept without a gap."""
+        parts = []
+        with self._lock:
+            for first, last, at in sorted(known.extents):
+                if self._spool and first <= start < min(last, end):
+                    parts.append(os.pread(self._spool.fileno(), min(last, end) - start, at + start - first))
+                    start = min(last, end)
+        return b"".join(parts)
+
+    def may_be_output(self, folder: str) -> bool:
+        tops = (
+            folder.removeprefix(root).partition("/")[0] for root in self._roots if folder.startswith(root)
+        )
+        return next(tops, _GROWING[0]) not in _GROWING
+
+    def note_output(self, folder: str, files: list[Entry]) -> None:
+        """Each file is named by its path within the folder."""
+        if self.may_be_output(folder):
+            self._outputs[folder] = files
+
+    def output_holding(self, path: str) -> tuple[str, list[Entry]] | None:
+        while len(path) > 1:
+            if (files := self._outputs.get(path)) is not None:
+                return path, files
+            path = posixpath.dirname(path)
+        return None
+
+    def note_listing(self, folder: str, entries: list[Entry]) -> None:
+        if self.covers(folder):
+            self._listings[folder] = entries
+
+    def last_listing(self, folder: str) -> list[Entry] | None:
+        return self._listings.get(folder)
+
+    def note_new(self, path: str, entry: Entry, data: bytes) -> None:
+        """Takes in an object that this process has written."""
+        with self._lock:
+            listed = self._listings.get(folder := posixpath.dirname(path))
+            self.forget(path)
+            self.keep(path, self.note(path, entry.size, entry.tag), 0, data)
+            if listed is not None:
+                self._listings[folder] = [*(each for each in listed if each.name != entry.name), entry]
 
     def forget(self, path: str) -> None:
         with self._lock:
-            self._objects.pop(path, None)
-            self._sizes.pop(path, None)
+            self._drop(path)
+            self._listings.pop(posixpath.dirname(path), None)
+            if not is_claim(posixpath.basename(path)):
+                self.doubt(path)
+
+    def doubt(self, path: str) -> None:
+        """Forgets what this folder holds, or the output that it is in, but not the bytes."""
+        with self._lock:
+            self._listings.pop(path, None)
+            if output := self.output_holding(path):
+                del self._outputs[output[0]]
 
     def forget_below(self, folder: str) -> None:
-        prefix = folder.rstrip("/") + "/"
         with self._lock:
-            for path in [path for path in self._objects if path.startswith(prefix)]:
+            for path in [path for path in self._objects if path.startswith(f"{folder}/")]:
                 self.forget(path)
-            self._tails = {
-                each: tails for each, tails in self._tails.items() if not f"{each}/".startswith(prefix)
-            }
+
+    def _drop(self, path: str) -> None:
+        if known := self._objects.pop(path, None):
+            known.extents = []  # A reader may still hold it when the spool begins anew.
+
+    def _empty_spool(self) -> None:
+        for known in self._objects.values():
+            known.extents = []
+        if self._spool:
+            self._spool.close()
+        self._spool, self._spooled = None, 0

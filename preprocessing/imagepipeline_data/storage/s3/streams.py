@@ -11,11 +11,12 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.s3.client import Unmet, explained
-from imagepipeline_data.storage.s3.memory import BLOCK_BYTES, Known
+from imagepipeline_data.storage.s3.memory import Known
 
 if TYPE_CHECKING:
     from imagepipeline_data.storage.s3.bucket import Bucket
 
+_BLOCK_BYTES = 256 << 10
 _STREAMED_BYTES = 4 << 20
 """Whoever reads this much at once, or one block after another, is taken to go on to the file's end."""
 _PART_BYTES = 16 << 20
@@ -35,12 +36,12 @@ class Reader(io.BufferedIOBase):
 
     def __init__(self, bucket: Bucket, path: str, *, whole: bool = False) -> None:
         self._bucket, self._path, self._position = bucket, path, 0
+        self._held, self._held_from = b"", 0
         self._stream: Any = None
-        self._streamed_to = self._fetched_to = -1
+        self._streamed_to = -1
         known = bucket.memory.get(path)
-        self._tail = bucket.memory.tail(path, known.tag) if known else b""
-        if known and whole and known.size > max(len(self._tail), len(known.blocks) * BLOCK_BYTES):
-            known, self._tail = None, b""  # It takes a request either way, and may have been replaced.
+        if known and whole and known.size and not known.has_end:
+            known = None  # It takes a request either way, and may have been replaced.
         self._known = known or self._begin(whole)
 
     def readable(self) -> bool:
@@ -57,20 +58,19 @@ class Reader(io.BufferedIOBase):
     def read(self, size: int | None = -1) -> bytes:
         start = self._position
         end = self._known.size if size is None or size < 0 else min(start + size, self._known.size)
-        if end <= start:
-            return b""
-        if start >= (untold := self._known.size - len(self._tail)):
-            self._position = end
-            return self._tail[start - untold : end - untold]
-        numbers = range(start // BLOCK_BYTES, (end - 1) // BLOCK_BYTES + 1)
-        blocks = dict(self._known.blocks)
-        if lacking := [number for number in numbers if number not in blocks]:
-            blocks |= self._fetch(lacking[0], lacking[-1] + 1, goes_on=end - start >= _STREAMED_BYTES)
-        self._position, skipped = end, numbers[0] * BLOCK_BYTES
-        return b"".join(map(blocks.__getitem__, numbers))[start - skipped : end - skipped]
+        data = (
+            self._held[start - self._held_from : end - self._held_from] if start >= self._held_from else b""
+        )
+        if start + len(data) < end:
+            data += self._bucket.memory.read(self._known, start + len(data), end)
+        if (rest := start + len(data)) < end:
+            self._fetch(rest, end)
+            data += self._held[rest - self._held_from : end - self._held_from]
+        self._position += len(data)
+        return data
 
     def read1(self, size: int = -1) -> bytes:
-        return self.read(min(size, BLOCK_BYTES) if size >= 0 else BLOCK_BYTES)
+        return self.read(min(size, _BLOCK_BYTES) if size >= 0 else _BLOCK_BYTES)
 
     def close(self) -> None:
         self._drop_stream()
@@ -80,34 +80,36 @@ class Reader(io.BufferedIOBase):
     def _begin(self, whole: bool) -> Known:
         """Learns the size together with the first bytes, which are all that most files have."""
         try:
-            answer = self._get(**({} if whole else {"Range": f"bytes=0-{BLOCK_BYTES - 1}"}))
+            answer = self._get(**({} if whole else {"Range": f"bytes=0-{_BLOCK_BYTES - 1}"}))
         except Unmet:  # An empty object has no first byte.
             answer = self._get()
         size = int(answer.get("ContentRange", "").rpartition("/")[2] or answer["ContentLength"])
-        known = Known(size, answer["ETag"])
-        known.add(0, self._take(answer["Body"], answer["ContentLength"]))
-        self._bucket.memory.note(self._path, known)
+        known = self._bucket.memory.note(self._path, size, answer["ETag"].strip('"'))
+        self._hold(known, 0, self._take(answer["Body"], answer["ContentLength"]))
         return known
 
     @_again_if_broken_off
-    def _fetch(self, first: int, stop: int, goes_on: bool) -> dict[int, bytes]:
-        known = Known(self._known.size, self._known.tag)
-        start, end = first * BLOCK_BYTES, min(stop * BLOCK_BYTES, known.size)
-        goes_on = goes_on or start == self._fetched_to
-        if self._streamed_to != start:
+    def _fetch(self, start: int, end: int) -> None:
+        """Holds these bytes, and at least a block. Formats with an index read backwards from their end."""
+        size = self._known.size
+        goes_on = end - start >= _STREAMED_BYTES or 0 < start == self._held_from + len(self._held)
+        if not goes_on and start != self._streamed_to:
+            start = min(start, max(size - _BLOCK_BYTES, 0))
+        end = min(max(end, start + _BLOCK_BYTES), size)
+        if start != self._streamed_to:
             self._drop_stream()
             answer = self._get(Range=f"bytes={start}-{'' if goes_on else end - 1}")
             self._stream = answer["Body"]
-            if answer["ETag"] != known.tag:
+            if answer["ETag"].strip('"') != self._known.tag:
                 self._bucket.memory.forget(self._path)
                 raise RetriableError(f"{self._bucket.uri(self._path)} changed while it was read. Try again.")
-        self._streamed_to = -1
-        known.add(first, self._take(self._stream, end - start))
-        fetched, self._known = known.blocks, known
-        self._fetched_to, self._streamed_to = end, end if goes_on else -1
-        if known.size <= 2 * _STREAMED_BYTES or not goes_on:  # A large file would push all the others out.
-            self._bucket.memory.note(self._path, known)
-        return fetched
+        is_open_ended, self._streamed_to = goes_on or start == self._streamed_to, -1
+        self._hold(self._known, start, self._take(self._stream, end - start))
+        self._streamed_to = end if is_open_ended else -1
+
+    def _hold(self, known: Known, start: int, data: bytes) -> None:
+        self._held, self._held_from = data, start
+        self._bucket.memory.keep(self._path, known, start, data)
 
     def _get(self, **options: str) -> dict[str, Any]:
         return self._bucket.ask("get_object", self._path, **options)
