@@ -199,7 +199,7 @@ def _add_model(needs: _Needs, registry: Registry) -> None:
         unlisted = registry.unlisted(history)
     if unlisted:  # Their reports are not known, so all of this model's are spared.
         needs.things |= _verdicts_of(store, registry.name)
-    for folder in unlisted:
+    for folder in filter(Location.exists, unlisted):  # On S3, one may be half written.
         _add_version(needs, folder, is_current=True)
         needs.things.add(layout.RUNS.at(store, registry.name, folder.name))  # It shows that an entry is lost.
     for number in history.promotions:

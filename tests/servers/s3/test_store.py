@@ -9,12 +9,13 @@ import pytest
 
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.sources.commons.stored import remove_older_than
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import encode_json, read_json
 from imagepipeline_data.storage.journal import MirroredJournal
 from imagepipeline_data.storage.latest import Latest
-from imagepipeline_data.storage.layout import COMMONS_PAUSES
+from imagepipeline_data.storage.layout import COMMONS_LISTINGS, COMMONS_PAUSES
 from imagepipeline_data.storage.leases import Lease, hold
 from imagepipeline_data.storage.s3.claims import ByConditionalWrite
 from tests.support import s3, stores
@@ -160,6 +161,14 @@ def test_a_stalled_writer_does_not_win_a_number_that_was_deleted(store, proxy):
     with pytest.raises(RetriableError, match="at the same time"):
         stall.resume()
     assert latest.read() == {"by": "second"}
+
+
+def test_an_interrupted_listing_of_commons_is_kept_until_it_is_old(store, monkeypatch):
+    (latest := Latest(store, COMMONS_LISTINGS, "wiki")).write({"pages": 3})
+    for days, left in ((0, {"pages": 3}), (2, {})):
+        stores.let_days_pass(store.root, days, monkeypatch)
+        remove_older_than(store, COMMONS_LISTINGS, 86400)
+        assert latest.read() == left
 
 
 def test_a_half_discarded_folder_is_absent_and_no_damage_on_either_side(store, proxy, tmp_path):

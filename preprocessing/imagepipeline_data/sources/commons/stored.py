@@ -43,5 +43,6 @@ def saved_choices(api: str, request: Request, *, keep: bool) -> Iterator[SavedCh
 
 def remove_older_than(store: Store, kind: Kind, seconds: float) -> None:
     for thing, entry in kind.find(store):
-        if entry.modified_ns / 1e9 < time.time() - seconds:
+        files = (file for _, file in thing.walk()) if entry.is_folder else ()  # On S3 a folder has no time.
+        if max(each.modified_ns for each in (entry, *files)) / 1e9 < time.time() - seconds:
             thing.remove()

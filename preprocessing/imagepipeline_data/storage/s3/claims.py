@@ -94,7 +94,7 @@ class ByConditionalWrite:
         attempt = ATTEMPTS.at(self._store, uuid.uuid4().hex) if draft.is_local else draft
         own = _Claim(attempt.name, {path: entry.size for path, entry in draft.walk()})
         if draft.is_local and own.sizes.keys() == {SUMMARY}:
-            self.write_once(target / SUMMARY, (draft / SUMMARY).read_bytes())
+            self.write_once(target / SUMMARY, (draft / SUMMARY).read_bytes())  # One file needs no claim.
             return
         try:
             if draft.is_local:

@@ -12,7 +12,7 @@ from imagepipeline_data.storage.filesystem import SUMMARY, Entry, is_claim
 from imagepipeline_data.storage.s3.bucket import Bucket
 from imagepipeline_data.storage.s3.streams import Reader, Writer
 
-_PAGE = 1000
+_GLANCE, _PAGE = 32, 1000
 
 
 class S3FileSystem:
@@ -32,8 +32,8 @@ class S3FileSystem:
             return file
         found = self._remembered(path)
         if found is None:
-            found = list(itertools.islice(self._objects(path), _PAGE))
-            if len(found) < _PAGE:
+            most = _PAGE if self.bucket.memory.may_be_output(path) else _GLANCE
+            if len(found := list(itertools.islice(self._objects(path, most), most))) < most:
                 self._note_if_output(path, _inside(found))
         file, below = (
             next((each for each in found if not each.name), None),
@@ -102,13 +102,17 @@ class S3FileSystem:
         self.bucket.delete([path + file.name for file in self._objects(path)])
         self.bucket.memory.forget_below(path)
 
-    def _objects(self, path: str) -> Iterator[Entry]:
+    def _objects(self, path: str, page: int = _PAGE) -> Iterator[Entry]:
         """Yields the file, or those in the folder, each named by what its path adds to this one."""
-        for entry in self.bucket.listing(path):  # The file, then `path-...`, `path/...` and the rest.
-            if entry.name[:1] > "/":
-                return
+        for number, entry in enumerate(self.bucket.listing(path, page=page), 1):
             if entry.name[:1] in ("", "/"):
                 yield entry
+            elif entry.name > "/":
+                return
+            elif number == page:  # `path-old/` sorts before `path/`, and may hold millions.
+                below = self.bucket.listing(f"{path}/", page=page)
+                yield from (replace(each, name=f"/{each.name}") for each in below)
+                return
 
     def _remembered(self, path: str) -> list[Entry] | None:
         """Returns what `_objects` would yield, if this is or lies in an output that a run knows."""
@@ -130,7 +134,7 @@ class S3FileSystem:
 
     def _has_summary(self, folder: str, below: list[Entry]) -> bool:
         is_listed = any(each.name == f"/{SUMMARY}" for each in below)
-        return is_listed or (len(below) >= _PAGE and bool(self.bucket.head(f"{folder}/{SUMMARY}")))
+        return is_listed or bool(self.bucket.head(f"{folder}/{SUMMARY}"))
 
 
 def _inside(objects: Iterable[Entry]) -> list[Entry]:
