@@ -22,7 +22,7 @@ from tests.support import s3, tiny
 from tests.support.training import SOLVED
 
 DELAY_SECONDS, ROUNDS = 0.02, 3
-SIZES, PICTURES_PER_SEGMENT = (300, 3000, 30_000), 100
+SIZES, PICTURES_PER_SEGMENT = (300, 6000), 20
 """Real segments hold about 3,000 pictures, so the last store has as many as one of a million."""
 
 

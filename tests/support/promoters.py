@@ -71,7 +71,7 @@ def _promote_and_die(uri, environment, after_publishing):
     change = getattr(owner, name)
 
     def change_and_die(place, what, *rest, **options):
-        if is_on_s3 and not _is_decisive(what, *rest):
+        if is_on_s3 and not _is_decisive(place, what, *rest):
             return change(place, what, *rest, **options)
         if after_publishing:
             change(place, what, *rest, **options)
@@ -81,10 +81,12 @@ def _promote_and_die(uri, environment, after_publishing):
     run_stage(Run.open(uri), "promote")
 
 
-def _is_decisive(operation, path):
-    """On S3: a claim, the summary that ends its copying, and each file that is written once."""
-    is_last_copy = operation == "copy_object" and path.endswith("/summary.json")
-    return is_last_copy or (operation == "put_object" and "/attempts/" not in path)
+def _is_decisive(bucket, operation, path):
+    """On S3: a new claim, the summary that ends its copying, and any other new file but a pin."""
+    if operation == "copy_object":
+        return path.endswith("/summary.json")
+    is_scratch = "/attempts/" in path or "/pins/" in path
+    return operation == "put_object" and not is_scratch and not bucket.head(path)
 
 
 def _exit_codes(processes):

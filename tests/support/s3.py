@@ -40,7 +40,7 @@ def seaweed(folder):
     user = {"name": KEY, "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
     (folder / "users.json").write_text(json.dumps({"identities": [user]}))
     options = "-s3 -s3.config=users.json -s3.port.iceberg=0 -ip=127.0.0.1 -dir=. -volume.max=200"
-    options += " -master.peers=none"  # Or the first write waits 14 s for an election.
+    options += " -master.peers=none"  # Or the first write waits for an election.
     command = [WEED, "server", *options.split(), "-master.volumeSizeLimitMB=256", "-master.telemetry=false"]
     with (folder / "log").open("w") as log, mock.patch.dict(os.environ, VARIABLES):
         server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)

@@ -57,6 +57,9 @@ class Registry:
 
     def history(self) -> History:
         history = self._read_history()
+        listed = self.store.last_listing(layout.VERSIONS.at(self.store, self.name))
+        if listed and {each.name for each in listed} <= _runs_in(history):
+            return history  # This run has seen the versions' folders before, and each has its entry.
         # A run records its promote stage after its verdict, so the record proves that there was one.
         if judged := [run for run in self.unlisted(history) if self._has_promote_record(run.name)]:
             history = self._read_history()
@@ -66,7 +69,7 @@ class Registry:
 
     def unlisted(self, history: History) -> list[Location]:
         """The version folders with no verdict: their run is under way or was killed, or it is lost."""
-        judged = {verdict.run.rpartition("/")[2] for verdict in history.verdicts}
+        judged = _runs_in(history)
         return [each for each, _ in layout.VERSIONS.find(self.store, self.name) if each.name not in judged]
 
     def append(self, entry: Verdict | Rollback, *, after: History) -> bool:
@@ -157,6 +160,10 @@ class Registry:
             )
         fix = did_you_mean(self.name, model_names(self.store)) or "Train one, or name another store."
         return f'There is no model "{self.name}" in {self.store.root}. {fix}'
+
+
+def _runs_in(history: History) -> set[str]:
+    return {verdict.run.rpartition("/")[2] for verdict in history.verdicts}
 
 
 class _Network(TypedDict):

@@ -93,8 +93,9 @@ class ByConditionalWrite:
     def publish(self, draft: Location, target: Location) -> None:
         attempt = ATTEMPTS.at(self._store, uuid.uuid4().hex) if draft.is_local else draft
         own = _Claim(attempt.name, {path: entry.size for path, entry in draft.walk()})
-        if draft.is_local and own.sizes.keys() == {SUMMARY}:
-            self.write_once(target / SUMMARY, (draft / SUMMARY).read_bytes())  # One file needs no claim.
+        if draft.is_local and own.sizes.keys() == {SUMMARY}:  # One file needs no claim.
+            if self.write_once(target / SUMMARY, (draft / SUMMARY).read_bytes()):
+                self._bucket.memory.note_output(target.path, draft.entries())
             return
         try:
             if draft.is_local:
