@@ -165,7 +165,13 @@ test-serve: .cache/deployed/.ready ## Test the server and the model card's examp
 test-backbones: $(READY) .cache/benchmarks/torch/bin/python ## Test the real dinov2-base and siglip2-base, beside Transformers; needs micromamba
 	$(BIN)/pytest --no-skips tests/backbones
 
-test-guides: $(READY) ## Run the commands of the three guides; needs curl and jq
+# The suite has no network, so the backbone of `make run` is fetched here.
+.cache/hub/.ready: | $(READY)
+	HF_HUB_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_UPDATE_CHECK=1 $(BIN)/hf download --quiet \
+		timm/resnet18.a1_in1k config.json model.safetensors --cache-dir $(@D)
+	touch $@
+
+test-guides: $(READY) .cache/hub/.ready ## Follow the README and the guides, and compare their output; needs curl
 	$(SUITE) tests/servers/guides
 
 test-names: $(READY) ## Go from unsorted photos and five names to a promoted model, with the real SigLIP
