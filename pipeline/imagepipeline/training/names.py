@@ -10,12 +10,13 @@ import numpy as np
 from imagepipeline.tasks.learning import Learning
 from imagepipeline.training.regression import ROUGH, Block, Linear, fit
 
-_USUAL_WEIGHT = 0.5
-_WEIGHTS = _USUAL_WEIGHT * 2.0 ** np.arange(-4, 5)
-_SPREAD = 1.0
-"""Of the log-normal prior around the usual weight. It decides while there are too few labels to."""
+_MODEST_WEIGHTS = 2.0 ** np.arange(-5, 0)
+"""Real names tell at their own scale. Magnified, the slight leanings of `c1` could pass by luck."""
+_MOST_TRUST = 3.0
+_FACTORS = 2.0 ** np.arange(-5, 3)
+"""Cross-validation tries these times the first guess, under a log-normal prior."""
 _BETTER_THAN_CHANCE = 2.0
-"""The log likelihood that names must gain on their own. By Wilks's theorem, luck does so once in 40 times."""
+"""The log likelihood that names must gain on their own. By Wilks's theorem, luck seldom gains that much."""
 
 
 class NamedHeads:
@@ -39,22 +40,30 @@ class NamedHeads:
 
     def weight(self, without: int | None = None) -> float:
         if without not in self._weights:
-            self._weights[without] = self._chosen(without) if self._beat_chance(without) else 0.0
+            self._weights[without] = self._chosen(without, guess) if (guess := self._guess(without)) else 0.0
         return self._weights[without]
 
-    def _beat_chance(self, without: int | None) -> bool:
-        """The names have learnt from no label, so even one label a class can test them."""
-        if not self._names.kernel.any():
-            return False
-        features, labels, weights = self._sample.take(self._folds != without)
-        logits = self._names.logits(features)
-        chance, *losses = (
-            self._learning.crossentropy(labels, np.float32(weight) * logits, weights)[0]
-            for weight in (0, *_WEIGHTS)
-        )
-        return chance - min(losses) > _BETTER_THAN_CHANCE
+    def _guess(self, without: int | None) -> float:
+        """Weighs the names by how well they do alone. They have learnt from no label, so one a class will do.
 
-    def _chosen(self, without: int | None) -> float:
+        Their logits are to spread `trust` times as far as the regression's. That is an empirical rule: it
+        makes names that are nearly always right lead, and those that are right one time in four only nudge.
+        """
+        if not self._names.kernel.any():
+            return 0.0
+        features, labels, weights = self._sample.take(trains := self._folds != without)
+        named = self._names.logits(features)
+        chance, *losses = (
+            self._learning.crossentropy(labels, np.float32(weight) * named, weights)[0]
+            for weight in (0, *_MODEST_WEIGHTS)
+        )
+        if (gain := chance - min(losses)) < _BETTER_THAN_CHANCE:
+            return 0.0
+        trust = min((gain / (min(losses) + 1)) ** 2 / 2, _MOST_TRUST)
+        learnt = self._regression(frozenset({without, None}), trains).logits(features)
+        return trust * float(learnt.std(axis=0).mean() / named.std(axis=0).mean())
+
+    def _chosen(self, without: int | None, guess: float) -> float:
         """Returns the weight with the best posterior, by the calibrated loss of held-out pictures."""
         rows, logits = [], []
         for fold in {*self._folds.tolist()} - {without}:
@@ -67,18 +76,18 @@ class NamedHeads:
                     self._regression(frozenset({fold, without}), trains).logits(self._sample.features[own])
                 )
         if not rows:
-            return _USUAL_WEIGHT
+            return guess
         features, labels, weights = self._sample.take(np.concatenate(rows))
         learnt, named = np.vstack(logits), self._names.logits(features)
 
-        def cost(weight: float) -> float:
-            whole = learnt + np.float32(weight) * named
+        def cost(factor: float) -> float:
+            whole = learnt + np.float32(factor * guess) * named
             loss, _ = self._learning.crossentropy(
                 labels, self._learning.calibrate(labels, whole)(whole), weights
             )
-            return loss + (np.log(max(weight, _WEIGHTS[0]) / _USUAL_WEIGHT) / _SPREAD) ** 2 / 2
+            return loss + np.log(max(factor, _FACTORS[0])) ** 2 / 2
 
-        return float(min((0, *_WEIGHTS), key=cost))
+        return guess * float(min((0, *_FACTORS), key=cost))
 
     def _regression(self, left_out: frozenset[int | None], trains: np.ndarray) -> Linear:
         if left_out not in self._regressions:
