@@ -85,7 +85,7 @@ def test_a_round_has_examples_by_name_or_description_and_reports_what_matches_no
     pairs = [(row["key"].split()[0], row["suggested"]) for row in rows]
     assert pairs == [("red", "red")] * 5 + [("green", "green")] * 5 + [("blue", "sky")] * 5
     assert not any(row["label"] for row in rows)
-    assert "Nothing in the pool looks like giraffe" in said and "The gate needs 30 more labels" in said
+    assert "No picture fits giraffe well" in said and "The gate needs 30 more labels" in said
     assert [name for name, _ in desk_of("1.csv").overview()["classes"]] == ["giraffe", "green", "red", "sky"]
     with pytest.raises(UserError, match="has no labelled pictures yet"):
         cli("run", "colours")

@@ -76,7 +76,7 @@ def pick(
         example = shlex.quote(f"descriptions.{unmatched[0]}=WORDS")
         print_titled(
             "No match",
-            f"Nothing in the pool looks like {printable(', '.join(unmatched))}. Add such pictures, or say "
+            f"No picture fits {printable(', '.join(unmatched))} well, and better than the other names. Say "
             f"what a name means, as in --set {example}. The review still offers every class.",
         )
     print(f"{'Pool':<15}{result['pool']} pictures, of which {result['known']} are known")

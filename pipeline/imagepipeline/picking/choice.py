@@ -15,6 +15,8 @@ _NOISE = 0.3
 NO_MATCH = -1
 _LEAST_LOGIT = -9.0
 """Below this, SigLIP takes a picture to show something other than the text."""
+_CLEAR_LOGIT = -5.0
+"""A name needs one picture above this. Any name gets a few weak matches among a pool's oddities."""
 
 
 class Matches(NamedTuple):
@@ -28,12 +30,14 @@ class Matches(NamedTuple):
     @classmethod
     def of(cls, logits: Iterable[np.ndarray]) -> "Matches":
         """Takes a text-image model's logits, in blocks of pictures by names."""
-        classes, odds = [np.empty(0, int)], [np.empty(0)]
+        classes, odds, clear = [np.empty(0, int)], [np.empty(0)], set[int]()
         for block in logits:
             ordered = np.sort(block, axis=1)
             classes.append(np.where(ordered[:, -1] > _LEAST_LOGIT, block.argmax(axis=1), NO_MATCH))
             odds.append(ordered[:, -1] - np.logaddexp.reduce(ordered[:, :-1], axis=1))
-        return cls(np.concatenate(classes), np.concatenate(odds))
+            clear.update(classes[-1][ordered[:, -1] > _CLEAR_LOGIT].tolist())
+        best = np.concatenate(classes)
+        return cls(np.where(np.isin(best, [*clear]), best, NO_MATCH), np.concatenate(odds))
 
     @property
     def scores(self) -> np.ndarray:

@@ -12,7 +12,13 @@ from PIL import Image
 
 import imagepipeline
 from imagepipeline.artifacts.runs import Run
-from imagepipeline.picking.choice import SHORTLIST, most_informative
+from imagepipeline.picking.choice import (
+    SHORTLIST,
+    Matches,
+    likely_examples,
+    most_informative,
+    varied_examples,
+)
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 from tests.support import tiny
@@ -204,3 +210,18 @@ def test_the_choice_passes_over_a_lone_oddity_and_a_kind_that_the_model_is_sure_
 def test_a_large_choice_has_as_many_distinct_pictures_as_were_asked_for():
     random = np.random.default_rng(0)
     assert len(set(most_informative(random.normal(size=(500, 8)), random.random(500), 401))) == 401
+
+
+def test_examples_of_a_name_are_likely_and_varied_and_weak_matches_are_none():
+    """The first name has 80 pictures of two kinds and 20 doubtful ones, the second 2, the third 1 weak."""
+    logits = np.full((103, 3), -12.0)
+    logits[:80, 0], logits[80:100, :2], logits[100:102, 1], logits[102, 2] = 1, (0, -1), -2, -7
+    logits[:30, 0] += 1  # The likeliest are all of one kind.
+    features = np.eye(8)[(np.arange(103) >= 30).astype(int)] + np.random.default_rng(0).normal(
+        0, 0.01, (103, 8)
+    )
+
+    matches = Matches.of(np.split(logits, [50]))
+    likely = likely_examples(matches, 4)
+    first, second, *rest = likely[varied_examples(features[likely], matches.classes[likely], 4)]
+    assert first < 30 <= second < 80 and rest == [100, 101]
