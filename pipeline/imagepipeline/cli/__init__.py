@@ -53,7 +53,7 @@ _EXAMPLES: dict[Callable[..., None], list[str]] = {
     score.score: ["flowers uploads/ --out scores.csv"],
     pick.pick: [
         "flowers unlabelled/ --count 50 --out round1.csv",
-        "birds unsorted/ --classes heron,stork,crane --count 30 --out round1.csv",
+        "birds unsorted/ --classes heron,stork --count 20 --out round1.csv",
     ],
     review.review: ["flowers", "flowers round1.csv --port 9000"],
     serve.serve: ["flowers --port 8080"],

@@ -14,7 +14,6 @@ from imagepipeline import api
 from imagepipeline.artifacts.reviews import find_job
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.cli.options import (
-    JobArgument,
     JsonOption,
     SetOption,
     StoreOption,
@@ -30,7 +29,12 @@ from imagepipeline_data.storage import Store
 
 
 def run(
-    job: JobArgument,
+    job: Annotated[
+        str,
+        typer.Argument(
+            metavar="JOB", help="A job file, class folders, a manifest, or a NAME from `pick --classes`."
+        ),
+    ],
     overrides: SetOption = None,
     store: StoreOption = None,
     until: Annotated[

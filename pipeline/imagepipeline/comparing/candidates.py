@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from imagepipeline.artifacts.jobs import key_in, secret_keys
+from imagepipeline.artifacts.reviews import find_job
 from imagepipeline.model.ladder import LADDER, Choices
 from imagepipeline.model.resolve import resolve_model
-from imagepipeline.spec import Job, load_job
+from imagepipeline.spec import Job
 from imagepipeline.spec.notation import Bare, parse_argument
 from imagepipeline.training.plan import phases_of
 from imagepipeline_data.errors import UserError
@@ -59,7 +60,7 @@ def candidates_of(
     """
 
     def job_with(choices: Choices) -> Job:
-        return resolve_model(load_job(reference, [*overrides, *map("=".join, choices)]), store)
+        return resolve_model(find_job(reference, [*overrides, *map("=".join, choices)], store), store)
 
     wanted = _combinations(varied) if varied else list(_ladder(job_with(())))
     candidates: list[Candidate] = []
