@@ -22,7 +22,7 @@ from imagepipeline.spec import parse_job
 from imagepipeline_data.storage import Store
 
 SETTINGS = [f"model.backbone={TEXT_BACKBONE}"]
-PICKED, LABELS = 5, (1, 2, 5, None)
+PICKED, LABELS = 5, (1, 2, None)
 """Of each class. None is the whole pool."""
 ABSENT = ("giraffe", "bicycle", "pizza", "lighthouse", "orchid", "cactus", "dragonfly", "beetle")
 
@@ -57,11 +57,10 @@ def first_round(photos: Pool, texts: TextVectors, seed: int) -> tuple[float, int
 def accuracies(
     photos: Pool, real: TextVectors, empty: TextVectors, seed: int
 ) -> Iterator[tuple[int | None, list[float]]]:
-    """Yields the labels of a class, and the accuracy with no, real, meaningless and shuffled names."""
+    """Yields the labels of a class, and the accuracy with no names, real ones and meaningless ones."""
     labels = photos.examples(np.arange(len(photos))).labels
     by_class, test = split(labels, seed)
-    kernel, meaningless = (each.scale * each.vectors[: len(by_class)].T for each in (real, empty))
-    kinds = None, kernel, meaningless, np.random.default_rng(seed).permutation(kernel, axis=1)
+    kinds = None, *(each.scale * each.vectors[: len(by_class)].T for each in (real, empty))
     for count in LABELS:
         train = np.concatenate([each[:count] for each in by_class])
         heads = (photos.solved(train, names).head for names in kinds)
@@ -76,7 +75,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", type=Path, default=[DATA / "flowers", DATA / "species"])
     parser.add_argument("--store", type=Path, default=CACHE / "head-store", help="keeps the features")
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=20)
     arguments = parser.parse_args()
     seeds, store = range(arguments.seeds), arguments.store
     pools = {folder.name: Pool.of(folder, store, SETTINGS) for folder in arguments.sets}
@@ -92,7 +91,7 @@ def main() -> None:
         row(name, spread(right), f"{100 * min(right):.1f}", *ranges)
 
     print()
-    header("Set", "Labels a class", "Plain head, %", "Names add", "c1, c2, ... add", "Shuffled names add")
+    header("Set", "Labels a class", "Plain head, %", "Names add", "c1, c2, ... add")
     for name, photos in pools.items():
         empty, scores = (
             texts_of(store, [f"c{at + 1}" for at in range(len(photos.classes))]),
