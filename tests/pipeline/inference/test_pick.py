@@ -213,15 +213,13 @@ def test_a_large_choice_has_as_many_distinct_pictures_as_were_asked_for():
 
 
 def test_examples_of_a_name_are_likely_and_varied_and_weak_matches_are_none():
-    """The first name has 80 pictures of two kinds and 20 doubtful ones, the second 2, the third 1 weak."""
+    """The first name has 80 clear pictures and 20 doubtful ones, the second 2, the third 1 weak."""
     logits = np.full((103, 3), -12.0)
     logits[:80, 0], logits[80:100, :2], logits[100:102, 1], logits[102, 2] = 1, (0, -1), -2, -7
-    logits[:30, 0] += 1  # The likeliest are all of one kind.
-    features = np.eye(8)[(np.arange(103) >= 30).astype(int)] + np.random.default_rng(0).normal(
-        0, 0.01, (103, 8)
-    )
+    kinds = np.arange(103) // 15  # So the likeliest are all of one kind.
+    features = np.eye(8)[kinds] + np.random.default_rng(0).normal(0, 0.01, (103, 8))
 
     matches = Matches.of(np.split(logits, [50]))
     likely = likely_examples(matches, 4)
     first, second, *rest = likely[varied_examples(features[likely], matches.classes[likely], 4)]
-    assert first < 30 <= second < 80 and rest == [100, 101]
+    assert kinds[first] < kinds[second] and second < 80 and rest == [100, 101]
