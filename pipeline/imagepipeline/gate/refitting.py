@@ -13,6 +13,7 @@ from imagepipeline.training.examples import Examples
 from imagepipeline.training.held_out import folds_of, tune
 from imagepipeline.training.plan import kernel_of_names, phases_of, uses_gradient_steps
 from imagepipeline.training.readers import FeatureReader, windows_of
+from imagepipeline_data.errors import UserError
 from imagepipeline_data.splits.groups import differs_within
 
 _COLUMNS = ["sha1", "label", "split", "class_index", "duplicate_group", "unscored", "weight"]
@@ -72,7 +73,11 @@ def _refitted(run: Run, version: Version, rows: pa.Table, learnt_validation: boo
         rows = rows.drop_columns("weight").append_column("weight", pc.if_else(validates, 0.0, rows["weight"]))
     examples = Examples.of(rows, job.train.balance_classes, task_of(job.task).learning, classifier.classes)
     plain = job.model_copy(update={"train": job.train.model_copy(update={"metrics": ()})})  # Needs no hook.
-    reader, names = FeatureReader(examples, cache, width), kernel_of_names(run.store, job, classifier.classes)
+    try:
+        names = kernel_of_names(run.store, job, classifier.classes)
+    except (UserError, OSError):  # The version's `model.weights` have moved.
+        return None
+    reader = FeatureReader(examples, cache, width)
     held_out = solve(
         plain, len(classifier.classes), reader, validates, across_folds=True, names=names
     ).out_of_fold

@@ -57,7 +57,10 @@ class Job(Settings):
 
     def captions(self, classes: Sequence[str]) -> list[str]:
         """Returns the text by which a text-image backbone knows each class."""
-        meanings = (self.descriptions.get(name) or name.replace("_", " ") for name in classes)
+        renamed = {self.source.rename.get(name, name): text for name, text in self.descriptions.items()}
+        meanings = (
+            self.descriptions.get(name) or renamed.get(name) or name.replace("_", " ") for name in classes
+        )
         return [f"a photo of {meaning.strip(' .')}." for meaning in meanings]
 
     def check_descriptions(self, classes: Collection[str]) -> None:

@@ -101,7 +101,7 @@ def _ingest(
         )
         listing = replace(listing, records=renamed(listing.records, job.source.rename, labelling))
         job.promote.check_against(classes := _two_or_more_classes(listing.records, labelling), job.test_sets)
-        job.check_descriptions({*classes, *job.source.classes, *job.promote.retired})
+        job.check_descriptions({*classes, *job.source.classes, *job.source.rename, *job.promote.retired})
         former = {old: new for old, new in job.source.rename.items() if old not in classes}
         for name, source in job.test_sets.items():
             own = precedent.of_test_set(name, [*classes, *former])

@@ -36,12 +36,24 @@ class NamedHeads:
 
     def added_to(self, regression: Linear, without: int | None = None) -> Linear:
         """Returns the whole head. `without` is a fold that the regression has left out."""
-        return regression._replace(kernel=regression.kernel + self.weight(without) * self._names.kernel)
+        if not (weight := self.weight(without)):
+            return regression
+        return Linear(
+            *(own + weight * named for own, named in zip(regression, self._centred(without), strict=True))
+        )
 
     def weight(self, without: int | None = None) -> float:
         if without not in self._weights:
             self._weights[without] = self._chosen(without, guess) if (guess := self._guess(without)) else 0.0
         return self._weights[without]
+
+    def _centred(self, without: int | None) -> Linear:
+        """Takes out what a name scores on any picture: its mean over the classes, of whatever sizes."""
+        logits, strata = (
+            each[self._folds != without] for each in (self._names.logits(self._sample.features), self._strata)
+        )
+        means = [logits[strata == each].mean(axis=0) for each in np.unique(strata)]
+        return self._names._replace(bias=-np.mean(means, axis=0))
 
     def _guess(self, without: int | None) -> float:
         """Weighs the names by how well they do alone. They have learnt from no label, so one a class will do.
@@ -52,7 +64,7 @@ class NamedHeads:
         if not self._names.kernel.any():
             return 0.0
         features, labels, weights = self._sample.take(trains := self._folds != without)
-        named = self._names.logits(features)
+        named = self._centred(without).logits(features)
         chance, *losses = (
             self._learning.crossentropy(labels, np.float32(weight) * named, weights)[0]
             for weight in (0, *_MODEST_WEIGHTS)
@@ -78,7 +90,7 @@ class NamedHeads:
         if not rows:
             return guess
         features, labels, weights = self._sample.take(np.concatenate(rows))
-        learnt, named = np.vstack(logits), self._names.logits(features)
+        learnt, named = np.vstack(logits), self._centred(without).logits(features)
 
         def cost(factor: float) -> float:
             whole = learnt + np.float32(factor * guess) * named

@@ -57,6 +57,13 @@ def test_names_of_the_wrong_classes_leave_the_plain_head(each):
     assert np.array_equal(named.head.kernel, plain.head.kernel)
 
 
+def test_names_help_the_rare_classes_beside_a_common_one():
+    features, labels = pictures(30)
+    kept = (labels == 0) | (np.arange(len(labels)) < 8)
+    plain, named = (solved(features[kept], labels[kept], names) for names in (None, NAMES))
+    assert accuracy(named) > accuracy(plain) + 0.2
+
+
 def test_the_head_adds_the_names_own_logits():
     features, labels = pictures(3)
     plain, named = (solved(features, labels, names) for names in (None, NAMES))
