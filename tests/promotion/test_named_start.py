@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.cli import app
 from imagepipeline.review.desk import Desk
+from imagepipeline.spec import parse_job
 from imagepipeline_data.dataset import Dataset
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage import Location, Store
@@ -132,6 +133,22 @@ def test_a_model_may_have_the_name_of_its_pool_and_labels_from_a_spreadsheet(poo
     assert json.loads(printed)["dataset"]["classes"] == ["red", "green"]
 
 
+def test_a_class_with_only_test_labels_stops_the_run(pool):
+    names = ["--classes", "red,green,blue", "--set", "model.precision=float32"]  # The weights are remembered.
+    cli("pick", "colours", pool, *names, "--count", 6, "--out", "2.csv", *QUICK)
+    confirm("2.csv", but=[row["key"] for row in rows_of("2.csv") if row["suggested"] == "blue"])
+    cli("pick", "colours", pool, "--for-test", "--count", 12, "--out", "3.csv", *QUICK)
+    confirm("3.csv")
+    with pytest.raises(UserError, match="blue: there are labels to test on, but none to train on"):
+        cli("run", "colours", *QUICK)
+
+
+def test_a_description_follows_a_renamed_class():
+    source = {"folder": ".", "rename": {"c1": "heron"}}
+    job = parse_job({"name": "a", "source": source, "descriptions": {"c1": "a grey heron"}})
+    assert job.captions(["heron", "black_stork"]) == ["a photo of a grey heron.", "a photo of black stork."]
+
+
 def test_names_that_all_match_nothing_give_a_round_without_suggestions(pool, _picked):
     picked = result("pick", "other", pool, "--classes", "c1,c2", "--count", 6, "--out", "2.csv", *_picked[2])
     assert picked["unmatched"] == ["c1", "c2"] and [row["suggested"] for row in rows_of("2.csv")] == [""] * 6
@@ -150,6 +167,7 @@ def test_a_group_of_the_pool_is_never_both_trained_and_tested_on(pool, _picked, 
     ("arguments", "message"),
     [
         ([], "To start one from names, add --classes"),
+        (["--set", "descriptions.red=warm"], "Give --classes too"),
         (["--classes", "red"], "two or more names"),
         (["--classes", "red,Red"], "each once"),
         (["--classes", "a,b,c,d"], "too few to show 4 classes"),

@@ -1,5 +1,6 @@
 """The `pick` command."""
 
+import json
 import shlex
 import sys
 from contextlib import redirect_stdout
@@ -52,6 +53,8 @@ def pick(
     from imagepipeline.picking.shortfall import command_line
 
     names, job, opened = _names_in(classes), load_job(pool, overrides or ()), Store.at(store)
+    if not names and any(key_in(each).startswith("descriptions") for each in overrides or ()):
+        raise UserError("Descriptions say what the names in --classes mean. Give --classes too.")
     secret = secret_keys(job, overrides or ())
     of_source = [
         each for each in overrides or () if key_in(each).startswith("source") and key_in(each) not in secret
@@ -73,7 +76,7 @@ def pick(
             "Suggested", ", ".join(f"{number} {printable(each)}" for each, number in suggested.items())
         )
     if unmatched := result.get("unmatched"):
-        example = shlex.quote(f"descriptions.{unmatched[0]}=WORDS")
+        example = shlex.quote(f"descriptions={json.dumps({unmatched[0]: 'WORDS'}, ensure_ascii=False)}")
         print_titled(
             "No match",
             f"No picture fits {printable(', '.join(unmatched))} well, and better than the other names. Say "

@@ -23,6 +23,7 @@ from imagepipeline.picking.choice import Matches, likely_examples, varied_exampl
 from imagepipeline.picking.target import TargetModel
 from imagepipeline.runtime.predictions import ensure_predicted
 from imagepipeline.spec import Job
+from imagepipeline.spec.layers import merged
 from imagepipeline.spec.model import ModelSettings
 from imagepipeline.stages.export import export_network
 from imagepipeline_data.images.recipe import Recipe
@@ -41,11 +42,11 @@ def named_target(
 ) -> tuple[TargetModel, NamedStart | None]:
     """Lays the pool's job over what is known of the model. One with a source needs no start."""
     review = Review(store, name).refresh()
-    settings = (review.start.settings if review.start else {}) | pool.model_dump(
-        mode="json", include=_OF_THE_MODEL, exclude_unset=True
-    )
-    if not (model := settings.get("model", {})).keys() & {"backbone", "json", "factory"}:
-        settings["model"] = model | {"backbone": TEXT_BACKBONE}
+    earlier = review.start.settings if review.start else {"model": {"backbone": TEXT_BACKBONE}}
+    given = pool.model_dump(mode="json", include=_OF_THE_MODEL, exclude_unset=True)
+    if given.get("model", {}).keys() & {"backbone", "json", "factory"}:  # Earlier weights would not fit it.
+        earlier = earlier | {"model": {}}
+    settings = merged(earlier, given)
     labels = (labelling_of(each.task).choices(each.label) for each in review.decisions.values() if each.label)
     every = tuple(dict.fromkeys([*classes, *(name for each in labels for name in each.present)]))
     start = NamedStart(classes=every, settings=settings, pool=tuple(arguments))

@@ -29,9 +29,10 @@ def shortfall_of(store: Store, name: str) -> Json:
     # The last run knows of labels from corrections, and which pictures do not count. The review may be newer.
     counts = {each.sha1: each.label is not None for each in review.decisions.values()}
     if latest:
-        manifest = Dataset.open(latest.output("preprocess")).manifest(["sha1", "split", "unscored"])
-        for row in manifest.filter(pc.field("split") == "test").to_pylist():
-            counts[row["sha1"]] = counts.get(row["sha1"], True) and not row["unscored"]
+        manifest = Dataset.open(latest.output("preprocess")).manifest(["sha1", "unscored"])
+        scored = {*manifest.filter(pc.field("unscored").is_null())["sha1"].to_pylist()}
+        for sha1 in latest.pictures(["sha1"])["sha1"].to_pylist():
+            counts[sha1] = counts.get(sha1, True) and sha1 in scored
     tests = Ledger.read(store, name).pictures.filter(pc.field("split") == "test")["sha1"].to_pylist()
     needed = max(job.promote.min_test_pictures - sum(counts.get(sha1, False) for sha1 in tests), 0)
     files = (Path(f"{name}-test{number}.csv") for number in itertools.count(1))
