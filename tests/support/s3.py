@@ -148,7 +148,8 @@ class _Relay(BaseHTTPRequestHandler):
             self.wfile.write(first[: len(first) // 2])
             return self.hang_up()
         self.wfile.write(first)
-        return shutil.copyfileobj(answer, self.wfile, 1 << 20)
+        shutil.copyfileobj(answer, self.wfile, 1 << 20)
+        return self.hang_up() if answer.length and self.command != "HEAD" else None  # The server broke off.
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 

@@ -1,5 +1,3 @@
-import uuid
-
 import pytest
 
 from tests.support import s3
@@ -12,8 +10,8 @@ def client(seaweed):
 
 @pytest.fixture
 def bucket(client):
-    client.create_dir(name := uuid.uuid4().hex)
-    return name
+    """A prefix stands in. SeaweedFS adds volumes for a new bucket, and on a busy host loses sight of them."""
+    return s3.new_prefix().removeprefix("s3://")
 
 
 @pytest.fixture

@@ -106,6 +106,19 @@ def test_a_large_file_travels_in_parts_and_outlasts_a_broken_answer(store, proxy
     assert not fates and sum(request.startswith("GET") for request in proxy.requests) <= 5
 
 
+def test_a_run_reads_back_a_large_file_that_it_has_published_with_one_request(store, proxy):
+    data = bytes(range(251)) * 70_000
+    with store.remembering():
+        output = store.build(
+            store / f"weights/large-{KEY}", lambda draft: (draft / "file").write_bytes(data) or {}
+        )
+        proxy.requests.clear()
+        output.check()
+        with output.local_copy("file") as copy:
+            assert copy.read_bytes() == data
+    assert sum(request.endswith("/file") for request in proxy.requests) == 1
+
+
 def test_whoever_comes_next_finishes_a_half_published_folder(store, proxy):
     stall = Stall(proxy, "PUT", "/out/summary.json").during(lambda: store.build(store / "out", built_by("a")))
     assert (store / "out/shared").exists()

@@ -39,7 +39,10 @@ class Client:
         config = Config(
             connect_timeout=10,
             read_timeout=60,
-            retries={"mode": "standard"},
+            retries={
+                "mode": "standard",
+                "total_max_attempts": session.get_config_variable("max_attempts") or 5,
+            },
             max_pool_connections=4 * PARALLEL_REQUESTS,
             signature_version=None if self._credentials else UNSIGNED,
             # Few servers but Amazon's take its newer checksums, and stored files have their own.

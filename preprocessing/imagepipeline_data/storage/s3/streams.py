@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from tenacity import retry, retry_if_exception_type, stop_after_attempt
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.s3.client import Unmet, explained
@@ -27,7 +27,10 @@ class _BrokenOff(RetriableError):
 
 
 _again_if_broken_off = retry(
-    retry=retry_if_exception_type(_BrokenOff), stop=stop_after_attempt(3), reraise=True
+    retry=retry_if_exception_type(_BrokenOff),
+    stop=stop_after_attempt(5),
+    wait=wait_exponential(0.2),
+    reraise=True,
 )
 
 
