@@ -28,13 +28,13 @@ from imagepipeline_data.progress import activity, progress
 from imagepipeline_data.splits.ledger import ledger_journal
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage import layout as data
+from imagepipeline_data.storage.bundles import read_bundle
 from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import read_json, read_table
 from imagepipeline_data.storage.journal import MirroredJournal
 from imagepipeline_data.storage.layout import Kind
 from imagepipeline_data.storage.outputs import SUMMARY, Output
 from imagepipeline_data.storage.private import KEY_VARIABLE, is_exposed
-from imagepipeline_data.storage.s3.bundles import read_bundle
 
 Repair = Callable[[Damaged], bool]
 """Returns whether the damage is gone."""

@@ -1,4 +1,4 @@
-"""How things appear in a store and leave it, whole or not at all. This is all that differs on S3."""
+"""How things appear in a store and leave it, whole or not at all. `claims` has the way for S3."""
 
 from __future__ import annotations
 
@@ -6,15 +6,12 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, BinaryIO, Protocol
+from typing import BinaryIO, Protocol
 
 from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.storage.filesystem import Entry
-from imagepipeline_data.storage.layout import TRASH
+from imagepipeline_data.storage.layout import ATTEMPTS, TRASH, Rooted
 from imagepipeline_data.storage.location import Location
-
-if TYPE_CHECKING:
-    from imagepipeline_data.storage.store import Store
 
 
 class Publisher(Protocol):
@@ -55,7 +52,7 @@ class Publisher(Protocol):
 class ByRename:
     """For a disk and HDFS, where a rename is atomic and can fail if its target exists."""
 
-    store: Store
+    store: Rooted
     notice_seconds = 0.0
 
     def remembering(self) -> AbstractContextManager[None]:
@@ -75,24 +72,29 @@ class ByRename:
             attempt.remove()
 
     def write_once(self, target: Location, data: bytes, private: bool) -> bool:
-        with self.store.attempt() as scratch:
+        with self.draft() as scratch:
             scratch.write_bytes(data, private=private)
             return scratch.publish(target)
 
     def replace(self, target: Location, data: bytes, private: bool) -> None:
-        with self.store.attempt() as scratch:
+        with self.draft() as scratch:
             scratch.write_bytes(data, private=private)
             scratch.replace(target)
 
     @contextmanager
     def writer(self, target: Location) -> Iterator[BinaryIO]:
-        with self.store.attempt() as scratch:
+        with self.draft() as scratch:
             with scratch.create() as stream:
                 yield stream
             scratch.publish(target)
 
-    def draft(self) -> AbstractContextManager[Location]:
-        return self.store.attempt()
+    @contextmanager
+    def draft(self) -> Iterator[Location]:
+        scratch = ATTEMPTS.at(self.store, uuid.uuid4().hex)
+        try:
+            yield scratch
+        finally:
+            self.clear(scratch)
 
     def publish(self, draft: Location, target: Location) -> None:
         draft.publish(target)

@@ -36,7 +36,7 @@ class Store:
     @property
     def _publisher(self) -> Publisher:
         if self.root.is_on_s3:
-            from imagepipeline_data.storage.s3.claims import ByConditionalWrite
+            from imagepipeline_data.storage.claims import ByConditionalWrite
 
             return ByConditionalWrite(self)
         return ByRename(self)

@@ -11,13 +11,13 @@ from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.sources.commons.stored import remove_older_than
 from imagepipeline_data.storage import Store
+from imagepipeline_data.storage.claims import ByConditionalWrite
 from imagepipeline_data.storage.damage import Damaged
 from imagepipeline_data.storage.documents import encode_json, read_json
 from imagepipeline_data.storage.journal import MirroredJournal
 from imagepipeline_data.storage.latest import Latest
 from imagepipeline_data.storage.layout import COMMONS_LISTINGS, COMMONS_PAUSES
 from imagepipeline_data.storage.leases import Lease, hold
-from imagepipeline_data.storage.s3.claims import ByConditionalWrite
 from tests.support import s3, stores
 from tests.support.damage import command, damage
 

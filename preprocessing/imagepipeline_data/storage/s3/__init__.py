@@ -1,1 +1,1 @@
-"""S3 and servers like it, for sources, results and the store."""
+"""S3 and servers like it as a file system, for sources, results and the store."""

@@ -1,6 +1,5 @@
 """The requests that we make of a bucket. It has objects under paths, and knows no folders."""
 
-import shutil
 import threading
 import time
 import uuid
@@ -14,9 +13,7 @@ from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.filesystem import Entry
 from imagepipeline_data.storage.s3.client import PARALLEL_REQUESTS, Unmet, client, explained
 from imagepipeline_data.storage.s3.memory import Memory
-from imagepipeline_data.storage.s3.streams import Reader, Writer
 
-_LARGEST_COPY = 5 << 30
 _MOST_DELETED = 1000
 _TRIES = 5
 
@@ -124,13 +121,8 @@ class Bucket:
             return writer in metadata.values()
         raise failure
 
-    def copy(self, source: str, target: str, size: int) -> Entry | None:
-        """Copies within the server, as far as S3 does that in one request."""
+    def copy(self, source: str, target: str, size: int) -> Entry:
         self.memory.forget(target)
-        if size > _LARGEST_COPY:
-            with Reader(self, source) as reader, Writer(self, target) as writer:
-                shutil.copyfileobj(reader, writer, 16 << 20)
-            return self.head(target)
         try:
             answer = self.ask("copy_object", target, CopySource={"Bucket": self.name, "Key": source[1:]})
         except (RetriableError, UserError):

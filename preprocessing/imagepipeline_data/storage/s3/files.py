@@ -3,6 +3,8 @@
 import functools
 import itertools
 import os
+import shutil
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import BinaryIO, cast
@@ -13,6 +15,7 @@ from imagepipeline_data.storage.s3.bucket import Bucket
 from imagepipeline_data.storage.s3.streams import Reader, Writer
 
 _GLANCE, _PAGE = 32, 1000
+_LARGEST_COPY = 5 << 30
 
 
 class S3FileSystem:
@@ -95,8 +98,16 @@ class S3FileSystem:
         if not (files := list(self._objects(source))):
             raise FileNotFoundError(2, os.strerror(2), self.bucket.uri(source))
         self.bucket.in_parallel(
-            lambda file: self.bucket.copy(source + file.name, target + file.name, file.size), files
+            lambda file: self.copy_object(source + file.name, target + file.name, file.size), files
         )
+
+    def copy_object(self, source: str, target: str, size: int) -> Entry:
+        """Copies within the server, as far as S3 does that in one request."""
+        if size <= _LARGEST_COPY:
+            return self.bucket.copy(source, target, size)
+        with self.open(source) as reader, self.create(target, private=False) as writer:
+            shutil.copyfileobj(reader, writer, 16 << 20)
+        return Entry(target.rpartition("/")[2], False, size, time.time_ns())
 
     def remove(self, path: str) -> None:
         self.bucket.delete([path + file.name for file in self._objects(path)])

@@ -1,20 +1,16 @@
 """Reads and writes objects as files, in few requests and little memory."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.storage.s3.bucket import Bucket
 from imagepipeline_data.storage.s3.client import Unmet, explained
 from imagepipeline_data.storage.s3.memory import Known
-
-if TYPE_CHECKING:
-    from imagepipeline_data.storage.s3.bucket import Bucket
 
 _BLOCK_BYTES = 256 << 10
 _STREAMED_BYTES = 4 << 20

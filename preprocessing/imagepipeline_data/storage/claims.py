@@ -21,18 +21,15 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.storage.bundles import prefetch
 from imagepipeline_data.storage.filesystem import CLAIM, SUMMARY, Entry, is_claim
-from imagepipeline_data.storage.layout import ATTEMPTS
+from imagepipeline_data.storage.layout import ATTEMPTS, Rooted
 from imagepipeline_data.storage.location import Location
-from imagepipeline_data.storage.s3.bundles import prefetch
 from imagepipeline_data.storage.s3.client import Unsupported
 from imagepipeline_data.storage.s3.files import connect_to_bucket
-
-if TYPE_CHECKING:
-    from imagepipeline_data.storage.store import Store
 
 _honouring: set[Location] = set()
 """The stores whose server has been seen to honour the condition."""
@@ -49,7 +46,7 @@ _DEAD = _Claim("", {})
 class ByConditionalWrite:
     notice_seconds = 2.0
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Rooted) -> None:
         self._store, self._files = store, connect_to_bucket(store.root.origin.removeprefix("s3://"))
         self._bucket = self._files.bucket
 
@@ -156,8 +153,8 @@ class ByConditionalWrite:
         attempt = ATTEMPTS.at(self._store, claim.attempt)
 
         def copy(path: str) -> None:
-            if copied := self._bucket.copy((attempt / path).path, (target / path).path, claim.sizes[path]):
-                files.append(replace(copied, name=path))
+            copied = self._files.copy_object((attempt / path).path, (target / path).path, claim.sizes[path])
+            files.append(replace(copied, name=path))
 
         claims, files = set(filter(is_claim, held)), list[Entry]()
         try:

@@ -1,4 +1,4 @@
-"""Reads the small files of a folder, or the indexes at the ends of large ones, in one request.
+"""Reads the small files of a folder, or the indexes at the ends of large ones, in one request to S3.
 
 A bundle has one record for each, with the file's name and ETag, so a file that has changed since is read from
 its own place. Bundles are made when they are missed, and can be deleted at any time.
@@ -13,19 +13,18 @@ from typing import TYPE_CHECKING
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.records import DamagedRecord, frame, read_records
 from imagepipeline_data.storage.damage import Damaged, open_stored
-from imagepipeline_data.storage.layout import BUNDLES
+from imagepipeline_data.storage.layout import BUNDLES, Rooted
 from imagepipeline_data.storage.location import Location
 
 if TYPE_CHECKING:
     from imagepipeline_data.storage.s3.bucket import Bucket
-    from imagepipeline_data.storage.store import Store
 
 _MOST_UNBUNDLED = 3
 _LARGEST_WHOLE = 1 << 20
 
 
 def prefetch(
-    store: Store, bucket: Bucket, files: Sequence[Location], read_tail: Callable[[Location], bytes] | None
+    store: Rooted, bucket: Bucket, files: Sequence[Location], read_tail: Callable[[Location], bytes] | None
 ) -> None:
     memory = bucket.memory
     wanted = {
@@ -37,11 +36,6 @@ def prefetch(
     def lacking() -> list[bytes]:
         return [name for name, (_, known) in wanted.items() if known.size and not known.has_end]
 
-    def take_in(bundle: Location) -> None:
-        for name, tail in read_bundle(bundle):
-            if name in wanted and not (known := wanted[name][1]).has_end:
-                memory.keep(wanted[name][0].path, known, known.size - len(tail), tail)
-
     def tail_of(name: bytes) -> bytes:
         with suppress(Damaged, FileNotFoundError):  # Whoever reads the file meets that again.
             return (read_tail or Location.read_bytes)(wanted[name][0])
@@ -52,10 +46,13 @@ def prefetch(
         return
     # A model's files keep their first name as they grow, and another model's have another.
     bundle = BUNDLES.at(store, key_of(store.relative(min(file for file, _ in wanted.values()))))
-    store.read_or_set_aside(bundle, take_in)
+    with suppress(Damaged):  # What it cannot give is missed below.
+        for name, tail in read_bundle(bundle):
+            if name in wanted and not (known := wanted[name][1]).has_end:
+                memory.keep(wanted[name][0].path, known, known.size - len(tail), tail)
     bucket.in_parallel(tail_of, missed := lacking())
     if len(missed) > _MOST_UNBUNDLED:
-        with store.writer(bundle) as stream:
+        with bundle.create() as stream:
             stream.writelines(frame(name + b"\n" + tail_of(name)) for name in wanted)
 
 
