@@ -18,6 +18,7 @@ from unittest import mock
 from urllib.parse import unquote
 
 from pyarrow import fs
+from tenacity import retry, stop_after_delay, wait_fixed
 
 WEED = Path(__file__).parents[2] / ".cache/s3/bin/weed"
 KEY, SECRET, PORT = "tests", "not-a-secret", 8333
@@ -48,11 +49,20 @@ def seaweed(folder):
             while "Start Seaweed S3 API Server" not in (said := (folder / "log").read_text()):
                 assert server.poll() is None, said
                 time.sleep(0.2)
-            other_client().create_dir("stores")
+            _make_bucket()
             yield
         finally:
             server.kill()
             server.wait()
+
+
+@retry(stop=stop_after_delay(120), wait=wait_fixed(0.5), reraise=True)
+def _make_bucket():
+    """The first write adds volumes, which a busy server may not find again until its next heartbeat."""
+    (client := other_client()).create_dir("stores")
+    with client.open_output_stream("stores/first") as stream:
+        stream.write(b"first")
+    client.copy_file("stores/first", "stores/second")
 
 
 def other_client():

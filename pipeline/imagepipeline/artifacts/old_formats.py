@@ -24,10 +24,10 @@ from imagepipeline_data.splits.ledger import ledger_journal
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage import layout as data
 from imagepipeline_data.storage.damage import Damaged
-from imagepipeline_data.storage.documents import Document, encode_table, read_table
+from imagepipeline_data.storage.documents import Document, encode_table, read_json, read_table
 from imagepipeline_data.storage.leases import hold
 from imagepipeline_data.storage.outputs import SUMMARY, Output
-from imagepipeline_data.storage.private import can_be_encrypted, read_private
+from imagepipeline_data.storage.private import can_be_encrypted, protected, read_private
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -109,6 +109,7 @@ def _protect_secrets(store: Store) -> bool:
             for folder, _ in kind.find(store)
         ),
         *((_protect_events, file) for file in _event_files(store)),
+        *((_encrypt, file) for file in stray_secrets(store)),
     ]
     is_complete = True
     for protect, place in steps:
@@ -130,7 +131,8 @@ def _protect_job(store: Store, folder: Location) -> None:
     job = output.summary.get("job", {})
     is_run = layout.RUNS.holding(store, folder) is not None
     file = folder / SECRETS if is_run else layout.SECRETS.at(store, folder.parent.parent.name, folder.name)
-    if not (exposed := take_secrets(job, thaw(job, folder / SUMMARY)[0])) and not can_be_encrypted(file):
+    exposed = take_secrets(job, thaw(job, folder / SUMMARY)[0])
+    if not (exposed or can_be_encrypted(file) or (is_run and _was_cut_short(output))):
         return
     if not (folder / PRUNED).exists():
         has_some = output.has(SECRETS) if is_run else output.summary.get("has_secrets")
@@ -138,6 +140,34 @@ def _protect_job(store: Store, folder: Location) -> None:
         store.replace(file, Secrets.of(values.items()).protected_for(store), private=True)
     summary = output.summary | ({} if is_run else {"has_secrets": True})
     store.replace(folder / SUMMARY, output.amended(summary, [SECRETS] if is_run else []))
+
+
+def _was_cut_short(run: Output) -> bool:
+    """Whether an upgrade was killed after it rewrote the run's secrets, and before it amended the summary."""
+    listed, entry = (run.files or {}).get(SECRETS), (run.folder / SECRETS).stat()
+    return bool(listed and entry and entry.size > listed.size)
+
+
+def stray_secrets(store: Store) -> Iterator[Location]:
+    """Yields the unencrypted secrets and keys among scratch files, and in what was set aside."""
+    for kind in (*layout.SCRATCH, layout.TRASH, data.DAMAGED):
+        for thing, entry in kind.find(store):
+            for path, each in thing.walk() if entry.is_folder else [("", entry)]:
+                if each.size < 1 << 20 and (not path or path.endswith(".json")):
+                    with suppress(UserError, OSError):
+                        content = read_json(file := thing / path if path else thing)
+                        if content.keys() in ({"values", "salt"}, {"certificate", "key"}):
+                            yield file
+
+
+def events_with_params(store: Store) -> Iterator[Location]:
+    """Yields TensorBoard's files from format 1, which only a mode can protect."""
+    return (file for file in _event_files(store) if b"params." in file.read_bytes())
+
+
+def _encrypt(store: Store, file: Location) -> None:
+    if can_be_encrypted(file):
+        store.replace(file, protected(read_json(file), store.root), private=True)
 
 
 def _event_files(store: Store) -> Iterator[Location]:

@@ -130,7 +130,8 @@ def _garbage(
         for thing, _ in kind.find(store):
             if thing not in needs.things and layout.is_ours(kind, thing):
                 size, _, modified = _survey(thing)
-                if modified < deadline:
+                # On S3, what does not count as being there yet may be on its way, like a scratch file.
+                if modified < deadline and (modified < settled or thing.exists()):
                     yield Garbage(store.relative(thing), size)
     for kind in layout.CACHES:
         yield from _unneeded_segments(needs, kind, settled if kind == DOWNLOADS else old)

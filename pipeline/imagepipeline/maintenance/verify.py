@@ -12,7 +12,7 @@ from imagepipeline.artifacts.classifier import ARCHITECTURE, BACKBONE_ONNX, HEAD
 from imagepipeline.artifacts.evaluations import FINDINGS, REPORT
 from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.artifacts.metrics import METRICS
-from imagepipeline.artifacts.old_formats import Upgraded, upgrade
+from imagepipeline.artifacts.old_formats import Upgraded, events_with_params, stray_secrets, upgrade
 from imagepipeline.artifacts.registry import Registry, histories, model_names, read_entry
 from imagepipeline.artifacts.reviews import Review, ReviewEntry, check_copy
 from imagepipeline.artifacts.runs import SECRETS, Pin, StageRecord
@@ -256,10 +256,15 @@ def _check_cache_file(file: Location) -> None:
 
 
 def _readable_secrets(store: Store, name: list[str]) -> Iterator[Problem]:
-    of_runs = (run / SECRETS for run, _ in layout.RUNS.find(store, *name))
-    for file in filter(is_exposed, (*of_runs, *(file for file, _ in layout.SECRETS.find(store, *name)))):
-        advice = f"Set {KEY_VARIABLE} and run `imagepipeline verify --repair`, which encrypts it."
-        yield Problem("damaged", file.uri, f"{file} shows secrets to every reader of the bucket. {advice}")
+    if not store.root.is_on_s3:
+        return
+    files = [run / SECRETS for run, _ in layout.RUNS.find(store, *name)]
+    files += [file for file, _ in layout.SECRETS.find(store, *name)]
+    advice = f"Set {KEY_VARIABLE} and run `imagepipeline verify --repair`, which encrypts it."
+    found = dict.fromkeys((*filter(is_exposed, files), *stray_secrets(store)), advice)
+    found |= dict.fromkeys(events_with_params(store), "Delete it, and run `imagepipeline verify --repair`.")
+    for file, fix in found.items():
+        yield Problem("damaged", file.uri, f"{file} shows secrets to every reader of the bucket. {fix}")
 
 
 def _notes(store: Store, names: list[str]) -> Iterator[Problem]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.records import DamagedRecord, frame, read_records
 from imagepipeline_data.storage.damage import Damaged, open_stored
@@ -33,27 +34,29 @@ def prefetch(
         if (known := memory.get(file.path)) and (read_tail or known.size <= _LARGEST_WHOLE)
     }
 
-    def lacking() -> list[bytes]:
-        return [name for name, (_, known) in wanted.items() if known.size and not known.has_end]
-
     def tail_of(name: bytes) -> bytes:
         with suppress(Damaged, FileNotFoundError):  # Whoever reads the file meets that again.
             return (read_tail or Location.read_bytes)(wanted[name][0])
         return b""
 
-    if len(lacking()) <= _MOST_UNBUNDLED:
-        bucket.in_parallel(tail_of, lacking())
-        return
-    # A model's files keep their first name as they grow, and another model's have another.
-    bundle = BUNDLES.at(store, key_of(store.relative(min(file for file, _ in wanted.values()))))
-    with suppress(Damaged):  # What it cannot give is missed below.
-        for name, tail in read_bundle(bundle):
-            if name in wanted and not (known := wanted[name][1]).has_end:
-                memory.keep(wanted[name][0].path, known, known.size - len(tail), tail)
-    bucket.in_parallel(tail_of, missed := lacking())
-    if len(missed) > _MOST_UNBUNDLED:
+    def unbundled() -> list[bytes]:
+        return [name for name, (_, known) in wanted.items() if known.bundled_in != bundle.name]
+
+    if len(wanted) > _MOST_UNBUNDLED:
+        # A model's files keep their first name as they grow, and another model's have another.
+        bundle = BUNDLES.at(store, key_of(store.relative(min(file for file, _ in wanted.values()))))
+        with suppress(Damaged, RetriableError):  # Another run may replace it meanwhile.
+            for name, tail in read_bundle(bundle) if len(unbundled()) > _MOST_UNBUNDLED else ():
+                if name in wanted:
+                    file, known = wanted[name]
+                    memory.keep(file.path, known, known.size - len(tail), b"" if known.has_end else tail)
+                    known.bundled_in = bundle.name
+    bucket.in_parallel(tail_of, [name for name, (_, known) in wanted.items() if not known.has_end])
+    if len(wanted) > _MOST_UNBUNDLED and len(unbundled()) > _MOST_UNBUNDLED:
         with bundle.create() as stream:
-            stream.writelines(frame(name + b"\n" + tail_of(name)) for name in wanted)
+            for name, (_, known) in wanted.items():
+                stream.write(frame(name + b"\n" + tail_of(name)))
+                known.bundled_in = bundle.name
 
 
 def read_bundle(bundle: Location) -> Iterator[tuple[bytes, bytes]]:

@@ -104,7 +104,22 @@ class ByConditionalWrite:
             raise
 
     def discard(self, thing: Location) -> None:
-        """A dead claim hides the folder from when its summary goes until its last file does."""
+        """Only `gc` may do this to an output, since its lease keeps others from publishing it anew."""
+        paths = self._withdraw(thing)
+        self._bucket.delete([(thing / path).path for path in paths if not is_claim(path)] or [thing.path])
+        self._bucket.delete([(thing / path).path for path in paths if is_claim(path)])
+
+    def move_away(self, thing: Location, target: Location) -> bool:
+        """An output's files stay, withdrawn, since another run may be publishing it anew already."""
+        self._files.copy(thing.path, target.path)
+        if self._is_published(thing) and not self._store.relative(thing).startswith("runs/"):
+            self._withdraw(thing)
+        else:
+            self.discard(thing)
+        return True
+
+    def _withdraw(self, thing: Location) -> list[str]:
+        """Puts a dead claim in place of any summary, which hides the folder. Returns what is left in it."""
         self._bucket.finish_tidying()
         self.look_again(thing)
         paths = [file.name for file in self._bucket.listing(f"{thing.path}/")]
@@ -114,14 +129,8 @@ class ByConditionalWrite:
         claims = [thing / path for path in paths if is_claim(path)]
         fenced = [source for claim in claims for source in self._sources(self._read(claim))]
         self._bucket.delete([*fenced, (thing / SUMMARY).path] if claims else [])
-        self._bucket.delete([(thing / path).path for path in paths if not is_claim(path)] or [thing.path])
-        self._bucket.delete([claim.path for claim in claims])
         self._bucket.memory.forget_below(thing.path)
-
-    def move_away(self, thing: Location, target: Location) -> bool:
-        self._files.copy(thing.path, target.path)
-        self.discard(thing)
-        return True
+        return paths
 
     def _contend(self, own: _Claim, target: Location) -> None:
         """Returns once the target is published, from this attempt or from another."""

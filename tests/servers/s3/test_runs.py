@@ -39,7 +39,9 @@ def verified(root, *options):
 
 def test_a_store_goes_to_a_bucket_is_retrained_and_served_there_and_comes_back(job, proxy, tmp_path):
     root = stores.copy(job.parent / "store", s3.new_prefix())
-    assert verified(root) == (1, [(root / path).uri for path in readable_secrets(root)])
+    stores.copy(job.parent / "store/secrets/tiny", root / f"damaged/1-{'0' * 32}")
+    code, named = verified(root)
+    assert (code, len(named), {*named}) == (1, 3, {(root / path).uri for path in readable_secrets(root)})
     assert verified(root, "--repair")[0] == 0
 
     with serving(tmp_path, "tiny", "--store", root, "--poll-seconds=0.5", python=sys.executable) as server:

@@ -176,6 +176,24 @@ def test_a_stalled_writer_does_not_win_a_number_that_was_deleted(store, proxy):
     assert latest.read() == {"by": "second"}
 
 
+def test_setting_aside_deletes_nothing_of_what_another_run_publishes_meanwhile(store, proxy):
+    store.build(folder := store / f"datasets/{KEY}", built_by("a"))
+    store.set_aside(folder, Damaged.of(folder / "shared"))
+    assert not folder.exists() and (folder / "shared").exists()
+    store.build(folder, built_by("b"))
+    assert_built_by(store, folder, "b")
+
+
+def test_gc_without_grace_spares_what_is_being_published(store, proxy):
+    store.write_once(store / "cache/hashes/sign", b"")
+    run = store / "runs/tiny/20260101T000000-00000000"
+    stall = Stall(proxy, "PUT", "00/summary.json").during(lambda: store.build(run, built_by("a")))
+    assert (
+        json.loads(command("gc", "--older-than=0", "--store", store.root, "--json").stdout)["garbage"] == []
+    )
+    assert stall.resume().summary == {"builder": "a"}
+
+
 def test_an_interrupted_listing_of_commons_is_kept_until_it_is_old(store, monkeypatch):
     (latest := Latest(store, COMMONS_LISTINGS, "wiki")).write({"pages": 3})
     for days, left in ((0, {"pages": 3}), (2, {})):
@@ -205,10 +223,6 @@ def test_a_half_discarded_folder_is_absent_and_no_damage_on_either_side(store, p
 
 def test_many_segments_and_entries_take_few_requests_and_damage_still_shows(store, proxy):
     cache, journal = Cache(store, store / f"cache/pictures/{KEY}"), MirroredJournal(store, store / "journal")
-    for number in range(12):
-        with cache.writer() as writer:
-            writer.add(str(number), b"value")
-        journal.append(encode_json({"number": number}), after=number)
 
     def read():
         proxy.requests.clear()
@@ -216,7 +230,13 @@ def test_many_segments_and_entries_take_few_requests_and_damage_still_shows(stor
             found = cache.find(pa.array(map(str, range(12))))["sha1"]
             return len(found.drop_null()), [read_json(file)["number"] for file in journal.entries()]
 
-    assert read() == read() == (12, [*range(12)])
+    with store.remembering():  # The run that writes them has no need to fetch them, and must still bundle.
+        for number in range(12):
+            with cache.writer() as writer:
+                writer.add(str(number), b"value")
+            journal.append(encode_json({"number": number}), after=number)
+        read()
+    assert read() == (12, [*range(12)])
     assert len(proxy.requests) <= 5
     for bundle in stores.glob(store.root, "cache/bundles/*"):
         damage(bundle, "flipped")

@@ -10,7 +10,7 @@ import posixpath
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -18,6 +18,7 @@ from imagepipeline_data.storage.filesystem import Entry, is_claim
 
 _MOST_SPOOLED = 512 << 20
 _LARGEST_KEPT = 256 << 20
+_LONGEST_END = 2 << 20
 _GROWING = ("attempts", "runs", "tasks")
 """A folder below these gains files after its summary."""
 
@@ -30,6 +31,7 @@ class Known:
     tag: str
     extents: list[tuple[int, int, int]] = field(default_factory=list)
     """The start and the end of each part that is kept, and where it lies in the spool."""
+    bundled_in: str | None = None
 
     @property
     def has_end(self) -> bool:
@@ -81,7 +83,7 @@ class Memory:
             if self._objects.get(path) is not known or not data or known.size > _LARGEST_KEPT:
                 return
             if self._spooled + len(data) > _MOST_SPOOLED:
-                self._empty_spool()
+                self._keep_only_ends()
             self._spool = self._spool or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             if os.pwrite(self._spool.fileno(), data, self._spooled) == len(data):
                 known.extents.append((start, start + len(data), self._spooled))
@@ -153,6 +155,17 @@ class Memory:
     def _drop(self, path: str) -> None:
         if known := self._objects.pop(path, None):
             known.extents = []  # A reader may still hold it when the spool begins anew.
+
+    def _keep_only_ends(self) -> None:
+        """Makes room. Small files and the indexes at the ends of large ones save the most requests."""
+        old, self._spool, self._spooled = self._spool, None, 0
+        extents = [(path, known, known.extents) for path, known in self._objects.items()]
+        self._empty_spool()
+        with old or nullcontext():
+            for path, known, parts in extents:
+                for start, end, at in parts:
+                    if old and start >= known.size - _LONGEST_END and self._spooled < _MOST_SPOOLED // 2:
+                        self.keep(path, known, start, os.pread(old.fileno(), end - start, at))
 
     def _empty_spool(self) -> None:
         for known in self._objects.values():
