@@ -2,8 +2,10 @@
 
 import hashlib
 import http.client
+import itertools
 import json
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -18,7 +20,6 @@ from unittest import mock
 from urllib.parse import unquote
 
 from pyarrow import fs
-from tenacity import retry, stop_after_delay, wait_fixed
 
 WEED = Path(__file__).parents[2] / ".cache/s3/bin/weed"
 KEY, SECRET, PORT = "tests", "not-a-secret", 8333
@@ -37,11 +38,15 @@ VARIABLES = {
 
 @contextmanager
 def seaweed(folder):
-    """Runs the server, and points this process at it. Its ports are fixed: use `on-loopback`."""
+    """Runs the server, and points this process at it. Its address is fixed: use `on-loopback`."""
     user = {"name": KEY, "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
     (folder / "users.json").write_text(json.dumps({"identities": [user]}))
     options = "-s3 -s3.config=users.json -s3.port.iceberg=0 -ip=127.0.0.1 -dir=. -volume.max=200"
     options += " -master.peers=none"  # Or the first write waits for an election.
+    # Its parts talk through sockets in /tmp that are named after these ports, whatever the network namespace.
+    parts = ("master.port", "volume.port", "filer.port", "s3.port.grpc")
+    ports = dict(zip(parts, itertools.count(random.SystemRandom().randrange(10_000, 19_000, 4))))
+    options += "".join(f" -{name}={port}" for name, port in ports.items()) + " -s3.localSocket=s3.sock"
     command = [WEED, "server", *options.split(), "-master.volumeSizeLimitMB=256", "-master.telemetry=false"]
     with (folder / "log").open("w") as log, mock.patch.dict(os.environ, VARIABLES):
         server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
@@ -49,20 +54,14 @@ def seaweed(folder):
             while "Start Seaweed S3 API Server" not in (said := (folder / "log").read_text()):
                 assert server.poll() is None, said
                 time.sleep(0.2)
-            _make_bucket()
+            other_client().create_dir("stores")
             yield
         finally:
             server.kill()
             server.wait()
-
-
-@retry(stop=stop_after_delay(120), wait=wait_fixed(0.5), reraise=True)
-def _make_bucket():
-    """The first write adds volumes, which a busy server may not find again until its next heartbeat."""
-    (client := other_client()).create_dir("stores")
-    with client.open_output_stream("stores/first") as stream:
-        stream.write(b"first")
-    client.copy_file("stores/first", "stores/second")
+            for port in ports.values():
+                for file in Path("/tmp").glob(f"seaweedfs-*-[12]{port % 10_000:04d}.sock"):
+                    file.unlink(missing_ok=True)
 
 
 def other_client():

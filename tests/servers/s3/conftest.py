@@ -1,3 +1,5 @@
+import uuid
+
 import pytest
 
 from tests.support import s3
@@ -10,8 +12,8 @@ def client(seaweed):
 
 @pytest.fixture
 def bucket(client):
-    """A prefix stands in. SeaweedFS adds volumes for a new bucket, and on a busy host loses sight of them."""
-    return s3.new_prefix().removeprefix("s3://")
+    client.create_dir(name := uuid.uuid4().hex)
+    return name
 
 
 @pytest.fixture
