@@ -17,8 +17,9 @@ from imagepipeline_data.images.isolation import prepare_all
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.sources.listing import ADDRESS_COLUMNS
 from imagepipeline_data.sources.readers import read_pictures
+from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.damage import Damaged
-from imagepipeline_data.storage.documents import read_table
+from imagepipeline_data.storage.documents import StoredTable, read_table
 
 _PICTURES = 100
 _GENERATED = 32
@@ -31,10 +32,14 @@ class Sample(NamedTuple):
     """Each file as `predict` makes it ready: a JPEG of the model's size."""
 
 
-def sample_records(records: pa.Table, manifest: pa.Table) -> pa.Table:
-    """Returns where some test pictures' originals are. `records` are those of the manifest's run."""
-    at = pc.index_in(_test_pictures(manifest), records["sha1"].combine_chunks()).drop_null()
-    return records.select(["key", "sha1", *ADDRESS_COLUMNS]).take(np.sort(at))
+def sample_records(listed: Location, manifest: pa.Table) -> pa.Table:
+    """Returns where some test pictures' originals are. `listed` has the records of the manifest's run."""
+    sha1s, columns = (
+        (records := StoredTable.open(listed)).read(["sha1"])["sha1"],
+        ["key", "sha1", *ADDRESS_COLUMNS],
+    )
+    at = pc.index_in(_test_pictures(manifest), sha1s).drop_null()
+    return records.read(columns, np.isin(np.arange(len(sha1s)), at)).select(columns)
 
 
 def sample_of(version: Version) -> Sample:
@@ -50,7 +55,7 @@ def sample_of(version: Version) -> Sample:
 
 
 def _test_pictures(manifest: pa.Table) -> pa.Array:
-    sha1s = manifest.filter(pc.field("split") == "test")["sha1"].unique()
+    sha1s = manifest["sha1"].filter(pc.equal(manifest["split"], "test")).unique()
     return sha1s.sort()[:_PICTURES]
 
 
@@ -58,7 +63,7 @@ def _originals(version: Version) -> list[bytes]:
     if version.files.has(SAMPLE):
         records = read_table(version.folder / SAMPLE)
     elif (listed := version.store / version.facts.run / PICTURES).exists():
-        records = sample_records(read_table(listed), version.manifest(["sha1", "split"]))
+        records = sample_records(listed, version.manifest(["sha1", "split"]))
     else:
         return []
     with suppress(UserError, RetriableError, OSError):  # This host or user may not reach the source.

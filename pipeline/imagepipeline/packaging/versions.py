@@ -20,7 +20,7 @@ from imagepipeline.artifacts.classifier import (
 from imagepipeline.artifacts.evaluations import metrics_of
 from imagepipeline.artifacts.jobs import redact
 from imagepipeline.artifacts.novelty import NOVELTY
-from imagepipeline.artifacts.runs import Run
+from imagepipeline.artifacts.runs import PICTURES, Run
 from imagepipeline.artifacts.versions import CARD, SAMPLE, DatasetFacts, VersionFacts
 from imagepipeline.packaging.sample import sample_records
 from imagepipeline.runtime.converting import ensure_converted
@@ -55,7 +55,7 @@ def package(run: Run) -> Location:
         )
         write_table(draft / MANIFEST, manifest)
         write_trained_on(draft, read_table(trained.folder / TRAINED_ON), run.job.name)
-        write_table(draft / SAMPLE, sample_records(run.pictures(), manifest))
+        write_table(draft / SAMPLE, sample_records(run.folder / PICTURES, manifest))
         job, hidden = redact(run.job)
         if hidden:
             run.store.replace(

@@ -12,7 +12,7 @@ from imagepipeline.artifacts.novelty import Novelty
 from imagepipeline.tasks import task_of
 from imagepipeline.tasks.learning import Calibrator
 from imagepipeline.training.examples import Examples, sample_of
-from imagepipeline.training.novelty import fit_novelty, ranked_among
+from imagepipeline.training.novelty import fit_novelty, ranked_among, ranks_of
 from imagepipeline_data.cache import crc32s
 
 FOLDS = 5
@@ -66,7 +66,7 @@ def tune(task: str, fitted: Examples, held_out: HeldOut, features: Features, fea
 
     if not is_out_of_fold:
         return Tuning(calibrator, novelty, None)
-    predictions = prediction_table(task, examples, calibrator(logits), novelty.rank(distances))
+    predictions = prediction_table(task, examples, calibrator(logits), ranks_of(novelty, distances))
     return Tuning(calibrator, novelty, predictions)
 
 

@@ -9,6 +9,7 @@ from imagepipeline.artifacts.novelty import QUANTILES, Novelty, unit_length
 from imagepipeline.training.axes import main_axes
 
 _AXES = 128
+_RANKED_AT_ONCE = 1024
 _ROUNDING = 1e-3
 """Lifts the quantiles, so that another runtime's rounding cannot move a validation picture past its own."""
 
@@ -37,6 +38,12 @@ def ranked_among(novelty: Novelty, distances: np.ndarray, counts: np.ndarray) ->
         counts=counts,
         total=None if counts.sum() == len(distances) else len(distances),
     )
+
+
+def ranks_of(novelty: Novelty, distances: np.ndarray) -> np.ndarray:
+    """Ranks a block at a time, since `Novelty.rank` holds each distance against every quantile at once."""
+    blocks = np.split(distances, range(_RANKED_AT_ONCE, len(distances), _RANKED_AT_ONCE))
+    return np.concatenate(list(map(novelty.rank, blocks)))
 
 
 def _axes(residuals: np.ndarray) -> np.ndarray:

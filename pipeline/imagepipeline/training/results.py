@@ -33,6 +33,7 @@ from imagepipeline.runtime.memory import log_peaks
 from imagepipeline.training.board import TENSORBOARD, Board
 from imagepipeline.training.context import Context
 from imagepipeline.training.held_out import HeldOut, Tuning, prediction_table, tune
+from imagepipeline.training.novelty import ranks_of
 from imagepipeline.training.reporting import class_coverage, format_metrics
 from imagepipeline.training.trained import PhaseResult, Trained, validation_scores
 from imagepipeline_data.errors import UserError
@@ -132,7 +133,7 @@ def _publish_fold(context: Context, trained: Trained, board: Board | None) -> No
             )
     (calibrator, novelty, _), learning = _tuned(context, trained)[1], context.learning
     probabilities = learning.probabilities(logits := calibrator(trained.logits(held_out)))
-    novelties = np.concatenate(list(map(novelty, trained.features(held_out))))
+    novelties = ranks_of(novelty, np.concatenate(list(map(novelty.distances, trained.features(held_out)))))
     predictions = prediction_table(context.job.task, held_out, logits, novelties)
     scores = {
         name: float(learning.metrics[name](held_out.labels, probabilities))
