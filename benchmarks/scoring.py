@@ -42,41 +42,42 @@ def check_rows(scores: Path, table: Path) -> None:
         raise SystemExit(f"{scores} does not have one row for each picture of {table}, in order")
 
 
+def scored_twice(trained: Path, store: Path, count: int) -> tuple[Timed, Timed]:
+    shutil.copytree(trained, store)
+    command = scoring(store, job_for({"table": tiny_table(count)}, store.with_suffix(".yaml")))
+    return uncached(imagepipeline(*command), count), imagepipeline(*command)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--pictures", type=int, nargs=2, default=(100_000, 1_000_000), metavar=("FEW", "MANY")
     )
-    counts = parser.parse_args().pictures
+    few, many = parser.parse_args().pictures
     with tempfile.TemporaryDirectory() as folder:
-        scratch, first, again = Path(folder), [], []
+        scratch = Path(folder)
         model = write_model_json(scratch / "model.json", outputs=TINY_CLASSES, size=TINY_SIDE)
         training = job_for({"table": tiny_table(2000, start=10_000_000)}, scratch / "bench.yaml")
         imagepipeline("run", training, "--store", scratch / "trained", f"--set=model.json={model}")
-        for count in counts:
-            store = shutil.copytree(scratch / "trained", scratch / str(count))
-            command = scoring(store, job_for({"table": tiny_table(count)}, scratch / "scored.yaml"))
-            first.append(uncached(imagepipeline(*command), count))
-            again.append(imagepipeline(*command))
-        for count in counts:  # Last, since Linux counts this process's peak as that of its children too.
-            check_rows(scratch / f"{count}.parquet", tiny_table(count))
+        # The few come before and after the many, since a shared machine's speed drifts.
+        counts = {"before": few, "between": many, "after": few}
+        runs = [scored_twice(scratch / "trained", scratch / name, count) for name, count in counts.items()]
+        for name, count in counts.items():  # Last, since Linux counts this process's peak for its children.
+            check_rows(scratch / f"{name}.parquet", tiny_table(count))
     header(
         "Score a Parquet file",
-        *(f"{count:,} pictures" for count in counts),
+        *(f"{count:,} pictures" for count in counts.values()),
         "Time",
         "CPU time",
-        "Peak memory",
+        "Memory",
     )
-    for title, (few, many) in {"The first time": first, "Again": again}.items():
+    for title, three in zip(("The first time", "Again"), zip(*runs, strict=True), strict=True):
+        figures = [(each.seconds, each.cpu_seconds, each.peak_mb) for each in three]
+        ratios = (2 * between / (before + after) for before, between, after in zip(*figures, strict=True))
         row(
             title,
-            *(
-                f"{each.seconds:.0f} s, {each.cpu_seconds:.0f} CPU s, {each.peak_mb:.0f} MB"
-                for each in (few, many)
-            ),
-            f"{many.seconds / few.seconds:.1f}x",
-            f"{many.cpu_seconds / few.cpu_seconds:.1f}x",
-            f"{many.peak_mb / few.peak_mb:.2f}x",
+            *("{:.0f} s, {:.0f} CPU s, {:.0f} MB".format(*each) for each in figures),
+            *(f"{each:.2f}x" for each in ratios),
         )
 
 
