@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -56,8 +57,18 @@ class LocalDecoding:
 
     def _in_threads(self, wanted: pa.Table, decode: _Decode) -> None:
         pieces, decode = _pieces(wanted, self._workers, len(wanted)), replace(decode, children=self._children)
+        is_over = threading.Event()
+
+        def step(pictures: int) -> None:
+            if is_over.is_set():
+                raise CancelledError
+            advance(pictures)
+
         with ThreadPoolExecutor(self._workers) as pool, progress("Decoding", len(wanted)) as advance:
-            list(pool.map(decode, pieces, itertools.repeat(advance)))
+            try:
+                list(pool.map(decode, pieces, itertools.repeat(step)))
+            finally:
+                is_over.set()  # Or Ctrl-C would wait for thousands of pictures.
 
 
 def _decode_missing(

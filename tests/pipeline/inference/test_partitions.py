@@ -15,11 +15,15 @@ from imagepipeline.artifacts.caches import prediction_cache
 from imagepipeline.artifacts.registry import Registry
 from imagepipeline.maintenance.gc import collect
 from imagepipeline_data import rejects
+from imagepipeline_data.beam import decoding
 from imagepipeline_data.errors import RetriableError, UserError
+from imagepipeline_data.images.recipe import Recipe
+from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.sources import cutting, hashes, table
 from imagepipeline_data.sources.listing import Request
 from imagepipeline_data.sources.partitions import Partition
-from imagepipeline_data.sources.settings import SourceSettings
+from imagepipeline_data.sources.settings import SourceSettings, SyntheticSettings
+from imagepipeline_data.sources.synthetic import list_synthetic
 from imagepipeline_data.storage.layout import PICTURES
 from tests.support import forks, tiny
 from tests.support.damage import damage
@@ -213,6 +217,21 @@ def test_a_partition_is_out_of_reach_where_its_files_are_absent_or_others(upload
     assert not partition.is_in_reach
     files[5].unlink()
     assert not partition.is_in_reach
+
+
+def test_the_other_threads_stop_decoding_when_one_is_interrupted(store, monkeypatch):
+    records = list_synthetic(SyntheticSettings(pictures=4000), Request(store, "x", 32)).records
+    real, recipe = decoding.read_pictures, Recipe(size=24)
+
+    def read_pictures(piece, side):
+        if piece["key"][0] == records["key"][0]:
+            raise KeyboardInterrupt
+        return real(piece, side)
+
+    monkeypatch.setattr(decoding, "read_pictures", read_pictures)
+    with pytest.raises(KeyboardInterrupt):
+        decoding.LocalDecoding(store, recipe, 2).decode_missing(records)
+    assert len(picture_cache(store, recipe).index()) < 2000
 
 
 def test_gc_spares_the_caches_of_a_recent_scoring(score, store, uploads):
