@@ -26,7 +26,7 @@ from imagepipeline_data.keys import key_of, key_of_rows
 from imagepipeline_data.pictures import decoders
 from imagepipeline_data.progress import activity, progress
 from imagepipeline_data.sources.partitions import Partition
-from imagepipeline_data.sources.selection import Repeats, excluded_keys, without_keys
+from imagepipeline_data.sources.selection import Repeats, are_excluded, excluded_keys
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import encode_table, read_table
 from imagepipeline_data.storage.outputs import Output
@@ -37,7 +37,8 @@ log = logging.getLogger(__name__)
 
 
 class Scored(NamedTuple):
-    answers: Iterator[pa.RecordBatch]
+    answers: Iterator[pa.RecordBatch] | None
+    """None if the source has to be listed whole after all."""
     work: Work
     partitions: int = 0
     """How many the source was cut into. 0 if it was taken whole."""
@@ -52,16 +53,22 @@ def score_partitions(
     scorer, keys, errands = Scorer(run, classifier, with_features, excluded), [], {}
     predictions = run.pin(prediction_cache(store, classifier).folder)
     asked = predictions.name, with_features, key_of_rows(excluded.to_pylist()), decoders()
+
+    def is_done(key: str) -> bool:
+        return bool(store.finished(run.pin(layout.PREDICTIONS.at(store, key))))
+
     with activity("cutting the source into partitions"):
         for partition in partitions:
             keys.append(key := key_of(partition.key, *asked))
-            if not store.finished(run.pin(layout.PREDICTIONS.at(store, key))):
+            if not is_done(key):
                 errands[key] = Errand(key, _handed_over(run, key, partition.table))
     reused = sum(key not in errands for key in keys)
     log.info("The source has %s, of which %d are scored already", counted(len(keys), "partition"), reused)
 
     work, outputs = _launch(scorer, key_of(keys), [*errands.values()])
-    if left := [errand for errand in errands.values() if errand.key not in outputs]:
+    # The launch may have been that of an overlapping run, which found more of the partitions done.
+    left = [errand for key, errand in errands.items() if key not in outputs and not is_done(key)]
+    if left:
         log.warning(
             "The workers cannot see the files of %s, so this host reads and decodes them. "
             "To spread that work too, put the source where every host finds it at the same path.",
@@ -70,8 +77,13 @@ def score_partitions(
         prepared, decoded = zip(*(_prepared(scorer, errand) for errand in left), strict=True)
         more, others = _launch(scorer, key_of(keys, "prepared"), prepared)
         work, outputs = work + more + Work(decoded=sum(decoded)), outputs | others
-    folders = [layout.PREDICTIONS.at(store, outputs[key] if key in errands else key) for key in keys]
-    return Scored(_answers(scorer, folders), work, len(keys), reused)
+    folders = [layout.PREDICTIONS.at(store, outputs.get(key, key)) for key in keys]
+    repeated = _repeated_hashes(folders)
+    if len(excluded) and any(_excludes_one_of(repeated, folder) for folder in folders):
+        # `a` is out, but a second `a` is `a (2)` and in, and no worker could know which of them it had.
+        log.info("source.exclude names a key that is repeated, so the source is listed whole")
+        return Scored(None, work)
+    return Scored(_answers(scorer, folders, repeated), work, len(keys), reused)
 
 
 def _handed_over(run: Run, name: str, table: pa.Table) -> str:
@@ -103,17 +115,17 @@ def _prepared(scorer: Scorer, errand: Errand) -> tuple[Errand, int]:
     return Errand(errand.key, file, is_prepared=True), scorer.decode(records)[1]
 
 
-def _answers(scorer: Scorer, folders: Sequence[Location]) -> Iterator[pa.RecordBatch]:
+def _answers(scorer: Scorer, folders: Sequence[Location], repeated: np.ndarray) -> Iterator[pa.RecordBatch]:
     """Yields the partitions' answers, with the keys that they would have in one list."""
-    repeated, repeats = _repeated_hashes(folders), Repeats()
+    repeats = Repeats()
     with progress("Writing", len(folders), "partitions") as advance:
         for folder in folders:
             if len(hashes := _hashes_in(folder)):
                 answers = read_table(folder / ANSWERS)
                 if (involved := np.isin(hashes, repeated)).any():
                     keys, kept = repeats.told_apart(_as_listed(answers, scorer.run), involved)
-                    answers = without_keys(answers.set_column(0, "key", keys).filter(kept), scorer.excluded)
-                yield from answers.to_batches()
+                    answers = answers.set_column(0, "key", keys).filter(kept)
+                yield from answers.filter(~are_excluded(answers, scorer.excluded)).to_batches()
             advance(1)
     for note in repeats.notes():
         log.info("%s", note)
@@ -129,6 +141,11 @@ def _repeated_hashes(folders: Sequence[Location]) -> np.ndarray:
     hashes = np.concatenate([*map(_hashes_in, folders)])
     hashes.sort()
     return np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
+
+
+def _excludes_one_of(hashes: np.ndarray, folder: Location) -> bool:
+    keys = read_table(folder / KEYS)
+    return bool(np.isin(keys["hash"].filter(keys["is_excluded"]), hashes).any())
 
 
 def _as_listed(answers: pa.Table, run: Run) -> pa.Table:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.artifacts.jobs import texts_in
-from imagepipeline.artifacts.runs import Run, StageResult
+from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.inference.output import (
     check_writable,
     drafted_rows,
@@ -68,7 +68,7 @@ def _score(
     survey, rejects = Survey(release), Rejects()
 
     def rows() -> Iterator[pa.RecordBatch]:
-        for answers in scored.answers:
+        for answers in scored.answers or ():
             batch = _rows_of(answers, release, with_features)
             rejects.add(batch.select(["key", "error"]).drop_null().rename_columns(["key", "reason"]))
             survey.add(batch, answers)
@@ -100,13 +100,17 @@ def _answered(
 
     request = Request(store, job.name, job.image.longer_side, labelled=False)
     fewest = _PARTITIONS_FOR_A_PROCESS * (1 + job.cluster.instances("worker"))
+    work = Work()
     if partitions := partitions_of(job.source, request, fewest):
         run = start_unlisted(job, store)
-        return run, score_partitions(run, release.in_store_of(run), map(checked, partitions), with_features)
+        scored = score_partitions(run, release.in_store_of(run), map(checked, partitions), with_features)
+        if scored.answers:
+            return run, scored
+        run.record("score", StageResult(run.folder, work=(work := scored.work)))
     run, ingested = ingest(job, store, labelled=False)
     classifier, records = release.in_store_of(run), run.pictures([*OF_A_RECORD, "sha1", "error"])
     _refuse_to_replace_a_table(out, records["uri"])
-    work = ensure_predicted(run, "score", [(classifier, records)], with_features=with_features)
+    work += ensure_predicted(run, "score", [(classifier, records)], with_features=with_features)
     return run, Scored(read_answers(store, classifier, records, with_features), ingested.work + work)
 
 

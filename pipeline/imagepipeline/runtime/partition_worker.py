@@ -26,7 +26,7 @@ from imagepipeline_data.cores import usable_cores
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources.listing import Request
 from imagepipeline_data.sources.partitions import Partition
-from imagepipeline_data.sources.selection import hashes_of
+from imagepipeline_data.sources.selection import are_excluded, hashes_of
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Json, read_table, write_table
 
@@ -82,7 +82,8 @@ class Scorer:
         key = key_for_now if any(map(_may_be_better_later, batches)) else key
 
         def write(draft: Location) -> Json:
-            write_table(draft / KEYS, pa.table({"hash": hashes_of(records["key"])}))
+            keys = {"hash": hashes_of(records["key"]), "is_excluded": are_excluded(records, self.excluded)}
+            write_table(draft / KEYS, pa.table(keys))
             if batches:
                 write_table(draft / ANSWERS, pa.Table.from_batches(batches))
             return {}

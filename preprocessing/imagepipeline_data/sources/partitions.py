@@ -7,13 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources.files import SourceFile
 from imagepipeline_data.sources.hashes import stamp_of, with_hashes
-from imagepipeline_data.sources.listing import Record, Request, records_of, table_of
-from imagepipeline_data.sources.selection import without_keys
+from imagepipeline_data.sources.listing import Record, Request, records_of, table_of, with_column
+from imagepipeline_data.sources.selection import are_excluded
 from imagepipeline_data.sources.settings import SPLIT_KEYS, TableSettings, TfrecordSettings
 from imagepipeline_data.sources.table import list_table
 from imagepipeline_data.storage import Location
@@ -60,13 +61,13 @@ class Partition:
             return False
 
     def listed(self, request: Request, excluded: pa.Array) -> pa.Table:
-        """Returns the records with their hashes, less those whose keys are `excluded`."""
+        """Returns the records with their hashes, but with nothing to read for `excluded` keys."""
         settings = self.table.schema.metadata or {}
         if _TABLE not in settings and _TFRECORDS not in settings:
             folder = HASHES.at(
                 request.store, key_of("partition", self.table["uri"].drop_null()[:1].to_pylist())
             )
-            return with_hashes(without_keys(self.table, excluded), request.store, folder)
+            return with_hashes(_blanked(self.table, excluded), request.store, folder)
         files = [*map(_file_of, records_of(self.table))]
         _refuse_changes(files)
         if _TABLE in settings:
@@ -78,7 +79,15 @@ class Partition:
                 TfrecordSettings.model_validate_json(settings[_TFRECORDS]), request, files=files
             )
         _refuse_changes(files)
-        return without_keys(listing.records, excluded)
+        return _blanked(listing.records, excluded)
+
+
+def _blanked(records: pa.Table, excluded: pa.Array) -> pa.Table:
+    """The rows stay, since their keys may be repeated in other partitions."""
+    is_excluded = are_excluded(records, excluded)
+    for name, value in {"sha1": None, "uri": None, "error": "it is excluded"}.items():
+        records = with_column(records, name, pc.if_else(is_excluded, value, records[name]))
+    return records
 
 
 def _record_of(file: SourceFile) -> Record:

@@ -86,7 +86,7 @@ def without_excluded(
 ) -> Selected:
     if not lists:
         return records, []
-    kept = without_keys(records, keys := excluded_keys(lists), plain)
+    kept = records.filter(~are_excluded(records, keys := excluded_keys(lists), plain))
     left_out = counted(len(records) - len(kept), "picture")
     return kept, [f"source.exclude lists {counted(len(keys), 'key')}, and left out {left_out}."]
 
@@ -96,14 +96,14 @@ def excluded_keys(lists: Sequence[str]) -> pa.Array:
     return pa.array(sorted({key for file in files for key in _listed_keys(file)}), pa.string())
 
 
-def without_keys(
+def are_excluded(
     records: pa.Table, keys: pa.Array, plain: Callable[[pa.Array], pa.Array] = plain_keys
-) -> pa.Table:
+) -> np.ndarray:
     if not len(keys):
-        return records
+        return np.zeros(len(records), bool)
     # An apostrophe is how a spreadsheet, or our list of suspects, keeps a cell from being a formula.
     spellings = pa.concat_arrays([keys, pc.utf8_slice_codeunits(keys.filter(pc.starts_with(keys, "'")), 1)])
-    return records.filter(pc.invert(pc.is_in(plain(records["key"]), value_set=plain(spellings))))
+    return np.asarray(pc.is_in(plain(records["key"]), value_set=plain(spellings)), bool)
 
 
 def _listed_keys(file: Location) -> list[str]:

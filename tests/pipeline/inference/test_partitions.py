@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pytest
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.caches import prediction_cache
 from imagepipeline.artifacts.registry import Registry
+from imagepipeline.inference import partitions
 from imagepipeline.maintenance.gc import collect
 from imagepipeline_data import rejects
 from imagepipeline_data.beam import decoding
@@ -92,17 +94,21 @@ def test_tfrecord_files_are_partitions(as_if_whole, store):
     as_if_whole({"tfrecords": [*map(str, Path(dataset.path).rglob("*.tfrecord"))]})
 
 
-def test_keys_that_repeat_in_other_partitions_are_told_apart(as_if_whole, uploads, tmp_path):
+def test_keys_that_repeat_in_other_partitions_are_told_apart(as_if_whole, score, uploads, tmp_path):
     write_table(tmp_path / "tables/a.parquet", range(8))
     write_table(tmp_path / "tables/b.parquet", [0, *range(10, 17)], keys=["0", "1", "2", *"abcde"])
     (tmp_path / "out.txt").write_text("7\n2 (2)\n")
     _, rows = as_if_whole({"table": tmp_path / "tables", "exclude": tmp_path / "out.txt"})
     assert [row["key"] for row in rows] == [*"0123456", "1 (2)", *"abcde"]
+    (tmp_path / "out.txt").write_text("1\n")
+    _, rows = score({"table": tmp_path / "tables", "exclude": tmp_path / "out.txt"})
+    assert [row["key"] for row in rows] == [*"0234567", "1 (2)", "2 (2)", *"abcde"]
 
     names = [f"red {number}.jpg" for number in range(100, 120)]
     (uploads / "list.csv").write_text("\n".join(["path", *names, "absent.jpg", names[0]]))
-    _, rows = as_if_whole({"manifest": uploads / "list.csv"})
-    assert [row["key"] for row in rows] == [*names, "absent.jpg"]
+    (tmp_path / "out.txt").write_text(names.pop())
+    result, rows = as_if_whole({"manifest": uploads / "list.csv", "exclude": tmp_path / "out.txt"})
+    assert [row["key"] for row in rows] == [*names, "absent.jpg"] and result["work"]["decoded"] == 19
 
 
 def test_only_a_partition_whose_file_changed_is_scored_again(score, tmp_path):
@@ -182,6 +188,17 @@ def test_a_failure_that_passes_and_a_damaged_partition_are_made_good(score, stor
     damage(newest, "flipped")
     again, same = score({"folder": uploads})
     assert same == rows and again["partitions"] == result["partitions"]
+
+
+def test_the_launch_of_a_later_run_may_have_less_to_do(score, store, tmp_path, monkeypatch, caplog):
+    def launch_for_none(task):
+        real(replace(task, output=store / "predictions" / ("0" * 24)))
+        store.build(task.output, lambda _: {"work": {}, "outputs": {}})
+
+    real = partitions.launch
+    monkeypatch.setattr(partitions, "launch", launch_for_none)
+    assert score({"table": write_table(tmp_path / "table.parquet", range(16))})[0]["scored"] == 16
+    assert "cannot see" not in caplog.text
 
 
 def test_a_file_that_changes_meanwhile_stops_the_scoring(score, tmp_path, monkeypatch):
