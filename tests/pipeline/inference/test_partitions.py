@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import signal
+import threading
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -56,7 +58,7 @@ def as_if_whole(score, monkeypatch):
     """Scores a source in partitions and then whole, checks that both tell the same, and returns the first."""
 
     def told(result):
-        page = Path(result["page"]).read_text().replace(Path(result["run"]).name, "")
+        page = re.sub(r"[-\d]+ \d\d:\d\d UTC", "", Path(result["page"]).read_text())
         return {**result, "run": None, "work": None, "partitions": None, "page": page}
 
     def as_if_whole(source, *options):
@@ -238,9 +240,10 @@ def test_a_partition_is_out_of_reach_where_its_files_are_absent_or_others(upload
 
 def test_the_other_threads_stop_decoding_when_one_is_interrupted(store, monkeypatch):
     records = list_synthetic(SyntheticSettings(pictures=4000), Request(store, "x", 32)).records
-    real, recipe = decoding.read_pictures, Recipe(size=24)
+    real, recipe, both = decoding.read_pictures, Recipe(size=24), threading.Barrier(2)
 
     def read_pictures(piece, side):
+        both.wait(60)
         if piece["key"][0] == records["key"][0]:
             raise KeyboardInterrupt
         return real(piece, side)
