@@ -143,6 +143,12 @@ def test_a_class_with_only_test_labels_stops_the_run(pool):
         cli("run", "colours", *QUICK)
 
 
+def test_one_label_a_class_trains_a_candidate(said):
+    decide(desk_of("1.csv"), {row["key"]: row["suggested"] for row in rows_of("1.csv")[::5]})
+    ran = result("run", "colours", *QUICK)
+    assert (ran["dataset"]["images"], ran["verdict"]["outcome"], ran["labels_needed"]) == (3, "rejected", 30)
+
+
 def test_a_description_follows_a_renamed_class():
     source = {"folder": ".", "rename": {"c1": "heron"}}
     job = parse_job({"name": "a", "source": source, "descriptions": {"c1": "a grey heron"}})

@@ -108,7 +108,8 @@ def solve_head(context: Context, phase: Phase, reporter: Reporter) -> tuple[Line
         reporter.solved(progress.epochs, out_of_fold.examples.labels, out_of_fold.logits)
     else:
         validation = context.reader(phase, splits.validation.first(_SAMPLE))
-        logits = head.logits(validation.read(np.arange(len(validation.examples))))
+        features = validation.read(np.arange(len(validation.examples)))
+        logits = head.logits(features.reshape(-1, len(head.mean)))  # Picked pictures may all train.
         reporter.solved(progress.epochs, validation.examples.labels, logits)
     last = progress.epochs[-1]
     summary: Json = {
