@@ -30,7 +30,7 @@ from imagepipeline_data.dataset import (
     SPLITS,
     DatasetSummary,
 )
-from imagepipeline_data.errors import UserError, counted, some_of
+from imagepipeline_data.errors import UserError, counted
 from imagepipeline_data.old_formats import misread
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.selection import Selection, select_pictures
@@ -128,12 +128,6 @@ def _split(
         are_all_picked=bool(job.source.reviewed),
         fingerprints=fingerprints,
     )
-    if job.source.reviewed and assignment.too_small:  # Leaving them out would flatter the test score.
-        raise UserError(
-            f"{some_of(assignment.too_small)}: there are labels to test on, but none to train on. Label a "
-            f"round of `imagepipeline pick {job.name} POOL --classes`, with descriptions for the names that "
-            "matched nothing, or add such pictures with source.corrections."
-        )
     while len(held_back) and not Ledger.read(run.store, job.name).note_held_back(held_back):
         pass
     for setting, label in job.promote.targeted:

@@ -30,7 +30,7 @@ import pyarrow.compute as pc
 
 from imagepipeline_data.cache import crc32s
 from imagepipeline_data.dataset import SPLITS
-from imagepipeline_data.errors import UserError
+from imagepipeline_data.errors import UserError, some_of
 from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling
 from imagepipeline_data.sources.labels import renamed
 from imagepipeline_data.splits.fingerprints import Fingerprints
@@ -106,6 +106,12 @@ def assign_splits(
         ledger = Ledger.read(store, name)
         groups = find_groups(pictures, fingerprints, ledger, find_relatives, labelling.is_exclusive)
         assignment, arrivals = _decide(pictures, groups, ledger, first_classes, labelling, are_all_picked)
+        if are_all_picked and assignment.too_small:  # Leaving them out would flatter the test score.
+            raise UserError(
+                f"{some_of(assignment.too_small)}: there are labels to test on, but none to train on. Label "
+                f"a round of `imagepipeline pick {name} POOL --classes`, with descriptions for the names "
+                "that matched nothing, or add such pictures with source.corrections."
+            )
         if len(assignment.classes) < 2:
             raise UserError(_too_few_classes(name, assignment))
         if not are_all_picked:  # First, or the ledger would hold the user to these splits.
