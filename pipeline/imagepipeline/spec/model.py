@@ -54,7 +54,7 @@ class ModelSettings(Settings):
     warm_start: WarmStartSettings | None = None
     """Earlier weights to start from. A bare path will do."""
     precision: Literal["float32", "int8"] = "float32"
-    """int8 runs a frozen backbone about three times as fast on CPUs."""
+    """int8 runs a frozen backbone faster on CPUs that have VNNI."""
 
     @model_validator(mode="after")
     def _has_one_architecture(self) -> Self:
