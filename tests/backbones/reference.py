@@ -14,6 +14,7 @@ given, model = dict(np.load(file)), AutoModel.from_pretrained(folder)
 pixels = torch.from_numpy(given["scaled_pixels"]).permute(0, 3, 1, 2)
 with torch.inference_mode():
     if model.config.model_type == "dinov2":
+        model.embeddings.position_embeddings = torch.nn.Parameter(torch.from_numpy(given["positions"]))
         tokens = model(pixel_values=pixels).last_hidden_state
         np.savez(file, pictures=torch.cat([tokens[:, 0], tokens.mean(dim=1)], dim=1).numpy())
     else:

@@ -13,6 +13,7 @@ import sentencepiece
 import imagepipeline
 from imagepipeline.artifacts.conversions import find_converted
 from imagepipeline.artifacts.registry import Registry
+from imagepipeline.model.siglip.checkpoint import open_tensors
 from imagepipeline.model.texts import text_vectors
 from imagepipeline.runtime.hardware import Hardware
 from imagepipeline.runtime.runners import ClassifierRunner
@@ -43,6 +44,19 @@ def by_transformers(checkpoint, scratch, pixels, **inputs):
     command = [REFERENCE, Path(__file__).with_name("reference.py"), checkpoint, file]
     subprocess.run(command, check=True, env=os.environ | {"HF_HUB_OFFLINE": "1"})
     return np.load(file)
+
+
+def positions_at_154(checkpoint):
+    """DINOv2's are for 518 px. keras-hub resamples them with TensorFlow's bicubic, and PyTorch's is sharper.
+
+    That alone takes the features' cosine down to 0.98, so both sides get these.
+    """
+    import tensorflow as tf
+
+    with open_tensors(checkpoint) as tensors:
+        first, patches = np.split(tensors["embeddings.position_embeddings"], [1], axis=1)
+    resampled = tf.image.resize(patches.reshape(37, 37, -1), (11, 11), "bicubic").numpy()
+    return np.hstack([first, resampled.reshape(1, 11 * 11, -1)])
 
 
 def least_cosine(ours, theirs):
@@ -99,7 +113,8 @@ def test_features_are_those_of_transformers(backbone, train, store, tmp_path):
     classifier = Registry(store, train(backbone)).version(None).classifier
     pixels = np.float32([photos.scene(number, classifier.recipe.shape[:2]) for number in range(7)])
     [checkpoint] = Path(store.root.path).glob(f"weights/*{backbone}*")
-    expected = by_transformers(checkpoint, tmp_path, pixels, texts=TEXTS)
+    inputs = {"texts": TEXTS} if backbone == "siglip2-base" else {"positions": positions_at_154(checkpoint)}
+    expected = by_transformers(checkpoint, tmp_path, pixels, **inputs)
 
     features = np.stack(
         list(ClassifierRunner(classifier, find_converted(classifier), Hardware()).backbone(pixels))
