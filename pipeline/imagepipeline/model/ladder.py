@@ -44,7 +44,7 @@ LADDER = (
     Rung("dinov2-base", 154),
     Rung("siglip2-base", 224),
 )
-"""Cheapest first. Each beats all those before it on some set of benchmarks/backbones.py."""
+"""Cheapest first. benchmarks/backbones.py measures what each gains."""
 
 
 def next_rung(job: Job) -> Rung | None:
