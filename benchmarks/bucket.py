@@ -14,8 +14,7 @@ from pathlib import Path
 
 from benchmarks import weights
 from benchmarks.photos import DATA
-from benchmarks.retraining import HELD_BACK
-from benchmarks.runtimes import promoted
+from benchmarks.retraining import HELD_BACK, promoted
 from benchmarks.timing import Timed, header, imagepipeline, row
 from imagepipeline_data import cache
 from tests.support import s3, tiny
@@ -44,7 +43,7 @@ def retraining(scratch: Path, proxy: s3.Proxy) -> None:
         s3.sync(*stores)
         os.sync()
         proxy.requests.clear()
-        pairs.append(promoted([run(photos, store) for store in stores]))
+        pairs.append([promoted(run(photos, store)) for store in stores])
     disk, bucket = map(statistics.median, zip(*pairs, strict=True))
     ratios = ", ".join(f"{far / near:.2f}x" for near, far in pairs)
     row(

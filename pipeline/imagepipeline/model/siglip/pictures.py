@@ -5,6 +5,7 @@ MatMul that OpenVINO and NNCF know. A layer with weights has its name in the che
 """
 
 from pathlib import Path
+from typing import TypeAlias
 
 import keras
 import numpy as np
@@ -12,7 +13,7 @@ from keras import layers, ops
 
 from imagepipeline.model.siglip.checkpoint import Architecture, Tensors, open_tensors
 
-Tensor = keras.KerasTensor
+Tensor: TypeAlias = keras.KerasTensor
 
 _PATCHES, _SCORES, _VALUES = "embeddings", "head.attention.scores", "head.attention.v_proj"
 """The layers whose weights the checkpoint holds in another form."""
