@@ -108,7 +108,7 @@ def test_the_border_is_that_of_the_whole_picture_whatever_the_crop_keeps():
 
 def test_the_verdict_the_report_and_the_card_say_it_first_and_the_model_is_promoted(solved):
     assert WARNING not in " ".join(solved.registry.verdicts()[0].reasons)
-    assert WARNING not in (solved.version_folder(1) / "MODEL_CARD.md").read_text()
+    assert WARNING.encode() not in (solved.version_folder(1) / "MODEL_CARD.md").read_bytes()
     for number, file in enumerate(sorted(solved.photos.glob("red/*"))):
         tiny.picture("red", number).save(file, "PNG")
 
@@ -118,5 +118,5 @@ def test_the_verdict_the_report_and_the_card_say_it_first_and_the_model_is_promo
     assert summary.startswith(WARNING) and "format" in summary and 'the class "red"' in summary
     assert result["version"] == 1 and "promoted as version 1" in summary and "with 0 false alarms" in figures
     assert f'"summary">{WARNING}' in html.unescape(beside_report(result, "report.html").read_text())
-    card = solved.file("registry/mixed/versions/*/MODEL_CARD.md").read_text()
+    card = solved.file("registry/mixed/versions/*/MODEL_CARD.md").read_bytes().decode()
     assert card.startswith(f"# mixed\n\n**{WARNING}")

@@ -13,7 +13,6 @@ from imagepipeline.artifacts.caches import stored_rows
 from imagepipeline.artifacts.exports import key_of_given_weights
 from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.model.backbones import TEXT_BACKBONE, Preset, backbone_named, has_text_half
-from imagepipeline.model.siglip.text import encode_texts
 from imagepipeline.model.weights import preset_files
 from imagepipeline.spec.model import ModelSettings
 from imagepipeline_data.cache import Cache
@@ -65,6 +64,8 @@ def text_vectors(store: Store, settings: ModelSettings, texts: Sequence[str]) ->
 
 def _encoded(store: Store, preset: Preset, settings: ModelSettings, texts: Sequence[str]) -> np.ndarray:
     """Returns the cache's values: each text's vector, followed by the scale and the bias."""
+    from imagepipeline.model.siglip.text import encode_texts
+
     log.info("Passing %s through the text half of %s", counted(len(texts), "text"), settings.backbone_name)
     with activity("running the text half"), preset_files(store, preset, settings).local_copy() as folder:
         try:
