@@ -25,20 +25,14 @@ log = logging.getLogger(__name__)
 
 
 def write_int8(converted: Output, pictures: Sequence[np.ndarray], folder: Location) -> None:
-    graph, library = cpu.with_batch(cpu.read_graph(converted, BACKBONE_ONNX), 1), nncf()
-    library.disable_logging()
-    attends = any(node.get_type_name() == "Softmax" for node in graph.get_ops())
-    with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):  # It draws progress bars.
-        quantized = _in_another_thread(
-            library.quantize,
-            graph.clone(),
-            library.Dataset([each[None].astype(np.float32) for each in pictures]),
-            subset_size=len(pictures),
-            model_type=library.ModelType.TRANSFORMER if attends else None,
-        )
-    exact, rough = cpu.Streams(graph), cpu.Streams(quantized.clone())
-    some = pictures[:16]
-    if (found := cpu.distance(rough(some), np.stack(list(exact(some))))) > _FARTHEST:
+    graph = cpu.with_batch(cpu.read_graph(converted, BACKBONE_ONNX), 1)
+    exact, some = cpu.Streams(graph), pictures[:16]
+    wanted = np.stack(list(exact(some)))
+    for in_float32 in dict.fromkeys([(), _narrowing_layers(graph)]):
+        rough = cpu.Streams((quantized := _quantized(graph, pictures, in_float32)).clone())
+        if (found := cpu.distance(rough(some), wanted)) <= _FARTHEST:
+            break
+    else:
         raise UserError(
             f"In int8 this backbone's features are {found:.2f} from float32's by cosine distance, and "
             f"{_FARTHEST} is the limit. Set model.precision to float32."
@@ -53,6 +47,33 @@ def write_int8(converted: Output, pictures: Sequence[np.ndarray], folder: Locati
         (draft / INT8).mkdir()
         (draft / cpu.INT8_PROBE).write_bytes(probe.getvalue())
         openvino().save_model(quantized, draft / cpu.INT8_GRAPH, compress_to_fp16=False)
+
+
+def _narrowing_layers(graph: cpu.Graph) -> tuple[str, ...]:
+    """Returns the dense layers with fewer outputs than inputs, such as the second of a transformer's MLP.
+
+    In a large transformer a few of their inputs are hundreds of times the rest, which eight bits cannot hold.
+    """
+    products = (node for node in graph.get_ordered_ops() if node.get_type_name() == "MatMul")
+    return tuple(
+        node.get_friendly_name()
+        for node in products
+        if len(node.get_input_shape(1)) == 2 and list(node.get_input_shape(0))[-1] > list(node.shape)[-1]
+    )
+
+
+def _quantized(graph: cpu.Graph, pictures: Sequence[np.ndarray], in_float32: Sequence[str]) -> cpu.Graph:
+    (library := nncf()).disable_logging()
+    attends = any(node.get_type_name() == "Softmax" for node in graph.get_ops())
+    with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):  # It draws progress bars.
+        return _in_another_thread(
+            library.quantize,
+            graph.clone(),
+            library.Dataset([each[None].astype(np.float32) for each in pictures]),
+            subset_size=len(pictures),
+            model_type=library.ModelType.TRANSFORMER if attends else None,
+            ignored_scope=library.IgnoredScope(names=list(in_float32)),
+        )
 
 
 def _in_another_thread(
