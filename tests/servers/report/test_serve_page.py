@@ -99,12 +99,13 @@ def test_a_file_is_refused_unsent_by_its_own_size_and_the_largest_that_fits_is_a
     (tmp_path / "fits.jpg").write_bytes(jpeg.ljust(most, b"\0"))
     expect(choose(opened, tmp_path / "fits.jpg").locator("h2")).to_be_visible()
 
-    sent = server.metric("imagepipeline_requests_total")
+    asked = []  # The server's count would include the first file's heat map, which comes later.
+    opened.on("request", lambda request: asked.append(request.url))
     (tmp_path / "large.jpg").write_bytes(jpeg.ljust(950_000, b"\0"))
     expect(choose(opened, tmp_path / "large.jpg")).to_contain_text(
         "It has 0.9 MB, and this server takes files of up to 0.7 MB."
     )
-    assert server.metric("imagepipeline_requests_total") == sent
+    assert not [url for url in asked if ":predict" in url]
 
 
 def test_a_dropped_folder_is_classified_with_its_progress_shown_and_can_be_stopped(opened, tmp_path):
