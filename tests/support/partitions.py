@@ -5,11 +5,12 @@ from unittest import mock
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+import imagepipeline
 from imagepipeline.inference.releases import Release
 from imagepipeline.inference.score import score_source
 from imagepipeline.spec import parse_job
 from imagepipeline_data.sources import cutting
-from imagepipeline_data.storage import Location
+from imagepipeline_data.storage import Location, Store
 from tests.support import tiny
 
 
@@ -22,6 +23,32 @@ def write_table(file, numbers, group=100, *, keys=True):
     file.parent.mkdir(exist_ok=True)
     pq.write_table(pa.table(columns), file, row_group_size=group)
     return file
+
+
+class Scoring:
+    """Scores with the model "tiny", in partitions of about 8 pictures."""
+
+    def __init__(self, store, folder):
+        self.store, self._out = store, folder / "out.parquet"
+
+    @classmethod
+    def trained_in(cls, folder, store=None):
+        store = Store.at(store or folder / "store")
+        imagepipeline.run(tiny.write_job(folder, preprocess=tiny.ONE_WORKER), store=store.root.uri)
+        return cls(store, folder)
+
+    def __call__(self, source, **sections):
+        """Returns the result and the rows."""
+        preprocess = {"workers": 1, "max_rejected": 0.2}
+        job = parse_job({"name": "new", "source": source, "preprocess": preprocess, **sections})
+        release = Release.find("tiny", None, self.store.root.uri)
+        with mock.patch.object(cutting, "PICTURES", 8):
+            result = score_source(release, job, self.store, Location.parse(self._out))
+        return result, pq.read_table(self._out).to_pylist()
+
+    def whole(self, source):
+        with mock.patch.object(cutting.Cutter, "partitions", return_value=None):
+            return self(source)
 
 
 def score_in_two_processes(store, table, out, cluster):

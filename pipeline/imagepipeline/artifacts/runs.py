@@ -193,6 +193,12 @@ class Run:
             self._pins.add(file)
         return location
 
+    def pin_downloads(self, records: pa.Table) -> None:
+        import pyarrow.compute as pc
+
+        for segment in records.filter(pc.field("reader") == "span")["uri"].unique().to_pylist():
+            self.pin(Location.parse(segment).parent)
+
     @property
     def scoring_page(self) -> Location:
         return self._place(layout.SCORING_PAGES)

@@ -1,7 +1,8 @@
 """Scores a large source a partition at a time, in one launch, and reads the answers back in order.
 
 A partition's answers are an output, named after its files' stamps and the classifier. So a scoring that was
-killed goes on with the partitions that have none, and a partition whose files have changed has none.
+killed goes on with the partitions that have none, and a partition whose files have changed has none. Where
+the workers look up the stamps, only they can tell.
 """
 
 import logging
@@ -19,7 +20,7 @@ from imagepipeline.artifacts.runs import Run, Work
 from imagepipeline.launch import LaunchSpec, launch
 from imagepipeline.runtime.converting import ensure_converted
 from imagepipeline.runtime.hardware import needs_own_process
-from imagepipeline.runtime.partition_worker import ANSWERS, KEYS, Errand, Scorer
+from imagepipeline.runtime.partition_worker import ANSWERS, KEYS, Errand, Scorer, Tally
 from imagepipeline.runtime.predictions import unused_output
 from imagepipeline_data.errors import counted
 from imagepipeline_data.keys import key_of, key_of_rows
@@ -50,40 +51,36 @@ def score_partitions(
     run: Run, classifier: Classifier, partitions: Iterable[Partition], with_features: bool
 ) -> Scored:
     store, excluded = run.store, excluded_keys(run.job.source.exclude)
-    scorer, keys, errands = Scorer(run, classifier, with_features, excluded), [], {}
     predictions = run.pin(prediction_cache(store, classifier).folder)
-    asked = predictions.name, with_features, key_of_rows(excluded.to_pylist()), decoders()
-
-    def is_done(key: str) -> bool:
-        return bool(store.finished(run.pin(layout.PREDICTIONS.at(store, key))))
-
+    question = key_of(predictions.name, with_features, key_of_rows(excluded.to_pylist()), decoders())
+    scorer, keys, errands = Scorer(run, classifier, with_features, excluded, question), [], {}
     with activity("cutting the source into partitions"):
         for partition in partitions:
-            keys.append(key := key_of(partition.key, *asked))
-            if not is_done(key):
+            keys.append(key := scorer.key_of(partition))
+            if not scorer.is_done(key):
                 errands[key] = Errand(key, _handed_over(run, key, partition.table))
     reused = sum(key not in errands for key in keys)
     log.info("The source has %s, of which %d are scored already", counted(len(keys), "partition"), reused)
 
-    work, outputs = _launch(scorer, key_of(keys), [*errands.values()])
+    tally = _launch(scorer, key_of(keys), [*errands.values()])
     # The launch may have been that of an overlapping run, which found more of the partitions done.
-    left = [errand for key, errand in errands.items() if key not in outputs and not is_done(key)]
-    if left:
+    if left := [
+        each for key, each in errands.items() if key not in tally.outputs and not scorer.is_done(key)
+    ]:
         log.warning(
             "The workers cannot see the files of %s, so this host reads and decodes them. "
             "To spread that work too, put the source where every host finds it at the same path.",
             counted(len(left), "partition"),
         )
         prepared, decoded = zip(*(_prepared(scorer, errand) for errand in left), strict=True)
-        more, others = _launch(scorer, key_of(keys, "prepared"), prepared)
-        work, outputs = work + more + Work(decoded=sum(decoded)), outputs | others
-    folders = [layout.PREDICTIONS.at(store, outputs.get(key, key)) for key in keys]
+        tally += _launch(scorer, key_of(keys, "prepared"), prepared) + Tally(work=Work(decoded=sum(decoded)))
+    folders = [layout.PREDICTIONS.at(store, tally.outputs.get(key, key)) for key in keys]
     repeated = _repeated_hashes(folders)
     if len(excluded) and any(_excludes_one_of(repeated, folder) for folder in folders):
         # `a` is out, but a second `a` is `a (2)` and in, and no worker could know which of them it had.
         log.info("source.exclude names a key that is repeated, so the source is listed whole")
-        return Scored(None, work)
-    return Scored(_answers(scorer, folders, repeated), work, len(keys), reused)
+        return Scored(None, tally.work)
+    return Scored(_answers(scorer, folders, repeated), tally.work, len(keys), reused + tally.reused)
 
 
 def _handed_over(run: Run, name: str, table: pa.Table) -> str:
@@ -91,28 +88,28 @@ def _handed_over(run: Run, name: str, table: pa.Table) -> str:
     return run.store.relative(file)
 
 
-def _launch(scorer: Scorer, key: str, errands: Sequence[Errand]) -> tuple[Work, dict[str, str]]:
+def _launch(scorer: Scorer, key: str, errands: Sequence[Errand]) -> Tally:
     """`key` ignores what is done already, so that a retry finds the application that it left running."""
     if not errands:
-        return Work(), {}
+        return Tally()
     run, output = scorer.run, unused_output(scorer.run, key)
     ensure_converted(run, scorer.classifier)
     arguments = {
         "classifier": run.store.relative(scorer.classifier.folder),
         "with_features": scorer.with_features,
+        "question": scorer.question,
         "excluded": _handed_over(run, "excluded", pa.table({"key": scorer.excluded})),
         "errands": _handed_over(run, output.name, pa.Table.from_pylist([each._asdict() for each in errands])),
     }
     launch(LaunchSpec("score", _WORKER, run, output, arguments, own_process=needs_own_process(run.job)))
-    summary = Output.open(output).summary
-    return Work(**summary["work"]), summary["outputs"]
+    return Output.open(output).summary_as(Tally)
 
 
 def _prepared(scorer: Scorer, errand: Errand) -> tuple[Errand, int]:
     """Hashes and decodes a partition here. Also returns how many pictures were decoded."""
-    records = scorer.listed(Partition(read_table(scorer.run.store / errand.file)))
-    file = _handed_over(scorer.run, f"{errand.key}-prepared", records)
-    return Errand(errand.key, file, is_prepared=True), scorer.decode(records)[1]
+    records = scorer.listed(partition := Partition(read_table(scorer.run.store / errand.file)).located())
+    file = _handed_over(scorer.run, f"{errand.name}-prepared", records)
+    return Errand(errand.name, file, scorer.key_of(partition)), scorer.decode(records)[1]
 
 
 def _answers(scorer: Scorer, folders: Sequence[Location], repeated: np.ndarray) -> Iterator[pa.RecordBatch]:

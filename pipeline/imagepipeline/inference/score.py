@@ -1,7 +1,7 @@
 """Batch scoring: one version over a whole source, with one row for each picture."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.artifacts.jobs import texts_in
-from imagepipeline.artifacts.runs import Run, StageResult, Work
+from imagepipeline.artifacts.runs import Run, StageResult, Work, downloads_pinned
 from imagepipeline.inference.output import (
     check_writable,
     drafted_rows,
@@ -23,17 +23,15 @@ from imagepipeline.inference.partitions import Scored, score_partitions
 from imagepipeline.inference.receipts import check_replaceable, replace_with
 from imagepipeline.inference.releases import Release
 from imagepipeline.inference.survey import Pool, Survey
-from imagepipeline.launch.hostmap import with_host_map
 from imagepipeline.runtime.answers import OF_A_RECORD, read_answers
 from imagepipeline.runtime.predictions import ensure_predicted
 from imagepipeline.spec import Job
-from imagepipeline.stages.ingest import ingest, start_unlisted
+from imagepipeline.stages.ingest import ingest, placed, request_of, start_unlisted
 from imagepipeline.tasks.predictions import read_ranked
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.rejects import Rejects
 from imagepipeline_data.sources.catalogue import no_pictures
-from imagepipeline_data.sources.cutting import partitions_of
-from imagepipeline_data.sources.listing import Request
+from imagepipeline_data.sources.cutting import Cutter
 from imagepipeline_data.sources.partitions import Partition
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import Json
@@ -63,7 +61,7 @@ def score_source(
 def _score(
     release: Release, job: Job, store: Store, out: Location, pool: Pool | None, with_features: bool
 ) -> dict[str, Any]:
-    job = with_host_map(job.model_copy(update={"image": release.classifier.recipe}))
+    job = placed(job.model_copy(update={"image": release.classifier.recipe}), store)
     run, scored = _answered(release, job, store, out, with_features)
     survey, rejects = Survey(release), Rejects()
 
@@ -96,17 +94,19 @@ def _answered(
 
     def checked(partition: Partition) -> Partition:
         _refuse_to_replace_a_table(out, partition.table["uri"])
+        run.pin_downloads(partition.table)
         return partition
 
-    request = Request(store, job.name, job.image.longer_side, labelled=False)
-    fewest = _PARTITIONS_FOR_A_PROCESS * (1 + job.cluster.instances("worker"))
-    work = Work()
-    if partitions := partitions_of(job.source, request, fewest):
-        run = start_unlisted(job, store)
-        scored = score_partitions(run, release.in_store_of(run), map(checked, partitions), with_features)
-        if scored.answers:
-            return run, scored
-        run.record("score", StageResult(run.folder, work=(work := scored.work)))
+    fewest, work = _PARTITIONS_FOR_A_PROCESS * (1 + job.cluster.instances("worker")), Work()
+    cutter = Cutter(job.source, request_of(job, store, labelled=False), fewest)
+    with downloads_pinned(store):
+        if partitions := cutter.partitions():
+            run = start_unlisted(job, store)
+            scored = score_partitions(run, release.in_store_of(run), map(checked, partitions), with_features)
+            if scored.answers:
+                return run, scored._replace(work=replace(scored.work, downloaded=cutter.downloaded))
+            run.record("score", StageResult(run.folder, work=(work := scored.work)))
+    work = replace(work, downloaded=cutter.downloaded)
     run, ingested = ingest(job, store, labelled=False)
     classifier, records = release.in_store_of(run), run.pictures([*OF_A_RECORD, "sha1", "error"])
     _refuse_to_replace_a_table(out, records["uri"])

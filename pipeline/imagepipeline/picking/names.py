@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+from more_itertools import chunked
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.caches import feature_cache
@@ -99,7 +99,7 @@ def by_names(
 
 
 def _blocks(values: Iterator[bytes]) -> Iterator[np.ndarray]:
-    while some := list(islice(values, _AT_ONCE)):
+    for some in chunked(values, _AT_ONCE):
         yield np.frombuffer(b"".join(some), np.float32).reshape(len(some), -1)
 
 

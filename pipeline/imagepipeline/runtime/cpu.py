@@ -2,7 +2,6 @@
 
 import functools
 import io
-import itertools
 import os
 import platform
 import threading
@@ -11,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
+from more_itertools import chunked
 
 from imagepipeline.artifacts.classifier import INT8
 from imagepipeline.read_ahead import read_ahead
@@ -104,8 +104,8 @@ class Batches:
         self._engines = _Engines(with_batch(graph, _HEAD_BATCH), 1)
 
     def __call__(self, inputs: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        request, remaining = self._engines.current().compiled.create_infer_request(), iter(inputs)
-        while rows := list(itertools.islice(remaining, _HEAD_BATCH)):
+        request = self._engines.current().compiled.create_infer_request()
+        for rows in chunked(inputs, _HEAD_BATCH):
             yield from _infer(request, np.stack(rows + rows[:1] * (_HEAD_BATCH - len(rows))))[: len(rows)]
 
 

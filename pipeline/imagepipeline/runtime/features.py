@@ -1,6 +1,5 @@
 """The pass that takes each picture through a frozen backbone once, and fills the feature cache."""
 
-import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import chunked
 
 from imagepipeline.artifacts.caches import feature_cache, stored_rows
 from imagepipeline.launch.topology import Topology
@@ -70,7 +70,7 @@ def decoded(jpegs: Iterator[bytes], threads: int) -> Iterator[np.ndarray]:
         yield from map(pixels, jpegs)
         return
     with ThreadPoolExecutor(threads, thread_name_prefix="decode") as pool:
-        while some := list(itertools.islice(jpegs, 32 * threads)):
+        for some in chunked(jpegs, 32 * threads):
             yield from pool.map(pixels, some)
 
 

@@ -1,6 +1,5 @@
 """The training pictures whose features lie nearest to a picture's, by cosine similarity."""
 
-import itertools
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,6 +8,7 @@ from typing import TypedDict
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import chunked
 
 from imagepipeline.artifacts.caches import feature_cache
 from imagepipeline.artifacts.classifier import OUT_OF_FOLD
@@ -49,7 +49,7 @@ def nearest(
     cached = _among(feature_cache(store, classifier.features_key), sha1s[_MOST_EMBEDDED:])
     stream = features_of(store, runner, pa.concat_arrays([sha1s[:_MOST_EMBEDDED], cached]))
     similarities, found = np.empty((len(features), 0)), np.empty((len(features), 0), object)
-    while batch := dict(itertools.islice(stream, _BATCH)):
+    for batch in map(dict, chunked(stream, _BATCH)):
         more = unit_length(features) @ unit_length(np.stack(list(batch.values()))).T
         similarities = np.hstack([similarities, np.nan_to_num(more)])
         found = np.hstack([found, np.broadcast_to(np.array(list(batch), object), more.shape)])

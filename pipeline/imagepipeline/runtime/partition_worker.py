@@ -1,12 +1,13 @@
 """What each process does when a large source is scored: all the work for its own partitions, in turn."""
 
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import Field
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.classifier import Classifier
@@ -28,7 +29,7 @@ from imagepipeline_data.sources.listing import Request
 from imagepipeline_data.sources.partitions import Partition
 from imagepipeline_data.sources.selection import are_excluded, hashes_of
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Json, read_table, write_table
+from imagepipeline_data.storage.documents import Document, Json, read_table, write_table
 
 ANSWERS, KEYS = "answers.parquet", "keys.parquet"
 """The files of a partition's output. The second has a hash of each key, by which repeats are found."""
@@ -37,12 +38,23 @@ log = logging.getLogger(__name__)
 
 
 class Errand(NamedTuple):
-    key: str
-    """Of the partition's output."""
+    name: str
     file: str
     """Where in the store the partition is."""
-    is_prepared: bool = False
-    """Whether the submitter has hashed and decoded its pictures, so that the source is not needed."""
+    prepared_as: str | None = None
+    """Its output's key, if the submitter has hashed and decoded it, so that the source is not needed."""
+
+
+class Tally(Document):
+    outputs: dict[str, str] = Field(default_factory=dict)
+    """The key of each errand's answers, by its name."""
+    work: Work = Work()
+    reused: int = 0
+    """How many of them were there already."""
+
+    def __add__(self, other: "Tally") -> "Tally":
+        outputs, work = self.outputs | other.outputs, self.work + other.work
+        return Tally(outputs=outputs, work=work, reused=self.reused + other.reused)
 
 
 @dataclass(frozen=True)
@@ -53,6 +65,14 @@ class Scorer:
     classifier: Classifier
     with_features: bool
     excluded: pa.Array
+    question: str
+    """The key of all but the pictures that determines the answers."""
+
+    def key_of(self, partition: Partition) -> str:
+        return key_of(partition.key, self.question)
+
+    def is_done(self, key: str) -> bool:
+        return bool(self.run.store.finished(self.run.pin(layout.PREDICTIONS.at(self.run.store, key))))
 
     @cached_property
     def _decoding(self) -> LocalDecoding:
@@ -61,7 +81,7 @@ class Scorer:
 
     def listed(self, partition: Partition) -> pa.Table:
         store, recipe = self.run.store, self.classifier.recipe
-        request = Request(store, self.run.job.name, recipe.longer_side, labelled=False)
+        request = Request(store, self.run.job.name, recipe.longer_side, labelled=False, range=recipe.range)
         records = partition.listed(request, self.excluded)
         if upgrade(store).has_format_1_pictures:
             forget_misread_pictures(store, records, [recipe])
@@ -76,10 +96,10 @@ class Scorer:
 
         return decode_for(self.run, self.classifier, records["sha1"], self.with_features, decode)
 
-    def publish(self, records: pa.Table, key: str, key_for_now: str) -> str:
+    def publish(self, records: pa.Table, key: str) -> str:
         """Returns the key that the answers got. Later runs must not find a failure that may pass."""
         batches = list(read_answers(self.run.store, self.classifier, records, self.with_features))
-        key = key_for_now if any(map(_may_be_better_later, batches)) else key
+        key = key_of(key, self.run.folder.name) if any(map(_may_be_better_later, batches)) else key
 
         def write(draft: Location) -> Json:
             keys = {"hash": hashes_of(records["key"]), "is_excluded": are_excluded(records, self.excluded)}
@@ -93,32 +113,38 @@ class Scorer:
 
 
 def score_partitions(task: LaunchSpec, topology: Topology) -> None:
-    """The task's output has the key of each partition's answers. It lacks those that were out of reach."""
+    """The task's output is a `Tally`. It lacks the errands that were out of reach."""
     run, store, arguments = task.run, task.run.store, task.arguments
     classifier = Classifier.open(store / arguments["classifier"])
     excluded = read_table(store / arguments["excluded"])["key"].combine_chunks()
-    scorer = Scorer(run, classifier, arguments["with_features"], excluded)
+    scorer = Scorer(run, classifier, arguments["with_features"], excluded, arguments["question"])
     converted = find_converted(classifier)
     devices = devices_for(run.job, topology, is_converted=bool(converted))
     runner = ClassifierRunner(classifier, converted, Hardware.of(run.job, devices))
     errands = [Errand(**row) for row in read_table(store / arguments["errands"]).to_pylist()]
-    own, work, outputs = errands[topology.rank :: topology.size], Work(), {}
+    own, tally = errands[topology.rank :: topology.size], Tally()
     for number, errand in enumerate(own, 1):
-        partition = Partition(read_table(store / errand.file))
-        if not (errand.is_prepared or run.job.cluster.launcher == "local" or partition.is_in_reach):
-            continue
-        records = partition.table if errand.is_prepared else scorer.listed(partition)
-        wanted, decoded = scorer.decode(records, has_source=not errand.is_prepared)
-        embedded = fill_caches(store, runner, wanted, Topology(), scorer.with_features) if len(wanted) else 0
-        outputs[errand.key] = scorer.publish(records, errand.key, key_of(errand.key, run.folder.name))
-        work += Work(decoded=decoded, embedded=embedded)
+        tally += _carried_out(errand, scorer, runner)
         log.info("%s has scored partition %d of its %d", topology.name, number, len(own))
     log_peaks(topology.name, with_peaks(devices))
-    payloads = task.gather(topology, "scored", {"work": asdict(work), "outputs": outputs})
+    payloads = task.gather(topology, "scored", tally.as_json())
     if topology.is_chief:
-        work = sum((Work(**each["work"]) for each in payloads), Work())
-        outputs = {key: output for each in payloads for key, output in each["outputs"].items()}
-        store.build(task.output, lambda _: {"work": asdict(work), "outputs": outputs})
+        store.build(task.output, lambda _: sum(map(Tally.model_validate, payloads), Tally()))
+
+
+def _carried_out(errand: Errand, scorer: Scorer, runner: ClassifierRunner) -> Tally:
+    store, key = scorer.run.store, errand.prepared_as
+    records = read_table(store / errand.file)
+    if not key:
+        is_here = scorer.run.job.cluster.launcher == "local"
+        if not (partition := Partition(records).located() if is_here else Partition(records).within_reach()):
+            return Tally()
+        if scorer.is_done(key := scorer.key_of(partition)):
+            return Tally(outputs={errand.name: key}, reused=1)
+        records = scorer.listed(partition)
+    wanted, decoded = scorer.decode(records, has_source=not errand.prepared_as)
+    embedded = fill_caches(store, runner, wanted, Topology(), scorer.with_features) if len(wanted) else 0
+    return Tally(outputs={errand.name: scorer.publish(records, key)}, work=Work(0, decoded, embedded))
 
 
 def _may_be_better_later(answers: pa.RecordBatch) -> bool:

@@ -57,9 +57,11 @@ def ensure_predicted(
     `with_features` also fills the cache of the classifier's `features_key`, even for a trained backbone.
     """
     output, decoded, parts = _next_output(run, requests, with_features), 0, []
-    for number, (classifier, rows) in enumerate(requests):
+    for number, classifier in enumerate({each.folder: each for each, _ in requests}.values()):
+        asked = (rows["sha1"] for each, rows in requests if each.folder == classifier.folder)
+        sha1s = pa.chunked_array([chunk for some in asked for chunk in some.chunks], pa.string())
         decode = partial(_decode_listed, run, classifier)
-        wanted, newly_decoded = decode_for(run, classifier, rows["sha1"], with_features, decode)
+        wanted, newly_decoded = decode_for(run, classifier, sha1s, with_features, decode)
         decoded += newly_decoded
         if len(wanted):
             ensure_converted(run, classifier)

@@ -1,6 +1,5 @@
 """What each process of an evaluation or a scoring does: predict for its share of the pictures."""
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -25,12 +24,9 @@ def predict(task: LaunchSpec, topology: Topology) -> None:
     conversions = {folder: find_converted(classifier) for folder, classifier in classifiers.items()}
     devices = devices_for(job, topology, is_converted=all(conversions.values()))
     hardware = Hardware.of(job, devices)
-    for folder, own in itertools.groupby(parts, lambda part: part[0]):
+    for folder, request in parts:
         runner = ClassifierRunner(classifiers[folder], conversions[folder], hardware)
-        for _, request in own:
-            embedded += fill_caches(
-                store, runner, read_table(store / request)["sha1"], topology, with_features
-            )
+        embedded += fill_caches(store, runner, read_table(store / request)["sha1"], topology, with_features)
     log_peaks(topology.name, with_peaks(devices))
     payloads = task.gather(topology, "predicted", {"embedded": embedded})
     if topology.is_chief:

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from functools import lru_cache, partial
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from imagepipeline.added_classes import with_added_classes
 from imagepipeline.artifacts.healing import retry_after_repair
@@ -31,7 +30,7 @@ from imagepipeline_data.sources.labelling import ONE_LABEL, Labelling, labelling
 from imagepipeline_data.sources.labels import classes_of, renamed
 from imagepipeline_data.sources.listing import SCHEMA, Listing, Request
 from imagepipeline_data.sources.settings import SourceSettings
-from imagepipeline_data.storage import Location, Store
+from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.documents import Json
 
 log = logging.getLogger(__name__)
@@ -41,7 +40,7 @@ def ingest(
     job: Job, store: Store, as_of: datetime | None = None, labelled: bool = True, grouped: bool = False
 ) -> tuple[Run, StageResult]:
     """Starts a new run each time. One that only scores is not `labelled`, and needs only its source."""
-    job = _placed(job, store)
+    job = placed(job, store)
     with store.remembering(), timed_stage("ingest") as seconds, downloads_pinned(store):
         run, result = _ingest(job, store, as_of, labelled, grouped, {})
     run.record("ingest", result := replace(result, seconds=seconds))
@@ -50,12 +49,27 @@ def ingest(
 
 def start_unlisted(job: Job, store: Store) -> Run:
     """Starts a run without a list of pictures, for a source that is scored a partition at a time."""
-    job = _placed(job, store)
     upgrade(store)
     return Run.freeze(store, job, datetime.now(UTC), Listing(SCHEMA.empty_table()))
 
 
-def _placed(job: Job, store: Store) -> Job:
+def request_of(job: Job, store: Store, *, labelled: bool) -> Request:
+    """Returns what the job itself asks of a source."""
+    forget_code(job)
+    return Request(
+        store,
+        job.name,
+        job.image.longer_side,
+        labelled=labelled,
+        range=job.image.range,
+        load_hook=partial(load_hook, job, "source.hook"),
+        labelling=labelling_of(job.task) if labelled else ONE_LABEL,
+        max_rejected=job.preprocess.max_rejected,
+    )
+
+
+def placed(job: Job, store: Store) -> Job:
+    """Returns the job as this host runs it, or refuses the store. Call it before any work."""
     job = with_host_map(job)
     if job.cluster.launcher == "yarn":
         from imagepipeline.launch.yarn.placement import require_shared_store
@@ -83,17 +97,17 @@ def _ingest(
                 choices_in(versions[-1].facts.details, versions[-1].classifier.recipe, job.image) | choices
             )
         code_files(job)  # A missing file stops the run now, not in a container.
-    forget_code(job)
     # The versions that this run is held against get its new pictures too, and may want them larger.
     recipes = [job.image, *(version.classifier.recipe for version in versions)]
-    side = max(recipe.longer_side for recipe in recipes)
-    hooks = partial(load_hook, job, "source.hook")
-    labelling = labelling_of(job.task) if labelled else ONE_LABEL
-    bounds = job.image.range or choices.get("range")
-    request = Request(store, job.name, side, as_of, labelled, bounds, grouped, hooks, labelling)
-    precedent = _precedent(versions[-1]) if versions else Precedent()
-    request = replace(request, precedent=precedent, max_rejected=job.preprocess.max_rejected)
-    reviewed = decisions_for(job, store) if labelled else None
+    request = replace(
+        request_of(job, store, labelled=labelled),
+        min_side=max(recipe.longer_side for recipe in recipes),
+        as_of=as_of,
+        range=job.image.range or choices.get("range"),
+        grouped=grouped,
+        precedent=(precedent := _precedent(versions[-1]) if versions else Precedent()),
+    )
+    labelling, reviewed = request.labelling, decisions_for(job, store) if labelled else None
     listing = _listed(job.source, replace(request, reviewed=reviewed))
     if labelled:
         refuse_misspelt_classes(
@@ -123,9 +137,7 @@ def _ingest(
     if upgraded.has_format_1_pictures:
         retry_after_repair(store, partial(forget_misread_pictures, store, listing.records, recipes))
     run = Run.freeze(store, job, min(as_of or now, now), listing)
-    downloads = listing.records.filter(pc.field("reader") == "span")["uri"].unique().to_pylist()
-    for cache in {Location.parse(segment).parent for segment in downloads}:
-        run.pin(cache)
+    run.pin_downloads(listing.records)
     log.info("Found %s", counted(len(listing.records), "picture"))
     log.debug("The run is %s", run.folder)
     summary = {"name": job.name, "as_of": run.as_of.isoformat(), "folds": job.train.folds or 0}

@@ -10,11 +10,11 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import chunked
 from scipy.cluster.hierarchy import DisjointSet
 from threadpoolctl import threadpool_limits
 
@@ -29,7 +29,6 @@ _NEIGHBOURS = 16
 _MISSES_AT_FIRST, _MISSES_FOR_A_PICTURE, _MISSES_FOR_A_HIT = 48, 0.05, 2
 _TRIES_BETWEEN_GROUPS = 3
 _AT_ONCE = 32
-_Item = TypeVar("_Item")
 
 
 def search(
@@ -66,7 +65,7 @@ def _signatures(cache: Cache, stored: pa.Table, pool: Executor) -> np.ndarray:
     signatures, jpegs = np.empty((len(stored), LENGTH), np.int8), cache.read(stored.take(order))
     with progress("Looking for relatives", len(stored)) as advance:
         for rows in np.split(order, range(2048, len(order), 2048)):
-            batches = _batches(itertools.islice(jpegs, len(rows)))
+            batches = chunked(itertools.islice(jpegs, len(rows)), _AT_ONCE)
             signatures[rows] = np.concatenate(list(pool.map(signatures_of, batches)))
             advance(len(rows))
     return signatures
@@ -106,7 +105,7 @@ def _matches(
                 yield pair
 
     allowance = _MISSES_AT_FIRST + _MISSES_FOR_A_PICTURE * new
-    for batch in _batches(worth_trying()):
+    for batch in chunked(worth_trying(), _AT_ONCE):
         for (one, other), value in zip(batch, judge(np.array(batch)), strict=True):
             if value >= LOOKALIKE:
                 yield one, other, value
@@ -123,8 +122,3 @@ def _likenesses(cache: Cache, stored: pa.Table, pool: Executor, pairs: np.ndarra
     rows = np.unique(pairs)
     views: dict[int, View] = dict(zip(rows, pool.map(view_of, cache.read(stored.take(rows))), strict=True))
     return list(pool.map(lambda pair: likeness(views[pair[0]], views[pair[1]]), pairs))
-
-
-def _batches(items: Iterable[_Item]) -> Iterator[list[_Item]]:
-    remaining = iter(items)
-    return iter(lambda: list(itertools.islice(remaining, _AT_ONCE)), [])

@@ -13,12 +13,12 @@ from imagepipeline_data.sources.corrections.relabelling import with_corrections
 from imagepipeline_data.sources.folder import list_folder
 from imagepipeline_data.sources.groups import check_group_count, with_groups_in_paths
 from imagepipeline_data.sources.identities import Identifier
+from imagepipeline_data.sources.layouts.containers import list_containers
 from imagepipeline_data.sources.listing import SCHEMA, Listing, Request, with_column
 from imagepipeline_data.sources.manifest import list_manifest
 from imagepipeline_data.sources.masks import without_masks
 from imagepipeline_data.sources.settings import FilesSettings, FolderSettings, SourceSettings
 from imagepipeline_data.sources.synthetic import list_synthetic
-from imagepipeline_data.sources.table import list_table
 
 
 def list_source(settings: SourceSettings, request: Request) -> Listing:
@@ -143,20 +143,12 @@ def _list_stored(settings: SourceSettings, request: Request) -> Listing:
         return list_folder(without_lists(settings.folder, settings), request)
     if settings.manifest:
         return list_manifest(settings.manifest, request)
-    if settings.table:
-        return list_table(settings.table, request)
-    if settings.tfrecords:
-        from imagepipeline_data.sources.tfrecords import list_tfrecords
-
-        return list_tfrecords(settings.tfrecords, request)
-    if settings.hdf5:
-        from imagepipeline_data.sources.hdf5 import list_hdf5
-
-        return list_hdf5(settings.hdf5, request)
-    if settings.hook and request.load_hook:
+    if files := settings.table or settings.tfrecords or settings.hdf5:
+        return list_containers(files, request, f"source.{settings.kind}")
+    if settings.hook:
         from imagepipeline_data.sources.supplied import list_supplied
 
-        return list_supplied(request.load_hook(settings.hook), settings.hook, request)
+        return list_supplied(settings.hook, request)
     if settings.reviewed:  # Its pictures all come in as corrections do.
         return Listing(SCHEMA.empty_table())
     assert settings.synthetic

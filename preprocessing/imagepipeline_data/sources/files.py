@@ -66,7 +66,7 @@ class SourceFile:
     stamp: str
     split: str | None
     rows: range | None = None
-    """The part of a Parquet file that is meant. None is all of it."""
+    """The part of a Parquet or HDF5 file that is meant. None is all of it."""
 
     @property
     def size(self) -> int:

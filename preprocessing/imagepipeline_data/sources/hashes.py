@@ -1,4 +1,4 @@
-"""Gives each file its identity. A file whose size and time are unchanged is not read again."""
+"""Gives each file its identity. A file whose stamp is unchanged is not read again."""
 
 import hashlib
 import uuid
@@ -28,8 +28,8 @@ def sha1_of(data: bytes) -> str:
 
 
 def stamp_of(entry: Entry) -> str:
-    """What changes when a file does. A file's record keeps it in `member`."""
-    return f"{entry.size}:{entry.modified_ns}"
+    """What changes when a file does. A record keeps it in `member`. S3 gives times only to the second."""
+    return f"{entry.size}:{entry.tag or entry.modified_ns}"
 
 
 def file_record(key: str, label: str | None, uri: str, entry: Entry | None, split: str | None) -> Record:

@@ -33,8 +33,10 @@ _SAMPLED_VALUES = 1 << 22
 _CHUNK_CACHE_BYTES = 64 << 20  # A compressed chunk that does not fit is inflated again for each picture.
 
 
-def list_hdf5(settings: Hdf5Settings, request: Request, section: str = "source.hdf5") -> Listing:
-    files = find_files(settings, "source.hdf5")
+def list_hdf5(
+    settings: Hdf5Settings, request: Request, section: str = "source.hdf5", files: Sequence[SourceFile] = ()
+) -> Listing:
+    files = list(files or find_files(settings, "source.hdf5"))
     only_labels = [file for file in files if _has_only_labels(file.location, settings)]
     files = [file for file in files if file not in only_labels] or files
     remarks = Remarks(section, (), request.precedent)
@@ -70,6 +72,13 @@ def list_hdf5(settings: Hdf5Settings, request: Request, section: str = "source.h
 
     group = group_in_files(files, unused_in, settings.group, remarks, request)
     return remarks.beside(scan_files(files, scan))
+
+
+def count_pictures(file: Location, settings: Hdf5Settings) -> int:
+    if _has_only_labels(file, settings):
+        return 0
+    with _open(file) as content:
+        return len(_array(content, settings.images, "images", file))
 
 
 def read_arrays(file: Location, records: Iterable[Record]) -> Iterator[bytes | UnreadablePicture]:
@@ -147,7 +156,7 @@ def _records(
 ) -> Iterator[Record]:
     with _open(file.location) as content:
         images, labels = _array(content, settings.images, "images", file.location), None
-        weights: Sequence[Any] = [None] * len(images)
+        weights: Sequence[Any] = [None] * len(images) if file_of_labels else ()
         groups = weights
         bounds = _bounds(images, settings, request.range, file.location)
         if file_of_labels:
@@ -158,7 +167,7 @@ def _records(
                 if group:
                     groups = _groups(other, group, len(images), file_of_labels)
         member = json.dumps([images.name, bounds])
-        for row in range(len(images)):
+        for row in file.rows or range(len(images)):
             record = Record(
                 f"{file.name}#{row}", reader="hdf5", uri=file.location.uri, offset=row, member=member
             )

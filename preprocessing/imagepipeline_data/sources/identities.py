@@ -29,9 +29,9 @@ class Identifier:
     def with_downloads(self, listing: Listing) -> Listing:
         if "url" not in listing.records["reader"].unique().to_pylist():
             return listing
-        from imagepipeline_data.sources.web.urls import with_downloads
+        from imagepipeline_data.sources.web.urls import Outages, with_downloads
 
-        return with_downloads(listing, self._settings.web, self._store, self._request.max_rejected)
+        return with_downloads(listing, self._settings.web, self._store, Outages(self._request.max_rejected))
 
     def hashed(self, records: pa.Table) -> pa.Table:
         return with_hashes(records, self._store, HASHES.at(self._store, key_of(self._settings.first_path)))

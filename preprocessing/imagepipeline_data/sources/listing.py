@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from fnmatch import fnmatchcase
-from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import chunked
 
 from imagepipeline_data.credentials import public_url, without_credentials
 from imagepipeline_data.sources.doubts import Doubt, Precedent
@@ -69,9 +69,9 @@ ADDRESS_COLUMNS = ("reader", "uri", "offset", "length", "member")
 
 def table_of(records: Iterable[Record]) -> pa.Table:
     """Packs records as they come, so that only a few thousand are ever Python objects."""
-    remaining, batches = iter(records), []
-    while batch := list(islice(remaining, 4096)):
-        batches.append(pa.record_batch(list(zip(*batch, strict=True)), schema=SCHEMA))
+    batches = [
+        pa.record_batch(list(zip(*some, strict=True)), schema=SCHEMA) for some in chunked(records, 4096)
+    ]
     return with_public_urls(pa.Table.from_batches(batches, SCHEMA))
 
 

@@ -3,9 +3,9 @@
 import functools
 import itertools
 import unicodedata
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -34,7 +34,6 @@ from imagepipeline_data.sources.sheets import CELL_LIMIT, MAX_CELL, Sheet, open_
 from imagepipeline_data.sources.words import holds_annotations, split_of_path, text_of
 from imagepipeline_data.storage import Location
 
-_REMOTE_THREADS = 16
 _PROBED_ROWS = 20
 _ROOT = "source.manifest.root"
 _MOST_MISSING_AT_THE_START = 10_000
@@ -94,8 +93,11 @@ class Manifests:
             with readable(file):
                 yield from _records(*self.opened(file), file, self._request.labelling)
 
-    def located(self, file: SourceFile, more: Mapping[str, str]) -> Iterator[Record]:
-        """Yields each row with its file's place and stamp. `more` has further columns to use, by role."""
+    def located(self, file: SourceFile, more: Mapping[str, str], *, defer: bool = False) -> Iterator[Record]:
+        """Yields each row with its file's place and stamp. `more` has further columns to use, by role.
+
+        `defer` leaves remote files for `paths.located_at_last`, after enough rows to show a wrong root.
+        """
         settings, request, remarks = self._settings, self._request, self.remarks
         sheet, columns = self.opened(file)
         columns = remarks.checked(
@@ -110,24 +112,30 @@ class Manifests:
         rows = within_the_class_limit(
             _records(sheet, columns, file, request.labelling), str(file.location), request
         )
-        found = _located(rows, settings, file, remarks)
+        found = _located(rows, settings, file, remarks, defer)
         return found if request.has_pixels else _unless_all_missing(found, file, request)
 
 
-def _with_tokens_apart(records: pa.Table) -> pa.Table:
+class Tokens:
     """URLs that differ only in a token may be different pictures, so each gets a key of its own."""
-    secured = records.filter((pc.field("reader") == "url") & (pc.field("uri") != pc.field("member")))
-    counts = secured.group_by("uri").aggregate([("member", "count_distinct")])
-    if not (shared := {*counts.filter(pc.field("member_count_distinct") > 1)["uri"].to_pylist()}):
-        return records
 
-    def apart(record: Record) -> Record:
-        if record.uri not in shared or record.member is None:
+    def __init__(self, urls: Iterable[str]) -> None:
+        """Holds 16 bytes for each URL that has credentials, and afterwards only the ambiguous ones."""
+        pairs = ((hash(public), hash(url)) for url in urls if (public := public_url(url)) != url)
+        hashes = np.unique(np.fromiter(pairs, np.dtype((np.int64, 2))), axis=0)[:, 0]
+        self.ambiguous = set(hashes[1:][hashes[1:] == hashes[:-1]].tolist())
+
+    def apart(self, record: Record) -> Record:
+        if record.reader != "url" or record.member is None or hash(record.uri) not in self.ambiguous:
             return record
         url = public_url(record.member, tokens_identify=True)
         return record._replace(key=_key_of(url), uri=url)
 
-    return table_of(map(apart, records_of(records)))
+
+def _with_tokens_apart(records: pa.Table) -> pa.Table:
+    secured = records.filter((pc.field("reader") == "url") & (pc.field("uri") != pc.field("member")))
+    tokens = Tokens(url.as_py() for url in secured["member"])
+    return table_of(map(tokens.apart, records_of(records))) if tokens.ambiguous else records
 
 
 def _key_of(path: str) -> str:
@@ -184,7 +192,7 @@ def _unless_all_missing(records: Iterator[Record], file: SourceFile, request: Re
 
 
 def _located(
-    records: Iterator[Record], settings: ManifestSettings, file: SourceFile, remarks: Remarks
+    records: Iterator[Record], settings: ManifestSettings, file: SourceFile, remarks: Remarks, defer: bool
 ) -> Iterator[Record]:
     first = list(itertools.islice(records, _PROBED_ROWS))
     split = file.split or split_of_path(file.location.name) or "train"
@@ -194,9 +202,5 @@ def _located(
         finder = Finder.for_paths(root.parent, first, split, _ROOT)
     if finder != Finder(root):
         remarks.notes.add(f"The pictures of {file.name} were found below {finder.root}.")
-    if root.is_local:
-        yield from map(finder.located, records)
-        return
-    with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
-        while some := list(itertools.islice(records, 1024)):
-            yield from pool.map(finder.located, some)
+    yield from finder.all_located(itertools.islice(records, _MOST_MISSING_AT_THE_START if defer else None))
+    yield from map(finder.deferred, records)

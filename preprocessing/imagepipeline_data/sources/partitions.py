@@ -13,22 +13,21 @@ from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources.files import SourceFile
 from imagepipeline_data.sources.hashes import stamp_of, with_hashes
-from imagepipeline_data.sources.listing import Record, Request, records_of, table_of, with_column
+from imagepipeline_data.sources.layouts.containers import SETTINGS, Containers, kind_of, list_containers
+from imagepipeline_data.sources.listing import SCHEMA, Record, Request, records_of, table_of, with_column
+from imagepipeline_data.sources.paths import UNLOCATED, located_at_last
 from imagepipeline_data.sources.selection import are_excluded
-from imagepipeline_data.sources.settings import SPLIT_KEYS, TableSettings, TfrecordSettings
-from imagepipeline_data.sources.table import list_table
+from imagepipeline_data.sources.settings import SPLIT_KEYS
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import encode_table
 from imagepipeline_data.storage.layout import HASHES
 
-_TABLE, _TFRECORDS = b"table", b"tfrecords"
-
 
 @dataclass(frozen=True)
 class Partition:
-    """Records without their hashes, or the files that have the pictures inside.
+    """Records, or the files that have the pictures inside. Equal partitions hold equal pictures.
 
-    Either way a row has a file's `uri` and, in `member`, its stamp. So equal partitions hold equal pictures.
+    For that, a row has a file's `uri` and, in `member`, its stamp, or else a fetched picture's `sha1`.
     """
 
     table: pa.Table
@@ -38,51 +37,56 @@ class Partition:
         return cls(table_of(records))
 
     @classmethod
-    def of_files(cls, settings: TableSettings | TfrecordSettings, files: Sequence[SourceFile]) -> Partition:
+    def of_files(cls, settings: Containers, files: Sequence[SourceFile]) -> Partition:
         # The source's other files have no say in what these hold.
         own = settings.model_copy(update=dict.fromkeys(SPLIT_KEYS, ()) | {"path": (files[0].location.uri,)})
-        kind = _TABLE if isinstance(settings, TableSettings) else _TFRECORDS
-        return cls(table_of(map(_record_of, files)).replace_schema_metadata({kind: own.model_dump_json()}))
+        table = table_of(map(_record_of, files))
+        return cls(table.replace_schema_metadata({kind_of(settings): own.model_dump_json()}))
 
     @property
     def key(self) -> str:
-        return key_of(hashlib.sha256(encode_table(self.table)).hexdigest())
+        """It stands for the pictures only once the partition is `located`."""
+        plain = self.table.cast(SCHEMA).combine_chunks()  # As it was before it travelled in a file.
+        return key_of(hashlib.sha256(encode_table(plain)).hexdigest(), self._containers)
 
     @property
-    def is_in_reach(self) -> bool:
-        """Whether this host sees the files that were listed, and not others at their paths."""
-        files = self.table.select(["uri", "member"]).drop_null().to_pylist()
-        local = [file for file in files if Location.parse(file["uri"]).is_local]
-        try:  # Hosts differ in their disks, but a remote file system shows them all the same.
-            return all(
-                _is_unchanged(file["uri"], file["member"]) for file in [*files[:1], *local, *files[-1:]]
-            )
+    def _containers(self) -> Containers | None:
+        stored = self.table.schema.metadata or {}
+        kind = next((kind for kind in SETTINGS if kind.encode() in stored), None)
+        return SETTINGS[kind].model_validate_json(stored[kind.encode()]) if kind else None
+
+    def located(self) -> Partition:
+        """Looks up the remote files of a manifest's rows, which the submitter has left to a worker."""
+        if UNLOCATED not in self.table["reader"].unique().to_pylist():
+            return self
+        return Partition.of_records(located_at_last(records_of(self.table)))
+
+    def within_reach(self) -> Partition | None:
+        """Returns it `located` if this host sees the listed files, and not others at their paths."""
+        try:
+            partition = self.located()
+            files = partition.table.filter(pc.field("reader") == "file").select(["uri", "member"])
+            files = files.drop_null().to_pylist()
+            # Hosts differ in their disks, but a remote file system shows them all the same.
+            local = [file for file in files if Location.parse(file["uri"]).is_local]
+            tried = (*files[:1], *local, *files[-1:])
+            return partition if all(_is_unchanged(file["uri"], file["member"]) for file in tried) else None
         except (OSError, UserError, RetriableError):  # This host may lack the credentials.
-            return False
+            return None
 
     def listed(self, request: Request, excluded: pa.Array) -> pa.Table:
         """Returns the records with their hashes, but with nothing to read for `excluded` keys."""
-        settings = self.table.schema.metadata or {}
-        if _TABLE not in settings and _TFRECORDS not in settings:
-            folder = HASHES.at(
-                request.store, key_of("partition", self.table["uri"].drop_null()[:1].to_pylist())
-            )
-            return with_hashes(_blanked(self.table, excluded), request.store, folder)
-        files = [*map(_file_of, records_of(self.table))]
+        if not (settings := self._containers):
+            first = self.table["uri"].drop_null()[:1].to_pylist()
+            folder = HASHES.at(request.store, key_of("partition", first))
+            return with_hashes(blanked(self.table, excluded), request.store, folder)
+        _refuse_changes(files := [*map(_file_of, records_of(self.table))])
+        listing = list_containers(settings, request, f"source.{kind_of(settings)}", files)
         _refuse_changes(files)
-        if _TABLE in settings:
-            listing = list_table(TableSettings.model_validate_json(settings[_TABLE]), request, files=files)
-        else:
-            from imagepipeline_data.sources.tfrecords import list_tfrecords
-
-            listing = list_tfrecords(
-                TfrecordSettings.model_validate_json(settings[_TFRECORDS]), request, files=files
-            )
-        _refuse_changes(files)
-        return _blanked(listing.records, excluded)
+        return blanked(listing.records, excluded)
 
 
-def _blanked(records: pa.Table, excluded: pa.Array) -> pa.Table:
+def blanked(records: pa.Table, excluded: pa.Array) -> pa.Table:
     """The rows stay, since their keys may be repeated in other partitions."""
     is_excluded = are_excluded(records, excluded)
     for name, value in {"sha1": None, "uri": None, "error": "it is excluded"}.items():

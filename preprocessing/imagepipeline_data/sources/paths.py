@@ -6,8 +6,11 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+
+from more_itertools import chunked
 
 from imagepipeline_data.credentials import public_url
 from imagepipeline_data.errors import UserError
@@ -17,7 +20,10 @@ from imagepipeline_data.sources.listing import Record
 from imagepipeline_data.sources.words import split_of_path
 from imagepipeline_data.storage import Entry, Location
 
-_URIS = ("hdfs://", "s3://", "file://", "~/")
+UNLOCATED = "unlocated"
+_REMOTE = ("hdfs://", "s3://")
+_REMOTE_THREADS = 16
+_URIS = (*_REMOTE, "file://", "~/")
 _URL = re.compile(r"https?://", re.IGNORECASE)
 _ELSEWHERE = re.compile(r"[A-Za-z]:/|(?!hdfs:|s3:|file:)[a-z][a-z0-9]+://")
 _ABSOLUTE = re.compile(r"([A-Za-z]:)?/")
@@ -80,6 +86,23 @@ class Finder:
         found = file_record(record.key, record.label, location.uri, entry, record.split)
         return found._replace(group=record.group, weight=record.weight)
 
+    def all_located(self, records: Iterable[Record]) -> Iterator[Record]:
+        with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
+            for some in chunked(records, 1024):
+                is_quick = self.root.is_local and not any(map(self._is_remote, some))
+                yield from (map if is_quick else pool.map)(self.located, some)
+
+    def deferred(self, record: Record) -> Record:
+        """Locates a record, unless that takes a request. Such a one gets what another host needs to do it."""
+        if not self._is_remote(record):
+            return self.located(record)
+        return record._replace(reader=UNLOCATED, member=f"{self.dropped} {self.root.uri}")
+
+    def _is_remote(self, record: Record) -> bool:
+        if record.error or record.uri is None or is_url(record.uri) or _ELSEWHERE.match(record.key):
+            return False
+        return (record.uri if record.uri.startswith(_URIS) else self.root.origin).startswith(_REMOTE)
+
     def has(self, record: Record) -> bool:
         error = self.located(record).error
         return error is None or error.startswith("it fits both")
@@ -108,6 +131,17 @@ class Finder:
             self._stems[folder] = stems
         name = "/" + _as_uploaded(_UPLOAD_PREFIX.sub("", location.name)) if is_upload else location.name
         return self._stems[folder].get(name, [])
+
+
+def located_at_last(records: Iterable[Record]) -> Iterator[Record]:
+    """Locates those that `Finder.deferred` did not."""
+    for place, some in itertools.groupby(records, lambda each: each.reader == UNLOCATED and each.member):
+        if place:
+            dropped, _, root = place.partition(" ")
+            finder = Finder(Location.parse(root), int(dropped))
+            yield from finder.all_located(each._replace(reader="file", member=None) for each in some)
+        else:
+            yield from some
 
 
 def _as_uploaded(name: str) -> str:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
+from more_itertools import chunked
 
 from imagepipeline_data.cache import read_values
 from imagepipeline_data.errors import UserError
@@ -53,7 +54,7 @@ def _read_file(file: Location, record: Record) -> bytes | UnreadablePicture:
 
 
 def _read_thumbnails(segment: Location, records: Iterator[Record], min_side: int) -> Pictures:
-    while some := list(itertools.islice(records, _SPANS_AT_ONCE)):
+    for some in chunked(records, _SPANS_AT_ONCE):
         files = read_values([Span(segment, record.offset or 0, record.length or 0) for record in some])
         for record, data in zip(some, files, strict=True):
             is_too_small = record.member is not None and int(record.member) < min_side

@@ -16,7 +16,7 @@ from typing import IO, Any, BinaryIO, NamedTuple, NoReturn, Protocol, cast
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.limits import MAX_ARCHIVE_MEMBERS, MAX_FILE_BYTES, most_unpacked_bytes, too_many_bytes
-from imagepipeline_data.storage.filesystem import MAX_DEPTH, BadMember, Entry, too_deep
+from imagepipeline_data.storage.filesystem import MAX_DEPTH, BadMember, Entry, FileSystem, too_deep
 
 _UTF8_NAMES = 0x800
 _ENCRYPTED = 0x1
@@ -155,12 +155,13 @@ def _tar_members(stream: BinaryIO, entry: Entry, encoding: str | None) -> Iterat
         stream = IndexedGzipFile(fileobj=stream, spacing=spacing, **buffers)
     headers = _Headers(stream, entry.name)
     archive = tarfile.TarFile(fileobj=cast(BinaryIO, headers), encoding="utf-8")
+    stamp = zlib.crc32(entry.tag.encode()) if entry.tag else entry.modified_ns
     for info in archive:
         headers.allowance += _HEADER_BYTES_A_MEMBER
         opener = None if info.isdir() else functools.partial(archive.extractfile, info)
         raw = info.name.encode(errors="surrogateescape")
         name, undecoded = _decoded(raw, encoding, raw.decode(errors="backslashreplace"))
-        yield _Member(name, info.size, entry.modified_ns, opener, undecoded)
+        yield _Member(name, info.size, stamp, opener, undecoded)
     archive.fileobj = stream
     stream.seek(archive.offset)
     if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # `tarfile` would stop in silence.
@@ -173,7 +174,7 @@ def _index_of(archive: _File, entry: Entry, encoding: str | None, _process: int)
     return _Index(archive, entry, encoding)
 
 
-class ArchiveFileSystem:
+class ArchiveFileSystem(FileSystem):
     _indexing = threading.Lock()
 
     def __init__(self, archive: _File, encoding: str | None = None) -> None:
@@ -213,7 +214,7 @@ class ArchiveFileSystem:
         except (*_DAMAGE, KeyError) as error:  # The last is from a broken link.
             raise BadMember(f"{path[1:]} cannot be read from {self._archive}: {error}") from None
 
-    def _refuse(self, *_: Any) -> NoReturn:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise UserError(f"Nothing can be written inside {self._archive}. Give another path.")
 
     create = rename_new = replace = remove = _refuse

@@ -32,17 +32,20 @@ class Missing(Damaged):
 
 
 @contextmanager
-def open_stored(file: Location) -> Iterator[BinaryIO]:
-    """Opens a file that has to exist."""
+def required(file: Location) -> Iterator[None]:
+    """Goes around the use of a file that has to exist."""
     try:
-        with file.open() as stream:
-            yield stream
+        yield
     except FileNotFoundError:
         raise Missing.of(file) from None
+
+
+@contextmanager
+def open_stored(file: Location) -> Iterator[BinaryIO]:
+    with required(file), file.open() as stream:
+        yield stream
 
 
 def read_stored(file: Location) -> bytes:
-    try:
+    with required(file):
         return file.read_bytes()
-    except FileNotFoundError:
-        raise Missing.of(file) from None

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.storage.damage import Damaged, Missing, open_stored, read_stored
+from imagepipeline_data.storage.damage import Damaged, open_stored, read_stored, required
 from imagepipeline_data.storage.location import Location
 
 if TYPE_CHECKING:
@@ -201,13 +201,10 @@ class StoredTable:
         if self.data is not None:
             yield pa.BufferReader(self.data), check(io.BytesIO(self.data), self.data.rfind(_PARQUET_MARK))
             return
-        try:
-            with self.file.local_copy() as path, path.open("rb") as stream:
-                with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-                    mark = mapped.rfind(_PARQUET_MARK)
-                yield stream, check(stream, mark)
-        except FileNotFoundError:
-            raise Missing.of(self.file) from None
+        with required(self.file), self.file.local_copy() as path, path.open("rb") as stream:
+            with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+                mark = mapped.rfind(_PARQUET_MARK)
+            yield stream, check(stream, mark)
 
 
 def decode_table(data: bytes, origin: Location, columns: Sequence[str] | None = None) -> pa.Table:

@@ -1,5 +1,6 @@
 """The few operations that a file system must offer to hold a store or a source."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO, Protocol
 
@@ -42,6 +43,11 @@ class Entry:
 
 
 class FileSystem(Protocol):
+    """The methods with a body follow from the others. A file system where requests are slow does better."""
+
+    files_at_once: int = 1
+    """How many files are worth reading side by side."""
+
     def stat(self, path: str) -> Entry | None:
         """Describes a file or folder, or returns None when nothing is there."""
 
@@ -62,3 +68,27 @@ class FileSystem(Protocol):
 
     def remove(self, path: str) -> None:
         """Removes a file or a tree, if it is there."""
+
+    def may_be_folder(self, path: str) -> bool:
+        """Whether `entries` can be asked."""
+        return bool((entry := self.stat(path)) and entry.is_folder)
+
+    def walk(self, path: str) -> Iterator[tuple[str, Entry]]:
+        """Every file below a folder, by name, with its relative path."""
+        for entry in sorted(self.entries(path), key=lambda entry: entry.name):
+            if entry.is_folder:
+                below = self.walk(f"{path.rstrip('/')}/{entry.name}")
+                yield from ((f"{entry.name}/{inside}", file) for inside, file in below)
+            else:
+                yield entry.name, entry
+
+    def read(self, path: str) -> bytes:
+        with self.open(path) as stream:
+            return stream.read()
+
+    def read_ranges(self, path: str, ranges: Sequence[range]) -> Iterator[bytes]:
+        """Yields the bytes of each range, as far as the file has them."""
+        with self.open(path) as stream:
+            for each in ranges:
+                stream.seek(each.start)
+                yield stream.read(len(each))

@@ -33,7 +33,7 @@ def connect(origin: str) -> FileSystem:
     return HdfsFileSystem(origin, Site.read(find_conf_dir()))
 
 
-class HdfsFileSystem:
+class HdfsFileSystem(FileSystem):
     def __init__(self, origin: str, site: Site) -> None:
         advice = "" if site.properties else " Hadoop's settings were not found: set HADOOP_CONF_DIR."
         self._call, self._umask, self._has_acls = Caller(origin, advice), site.umask, True

@@ -1,5 +1,6 @@
 """An append-only sequence of files, which any number of writers may race to extend."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -39,13 +40,14 @@ class MirroredJournal(Journal):
 
     def length(self) -> int:
         """The highest number that was ever written, as far as can be told."""
-        return max([0, *self.copies.numbers(), *self.numbers()])
+        return max([0, *itertools.chain(*self._present_and_copied(as_last_seen=False))])
 
-    def entries(self) -> list[Location]:
-        """Every entry, oldest first. Raises Missing for a gap, and for a last entry that is gone."""
-        paths = [path for path, _ in self.folder.walk()]  # On S3 that is one request for both.
-        present = set(self._numbers_in(paths))
-        copied = self.copies._numbers_in(path.removeprefix("copies/") for path in paths)
+    def entries(self, *, as_last_seen: bool = False) -> list[Location]:
+        """Every entry, oldest first. Raises Missing for a gap, and for a last entry that is gone.
+
+        `as_last_seen` may lack what others have appended during this run, until its own append fails.
+        """
+        present, copied = self._present_and_copied(as_last_seen)
         numbers = range(1, max([0, *copied, *present]) + 1)
         for number in numbers:
             if number not in present and not self.entry(number).exists():
@@ -55,12 +57,18 @@ class MirroredJournal(Journal):
 
     def append(self, data: bytes, *, after: int) -> bool:
         if not super().append(data, after=after):
+            self.store.look_again(self.folder)
             return False
         self.copies.append(data, after=after)
-        self.copy_entries(after)
+        # Format 1 or a killed writer may have left earlier entries without a copy.
+        for number in set(range(1, after + 1)) - self._present_and_copied(as_last_seen=True)[1]:
+            self.copies.append(read_stored(self.entry(number)), after=number - 1)
         return True
 
-    def copy_entries(self, last: int) -> None:
-        """Supplies the copies that format 1 or a killed writer did not make."""
-        for number in set(range(1, last + 1)) - set(self.copies.numbers()):
-            self.copies.append(read_stored(self.entry(number)), after=number - 1)
+    def _present_and_copied(self, as_last_seen: bool) -> tuple[set[int], set[int]]:
+        own, copies = map(self.store.last_listing, (self.folder, self.copies.folder))
+        if as_last_seen and own and copies:
+            paths = [entry.name for entry in (*own, *copies)]
+        else:  # On S3 that is one request for both.
+            paths = [path.removeprefix("copies/") for path, _ in self.folder.walk()]
+        return set(self._numbers_in(paths)), set(self.copies._numbers_in(paths))

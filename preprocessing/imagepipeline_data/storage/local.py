@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from imagepipeline_data.storage.filesystem import Entry
+from imagepipeline_data.storage.filesystem import Entry, FileSystem
 
 
-class LocalFileSystem:
+class LocalFileSystem(FileSystem):
     def stat(self, path: str) -> Entry | None:
         try:
             status = os.stat(path)  # noqa: PTH116  (pathlib triples the cost of listing a large folder)

@@ -7,7 +7,7 @@ import posixpath
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +20,6 @@ from imagepipeline_data.storage.local import LocalFileSystem
 
 if TYPE_CHECKING:
     from imagepipeline_data.storage.archives import ArchiveFileSystem
-    from imagepipeline_data.storage.s3.files import S3FileSystem
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
 _ARCHIVE, _S3 = "archive", "s3://"
@@ -121,6 +120,11 @@ class Location:
 
         return connect(self.origin)
 
+    @property
+    def files_at_once(self) -> int:
+        """How many files are worth reading side by side here."""
+        return self._files.files_at_once
+
     def undecoded_names(self) -> dict[str, bytes]:
         """Returns the bytes of each path in this archive whose encoding is not known."""
         return cast("ArchiveFileSystem", self._files).undecoded_names()
@@ -132,8 +136,8 @@ class Location:
         return self.stat() is not None
 
     def may_be_folder(self) -> bool:
-        """Whether `entries` can be asked. On S3 it always can, and asking first would be a request more."""
-        return self.is_on_s3 or bool((entry := self.stat()) and entry.is_folder)
+        """Whether `entries` can be asked."""
+        return self._files.may_be_folder(self.path)
 
     def entries(self) -> list[Entry]:
         """What this folder holds, by name. A missing folder holds nothing."""
@@ -141,23 +145,17 @@ class Location:
 
     def walk(self) -> Iterator[tuple[str, Entry]]:
         """Every file below this folder, with its relative path."""
-        if self.is_on_s3:
-            yield from cast("S3FileSystem", self._files).walk(self.path)
-            return
-        for entry in self.entries():
-            if entry.is_folder:
-                yield from ((f"{entry.name}/{path}", file) for path, file in (self / entry.name).walk())
-            else:
-                yield entry.name, entry
+        return self._files.walk(self.path)
 
     def open(self) -> BinaryIO:
         return self._files.open(self.path)
 
     def read_bytes(self) -> bytes:
-        if self.is_on_s3:
-            return cast("S3FileSystem", self._files).read(self.path)
-        with self.open() as stream:
-            return stream.read()
+        return self._files.read(self.path)
+
+    def read_ranges(self, ranges: Sequence[range]) -> Iterator[bytes]:
+        """Yields the bytes of each range, as far as the file has them."""
+        return self._files.read_ranges(self.path, ranges)
 
     def create(self, *, private: bool = False) -> BinaryIO:
         """A writer. Readers can see a partial file, so write inside an attempt and publish afterwards."""

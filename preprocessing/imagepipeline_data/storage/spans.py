@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from imagepipeline_data.records import CHECKSUM_BYTES, checksum
-from imagepipeline_data.storage.damage import Damaged, open_stored
+from imagepipeline_data.storage.damage import Damaged, required
 from imagepipeline_data.storage.location import Location
 
 _WORTH_SKIPPING = 64 << 10  # HDFS reads this many bytes in the time that one more request takes.
@@ -31,28 +32,34 @@ def read_checked(spans: Sequence[Span]) -> list[bytes]:
 def read_spans(spans: Sequence[Span]) -> list[bytes]:
     """The bytes of each span, in the order given. Each file is opened once and neighbours share a read."""
     pieces = [b""] * len(spans)
-    order = sorted(range(len(spans)), key=lambda at: (spans[at].file.uri, spans[at].offset))
-    for file, positions in itertools.groupby(order, key=lambda at: spans[at].file):
-        with open_stored(file) as stream:
-            for start, end, members in _neighbourhoods(spans, list(positions)):
-                stream.seek(start)
-                block = stream.read(end - start)
-                if len(block) != end - start:
-                    raise Damaged.of(file, f"it ends before byte {end}")
+
+    def read(positions: list[int]) -> None:
+        file, reads = spans[positions[0]].file, list(_neighbourhoods(spans, positions))
+        with required(file):
+            blocks = file.read_ranges([wanted for wanted, _ in reads])
+            for (wanted, members), block in zip(reads, blocks, strict=True):
+                if len(block) != len(wanted):
+                    raise Damaged.of(file, f"it ends before byte {wanted.stop}")
                 for at in members:
-                    begin = spans[at].offset - start
+                    begin = spans[at].offset - wanted.start
                     pieces[at] = block[begin : begin + spans[at].length]
+
+    order = sorted(range(len(spans)), key=lambda at: (spans[at].file.uri, spans[at].offset))
+    by_file = [list(positions) for _, positions in itertools.groupby(order, key=lambda at: spans[at].file)]
+    threads = spans[0].file.files_at_once if spans else 1
+    with ThreadPoolExecutor(threads) as pool:
+        list((pool.map if threads > 1 else map)(read, by_file))
     return pieces
 
 
-def _neighbourhoods(spans: Sequence[Span], positions: list[int]) -> Iterator[tuple[int, int, list[int]]]:
+def _neighbourhoods(spans: Sequence[Span], positions: list[int]) -> Iterator[tuple[range, list[int]]]:
     start = end = spans[positions[0]].offset
     members: list[int] = []
     for at in positions:
         _, offset, length = spans[at]
         if members and (offset - end > _WORTH_SKIPPING or end - start > _LARGEST_READ):
-            yield start, end, members
+            yield range(start, end), members
             start, members = offset, []
         end = max(end, offset + length)
         members.append(at)
-    yield start, end, members
+    yield range(start, end), members

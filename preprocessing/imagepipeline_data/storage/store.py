@@ -123,7 +123,8 @@ class Store:
         `write` fills an empty folder and returns the summary. It is not called when the output exists,
         and the loser of a race adopts the winner's output. Other hosts reach that folder only if `shared`.
         """
-        if output := self.finished(target):
+        was_absent = self.last_listing(target) == []  # At worst this loses a race that is long over.
+        if not was_absent and (output := self.finished(target)):
             return output
         with self.attempt() if shared else self._publisher.draft() as draft:
             summary = write(draft)

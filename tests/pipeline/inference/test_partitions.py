@@ -7,8 +7,11 @@ import signal
 import threading
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
+import h5py
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -23,15 +26,15 @@ from imagepipeline_data.beam import decoding
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.pictures import picture_cache
-from imagepipeline_data.sources import cutting, hashes, table
-from imagepipeline_data.sources.listing import Request
+from imagepipeline_data.sources import cutting, hashes, supplied, table
+from imagepipeline_data.sources.listing import Record, Request
 from imagepipeline_data.sources.partitions import Partition
 from imagepipeline_data.sources.settings import SourceSettings, SyntheticSettings
 from imagepipeline_data.sources.synthetic import list_synthetic
 from imagepipeline_data.storage.layout import PICTURES
 from tests.support import forks, tiny
 from tests.support.damage import damage
-from tests.support.partitions import write_table
+from tests.support.partitions import Scoring, write_table
 
 NO_WORK = {"downloaded": 0, "decoded": 0, "embedded": 0}
 
@@ -96,6 +99,39 @@ def test_tfrecord_files_are_partitions(as_if_whole, store):
     as_if_whole({"tfrecords": [*map(str, Path(dataset.path).rglob("*.tfrecord"))]})
 
 
+def test_an_hdf5_file_is_cut(as_if_whole, tmp_path):
+    (folder := tmp_path / "arrays").mkdir()
+    with h5py.File(folder / "x.h5", "w") as file, h5py.File(folder / "y.h5", "w") as labels:
+        file["images"] = [
+            np.asarray(tiny.picture(["red", "blue"][n % 2], n, (32, 32))) / 255 for n in range(24)
+        ]
+        labels["labels"] = [0, 1] * 12
+    result, rows = as_if_whole({"hdf5": folder})
+    assert result["partitions"]["total"] == 3
+    assert [(row["key"], row["label"]) for row in rows[15:17]] == [("x.h5#15", "blue"), ("x.h5#16", "red")]
+
+
+HOOK = """
+from tests.support import tiny
+
+def pictures():
+    yield from ({"image": tiny.picture(["red", "blue"][n % 2], 300 + n % 38)} for n in range(40))
+    yield {"image": b"", "key": "empty"}
+"""
+
+
+def test_a_hooks_pictures_are_stored_as_they_come(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(supplied, "_MOST_HELD", 16)
+    (tmp_path / "supplier.py").write_text(HOOK)
+    score = partial(
+        Scoring(store, tmp_path), {"hook": "supplier:pictures"}, code=[str(tmp_path / "supplier.py")]
+    )
+    result, rows = score()
+    assert [row["label"] for row in rows] == ["red", "blue"] * 20 + [None] and result["work"]["decoded"] == 39
+    assert len([*(store / "cache/downloads").walk()]) == 3
+    assert score()[0]["partitions"]["reused"] == result["partitions"]["total"] > 2
+
+
 def test_keys_that_repeat_in_other_partitions_are_told_apart(as_if_whole, score, uploads, tmp_path):
     write_table(tmp_path / "tables/a.parquet", range(8))
     write_table(tmp_path / "tables/b.parquet", [0, *range(10, 17)], keys=["0", "1", "2", *"abcde"])
@@ -113,11 +149,13 @@ def test_keys_that_repeat_in_other_partitions_are_told_apart(as_if_whole, score,
     assert [row["key"] for row in rows] == [*names, "absent.jpg"] and result["work"]["decoded"] == 19
 
 
-def test_only_a_partition_whose_file_changed_is_scored_again(score, tmp_path):
+def test_only_a_partition_whose_file_changed_is_scored_again(score, tmp_path, monkeypatch):
     for at in range(3):
         write_table(tmp_path / f"tables/{at}.parquet", range(8 * at, 8 * at + 8))
     _, before = score(source := {"table": tmp_path / "tables"})
-    result, rows = score(source)
+    with monkeypatch.context() as patch:
+        patch.setattr(partitions, "launch", lambda task: pytest.fail("There is nothing to launch."))
+        result, rows = score(source)
     assert (result["partitions"], result["work"], rows) == ({"total": 3, "reused": 3}, NO_WORK, before)
 
     write_table(tmp_path / "tables/1.parquet", [*range(8, 15), 100], keys=[*map(str, range(8, 16))])
@@ -127,13 +165,15 @@ def test_only_a_partition_whose_file_changed_is_scored_again(score, tmp_path):
     assert (before[15]["label"], rows[15]["label"]) == ("blue", "red")
 
 
-def test_only_a_changed_picture_of_a_folder_is_read_again(score, uploads, monkeypatch):
+def test_only_a_changed_picture_of_a_folder_is_read_again(score, uploads, monkeypatch, caplog):
+    caplog.set_level("INFO")
     score({"folder": uploads})
     tiny.picture("green", 101).save(uploads / "red 105.jpg")
     hashed, real = [], hashes._hash
     monkeypatch.setattr(hashes, "_hash", lambda uri: hashed.append(uri) or real(uri))
     result, rows = score({"folder": uploads})
     assert result["partitions"]["total"] - result["partitions"]["reused"] == len(hashed) == 1
+    assert "partition 1 of its 1\n" in caplog.text
     assert [row["key"] for row in rows if row["label"] == "green"] == ["red 105.jpg"]
 
 
@@ -144,7 +184,7 @@ def test_a_new_picture_does_not_move_the_partitions_after_it(store, tmp_path, mo
             SourceSettings(manifest=str(tmp_path / "list.csv")),
             Request(store, "x", 32, labelled=False),
         )
-        return {partition.key for partition in cutting.partitions_of(source, request, 2)}
+        return {partition.key for partition in cutting.Cutter(source, request, 2).partitions()}
 
     monkeypatch.setattr(cutting, "PICTURES", 100)
     before = keys(range(1, 1000))
@@ -230,12 +270,14 @@ def test_a_common_reason_is_found_among_any_number_of_others(monkeypatch):
 def test_a_partition_is_out_of_reach_where_its_files_are_absent_or_others(uploads):
     files = sorted(uploads.glob("red*"))
     stamps = (f"{file.stat().st_size}:{file.stat().st_mtime_ns}" for file in files)
-    partition = Partition(pa.table({"uri": [*map(str, files)], "member": [*stamps]}))
-    assert partition.is_in_reach
+    partition = Partition.of_records(
+        Record(file.name, uri=str(file), member=stamp) for file, stamp in zip(files, stamps, strict=True)
+    )
+    assert partition.within_reach()
     files[5].write_bytes(b"another")
-    assert not partition.is_in_reach
+    assert not partition.within_reach()
     files[5].unlink()
-    assert not partition.is_in_reach
+    assert not partition.within_reach()
 
 
 def test_the_other_threads_stop_decoding_when_one_is_interrupted(store, monkeypatch):

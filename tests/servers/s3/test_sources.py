@@ -1,6 +1,8 @@
+import hashlib
 import json
 import shutil
 import zlib
+from datetime import datetime
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,7 +12,7 @@ from pyarrow import fs
 import imagepipeline
 from imagepipeline_data.errors import RetriableError, UserError
 from tests.support import tiny
-from tests.support.sources import contents, listed, photo, write_files
+from tests.support.sources import column, contents, listed, photo, write_files
 
 NAMES = ["a/1 + 1%20.jpg", "a/crème.jpg", "b/x?y#z.jpg"]
 
@@ -68,6 +70,21 @@ def test_every_kind_of_source_reads_as_on_a_disk(client, bucket, tmp_path, store
     for path, kind in (kinds | {"photos/list.csv": "manifest"}).items():
         listing = listed(store, **{kind: f"s3://{bucket}/{path}"})
         assert contents(listing) == {row["key"]: row["image"] for row in rows}, path
+
+
+@pytest.mark.parametrize("path", ["photos", "photos.tar"])
+def test_a_picture_that_is_replaced_within_a_second_by_one_of_its_size_is_read_again(
+    client, bucket, tmp_path, store, monkeypatch, path
+):
+    monkeypatch.setattr("imagepipeline_data.storage.s3.client._parse_time", lambda _: datetime(2026, 1, 1))
+    monkeypatch.setenv("AWS_TESTS_CLIENT", bucket)  # Another environment gets a new client.
+    (file := tmp_path / "up/photos/a/one.bmp").parent.mkdir(parents=True)
+    for colour in ("red", "blue"):
+        tiny.picture(colour, 0).save(file)
+        shutil.make_archive(tmp_path / "up/photos", "tar", tmp_path / "up/photos")
+        upload(client, tmp_path / "up", bucket)
+        listing = listed(store, labelled=False, folder=f"s3://{bucket}/{path}")
+        assert column(listing, "sha1") == {"a/one.bmp": hashlib.sha1(file.read_bytes()).hexdigest()}
 
 
 def test_mistakes_are_named(client, bucket, store, monkeypatch):

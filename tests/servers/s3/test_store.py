@@ -18,6 +18,7 @@ from imagepipeline_data.storage.journal import MirroredJournal
 from imagepipeline_data.storage.latest import Latest
 from imagepipeline_data.storage.layout import COMMONS_LISTINGS, COMMONS_PAUSES
 from imagepipeline_data.storage.leases import Lease, hold
+from imagepipeline_data.storage.spans import Span, read_spans
 from tests.support import s3, stores
 from tests.support.damage import command, damage
 
@@ -219,6 +220,27 @@ def test_a_half_discarded_folder_is_absent_and_no_damage_on_either_side(store, p
     for each in (Store(stores.copy(store.root, tmp_path / "copy")), store):
         each.build(each / f"datasets/{KEY}", built_by("b"))
         assert_built_by(each, each / f"datasets/{KEY}", "b")
+
+
+def test_a_run_that_goes_by_its_last_look_at_a_journal_still_loses_a_race(store, client):
+    journal = MirroredJournal(store, store / "journal")
+    with store.remembering():
+        journal.append(b"own", after=0)
+        assert len(journal.entries()) == 1
+        with client.open_output_stream(journal.entry(2).uri[5:], None) as stream:
+            stream.write(b"another's")
+        assert len(journal.entries(as_last_seen=True)) == 1 and not journal.append(b"own", after=1)
+        assert len(journal.entries(as_last_seen=True)) == 2 and journal.append(b"own", after=2)
+    assert journal.copies.entry(2).read_bytes() == b"another's"
+
+
+def test_scattered_values_are_fetched_side_by_side(store, proxy):
+    data, together = bytes(range(251)) * 12_000, threading.Barrier(4, timeout=30)
+    for name in "ab":
+        store.write_once(store / name, data)
+    proxy.before = lambda request: request.headers["Range"].startswith("bytes=0-") or together.wait()
+    spans = [Span(store / name, at, 10) for name in "ab" for at in (2_000_000, 5, 1_000_000)]
+    assert read_spans(spans) == [data[span.offset :][:10] for span in spans]
 
 
 def test_many_segments_and_entries_take_few_requests_and_damage_still_shows(store, proxy):

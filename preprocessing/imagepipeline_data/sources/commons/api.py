@@ -4,9 +4,10 @@ import json
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from typing import Any, TypeVar
 from urllib.parse import urlencode
+
+from more_itertools import chunked
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.commons.contact import introduced
@@ -139,10 +140,8 @@ def request_seconds(settings: CommonsSettings) -> float:
     return 60 / settings.limits.requests_per_minute
 
 
-def batches(items: Iterable[T], size: int = BATCH) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, size)):
-        yield batch
+def batches(items: Iterable[T]) -> Iterator[list[T]]:
+    return chunked(items, BATCH)
 
 
 def joined(items: Iterable[object]) -> str:

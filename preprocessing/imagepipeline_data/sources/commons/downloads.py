@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
+from more_itertools import chunked
 
 from imagepipeline_data.cache import Cache, SegmentWriter
 from imagepipeline_data.progress import progress
@@ -59,7 +60,7 @@ class Downloads:
         missing = sorted(self.missing(), key=lambda file: file.width_for(self._side) >= file.width)
         site = Site("Commons", "commons", "media", self._settings.limits.connections)
         with progress("Downloading", len(missing)) as advance:
-            for turn in batches(missing, FILES_IN_A_TURN):
+            for turn in chunked(missing, FILES_IN_A_TURN):
                 self._look_up(turn)
                 offered = self._addresses([file for file in turn if file.sha1 not in self.places])
                 self.errors.update({one.file.sha1: one.error for one in offered if one.error})

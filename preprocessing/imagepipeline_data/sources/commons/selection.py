@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
+from more_itertools import chunked
+
 from imagepipeline_data.progress import progress
 from imagepipeline_data.sources.commons.classes import Candidates, ClassFinder
 from imagepipeline_data.sources.commons.files import File
@@ -46,8 +48,10 @@ class Survey:
     notes: list[str]
 
 
-def survey(settings: CommonsSettings, request: Request, *, remember: bool = True) -> Survey:
-    """Chooses each class's files, and downloads nothing."""
+def survey(
+    settings: CommonsSettings, request: Request, *, remember: bool = True, defer: bool = False
+) -> Survey:
+    """Chooses each class's files, and downloads nothing. `defer` leaves uncapped classes to `files_of`."""
     with open_wiki(settings, request) as wiki, saved_choices(settings.api, request, keep=remember) as saved:
         finder = ClassFinder(wiki, settings, request, saved)
         found = finder.find()
@@ -55,12 +59,24 @@ def survey(settings: CommonsSettings, request: Request, *, remember: bool = True
         # Taken before the overlaps and the cap: whatever those leave out is still no negative example.
         taken = {page_id for one in found for page_id in chain(one.members, one.later)}
         overlaps = _settle_overlaps(listed, overlap_rule(settings, request))
-        _choose(wiki, settings, listed)
+        _choose(wiki, settings, [one for one in listed if one.candidates.cap or not defer])
         _share(listed)
         drawn = [Chosen(one) for one in (*found, *_random_negatives(settings, request, listed)) if one.random]
         for chosen in drawn:
             _draw(wiki, settings, chosen, saved, taken)
     return Survey(listed + drawn, overlaps, finder.notes)
+
+
+def files_of(chosen: Chosen, settings: CommonsSettings, request: Request, at_once: int) -> Iterator[File]:
+    """Yields the files of a class of a deferred survey. Without a cap, they come by page id."""
+    if chosen.candidates.cap or chosen.candidates.random:
+        yield from sorted(chosen.files)
+        return
+    for page_ids in chunked(sorted(chosen.candidates.members), at_once):
+        with open_wiki(settings, request) as wiki:  # Anew, so that it forgets the last files.
+            files = list(_usable(wiki, settings, chosen, page_ids))
+        yield from files
+    chosen.rejected |= dict.fromkeys(chosen.candidates.unknown, _NO_FILE)
 
 
 def overlap_rule(settings: CommonsSettings, request: Request) -> str:

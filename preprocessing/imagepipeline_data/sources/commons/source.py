@@ -1,16 +1,18 @@
 """Lists a Commons source, and downloads what the store lacks."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
+from more_itertools import chunked
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.commons.classes import Candidates
 from imagepipeline_data.sources.commons.downloads import Downloads
 from imagepipeline_data.sources.commons.files import File
-from imagepipeline_data.sources.commons.selection import Chosen, Survey, overlap_rule, survey
+from imagepipeline_data.sources.commons.selection import Chosen, Survey, files_of, overlap_rule, survey
 from imagepipeline_data.sources.commons.settings import CommonsSettings
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.listing import Listing, Record, Request, records_of, table_of
@@ -25,14 +27,27 @@ def list_commons(settings: CommonsSettings, request: Request, select: Select | N
         _refuse_empty_classes(found, request)
     classes = [chosen for chosen in found.classes if not (chosen.waits and request.labelled)]
     records, misses = records_and_misses(classes, request.labelling, select)
-    downloads = Downloads(request.store, settings, misses, request.min_side)
-    downloads.complete()
-    return Listing(
-        table_of(_placed(record, downloads) for record in records_of(records)),
+    return replace(
+        _downloaded(records, misses, settings, request),
         notes=tuple(notes_of(found, settings, request)),
-        downloaded=downloads.count,
         details={"commons": {"classes": [facts_of(chosen) for chosen in found.classes]}},
     )
+
+
+def commons_in_stretches(
+    settings: CommonsSettings, request: Request, select: Select, size: int
+) -> Iterator[Listing]:
+    """Lists a source that needs no labels. It holds every page id, but only `size` files' descriptions."""
+    found, labelling = survey(settings, request, defer=True), request.labelling
+    files = (
+        (one.candidates, file) for one in found.classes for file in files_of(one, settings, request, size)
+    )
+    for some in chunked(files, size):
+        records = select(table_of(_record_of(*each, labelling) for each in some))
+        kept = set(records["key"].to_pylist())
+        yield _downloaded(records, [file for _, file in some if file.title in kept], settings, request)
+    notes = tuple(notes_of(found, settings, request))
+    yield Listing(select(table_of(_rejects(found.classes, labelling))), notes)
 
 
 def records_and_misses(
@@ -120,23 +135,39 @@ def _label_of(one: Candidates, labelling: Labelling) -> str | None:
 
 
 def _records(classes: list[Chosen], labelling: Labelling) -> Iterator[Record]:
-    rejected: dict[str, Record] = {}
     for chosen in classes:
-        label = _label_of(chosen.candidates, labelling)
         for file in sorted([*chosen.files, *chosen.shared]):
-            path = chosen.candidates.members.get(file.page_id)
-            yield Record(
-                key=file.title,
-                label=label,
-                sha1=file.sha1,
-                page=file.page,
-                licence=file.licence,
-                author=file.author,
-                category_path=list(path) if path else None,
-                depth=len(path) - 1 if path else None,
-            )
-        rejected |= {key: Record(key, label, error=reason) for key, reason in chosen.rejected.items()}
-    yield from rejected.values()
+            yield _record_of(chosen.candidates, file, labelling)
+    yield from _rejects(classes, labelling)
+
+
+def _record_of(one: Candidates, file: File, labelling: Labelling) -> Record:
+    path = one.members.get(file.page_id)
+    return Record(
+        key=file.title,
+        label=_label_of(one, labelling),
+        sha1=file.sha1,
+        page=file.page,
+        licence=file.licence,
+        author=file.author,
+        category_path=list(path) if path else None,
+        depth=len(path) - 1 if path else None,
+    )
+
+
+def _rejects(classes: list[Chosen], labelling: Labelling) -> Iterable[Record]:
+    return {
+        key: Record(key, _label_of(chosen.candidates, labelling), error=reason)
+        for chosen in classes
+        for key, reason in chosen.rejected.items()
+    }.values()
+
+
+def _downloaded(records: pa.Table, files: list[File], settings: CommonsSettings, request: Request) -> Listing:
+    downloads = Downloads(request.store, settings, files, request.min_side)
+    downloads.complete()
+    placed = table_of(_placed(record, downloads) for record in records_of(records))
+    return Listing(placed, downloaded=downloads.count)
 
 
 def _placed(record: Record, downloads: Downloads) -> Record:

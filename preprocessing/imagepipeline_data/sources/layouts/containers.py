@@ -3,10 +3,10 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from imagepipeline_data.errors import counted
-from imagepipeline_data.sources.files import may_be_picture
+from imagepipeline_data.sources.files import SourceFile, may_be_picture
 from imagepipeline_data.sources.layouts.tree import Folder, two_readings
 from imagepipeline_data.sources.listing import Listing, Request
 from imagepipeline_data.sources.settings import Hdf5Settings, TableSettings, TfrecordSettings
@@ -24,6 +24,15 @@ _ILLUSTRATIONS = 10  # A repository may have so many pictures for its README.
 
 
 Containers = TableSettings | TfrecordSettings | Hdf5Settings
+SETTINGS: dict[str, type[Containers]] = {
+    "table": TableSettings,
+    "tfrecords": TfrecordSettings,
+    "hdf5": Hdf5Settings,
+}
+
+
+def kind_of(settings: Containers) -> str:
+    return next(kind for kind, known in SETTINGS.items() if isinstance(settings, known))
 
 
 def read(folder: Folder) -> Listing | None:
@@ -31,7 +40,8 @@ def read(folder: Folder) -> Listing | None:
         return None
     kind, paths = found
     folder.tree.used.update(folder.prefix + path for path in paths)
-    return _listed(_settings(folder, kind, paths), folder.tree.request).noting(
+    section = "source.folder" if kind == "table" else "source.folder.columns"
+    return list_containers(_settings(folder, kind, paths), folder.tree.request, section).noting(
         f"Read {folder.title} as {counted(len(paths), f'{_TITLES[kind]} file')}."
     )
 
@@ -78,19 +88,20 @@ def _settings(folder: Folder, kind: str, paths: list[str]) -> Containers:
             (folder.location / path).uri
         )
     columns = folder.tree.settings.columns.model_dump(exclude={"path"})
-    if kind == "table":
-        return TableSettings.model_validate({**files, "columns": columns})
-    settings = {**files, "group": columns["group"]}
-    return (TfrecordSettings if kind == "tfrecords" else Hdf5Settings).model_validate(settings)
+    own = {"columns": columns} if kind == "table" else {"group": columns["group"]}
+    return SETTINGS[kind].model_validate({**files, **own})
 
 
-def _listed(settings: Containers, request: Request) -> Listing:
+def list_containers(
+    settings: Containers, request: Request, section: str, files: Sequence[SourceFile] = ()
+) -> Listing:
+    """Lists all their files, or only `files`. `section` is where the user can name columns."""
     if isinstance(settings, TableSettings):
-        return list_table(settings, request, "source.folder")
+        return list_table(settings, request, section, files)
     if isinstance(settings, TfrecordSettings):
         from imagepipeline_data.sources.tfrecords import list_tfrecords
 
-        return list_tfrecords(settings, request, "source.folder.columns")
+        return list_tfrecords(settings, request, section, files)
     from imagepipeline_data.sources.hdf5 import list_hdf5
 
-    return list_hdf5(settings, request, "source.folder.columns")
+    return list_hdf5(settings, request, section, files)

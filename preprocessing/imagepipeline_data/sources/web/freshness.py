@@ -1,5 +1,7 @@
 """What each URL last gave, and until when RFC 9111 lets a private cache use that without asking again."""
 
+import bisect
+import itertools
 import time
 import uuid
 from collections.abc import Mapping
@@ -9,6 +11,7 @@ from typing import NamedTuple
 
 import httpx
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from imagepipeline_data.credentials import public_url
 from imagepipeline_data.keys import key_of
@@ -23,6 +26,8 @@ _PERMANENT_REDIRECTS = (301, 308)
 _CONDITIONS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
 _KEPT_HEADERS = (*_CONDITIONS, "cache-control", "expires")
 _MOST_FILES = 16
+_MERGED_FOR_A_URL, _FEWEST_URLS = 8, 32_768
+"""A merge holds at most so many answers for each URL of the run, however many the store has."""
 _FOLDER = key_of("source.web")
 _SCHEMA = pa.schema(
     [
@@ -111,18 +116,18 @@ def _time_of(text: str) -> float | None:
 
 
 class Answers:
-    """The latest answer for each URL's digest. They lie with the hashes of files, which do the same job."""
+    """The latest answers for some URLs' digests. They lie with the hashes of files, which do the same job."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._files: set[Location] = set()
+    def __init__(self, store: Store, digests: pa.Array) -> None:
+        self._store, self._wanted = store, digests
+        self._rows_in: dict[Location, int] = {}
         self.latest: dict[str, Answer] = {}
 
     def read_new(self) -> None:
-        for file in {file for file, _ in HASHES.find(self._store, _FOLDER)} - self._files:
+        for file in {file for file, _ in HASHES.find(self._store, _FOLDER)} - self._rows_in.keys():
             if (table := self._store.read_or_set_aside(file, read_table)) is None:
                 continue  # Another run has merged it away.
-            self._files.add(file)
+            self._rows_in[file], table = len(table), table.filter(pc.is_in(table["url"], self._wanted))
             for row in (row for batch in table.to_batches(4096) for row in batch.to_pylist()):
                 url, answer = row.pop("url"), Answer(**row | {"headers": dict(row["headers"])})
                 if url not in self.latest or self.latest[url].checked < answer.checked:
@@ -131,14 +136,23 @@ class Answers:
     def add(self, answers: Mapping[str, Answer]) -> None:
         if answers:
             rows = [{**answer._asdict(), "url": url} for url, answer in answers.items()]
-            file = HASHES.at(self._store, _FOLDER, uuid.uuid4().hex)
-            self._store.write_once(file, encode_table(pa.Table.from_pylist(rows, _SCHEMA)))
-            self._files.add(file)
+            self._write(pa.Table.from_pylist(rows, _SCHEMA))
             self.latest.update(answers)
 
     def merge(self) -> None:
-        """Replaces many files by one, without the answers that later ones have superseded."""
-        if len(old := list(self._files)) > _MOST_FILES:
-            self.add(self.latest)
-            for file in old:
+        """Replaces many of the smallest files by one, without the answers that later ones have superseded."""
+        files = sorted(self._rows_in, key=self._rows_in.__getitem__)
+        totals = itertools.accumulate(map(self._rows_in.__getitem__, files))
+        most_rows = _MERGED_FOR_A_URL * max(len(self._wanted), _FEWEST_URLS)
+        if len(files := files[: bisect.bisect([*totals], most_rows)]) > _MOST_FILES:
+            tables = filter(None, (self._store.read_or_set_aside(file, read_table) for file in files))
+            rows = pa.concat_tables([_SCHEMA.empty_table(), *(table.cast(_SCHEMA) for table in tables)])
+            rows = rows.sort_by([("checked", "descending")])
+            self._write(rows.take(pc.index_in(rows["url"].unique(), rows["url"])))
+            for file in files:
                 file.remove()
+                del self._rows_in[file]
+
+    def _write(self, rows: pa.Table) -> None:
+        self._store.write_once(file := HASHES.at(self._store, _FOLDER, uuid.uuid4().hex), encode_table(rows))
+        self._rows_in[file] = len(rows)

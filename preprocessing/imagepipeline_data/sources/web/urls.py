@@ -5,7 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import httpx
 import pyarrow.compute as pc
@@ -26,7 +26,26 @@ _PATIENCE_WITH_A_COPY = 5.0
 _NO_PICTURE = re.compile(rb"\s*(<!doctype html|<html|\{|$)", re.IGNORECASE)
 
 
-def with_downloads(listing: Listing, settings: WebSettings, store: Store, max_rejected: float) -> Listing:
+@dataclass
+class Outages:
+    """The hosts that were down during all of a source's downloads."""
+
+    max_rejected: float
+    urls: int | None = None
+    """How many the source has, if they come a stretch at a time."""
+    losses: list[tuple[int, Exception]] = field(default_factory=list)
+
+    def check(self, urls: int) -> None:
+        """Leaves the run to a retry if those hosts have too many of the pictures."""
+        if (share := sum(lost for lost, _ in self.losses) / max(self.urls or urls, 1)) > self.max_rejected:
+            _, worst = max(self.losses, key=lambda loss: loss[0])
+            raise type(worst)(
+                f"{worst} If it is gone for good, raise preprocess.max_rejected: such hosts have {share:.1%} "
+                "of the pictures."
+            )
+
+
+def with_downloads(listing: Listing, settings: WebSettings, store: Store, outages: Outages) -> Listing:
     """Gives each record that has a URL its place in the cache, or an error. None keeps its credentials."""
     if not len(listed := listing.records.filter(pc.field("reader") == "url")):
         return listing
@@ -37,38 +56,34 @@ def with_downloads(listing: Listing, settings: WebSettings, store: Store, max_re
             f"The source lists URLs, such as {next(iter(urls))}, and source.web.hosts allows none. A source "
             "that an Airflow trigger names may download only if it is in the jobs folder. Move it there."
         )
-    downloads = _Downloads(store, settings, urls)
-    downloads.complete(max_rejected)
+    downloads = _Downloads(store, settings, urls, outages)
+    downloads.complete()
     records = table_of(map(downloads.placed, records_of(listing.records)))
     return replace(listing, records=records, downloaded=downloads.count).warning_of(*downloads.warnings())
 
 
 class _Downloads:
-    def __init__(self, store: Store, settings: WebSettings, urls: Mapping[str, str]) -> None:
+    def __init__(
+        self, store: Store, settings: WebSettings, urls: Mapping[str, str], outages: Outages
+    ) -> None:
         """`urls` has the full URL for each public one. Only requests get to see the full ones."""
-        self._store, self._settings, self._full, self._copies = store, settings, urls, Copies(store)
+        self._store, self._settings, self._full, self._outages = store, settings, urls, outages
+        self._copies = Copies(store, urls)
         self._errors: dict[str, str] = {}
         self._unchecked: dict[str, str] = {}
         """Why each stale copy is used as it is."""
-        self._outages: list[tuple[int, Exception]] = []
         self._lock, self._stopped = threading.Lock(), threading.Event()
         self.count = 0
 
-    def complete(self, max_rejected: float) -> None:
-        """Leaves the run to a retry if hosts that are down have more than that share of the pictures."""
+    def complete(self) -> None:
         by_host = self._by_host()
-        self._copies.open(self._full)
+        self._copies.open()
         missing = {host: [*filter(self._is_missing, urls)] for host, urls in by_host.items()}
         stale = {host: [*filter(self._is_stale, urls)] for host, urls in by_host.items()}
         self._for_each_host(
             "Downloading", missing, lambda host, step: self._download(host, by_host[host], step)
         )
-        if (share := sum(lost for lost, _ in self._outages) / max(len(self._full), 1)) > max_rejected:
-            _, worst = max(self._outages, key=lambda outage: outage[0])
-            raise type(worst)(
-                f"{worst} If it is gone for good, raise preprocess.max_rejected: such hosts have {share:.1%} "
-                "of the pictures."
-            )
+        self._outages.check(len(self._full))
         self._for_each_host(
             "Checking for changes", stale, lambda host, step: self._revalidate(host, stale[host], step)
         )
@@ -145,7 +160,7 @@ class _Downloads:
             self._copies.refresh()
             lost = [*filter(self._is_missing, missing)]
             self._errors.update(dict.fromkeys(lost, f"download failed: {host} is not available"))
-            self._outages.append((len(lost), outage))
+            self._outages.losses.append((len(lost), outage))
         with self._lock:
             self._errors.update(fetcher.errors)
             self.count += fetcher.count

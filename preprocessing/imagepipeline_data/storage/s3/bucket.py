@@ -18,6 +18,7 @@ _MOST_DELETED = 1000
 _TRIES = 5
 
 T = TypeVar("T")
+Answer = TypeVar("Answer")
 
 
 class Bucket:
@@ -26,9 +27,9 @@ class Bucket:
         self._tidying: list[threading.Thread] = []
 
     @staticmethod
-    def in_parallel(request: Callable[[T], object], things: Iterable[T]) -> None:
+    def in_parallel(request: Callable[[T], Answer], things: Iterable[T]) -> list[Answer]:
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            list(pool.map(request, things))
+            return list(pool.map(request, things))
 
     def tidy(self, path: str, remove: Callable[[], None]) -> None:
         """Removes scratch files, during a run without waiting for it. `gc` takes what this leaves."""

@@ -5,12 +5,12 @@ import itertools
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import BinaryIO, cast
 
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.storage.filesystem import SUMMARY, Entry, is_claim
+from imagepipeline_data.storage.filesystem import SUMMARY, Entry, FileSystem, is_claim
 from imagepipeline_data.storage.s3.bucket import Bucket
 from imagepipeline_data.storage.s3.streams import Reader, Writer
 
@@ -18,7 +18,9 @@ _GLANCE, _PAGE = 32, 1000
 _LARGEST_COPY = 5 << 30
 
 
-class S3FileSystem:
+class S3FileSystem(FileSystem):
+    files_at_once = 4
+
     def __init__(self, name: str) -> None:
         self.bucket = Bucket(name)
 
@@ -38,6 +40,8 @@ class S3FileSystem:
             most = _PAGE if self.bucket.memory.may_be_output(path) else _GLANCE
             if len(found := list(itertools.islice(self._objects(path, most), most))) < most:
                 self._note_if_output(path, _inside(found))
+            if not found:
+                self.bucket.memory.note_listing(path, [])
         file, below = (
             next((each for each in found if not each.name), None),
             [each for each in found if each.name],
@@ -61,11 +65,16 @@ class S3FileSystem:
         self.bucket.memory.note_listing(path, entries := list(found.values()))
         return entries
 
+    def may_be_folder(self, path: str) -> bool:
+        """Any path can be listed, and asking first would be a request more."""
+        return True
+
     def walk(self, path: str) -> Iterator[tuple[str, Entry]]:
         """Takes one listing, however deep the folders go."""
         if (known := self._remembered(path)) is None:
             listed = self.bucket.listing(path.rstrip("/") + "/")
             self._note_if_output(path, files := [entry for entry in listed if entry.name.rpartition("/")[2]])
+            self.bucket.memory.note_tree(path, files)
         else:
             files = _inside(known)
         for file in sorted(files, key=lambda entry: entry.name.split("/")):
@@ -77,6 +86,10 @@ class S3FileSystem:
     def read(self, path: str) -> bytes:
         with Reader(self.bucket, path, whole=True) as reader:
             return reader.read()
+
+    def read_ranges(self, path: str, ranges: Sequence[range]) -> Iterator[bytes]:
+        with Reader(self.bucket, path) as reader:
+            yield from self.bucket.in_parallel(reader.read_range, ranges)
 
     def create(self, path: str, private: bool) -> BinaryIO:
         """S3 has no modes. What is private has been encrypted by `private.protected`."""

@@ -9,9 +9,10 @@ import os
 import posixpath
 import tempfile
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO
 
 from imagepipeline_data.storage.filesystem import Entry, is_claim
@@ -120,6 +121,18 @@ class Memory:
     def note_listing(self, folder: str, entries: list[Entry]) -> None:
         if self.covers(folder):
             self._listings[folder] = entries
+
+    def note_tree(self, folder: str, files: list[Entry]) -> None:
+        """Notes the listing of each folder in it. The files are named by their paths within the folder."""
+        if self.covers(folder):
+            listings: dict[str, dict[str, Entry]] = defaultdict(dict, {folder: {}})
+            for file in files:
+                at, (*above, name) = folder, file.name.split("/")
+                for each in above:
+                    listings[at][each] = Entry(each, True, 0, 0)
+                    at += f"/{each}"
+                listings[at][name] = replace(file, name=name)
+            self._listings |= {at: list(entries.values()) for at, entries in listings.items()}
 
     def last_listing(self, folder: str) -> list[Entry] | None:
         return self._listings.get(folder)

@@ -33,12 +33,12 @@ _again_if_broken_off = retry(
 class Reader(io.BufferedIOBase):
     """It never mixes two versions of an object."""
 
-    def __init__(self, bucket: Bucket, path: str, *, whole: bool = False) -> None:
+    def __init__(self, bucket: Bucket, path: str, known: Known | None = None, *, whole: bool = False) -> None:
         self._bucket, self._path, self._position = bucket, path, 0
         self._held, self._held_from = b"", 0
         self._stream: Any = None
         self._streamed_to = -1
-        known = bucket.memory.get(path)
+        known = known or bucket.memory.get(path)
         if known and whole and known.size and not known.has_end:
             known = None  # It takes a request either way, and may have been replaced.
         self._known = known or self._begin(whole)
@@ -67,6 +67,13 @@ class Reader(io.BufferedIOBase):
             data += self._held[rest - self._held_from : end - self._held_from]
         self._position += len(data)
         return data
+
+    def read_range(self, wanted: range) -> bytes:
+        """Several threads may call this at once."""
+        with Reader(self._bucket, self._path, self._known) as own:
+            own._held, own._held_from = self._held, self._held_from
+            own.seek(wanted.start)
+            return own.read(len(wanted))
 
     def read1(self, size: int = -1) -> bytes:
         return self.read(min(size, _BLOCK_BYTES) if size >= 0 else _BLOCK_BYTES)
