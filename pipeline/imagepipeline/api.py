@@ -73,7 +73,7 @@ def _run_stages(job: Job, store: Store, last: Stage) -> dict[str, Any]:
     frozen, ingested = ingest(job, store)
     results = [ingested]
     for stage, fold in [] if last == "ingest" else [*steps_before(job, last), (last, None)]:
-        result = run_stage(frozen, stage, fold)
+        result = run_stage(frozen, stage, fold, is_new=True)
         results.append(result if fold is None else replace(result, summary={}))
     summary = result_of(frozen, *results)
     if job.source.reviewed and "verdict" in summary:

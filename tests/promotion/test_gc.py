@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from imagepipeline.artifacts.runs import collecting
+from imagepipeline.artifacts.pins import collecting
 from imagepipeline.model.network import load_model
 from imagepipeline.model.origins import find_origin
 from imagepipeline.spec.load import load_job
@@ -94,13 +94,13 @@ def test_a_live_run_can_end_after_a_collection_with_no_grace(project, let_days_p
     assert run_stage(run, "promote").summary["version"] == 2
 
 
-def test_whoever_pins_during_a_collection_waits_for_its_end(project):
+def test_whoever_pins_during_a_collection_waits_for_its_end(project, caplog):
+    caplog.set_level("INFO")
     run = project.evaluated()
     with ThreadPoolExecutor(2) as pool:
         with collecting(project.store):
-            pins = len((run.folder / "pins").entries())
             first = pool.submit(run.pin, project.store / "datasets/another")
-            while len((run.folder / "pins").entries()) == pins:
+            while "Waiting for" not in caplog.text:
                 time.sleep(0.01)
             second = pool.submit(run.pin, project.store / "datasets/another")
             for pinning in (first, second):

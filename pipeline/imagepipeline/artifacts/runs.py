@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import secrets
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -14,6 +12,7 @@ from pydantic import Field
 
 from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.jobs import Secrets, given_settings, redact, thaw
+from imagepipeline.artifacts.pins import Pin, write_pin
 from imagepipeline.spec import Job
 from imagepipeline_data.errors import UserError, some_of
 from imagepipeline_data.keys import key_of
@@ -28,7 +27,6 @@ from imagepipeline_data.storage.documents import (
     write_table,
 )
 from imagepipeline_data.storage.layout import Kind
-from imagepipeline_data.storage.leases import Lease, hold, is_held
 from imagepipeline_data.storage.outputs import SUMMARY, Output
 
 if TYPE_CHECKING:
@@ -42,10 +40,7 @@ CORRECTED = "corrected.parquet"
 CONFIRMED = "confirmed.json"
 REVIEWED = "reviewed.parquet"
 SECRETS = "secrets.json"
-INGESTING = "ingesting"
 LAST_STAGES = ("promote", "score", "compare")
-
-_no_collection_until: dict[Store, float] = {}
 
 
 @dataclass(frozen=True)
@@ -81,10 +76,6 @@ class StageRecord(Document):
     output: str
     summary: Json
     seconds: dict[str, float] = Field(default_factory=dict)
-
-
-class Pin(Document):
-    path: str
 
 
 class RunSummary(Document):
@@ -185,10 +176,7 @@ class Run:
         pin = Pin(path=self.store.relative(location))
         file = self._place(layout.PINS, key_of(pin.path))
         if file not in self._pins:
-            # Reading first spares a disk or HDFS a write. On S3 it would be one request more.
-            if file.is_on_s3 or not self.store.read_or_set_aside(file, Pin.read):
-                self.store.replace(file, pin.encode())
-            _wait_for_gc(self.store)
+            write_pin(self.store, file, pin)
             self.store.look_again(location)
             self._pins.add(file)
         return location
@@ -228,34 +216,6 @@ class Run:
 
     def _place(self, kind: Kind, *names: str) -> Location:
         return kind.at(self.store, self.folder.parent.name, self.folder.name, *names)
-
-
-@contextmanager
-def downloads_pinned(store: Store) -> Iterator[None]:
-    """Keeps `gc` off the downloads during an ingest, which has no run to pin them with until it ends."""
-    with store.attempt() as scratch:
-        (scratch / INGESTING).write_bytes(b"")
-        _wait_for_gc(store)
-        yield
-
-
-@contextmanager
-def collecting(store: Store) -> Iterator[Lease]:
-    """Within the block, whatever is not pinned is of use to no run, and any new pin waits for its end."""
-    with hold(store, layout.GC_LEASE) as lease:
-        time.sleep(store.notice_seconds)
-        yield lease
-
-
-def _wait_for_gc(store: Store) -> None:
-    """A collection that is under way may have read the pins before the newest was there."""
-    if (now := time.monotonic()) < _no_collection_until.get(store, 0.0):
-        return
-    if is_held(store, layout.GC_LEASE):
-        with hold(store, layout.GC_LEASE):
-            pass
-    else:
-        _no_collection_until[store] = now + store.notice_seconds
 
 
 def is_run(folder: Location) -> bool:

@@ -39,8 +39,9 @@ def refuse_misspelt_classes(job: Job, labels: Collection[str], registry: Registr
     """
     rename = job.source.rename
     named = dict.fromkeys(rename, "source.rename") | dict.fromkeys(job.promote.retired, "promote.retired")
-    strays, known = named.keys() - {*labels}, {*labels}
-    history = registry.history()
+    if not (strays := named.keys() - {*labels}):
+        return
+    history, known = registry.history(), {*labels}
     for number in reversed(history.promotions):
         if not strays - known:
             return

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.artifacts.jobs import texts_in
-from imagepipeline.artifacts.runs import Run, StageResult, Work, downloads_pinned
+from imagepipeline.artifacts.pins import downloads_pinned
+from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.inference.output import (
     check_writable,
     drafted_rows,

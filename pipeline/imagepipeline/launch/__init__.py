@@ -15,7 +15,7 @@ def launch(task: LaunchSpec) -> None:
 
     Each launcher is a module here with a function `launch(task)`.
     """
-    if task.output.exists():
+    if not task.run.store.was_absent(task.output) and task.output.exists():
         return
     importlib.import_module(f"{__name__}.{task.run.job.cluster.launcher}").launch(task)
     if not task.output.exists():

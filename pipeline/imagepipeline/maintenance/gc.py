@@ -28,8 +28,9 @@ from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.artifacts.history import History
 from imagepipeline.artifacts.jobs import texts_in
 from imagepipeline.artifacts.old_formats import upgrade
+from imagepipeline.artifacts.pins import INGESTING, collecting
 from imagepipeline.artifacts.registry import Registry, model_names
-from imagepipeline.artifacts.runs import INGESTING, PICTURES, RunSummary, collecting, has_ended
+from imagepipeline.artifacts.runs import PICTURES, RunSummary, has_ended
 from imagepipeline.artifacts.versions import PRUNED, VersionFacts
 from imagepipeline.maintenance.old_copies import share_backbones, unneeded_copies
 from imagepipeline.maintenance.pins import pins_of

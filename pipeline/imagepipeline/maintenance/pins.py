@@ -1,7 +1,7 @@
 """Reads a run's pins, damaged ones included: a pin's name is the key of the path that it holds."""
 
 from imagepipeline.artifacts import layout
-from imagepipeline.artifacts.runs import Pin
+from imagepipeline.artifacts.pins import Pin
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.damage import Damaged

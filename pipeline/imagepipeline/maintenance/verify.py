@@ -13,9 +13,10 @@ from imagepipeline.artifacts.evaluations import FINDINGS, REPORT
 from imagepipeline.artifacts.healing import with_way_out
 from imagepipeline.artifacts.metrics import METRICS
 from imagepipeline.artifacts.old_formats import Upgraded, events_with_params, stray_secrets, upgrade
+from imagepipeline.artifacts.pins import Pin
 from imagepipeline.artifacts.registry import Registry, histories, model_names, read_entry
 from imagepipeline.artifacts.reviews import Review, ReviewEntry, check_copy
-from imagepipeline.artifacts.runs import SECRETS, Pin, StageRecord
+from imagepipeline.artifacts.runs import SECRETS, StageRecord
 from imagepipeline.artifacts.trainings import HISTORY
 from imagepipeline.artifacts.versions import PRUNED, Version
 from imagepipeline.maintenance import repairs

@@ -26,8 +26,11 @@ STAGES: tuple[Stage, ...] = get_args(Stage)
 log = logging.getLogger(__name__)
 
 
-def run_stage(run: Run, stage: str, fold: int | None = None) -> StageResult:
-    """Runs a stage after ingest, or one fold of cross-validation, unless it has ended in this run."""
+def run_stage(run: Run, stage: str, fold: int | None = None, *, is_new: bool = False) -> StageResult:
+    """Runs a stage after ingest, or one fold of cross-validation, unless it has ended in this run.
+
+    `is_new` says that it cannot have, which spares asking the store.
+    """
     work = Work()
 
     def remake_inputs() -> None:
@@ -37,7 +40,7 @@ def run_stage(run: Run, stage: str, fold: int | None = None) -> StageResult:
             work += _perform(run, *earlier).work
 
     def perform() -> StageResult:
-        return run.result(_name_of(stage, fold)) or _perform(run, stage, fold)
+        return (None if is_new else run.result(_name_of(stage, fold))) or _perform(run, stage, fold)
 
     with run.store.remembering():
         upgrade(run.store)  # An older release may have begun this run.

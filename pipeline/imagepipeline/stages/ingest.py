@@ -11,8 +11,9 @@ from imagepipeline.added_classes import with_added_classes
 from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.artifacts.jobs import require_safe_secrets
 from imagepipeline.artifacts.old_formats import forget_misread_pictures, upgrade
+from imagepipeline.artifacts.pins import downloads_pinned
 from imagepipeline.artifacts.registry import Registry, usable_references
-from imagepipeline.artifacts.runs import Run, StageResult, Work, downloads_pinned
+from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.gate.renames import refuse_misspelt_classes
 from imagepipeline.gate.reviewed import decisions_for

@@ -56,14 +56,11 @@ def run(run: Run) -> StageResult:
     if (history := registry.history()).current:
         with suppress(Damaged):  # Its conversion may be lost, or an earlier release may have failed at it.
             ensure_converted(run, registry.version_in(history).classifier)
-    while True:
-        history = registry.history()
-        if verdict := _verdict_on(run, history):
-            break
+    while not (verdict := _verdict_on(run, history)):
         proposed, spent = _decide(run, registry, history)
         work += spent
-        # Whether this wins or loses, the next turn finds out from the history.
         registry.append(proposed, after=history)
+        history = registry.history()  # It tells whether that won or lost.
     report = run.pin((run.store / verdict.report).parent) / REPORT
     log.info("%s", verdict.reasons[0] if verdict.promoted else " ".join(verdict.reasons))
     if run.job.promote.mlflow:

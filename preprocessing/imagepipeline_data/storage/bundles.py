@@ -39,6 +39,10 @@ def prefetch(
             return (read_tail or Location.read_bytes)(wanted[name][0])
         return b""
 
+    def write() -> None:
+        with bundle.create() as stream:
+            stream.writelines(frame(name + b"\n" + tail_of(name)) for name in wanted)
+
     def unbundled() -> list[bytes]:
         return [name for name, (_, known) in wanted.items() if known.bundled_in != bundle.name]
 
@@ -53,10 +57,9 @@ def prefetch(
                     known.bundled_in = bundle.name
     bucket.in_parallel(tail_of, [name for name, (_, known) in wanted.items() if not known.has_end])
     if len(wanted) > _MOST_UNBUNDLED and len(unbundled()) > _MOST_UNBUNDLED:
-        with bundle.create() as stream:
-            for name, (_, known) in wanted.items():
-                stream.write(frame(name + b"\n" + tail_of(name)))
-                known.bundled_in = bundle.name
+        for _, known in wanted.values():
+            known.bundled_in = bundle.name
+        bucket.behind.try_to(bundle.path, write)
 
 
 def read_bundle(bundle: Location) -> Iterator[tuple[bytes, bytes]]:

@@ -55,8 +55,9 @@ class ByConditionalWrite:
         try:
             with self._bucket.memory.remembering(self._store.root.path):
                 yield
+                self._bucket.behind.confirm()
         finally:
-            self._bucket.finish_tidying()
+            self._bucket.behind.finish()
 
     def prefetch(self, files: Sequence[Location], read_tail: Callable[[Location], bytes] | None) -> None:
         prefetch(self._store, self._bucket, files, read_tail)
@@ -68,15 +69,25 @@ class ByConditionalWrite:
         self._bucket.memory.doubt(folder.path)
 
     def clear(self, attempt: Location) -> None:
-        self._bucket.tidy(attempt.path, attempt.remove)
+        self._bucket.behind.try_to(attempt.path, attempt.remove)
 
     def write_once(self, target: Location, data: bytes, private: bool = False) -> bool:
         self._require_condition()
+        self._bucket.behind.confirm()
         return self._bucket.put_new(target.path, data)
 
     def replace(self, target: Location, data: bytes, private: bool) -> None:
         self._require_condition()
+        self._bucket.behind.confirm()
         self._bucket.put(target.path, data)
+
+    def replace_soon(self, target: Location, data: bytes, confirm: Callable[[], None]) -> None:
+        def write() -> None:
+            self._bucket.put(target.path, data)
+            confirm()
+
+        self._require_condition()
+        self._bucket.behind.do(target.path, write)
 
     def writer(self, target: Location) -> AbstractContextManager[BinaryIO]:
         return target.create()
@@ -120,7 +131,7 @@ class ByConditionalWrite:
 
     def _withdraw(self, thing: Location) -> list[str]:
         """Puts a dead claim in place of any summary, which hides the folder. Returns what is left in it."""
-        self._bucket.finish_tidying()
+        self._bucket.behind.wait()
         self.look_again(thing)
         paths = [file.name for file in self._bucket.listing(f"{thing.path}/")]
         if SUMMARY in paths and not any(map(is_claim, paths)):
@@ -177,7 +188,7 @@ class ByConditionalWrite:
             return False
         spent = [*self._sources(claim), *((target / name).path for name in claims)]
         self._bucket.memory.note_output(target.path, files)
-        self._bucket.tidy(target.path, lambda: self._bucket.delete(spent))
+        self._bucket.behind.try_to(target.path, lambda: self._bucket.delete(spent))
         return True
 
     def _is_published(self, target: Location) -> bool:
@@ -202,7 +213,7 @@ class ByConditionalWrite:
             is_honoured = self._bucket.put_new(probe, b"1") and not self._bucket.put_new(probe, b"2")
         except Unsupported:
             is_honoured = False
-        self._bucket.tidy(probe, lambda: self._bucket.delete([probe]))
+        self._bucket.behind.try_to(probe, lambda: self._bucket.delete([probe]))
         if not is_honoured:
             raise UserError(
                 f"The store cannot be {self._store.root}: its server does not honour If-None-Match on a "

@@ -47,6 +47,8 @@ class FileSystem(Protocol):
 
     files_at_once: int = 1
     """How many files are worth reading side by side."""
+    worth_skipping: int = 64 << 10
+    """How many bytes are read in the time that one more request takes. This is HDFS's figure."""
 
     def stat(self, path: str) -> Entry | None:
         """Describes a file or folder, or returns None when nothing is there."""
@@ -92,3 +94,7 @@ class FileSystem(Protocol):
             for each in ranges:
                 stream.seek(each.start)
                 yield stream.read(len(each))
+
+    def read_ahead(self, folder: str) -> None:
+        """Takes the hint that a run is about to read this output."""
+        return

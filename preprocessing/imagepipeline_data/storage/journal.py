@@ -38,9 +38,9 @@ class MirroredJournal(Journal):
     def copies(self) -> Journal:
         return Journal(self.store, self.folder / "copies", ".copy")
 
-    def length(self) -> int:
+    def length(self, *, as_last_seen: bool = False) -> int:
         """The highest number that was ever written, as far as can be told."""
-        return max([0, *itertools.chain(*self._present_and_copied(as_last_seen=False))])
+        return max([0, *itertools.chain(*self._present_and_copied(as_last_seen))])
 
     def entries(self, *, as_last_seen: bool = False) -> list[Location]:
         """Every entry, oldest first. Raises Missing for a gap, and for a last entry that is gone.

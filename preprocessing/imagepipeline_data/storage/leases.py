@@ -127,8 +127,13 @@ def _last_entry(journal: Journal) -> tuple[int, Tenure]:
     return 0, Tenure(expires=0)
 
 
+def last_tenure(store: Store, name: str) -> tuple[int, Tenure]:
+    """Also returns its number, which changes whenever the lease is taken, renewed or released."""
+    return _last_entry(Journal(store, LEASES.at(store, name)))
+
+
 def is_held(store: Store, name: str) -> bool:
-    return _last_entry(Journal(store, LEASES.at(store, name)))[1].seconds_left > 0
+    return last_tenure(store, name)[1].seconds_left > 0
 
 
 @contextmanager

@@ -104,7 +104,7 @@ class Location:
         return self.uri
 
     @property
-    def _files(self) -> FileSystem:
+    def file_system(self) -> FileSystem:
         if self.is_local:
             return LocalFileSystem()
         if self.is_in_archive:
@@ -120,46 +120,45 @@ class Location:
 
         return connect(self.origin)
 
-    @property
-    def files_at_once(self) -> int:
-        """How many files are worth reading side by side here."""
-        return self._files.files_at_once
-
     def undecoded_names(self) -> dict[str, bytes]:
         """Returns the bytes of each path in this archive whose encoding is not known."""
-        return cast("ArchiveFileSystem", self._files).undecoded_names()
+        return cast("ArchiveFileSystem", self.file_system).undecoded_names()
 
     def stat(self) -> Entry | None:
-        return self._files.stat(self.path)
+        return self.file_system.stat(self.path)
 
     def exists(self) -> bool:
         return self.stat() is not None
 
     def may_be_folder(self) -> bool:
         """Whether `entries` can be asked."""
-        return self._files.may_be_folder(self.path)
+        return self.file_system.may_be_folder(self.path)
 
     def entries(self) -> list[Entry]:
         """What this folder holds, by name. A missing folder holds nothing."""
-        return sorted(self._files.entries(self.path), key=lambda entry: entry.name)
+        return sorted(self.file_system.entries(self.path), key=lambda entry: entry.name)
 
     def walk(self) -> Iterator[tuple[str, Entry]]:
         """Every file below this folder, with its relative path."""
-        return self._files.walk(self.path)
+        return self.file_system.walk(self.path)
 
     def open(self) -> BinaryIO:
-        return self._files.open(self.path)
+        return self.file_system.open(self.path)
 
     def read_bytes(self) -> bytes:
-        return self._files.read(self.path)
+        return self.file_system.read(self.path)
 
     def read_ranges(self, ranges: Sequence[range]) -> Iterator[bytes]:
         """Yields the bytes of each range, as far as the file has them."""
-        return self._files.read_ranges(self.path, ranges)
+        return self.file_system.read_ranges(self.path, ranges)
+
+    def read_ahead(self) -> None:
+        """Says that this output is about to be read. During a run, S3's is fetched in the background."""
+        self.file_system.read_ahead(self.path)
 
     def create(self, *, private: bool = False) -> BinaryIO:
         """A writer. Readers can see a partial file, so write inside an attempt and publish afterwards."""
-        return self._files.create(self.path, private)
+        return self.file_system.create(self.path, private)
 
     def write_bytes(self, data: bytes, *, private: bool = False) -> None:
         with self.create(private=private) as stream:
@@ -167,14 +166,14 @@ class Location:
 
     def publish(self, target: Location) -> bool:
         """Moves this file or folder to `target` atomically. False, and nothing moves, if that exists."""
-        return self._files.rename_new(self.path, target.path)
+        return self.file_system.rename_new(self.path, target.path)
 
     def replace(self, target: Location) -> None:
         """Moves this file to `target` atomically, in place of any file there."""
-        self._files.replace(self.path, target.path)
+        self.file_system.replace(self.path, target.path)
 
     def remove(self) -> None:
-        self._files.remove(self.path)
+        self.file_system.remove(self.path)
 
     def copy_to(self, target: Location) -> None:
         """Copies this file or tree, between file systems too."""

@@ -35,6 +35,8 @@ class Publisher(Protocol):
 
     def replace(self, target: Location, data: bytes, private: bool) -> None: ...
 
+    def replace_soon(self, target: Location, data: bytes, confirm: Callable[[], None]) -> None: ...
+
     def writer(self, target: Location) -> AbstractContextManager[BinaryIO]: ...
 
     def draft(self) -> AbstractContextManager[Location]:
@@ -80,6 +82,10 @@ class ByRename:
         with self.draft() as scratch:
             scratch.write_bytes(data, private=private)
             scratch.replace(target)
+
+    def replace_soon(self, target: Location, data: bytes, confirm: Callable[[], None]) -> None:
+        self.replace(target, data, private=False)
+        confirm()
 
     @contextmanager
     def writer(self, target: Location) -> Iterator[BinaryIO]:

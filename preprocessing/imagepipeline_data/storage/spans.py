@@ -9,7 +9,6 @@ from imagepipeline_data.records import CHECKSUM_BYTES, checksum
 from imagepipeline_data.storage.damage import Damaged, required
 from imagepipeline_data.storage.location import Location
 
-_WORTH_SKIPPING = 64 << 10  # HDFS reads this many bytes in the time that one more request takes.
 _LARGEST_READ = 8 << 20
 
 
@@ -46,7 +45,7 @@ def read_spans(spans: Sequence[Span]) -> list[bytes]:
 
     order = sorted(range(len(spans)), key=lambda at: (spans[at].file.uri, spans[at].offset))
     by_file = [list(positions) for _, positions in itertools.groupby(order, key=lambda at: spans[at].file)]
-    threads = spans[0].file.files_at_once if spans else 1
+    threads = spans[0].file.file_system.files_at_once if spans else 1
     with ThreadPoolExecutor(threads) as pool:
         list((pool.map if threads > 1 else map)(read, by_file))
     return pieces
@@ -54,10 +53,10 @@ def read_spans(spans: Sequence[Span]) -> list[bytes]:
 
 def _neighbourhoods(spans: Sequence[Span], positions: list[int]) -> Iterator[tuple[range, list[int]]]:
     start = end = spans[positions[0]].offset
-    members: list[int] = []
+    members, widest_gap = list[int](), spans[positions[0]].file.file_system.worth_skipping
     for at in positions:
         _, offset, length = spans[at]
-        if members and (offset - end > _WORTH_SKIPPING or end - start > _LARGEST_READ):
+        if members and (offset - end > widest_gap or end - start > _LARGEST_READ):
             yield range(start, end), members
             start, members = offset, []
         end = max(end, offset + length)

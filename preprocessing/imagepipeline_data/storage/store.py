@@ -78,6 +78,10 @@ class Store:
         """While `remembering`: what the folder held when it was last listed, and what this process added."""
         return self._publisher.last_listing(folder)
 
+    def was_absent(self, output: Location) -> bool:
+        """Whether this run has looked for it in vain. To make it regardless can only lose a race."""
+        return self.last_listing(output) == []
+
     def look_again(self, folder: Location) -> None:
         """Forgets what was seen of this folder."""
         self._publisher.look_again(folder)
@@ -94,6 +98,13 @@ class Store:
     def replace(self, target: Location, data: bytes, *, private: bool = False) -> None:
         """Publishes one file in place of what is there. Readers see the old one or the new one."""
         self._publisher.replace(target, data, private)
+
+    def replace_soon(self, target: Location, data: bytes, confirm: Callable[[], None]) -> None:
+        """Does `replace` and then calls `confirm`. While `remembering` on S3, it does not wait for them.
+
+        The next thing to be published waits instead, and raises their errors.
+        """
+        self._publisher.replace_soon(target, data, confirm)
 
     def writer(self, target: Location) -> AbstractContextManager[BinaryIO]:
         """Publishes one large file when the block ends well. Of several writers, any one may win."""
@@ -123,8 +134,7 @@ class Store:
         `write` fills an empty folder and returns the summary. It is not called when the output exists,
         and the loser of a race adopts the winner's output. Other hosts reach that folder only if `shared`.
         """
-        was_absent = self.last_listing(target) == []  # At worst this loses a race that is long over.
-        if not was_absent and (output := self.finished(target)):
+        if not self.was_absent(target) and (output := self.finished(target)):
             return output
         with self.attempt() if shared else self._publisher.draft() as draft:
             summary = write(draft)

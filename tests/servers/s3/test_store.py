@@ -2,11 +2,14 @@
 
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pyarrow as pa
 import pytest
 
+from imagepipeline.artifacts.pins import Pin, write_pin
 from imagepipeline_data.cache import Cache
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.sources.commons.stored import remove_older_than
@@ -183,6 +186,27 @@ def test_setting_aside_deletes_nothing_of_what_another_run_publishes_meanwhile(s
     assert not folder.exists() and (folder / "shared").exists()
     store.build(folder, built_by("b"))
     assert_built_by(store, folder, "b")
+
+
+@pytest.mark.parametrize("does_gc_run", [False, True])
+def test_a_run_goes_on_while_its_pin_travels_but_publishes_nothing_if_gc_has_missed_it(
+    store, proxy, monkeypatch, does_gc_run
+):
+    monkeypatch.setattr(ByConditionalWrite, "notice_seconds", 0.2)
+    arrived = threading.Event()
+    proxy.before = lambda request: "/pins/" in request.path and arrived.wait(60)
+    with (
+        pytest.raises(RetriableError, match="stalled") if does_gc_run else nullcontext(),
+        store.remembering(),
+    ):
+        write_pin(store, store / "pins/one.json", Pin(path="out"))
+        time.sleep(0.2)
+        if does_gc_run:
+            s3.other_client().open_output_stream((store / "leases/gc/00000002.json").uri[5:], None).close()
+        assert not (store / "pins").entries()
+        arrived.set()
+        store.build(store / "out", built_by("a"))
+    assert (store / "out").exists() != does_gc_run
 
 
 def test_gc_without_grace_spares_what_is_being_published(store, proxy):

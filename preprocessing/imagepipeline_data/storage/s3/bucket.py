@@ -1,16 +1,15 @@
 """The requests that we make of a bucket. It has objects under paths, and knows no folders."""
 
-import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from datetime import datetime
 from typing import Any, TypeVar
 
 from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage.filesystem import Entry
+from imagepipeline_data.storage.s3.behind import Behind
 from imagepipeline_data.storage.s3.client import PARALLEL_REQUESTS, Unmet, client, explained
 from imagepipeline_data.storage.s3.memory import Memory
 
@@ -24,30 +23,12 @@ Answer = TypeVar("Answer")
 class Bucket:
     def __init__(self, name: str) -> None:
         self.name, self.memory = name, Memory()
-        self._tidying: list[threading.Thread] = []
+        self.behind = Behind(self.memory)
 
     @staticmethod
     def in_parallel(request: Callable[[T], Answer], things: Iterable[T]) -> list[Answer]:
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
             return list(pool.map(request, things))
-
-    def tidy(self, path: str, remove: Callable[[], None]) -> None:
-        """Removes scratch files, during a run without waiting for it. `gc` takes what this leaves."""
-
-        def attempt() -> None:
-            with suppress(OSError, RetriableError, UserError):
-                remove()
-
-        if self.memory.covers(path):
-            (thread := threading.Thread(target=attempt)).start()
-            self._tidying.append(thread)
-        else:
-            attempt()
-
-    def finish_tidying(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._tidying.pop().join()
 
     def uri(self, path: str) -> str:
         return f"s3://{self.name}{path}".rstrip("/")

@@ -12,14 +12,16 @@ from typing import BinaryIO, cast
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.storage.filesystem import SUMMARY, Entry, FileSystem, is_claim
 from imagepipeline_data.storage.s3.bucket import Bucket
+from imagepipeline_data.storage.s3.memory import LARGEST_KEPT
 from imagepipeline_data.storage.s3.streams import Reader, Writer
 
 _GLANCE, _PAGE = 32, 1000
 _LARGEST_COPY = 5 << 30
+_READ_AT_ONCE = 4 << 20
 
 
 class S3FileSystem(FileSystem):
-    files_at_once = 4
+    files_at_once, worth_skipping = 4, 512 << 10
 
     def __init__(self, name: str) -> None:
         self.bucket = Bucket(name)
@@ -81,15 +83,28 @@ class S3FileSystem(FileSystem):
             yield file.name, replace(file, name=file.name.rpartition("/")[2])
 
     def open(self, path: str) -> BinaryIO:
+        self.bucket.behind.wait_to_read(path)
         return cast(BinaryIO, Reader(self.bucket, path))
 
     def read(self, path: str) -> bytes:
+        self.bucket.behind.wait_to_read(path)
         with Reader(self.bucket, path, whole=True) as reader:
             return reader.read()
 
     def read_ranges(self, path: str, ranges: Sequence[range]) -> Iterator[bytes]:
         with Reader(self.bucket, path) as reader:
             yield from self.bucket.in_parallel(reader.read_range, ranges)
+
+    def read_ahead(self, folder: str) -> None:
+        def fetch(file: tuple[str, Entry]) -> None:
+            with Reader(self.bucket, f"{folder}/{file[0]}") as reader:
+                while file[1].size <= LARGEST_KEPT and reader.read(_READ_AT_ONCE):
+                    pass
+
+        def fetch_all() -> None:
+            self.bucket.in_parallel(fetch, self.walk(folder))
+
+        self.bucket.behind.read_ahead(folder, fetch_all)
 
     def create(self, path: str, private: bool) -> BinaryIO:
         """S3 has no modes. What is private has been encrypted by `private.protected`."""

@@ -18,7 +18,7 @@ from typing import IO
 from imagepipeline_data.storage.filesystem import Entry, is_claim
 
 _MOST_SPOOLED = 512 << 20
-_LARGEST_KEPT = 256 << 20
+LARGEST_KEPT = 256 << 20
 _LONGEST_END = 2 << 20
 _GROWING = ("attempts", "runs", "tasks")
 """A folder below these gains files after its summary."""
@@ -81,7 +81,7 @@ class Memory:
 
     def keep(self, path: str, known: Known, start: int, data: bytes) -> None:
         with self._lock, suppress(OSError):  # With a full disk, the bytes are fetched again.
-            if self._objects.get(path) is not known or not data or known.size > _LARGEST_KEPT:
+            if self._objects.get(path) is not known or not data or known.size > LARGEST_KEPT:
                 return
             if self._spooled + len(data) > _MOST_SPOOLED:
                 self._keep_only_ends()
@@ -110,6 +110,7 @@ class Memory:
         """Each file is named by its path within the folder."""
         if self.may_be_output(folder):
             self._outputs[folder] = files
+            self._listings.pop(folder, None)
 
     def output_holding(self, path: str) -> tuple[str, list[Entry]] | None:
         while len(path) > 1:
