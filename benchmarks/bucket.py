@@ -20,7 +20,7 @@ from imagepipeline_data import cache
 from tests.support import s3, tiny
 from tests.support.training import SOLVED
 
-DELAY_SECONDS, ROUNDS = 0.02, 3
+DELAY_SECONDS, ROUNDS = 0.02, 5
 SIZES, PICTURES_PER_SEGMENT = (300, 6000), 20
 """Real segments hold about 3,000 pictures, so the last store has as many as one of a million."""
 
@@ -36,11 +36,16 @@ def retraining(scratch: Path, proxy: s3.Proxy) -> None:
             file.unlink()
     shutil.copytree(weights.store_for(()) / "weights", scratch / "first/weights")
     run(photos, scratch / "first")
+    rounds = [
+        (shutil.copytree(scratch / "first", scratch / f"disk-{n}"), s3.new_prefix()) for n in range(ROUNDS)
+    ]
+    for stores in rounds:
+        s3.sync(*stores)
+        for store in stores:  # It leaves in a copied store what the first run would have left there.
+            run(photos, store)
     shutil.copytree(DATA / "flowers", photos, dirs_exist_ok=True)
     proxy.before, pairs = lambda _: time.sleep(DELAY_SECONDS), []
-    for number in range(ROUNDS):
-        stores = shutil.copytree(scratch / "first", scratch / f"disk-{number}"), s3.new_prefix()
-        s3.sync(*stores)
+    for stores in rounds:
         os.sync()
         proxy.requests.clear()
         pairs.append([promoted(run(photos, store)) for store in stores])

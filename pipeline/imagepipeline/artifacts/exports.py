@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Annotated
 
 from imagepipeline.artifacts import keyed
-from imagepipeline.artifacts.backbones import backbone_folder, damage_in
+from imagepipeline.artifacts.backbones import backbone_folder
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.hooks import code_key
 from imagepipeline.spec import Job
@@ -51,11 +51,14 @@ def check_backbone(run: Run, export: Location, *, quick: bool = False) -> None:
     """Pins the export's frozen backbone. Without it the export is damaged, and making it stores one."""
     if (key := export_summary(export).backbone_key) is None:
         return
-    damage = damage_in(run.pin(backbone_folder(run.store, "keras", key)), quick=quick)
+    folder = run.pin(backbone_folder(run.store, "keras", key))
     if Output.open(export).has(INITIAL_WEIGHTS):
         raise Damaged(f"{export} has its own copy of a backbone, as format 2 kept it.", export.uri)
-    if damage:
-        raise Damaged(f"{export} has lost its backbone: {damage}", export.uri)
+    try:
+        stored = Output.open(folder)
+        stored.check_sizes() if quick else run.store.check_in_passing(stored)
+    except Damaged as damage:
+        raise Damaged(f"{export} has lost its backbone: {damage}", export.uri) from None
 
 
 def export_key(job: Job, recipe: Recipe, classes: int, warm_start: object) -> str:

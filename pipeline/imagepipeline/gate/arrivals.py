@@ -52,7 +52,8 @@ def held_back_in(run: Run) -> tuple[pa.Table, Work]:
     if not len(new):
         return first_of_each(still, "key").sort_by("key"), Work()
 
-    for folder in (version.folder, *version.classifier.stored_backbones().values()):
+    converted = (folder for form, folder in version.classifier.stored_backbones().items() if form != "keras")
+    for folder in (version.folder, *converted):
         folder.read_ahead()
     predictor = HeldOutPredictor.of(run, version)
     unfitted = ["test"] if len(predictor.out_of_fold) else ["test", "validation"]

@@ -38,11 +38,15 @@ def export_network(run: Run, recipe: Recipe, classes: Sequence[str]) -> StageRes
     key = export_key(run.job, recipe, len(classes), warm_start)
     folder = run.pin(layout.EXPORTS.at(run.store, key))
     try:
-        if run.store.finished(folder):
+        if export := run.store.finished(folder):
             check_backbone(run, folder)
     except Damaged as damage:
         run.store.set_aside(folder, damage)
-    return StageResult(folder, {"model": run.store.build(folder, write).summary_as(ExportSummary).as_json()})
+        export = None
+    if not export:
+        export = run.store.build(folder, write)
+        check_backbone(run, folder)
+    return StageResult(folder, {"model": export.summary_as(ExportSummary).as_json()})
 
 
 def _named_backbone(run: Run, recipe: Recipe, settings_key: str) -> str:

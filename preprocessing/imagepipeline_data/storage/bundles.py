@@ -1,7 +1,8 @@
 """Reads the small files of a folder, or the indexes at the ends of large ones, in one request to S3.
 
 A bundle has one record for each, with the file's name and ETag, so a file that has changed since is read from
-its own place. Bundles are made when they are missed, and can be deleted at any time.
+its own place. Bundles are made when they are missed, and can be deleted at any time. An empty one is a
+mark of `Store.check_in_passing`.
 """
 
 from __future__ import annotations

@@ -11,10 +11,11 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO, TypeVar
 
+from imagepipeline_data.keys import key_of
 from imagepipeline_data.storage.damage import Damaged, Missing
 from imagepipeline_data.storage.documents import Document
 from imagepipeline_data.storage.filesystem import Entry
-from imagepipeline_data.storage.layout import ATTEMPTS, DAMAGED
+from imagepipeline_data.storage.layout import ATTEMPTS, BUNDLES, DAMAGED
 from imagepipeline_data.storage.location import Location
 from imagepipeline_data.storage.outputs import Output, write_summary
 from imagepipeline_data.storage.publishing import ByRename, Publisher
@@ -121,6 +122,17 @@ class Store:
             self.set_aside(target, damage)
             return None
         return output
+
+    def check_in_passing(self, output: Output) -> None:
+        """Checks an output that is large and is not about to be used. Raises Damaged.
+
+        On S3 that would be a download, so objects that have passed are taken by their ETags until a `gc`.
+        """
+        if not (tags := {path: entry.tag for path, entry in output.folder.walk() if entry.tag}):
+            output.check()
+        elif not (passed := BUNDLES.at(self, key_of(self.relative(output.folder), tags))).exists():
+            output.check()
+            self.replace(passed, b"")
 
     def build(
         self,

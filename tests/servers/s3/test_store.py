@@ -123,6 +123,33 @@ def test_a_run_reads_back_a_large_file_that_it_has_published_with_one_request(st
     assert sum(request.endswith("/file") for request in proxy.requests) == 1
 
 
+def test_a_large_output_that_has_passed_its_check_is_fetched_again_only_if_it_changes(store, proxy):
+    output = store.build(store / f"weights/large-{KEY}", built_by("a"))
+    for _ in range(2):
+        store.check_in_passing(output)
+    assert (
+        sum(
+            request.startswith("GET") and request.endswith("large-" + KEY + "/shared")
+            for request in proxy.requests
+        )
+        == 1
+    )
+    (output.folder / "shared").write_bytes(b"b")
+    with pytest.raises(Damaged, match="shared"):
+        store.check_in_passing(output)
+
+
+def test_what_is_read_ahead_is_fetched_once(store, proxy):
+    output = store.build(store / f"weights/large-{KEY}", built_by("a"))
+    proxy.requests.clear()
+    with store.remembering():
+        output.folder.read_ahead()
+        assert output.read_bytes("shared") == b"a"
+        assert len(proxy.requests) == 4  # The listing, and each file.
+        assert output.read_bytes("deep/by-a") == b"a"
+    assert len(proxy.requests) == 4
+
+
 def test_whoever_comes_next_finishes_a_half_published_folder(store, proxy):
     stall = Stall(proxy, "PUT", "/out/summary.json").during(lambda: store.build(store / "out", built_by("a")))
     assert (store / "out/shared").exists()
