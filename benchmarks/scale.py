@@ -1,4 +1,4 @@
-"""A retraining with 1% more pictures, at a million beside 100,000: the time and peak memory of each stage.
+"""A retraining with 1% more pictures, at a million beside 100,000: its time and peak memory.
 
     python -m benchmarks.scale [FEW MANY [WIDTH]]
 
@@ -20,7 +20,6 @@ import pyarrow.parquet as pq
 
 from benchmarks.photos import CACHE, TINY_SIDE, tiny_table
 from benchmarks.timing import Timed, header, imagepipeline, row
-from imagepipeline.stages import STAGES
 
 
 def _write_preset(folder: Path, width: int) -> None:
@@ -82,24 +81,20 @@ def ingest_of_a_folder(count: int, width: int) -> Timed:
 
 
 def retraining(count: int, width: int) -> dict[str, Timed]:
+    """One process for all the stages needs more than any of them does alone."""
     with after_the_first_run(count, width) as (job, store):
-        times = {"ingest": imagepipeline("stage", "ingest", job, "--store", store)}
-        for stage in STAGES[1:]:
-            times[stage] = imagepipeline("stage", stage, times["ingest"].result["run"])
-    with after_the_first_run(count, width) as (job, store):
-        times["`run`"] = imagepipeline("run", job, "--store", store)
-        assert times["`run`"].result["version"] == 2, "A rejection would leave out the packaging."
-        times["`run`, unchanged"] = imagepipeline("run", job, "--store", store)
-    return times | {"ingest of a folder": ingest_of_a_folder(count, width)}
+        retrained = imagepipeline("run", job, "--store", store)
+        assert retrained.result["version"] == 2, "A rejection would leave out the packaging."
+    return {"`run` on Parquet": retrained, "ingest of a folder": ingest_of_a_folder(count, width)}
 
 
 def main(few: int = 100_000, many: int = 1_000_000, width: int = 64) -> None:
     small, large = retraining(few, width), retraining(many, width)
-    header("Stage", f"{few:,} pictures", f"{many:,} pictures", "Time", "Bytes for each further picture")
+    header("Work", f"{few:,} pictures", f"{many:,} pictures", "CPU time", "Bytes for each further picture")
     for stage, one, other in zip(small, small.values(), large.values(), strict=True):
-        measured = (f"{each.seconds:.1f} s, {each.peak_mb:.0f} MB" for each in (one, other))
+        measured = (f"{each.cpu_seconds:.0f} CPU s, {each.peak_mb:.0f} MB" for each in (one, other))
         slope = (other.peak_mb - one.peak_mb) * 2**20 / (many - few)
-        row(stage, *measured, f"{other.seconds / one.seconds:.1f}x", f"{slope:.0f}")
+        row(stage, *measured, f"{other.cpu_seconds / one.cpu_seconds:.1f}x", f"{slope:.0f}")
 
 
 if __name__ == "__main__":

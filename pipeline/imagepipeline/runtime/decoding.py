@@ -8,10 +8,16 @@ import pyarrow as pa
 
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.launch.yarn.dask import dask_runner, require_dask
+from imagepipeline.spec import Job
 from imagepipeline_data.beam.decoding import decode_missing
 from imagepipeline_data.beam.runner import Runner, StartRunner
 from imagepipeline_data.images.recipe import Recipe
 from imagepipeline_data.pictures import picture_cache
+
+
+def runs_here(job: Job) -> bool:
+    """Whether Beam's workers are this process's threads."""
+    return job.preprocess.runner is None and job.cluster.launcher != "yarn"
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from imagepipeline.artifacts.runs import Run, StageResult, Work
 from imagepipeline.artifacts.versions import Version
 from imagepipeline.gate.arrivals import held_back_in
 from imagepipeline.gate.renames import names_in
-from imagepipeline.runtime.decoding import lazy_runner
+from imagepipeline.runtime.decoding import lazy_runner, runs_here
 from imagepipeline_data.beam.decoding import decode_missing
 from imagepipeline_data.beam.shards import Encoder, write_shards
 from imagepipeline_data.cores import usable_cores
@@ -46,6 +46,8 @@ from imagepipeline_data.storage.damage import Missing
 from imagepipeline_data.storage.documents import write_blocks, write_table
 
 _FEW_REPEATS = 0.05
+_DRAFTED_HERE = 256 << 20
+"""A dataset of up to so many bytes may wait on this host's disk, which on S3 saves requests."""
 _TO_DECODE = ["key", "sha1", "error", *ADDRESS_COLUMNS]
 _TO_SPLIT = [name for name in SCHEMA.names if name not in ADDRESS_COLUMNS]
 
@@ -93,7 +95,8 @@ def run(run: Run) -> StageResult:
             return summary
 
         output = dataset_folder(run, assignment.pictures, (rejected, held_back), summary)
-        run.store.build(output, write, shared=True)
+        is_small = pc.sum(assignment.pictures["length"]).as_py() <= _DRAFTED_HERE
+        run.store.build(output, write, shared=not (is_small and runs_here(job)))
 
     for note in summary.notes:
         log.warning("%s", note)
