@@ -28,8 +28,8 @@ class _Lull(NamedTuple):
     """A moment at which no collection was under way."""
 
     at: float
-    tenure: int | None
-    """The number of the lease's last entry, if it is known."""
+    tenure: int
+    """The number of the lease's last entry."""
 
 
 _lulls: dict[Store, _Lull] = {}
@@ -63,15 +63,16 @@ def collecting(store: Store) -> Iterator[Lease]:
 
 def _wait_for_gc(store: Store) -> _Lull:
     """Returns a lull after which at least half of the notice is left."""
-    now, lull = time.monotonic(), _lulls.get(store)
-    if not lull or now >= lull.at + store.notice_seconds / 2:
-        number, tenure = last_tenure(store, GC_LEASE)
-        lull = _Lull(now, number)
-        if tenure.seconds_left > 0:
-            with hold(store, GC_LEASE):
-                lull = _Lull(time.monotonic(), None)
-        _lulls[store] = lull
-    return lull
+    lull = _lulls.get(store)
+    if lull and time.monotonic() < lull.at + store.notice_seconds / 2:
+        return lull
+    while True:
+        now, (number, tenure) = time.monotonic(), last_tenure(store, GC_LEASE)
+        if tenure.seconds_left <= 0:
+            _lulls[store] = lull = _Lull(now, number)
+            return lull
+        with hold(store, GC_LEASE):
+            pass
 
 
 def _require_in_time(store: Store, lull: _Lull) -> None:

@@ -107,7 +107,8 @@ def _launch(scorer: Scorer, key: str, errands: Sequence[Errand]) -> Tally:
 
 def _prepared(scorer: Scorer, errand: Errand) -> tuple[Errand, int]:
     """Hashes and decodes a partition here. Also returns how many pictures were decoded."""
-    records = scorer.listed(partition := Partition(read_table(scorer.run.store / errand.file)).located())
+    partition = Partition(read_table(scorer.run.store / errand.file)).located(scorer.finders)
+    records = scorer.listed(partition)
     file = _handed_over(scorer.run, f"{errand.name}-prepared", records)
     return Errand(errand.name, file, scorer.key_of(partition)), scorer.decode(records)[1]
 

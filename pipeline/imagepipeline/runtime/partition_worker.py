@@ -1,7 +1,7 @@
 """What each process does when a large source is scored: all the work for its own partitions, in turn."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ from imagepipeline_data.cores import usable_cores
 from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources.listing import Request
 from imagepipeline_data.sources.partitions import Partition
+from imagepipeline_data.sources.paths import Finders
 from imagepipeline_data.sources.selection import are_excluded, hashes_of
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import Document, Json, read_table, write_table
@@ -67,6 +68,7 @@ class Scorer:
     excluded: pa.Array
     question: str
     """The key of all but the pictures that determines the answers."""
+    finders: Finders = field(default_factory=Finders)
 
     def key_of(self, partition: Partition) -> str:
         return key_of(partition.key, self.question)
@@ -136,15 +138,17 @@ def _carried_out(errand: Errand, scorer: Scorer, runner: ClassifierRunner) -> Ta
     store, key = scorer.run.store, errand.prepared_as
     records = read_table(store / errand.file)
     if not key:
-        is_here = scorer.run.job.cluster.launcher == "local"
-        if not (partition := Partition(records).located() if is_here else Partition(records).within_reach()):
+        locate = Partition.located if scorer.run.job.cluster.launcher == "local" else Partition.within_reach
+        if not (partition := locate(Partition(records), scorer.finders)):
             return Tally()
         if scorer.is_done(key := scorer.key_of(partition)):
             return Tally(outputs={errand.name: key}, reused=1)
         records = scorer.listed(partition)
     wanted, decoded = scorer.decode(records, has_source=not errand.prepared_as)
     embedded = fill_caches(store, runner, wanted, Topology(), scorer.with_features) if len(wanted) else 0
-    return Tally(outputs={errand.name: scorer.publish(records, key)}, work=Work(0, decoded, embedded))
+    return Tally(
+        outputs={errand.name: scorer.publish(records, key)}, work=Work(decoded=decoded, embedded=embedded)
+    )
 
 
 def _may_be_better_later(answers: pa.RecordBatch) -> bool:

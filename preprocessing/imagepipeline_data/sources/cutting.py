@@ -64,7 +64,7 @@ class Cutter:
             return None
         records = pa.concat_tables(each.table for each in first)  # Listing it whole would ask for it again.
         size = math.ceil(len(records) / self._fewest)
-        return map(Partition.of_records, chunked(records_of(records), size))
+        return (Partition(records.slice(at, size)) for at in range(0, len(records), size))
 
     def _cut(self) -> Iterator[Partition]:
         settings, request = self._settings, self._request

@@ -96,7 +96,7 @@ class Manifests:
     def located(self, file: SourceFile, more: Mapping[str, str], *, defer: bool = False) -> Iterator[Record]:
         """Yields each row with its file's place and stamp. `more` has further columns to use, by role.
 
-        `defer` leaves remote files for `paths.located_at_last`, after enough rows to show a wrong root.
+        `defer` leaves remote files for `paths.Finders`, after enough rows to show a wrong root.
         """
         settings, request, remarks = self._settings, self._request, self.remarks
         sheet, columns = self.opened(file)

@@ -15,7 +15,7 @@ from imagepipeline_data.sources.files import SourceFile
 from imagepipeline_data.sources.hashes import stamp_of, with_hashes
 from imagepipeline_data.sources.layouts.containers import SETTINGS, Containers, kind_of, list_containers
 from imagepipeline_data.sources.listing import SCHEMA, Record, Request, records_of, table_of, with_column
-from imagepipeline_data.sources.paths import UNLOCATED, located_at_last
+from imagepipeline_data.sources.paths import UNLOCATED, Finders
 from imagepipeline_data.sources.selection import are_excluded
 from imagepipeline_data.sources.settings import SPLIT_KEYS
 from imagepipeline_data.storage import Location
@@ -55,16 +55,16 @@ class Partition:
         kind = next((kind for kind in SETTINGS if kind.encode() in stored), None)
         return SETTINGS[kind].model_validate_json(stored[kind.encode()]) if kind else None
 
-    def located(self) -> Partition:
+    def located(self, finders: Finders) -> Partition:
         """Looks up the remote files of a manifest's rows, which the submitter has left to a worker."""
         if UNLOCATED not in self.table["reader"].unique().to_pylist():
             return self
-        return Partition.of_records(located_at_last(records_of(self.table)))
+        return Partition.of_records(finders.located(records_of(self.table)))
 
-    def within_reach(self) -> Partition | None:
+    def within_reach(self, finders: Finders) -> Partition | None:
         """Returns it `located` if this host sees the listed files, and not others at their paths."""
         try:
-            partition = self.located()
+            partition = self.located(finders)
             files = partition.table.filter(pc.field("reader") == "file").select(["uri", "member"])
             files = files.drop_null().to_pylist()
             # Hosts differ in their disks, but a remote file system shows them all the same.

@@ -4,6 +4,7 @@ import errno
 import itertools
 import posixpath
 import re
+import threading
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -43,6 +44,7 @@ class Finder:
     dropped: int = 0
     """How many leading folders of an absolute path belong to the machine that wrote it."""
     _stems: dict[Location, dict[str, list[Entry]]] = field(default_factory=dict, compare=False)
+    _listing: threading.Lock = field(default_factory=threading.Lock, compare=False)
 
     @classmethod
     def for_paths(cls, root: Location, some: Sequence[Record], split: str, setting: str) -> "Finder":
@@ -122,26 +124,36 @@ class Finder:
 
     def _alike(self, location: Location, is_upload: bool) -> list[Entry]:
         """Returns the files that have this name and a suffix, or that Label Studio gave it on upload."""
-        if (folder := location.parent) not in self._stems:
-            stems = defaultdict(list)
-            for entry in _entries(folder):
-                if not entry.is_folder and may_be_picture(name := unicodedata.normalize("NFC", entry.name)):
-                    stems[name.rpartition(".")[0]].append(entry)
-                    stems["/" + _as_uploaded(name)].append(entry)
-            self._stems[folder] = stems
+        with self._listing:
+            if (folder := location.parent) not in self._stems:
+                self._stems[folder] = _by_stem(folder)
         name = "/" + _as_uploaded(_UPLOAD_PREFIX.sub("", location.name)) if is_upload else location.name
         return self._stems[folder].get(name, [])
 
 
-def located_at_last(records: Iterable[Record]) -> Iterator[Record]:
-    """Locates those that `Finder.deferred` did not."""
-    for place, some in itertools.groupby(records, lambda each: each.reader == UNLOCATED and each.member):
-        if place:
-            dropped, _, root = place.partition(" ")
-            finder = Finder(Location.parse(root), int(dropped))
-            yield from finder.all_located(each._replace(reader="file", member=None) for each in some)
-        else:
-            yield from some
+class Finders:
+    """Locates the records that `Finder.deferred` did not. Keep it for a whole task: it remembers listings."""
+
+    def __init__(self) -> None:
+        self._by_place: dict[str, Finder] = {}
+
+    def located(self, records: Iterable[Record]) -> Iterator[Record]:
+        for place, some in itertools.groupby(records, lambda each: each.reader == UNLOCATED and each.member):
+            if place:
+                dropped, _, root = place.partition(" ")
+                finder = self._by_place.setdefault(place, Finder(Location.parse(root), int(dropped)))
+                yield from finder.all_located(each._replace(reader="file", member=None) for each in some)
+            else:
+                yield from some
+
+
+def _by_stem(folder: Location) -> dict[str, list[Entry]]:
+    stems = defaultdict(list)
+    for entry in _entries(folder):
+        if not entry.is_folder and may_be_picture(name := unicodedata.normalize("NFC", entry.name)):
+            stems[name.rpartition(".")[0]].append(entry)
+            stems["/" + _as_uploaded(name)].append(entry)
+    return stems
 
 
 def _as_uploaded(name: str) -> str:

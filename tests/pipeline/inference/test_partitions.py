@@ -29,6 +29,7 @@ from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.sources import cutting, hashes, supplied, table
 from imagepipeline_data.sources.listing import Record, Request
 from imagepipeline_data.sources.partitions import Partition
+from imagepipeline_data.sources.paths import Finders
 from imagepipeline_data.sources.settings import SourceSettings, SyntheticSettings
 from imagepipeline_data.sources.synthetic import list_synthetic
 from imagepipeline_data.storage.layout import PICTURES
@@ -273,11 +274,11 @@ def test_a_partition_is_out_of_reach_where_its_files_are_absent_or_others(upload
     partition = Partition.of_records(
         Record(file.name, uri=str(file), member=stamp) for file, stamp in zip(files, stamps, strict=True)
     )
-    assert partition.within_reach()
+    assert partition.within_reach(Finders())
     files[5].write_bytes(b"another")
-    assert not partition.within_reach()
+    assert not partition.within_reach(Finders())
     files[5].unlink()
-    assert not partition.within_reach()
+    assert not partition.within_reach(Finders())
 
 
 def test_the_other_threads_stop_decoding_when_one_is_interrupted(store, monkeypatch):

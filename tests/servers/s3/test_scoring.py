@@ -50,6 +50,19 @@ def test_the_workers_look_up_a_manifests_files_and_find_what_has_changed(
     assert [row["key"] for row in rows if row["label"] == "blue"] == ["20.jpg"]
 
 
+def test_a_folder_is_listed_once_for_all_the_names_that_lack_a_suffix(
+    scoring, source, bucket, proxy, tmp_path
+):
+    (tmp_path / "list.csv").write_text(
+        "path\n0.jpg\n1.jpg\n" + "".join(f"{number}\n" for number in range(2, 29))
+    )
+    assert scoring(source)[0]["scored"] == 29
+    assert (
+        sum(request.startswith(f"GET /{bucket}?") and "delimiter" in request for request in proxy.requests)
+        == 1
+    )
+
+
 def test_the_submitter_looks_up_what_the_workers_cannot(scoring, source, put, monkeypatch, caplog):
     real = partition_worker._carried_out
     monkeypatch.setattr(

@@ -104,6 +104,7 @@ def _work(
         ENVIRONMENT_VARIABLE: task.to_json(),
         "TF_CONFIG": json.dumps(topology.tf_config()),
         "PYTHONUNBUFFERED": "1",
+        "JE_ARROW_MALLOC_CONF": "retain:false",  # YARN may count the addresses that Arrow has freed.
         "PYTHONFAULTHANDLER": "1",
         "PYTHONPATH": import_path(),
     }

@@ -43,8 +43,10 @@ class Behind:
         wait([*self._needed, *self._optional, *itertools.chain(*self._reading.values())])
 
     def finish(self) -> None:
-        self.wait()
-        self._needed, self._optional, self._reading = [], [], {}
+        """Does nothing while another run, or the one around this stage, goes on."""
+        if not self._memory.is_in_use:
+            self.wait()
+            self._needed, self._optional, self._reading = [], [], {}
 
     def _start(self, path: str, request: Callable[[], None], started: list[Future[None]]) -> None:
         if self._memory.covers(path):

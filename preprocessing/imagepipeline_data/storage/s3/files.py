@@ -42,8 +42,7 @@ class S3FileSystem(FileSystem):
             most = _PAGE if self.bucket.memory.may_be_output(path) else _GLANCE
             if len(found := list(itertools.islice(self._objects(path, most), most))) < most:
                 self._note_if_output(path, _inside(found))
-            if not found:
-                self.bucket.memory.note_listing(path, [])
+            self.bucket.memory.note_presence(path, bool(found))
         file, below = (
             next((each for each in found if not each.name), None),
             [each for each in found if each.name],

@@ -63,6 +63,10 @@ class Memory:
                     self._empty_spool()
                     self._objects, self._outputs, self._listings = {}, {}, {}
 
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._roots)
+
     def covers(self, path: str) -> bool:
         return path.startswith(tuple(self._roots))
 
@@ -110,7 +114,7 @@ class Memory:
         """Each file is named by its path within the folder."""
         if self.may_be_output(folder):
             self._outputs[folder] = files
-            self._listings.pop(folder, None)
+        self.note_presence(folder, True)
 
     def output_holding(self, path: str) -> tuple[str, list[Entry]] | None:
         while len(path) > 1:
@@ -122,6 +126,12 @@ class Memory:
     def note_listing(self, folder: str, entries: list[Entry]) -> None:
         if self.covers(folder):
             self._listings[folder] = entries
+
+    def note_presence(self, path: str, is_there: bool) -> None:
+        if not is_there:
+            self.note_listing(path, [])
+        elif self._listings.get(path) == []:
+            self._listings.pop(path, None)
 
     def note_tree(self, folder: str, files: list[Entry]) -> None:
         """Notes the listing of each folder in it. The files are named by their paths within the folder."""
