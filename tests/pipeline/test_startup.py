@@ -10,7 +10,8 @@ tune_process()
 import {libraries}
 assert not {unused} & sys.modules.keys(), "they were imported"
 import {wanted}, pyarrow
-assert pyarrow.default_memory_pool().backend_name == "system"
+has_jemalloc = "jemalloc" in pyarrow.supported_memory_backends()
+assert pyarrow.default_memory_pool().backend_name == ("jemalloc" if has_jemalloc else "system")
 """
 
 

@@ -90,9 +90,11 @@ class Finder:
 
     def all_located(self, records: Iterable[Record]) -> Iterator[Record]:
         with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
-            for some in chunked(records, 1024):
-                is_quick = self.root.is_local and not any(map(self._is_remote, some))
-                yield from (map if is_quick else pool.map)(self.located, some)
+            for is_remote, run in itertools.groupby(records, self._is_remote):
+                if is_remote:
+                    yield from (each for some in chunked(run, 1024) for each in pool.map(self.located, some))
+                else:
+                    yield from map(self.located, run)
 
     def deferred(self, record: Record) -> Record:
         """Locates a record, unless that takes a request. Such a one gets what another host needs to do it."""
@@ -103,7 +105,9 @@ class Finder:
     def _is_remote(self, record: Record) -> bool:
         if record.error or record.uri is None or is_url(record.uri) or _ELSEWHERE.match(record.key):
             return False
-        return (record.uri if record.uri.startswith(_URIS) else self.root.origin).startswith(_REMOTE)
+        if record.uri.startswith(_URIS):
+            return record.uri.startswith(_REMOTE)
+        return any(scheme in self.root.origin for scheme in _REMOTE)  # An archive's origin has its file's.
 
     def has(self, record: Record) -> bool:
         error = self.located(record).error

@@ -126,7 +126,7 @@ class Remote(Location):
     """A local folder that says it is not."""
 
     is_local = False
-    _files = LocalFileSystem()
+    file_system = LocalFileSystem()
 
 
 def test_staging_copies_own_shards_within_its_budget_and_leaves_nothing(tmp_path, listening):
