@@ -67,7 +67,8 @@ def seaweed(folder):
 def other_client():
     """Not the product's, so that each checks the other."""
     options = {"endpoint_override": ENDPOINT, "region": "us-east-1", "allow_bucket_creation": True}
-    return fs.S3FileSystem(access_key=KEY, secret_key=SECRET, **options)
+    # Small files go in one request, whose ETag is their MD5. SeaweedFS 4.18 now and then loses parts.
+    return fs.S3FileSystem(access_key=KEY, secret_key=SECRET, allow_delayed_open=True, **options)
 
 
 def new_prefix():
