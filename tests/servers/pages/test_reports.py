@@ -19,6 +19,7 @@ def test_a_report_has_a_way_back_and_the_side_bar_returns_to_the_list(page):
     frame = open_report(page, "birds")
     frame.get_by_role("link", name="birds", exact=True).click()
     frame.locator("#versions").get_by_role("link", name="Report").first.click()
+    frame.locator("#suspects").wait_for()  # The model's page has the next link too.
     frame.get_by_role("link", name="Models", exact=True).click()
     expect(frame.locator("h1")).to_have_text("Models")
 
