@@ -61,9 +61,8 @@ def _tune_arrow() -> None:
     # Arrow's default allocator and the system's both keep much of what they free: half of a large run's peak.
     name = "jemalloc" if "jemalloc" in pa.supported_memory_backends() else "system"
     if os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", name) == name:
-        pa.set_memory_pool(
-            getattr(pa, f"{name}_memory_pool")()
-        )  # It may have been imported, and have chosen.
+        # Arrow may have been imported, and have chosen already.
+        pa.set_memory_pool(getattr(pa, f"{name}_memory_pool")())
         if name == "jemalloc":
             pa.jemalloc_set_decay_ms(0)
     pa.array([])  # With its first array, and only then, it imports pandas in case that is a Series.
