@@ -10,6 +10,7 @@ from imagepipeline.inference.releases import Release
 from imagepipeline.inference.score import score_source
 from imagepipeline.spec import parse_job
 from imagepipeline_data.sources import cutting
+from imagepipeline_data.sources.streaming import LargeSource
 from imagepipeline_data.storage import Location, Store
 from tests.support import tiny
 
@@ -47,7 +48,7 @@ class Scoring:
         return result, pq.read_table(self._out).to_pylist()
 
     def whole(self, source):
-        with mock.patch.object(cutting.Cutter, "partitions", return_value=None):
+        with mock.patch.object(LargeSource, "partitions", return_value=None):
             return self(source)
 
 

@@ -21,6 +21,7 @@ from imagepipeline_data.storage.damage import Missing
 from imagepipeline_data.storage.documents import (
     Document,
     Json,
+    encode_table,
     read_json,
     read_table,
     write_json,
@@ -191,9 +192,13 @@ class Run:
     def scoring_page(self) -> Location:
         return self._place(layout.SCORING_PAGES)
 
-    def request_file(self, name: str) -> Location:
-        """A place for what is too large to hand to a task as an argument."""
-        return self._place(layout.REQUESTS, name)
+    def hand_over(self, name: str, table: pa.Table) -> str:
+        """Stores what is too large for a task's argument, or its result. Returns the name."""
+        self.store.replace(self._place(layout.REQUESTS, f"{name}.parquet"), encode_table(table))
+        return name
+
+    def handed_over(self, name: str) -> pa.Table:
+        return read_table(self._place(layout.REQUESTS, f"{name}.parquet"))
 
     def record(self, stage: str, result: StageResult) -> None:
         output = self.store.relative(result.output)

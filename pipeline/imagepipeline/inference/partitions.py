@@ -23,13 +23,13 @@ from imagepipeline.runtime.hardware import needs_own_process
 from imagepipeline.runtime.partition_worker import ANSWERS, KEYS, Errand, Scorer, Tally
 from imagepipeline.runtime.predictions import unused_output
 from imagepipeline_data.errors import counted
-from imagepipeline_data.keys import key_of, key_of_rows
+from imagepipeline_data.keys import key_of
 from imagepipeline_data.pictures import decoders
 from imagepipeline_data.progress import activity, progress
 from imagepipeline_data.sources.partitions import Partition
-from imagepipeline_data.sources.selection import Repeats, are_excluded, excluded_keys
+from imagepipeline_data.sources.selection import Repeats, repeated_among
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import encode_table, read_table
+from imagepipeline_data.storage.documents import read_table
 from imagepipeline_data.storage.outputs import Output
 
 _WORKER = "imagepipeline.runtime.partition_worker:score_partitions"
@@ -38,8 +38,7 @@ log = logging.getLogger(__name__)
 
 
 class Scored(NamedTuple):
-    answers: Iterator[pa.RecordBatch] | None
-    """None if the source has to be listed whole after all."""
+    answers: Iterator[pa.RecordBatch]
     work: Work
     partitions: int = 0
     """How many the source was cut into. 0 if it was taken whole."""
@@ -50,15 +49,15 @@ class Scored(NamedTuple):
 def score_partitions(
     run: Run, classifier: Classifier, partitions: Iterable[Partition], with_features: bool
 ) -> Scored:
-    store, excluded = run.store, excluded_keys(run.job.source.exclude)
+    store = run.store
     predictions = run.pin(prediction_cache(store, classifier).folder)
-    question = key_of(predictions.name, with_features, key_of_rows(excluded.to_pylist()), decoders())
-    scorer, keys, errands = Scorer(run, classifier, with_features, excluded, question), [], {}
+    question = key_of(predictions.name, with_features, decoders())
+    scorer, keys, errands = Scorer(run, classifier, with_features, question), [], {}
     with activity("cutting the source into partitions"):
         for partition in partitions:
             keys.append(key := scorer.key_of(partition))
             if not scorer.is_done(key):
-                errands[key] = Errand(key, _handed_over(run, key, partition.table))
+                errands[key] = Errand(key, run.hand_over(key, partition.table))
     reused = sum(key not in errands for key in keys)
     log.info("The source has %s, of which %d are scored already", counted(len(keys), "partition"), reused)
 
@@ -75,17 +74,7 @@ def score_partitions(
         prepared, decoded = zip(*(_prepared(scorer, errand) for errand in left), strict=True)
         tally += _launch(scorer, key_of(keys, "prepared"), prepared) + Tally(work=Work(decoded=sum(decoded)))
     folders = [layout.PREDICTIONS.at(store, tally.outputs.get(key, key)) for key in keys]
-    repeated = _repeated_hashes(folders)
-    if len(excluded) and any(_excludes_one_of(repeated, folder) for folder in folders):
-        # `a` is out, but a second `a` is `a (2)` and in, and no worker could know which of them it had.
-        log.info("source.exclude names a key that is repeated, so the source is listed whole")
-        return Scored(None, tally.work)
-    return Scored(_answers(scorer, folders, repeated), tally.work, len(keys), reused + tally.reused)
-
-
-def _handed_over(run: Run, name: str, table: pa.Table) -> str:
-    run.store.replace(file := run.request_file(f"{name}.parquet"), encode_table(table))
-    return run.store.relative(file)
+    return Scored(_answers(scorer, folders), tally.work, len(keys), reused + tally.reused)
 
 
 def _launch(scorer: Scorer, key: str, errands: Sequence[Errand]) -> Tally:
@@ -98,8 +87,7 @@ def _launch(scorer: Scorer, key: str, errands: Sequence[Errand]) -> Tally:
         "classifier": run.store.relative(scorer.classifier.folder),
         "with_features": scorer.with_features,
         "question": scorer.question,
-        "excluded": _handed_over(run, "excluded", pa.table({"key": scorer.excluded})),
-        "errands": _handed_over(run, output.name, pa.Table.from_pylist([each._asdict() for each in errands])),
+        "errands": run.hand_over(output.name, pa.Table.from_pylist([each._asdict() for each in errands])),
     }
     launch(LaunchSpec("score", _WORKER, run, output, arguments, own_process=needs_own_process(run.job)))
     return Output.open(output).summary_as(Tally)
@@ -107,15 +95,15 @@ def _launch(scorer: Scorer, key: str, errands: Sequence[Errand]) -> Tally:
 
 def _prepared(scorer: Scorer, errand: Errand) -> tuple[Errand, int]:
     """Hashes and decodes a partition here. Also returns how many pictures were decoded."""
-    partition = Partition(read_table(scorer.run.store / errand.file)).located(scorer.finders)
+    partition = Partition(scorer.run.handed_over(errand.table)).located(scorer.finders)
     records = scorer.listed(partition)
-    file = _handed_over(scorer.run, f"{errand.name}-prepared", records)
-    return Errand(errand.name, file, scorer.key_of(partition)), scorer.decode(records)[1]
+    table = scorer.run.hand_over(f"{errand.name}-prepared", records)
+    return Errand(errand.name, table, scorer.key_of(partition)), scorer.decode(records)[1]
 
 
-def _answers(scorer: Scorer, folders: Sequence[Location], repeated: np.ndarray) -> Iterator[pa.RecordBatch]:
+def _answers(scorer: Scorer, folders: Sequence[Location]) -> Iterator[pa.RecordBatch]:
     """Yields the partitions' answers, with the keys that they would have in one list."""
-    repeats = Repeats()
+    repeated, repeats = repeated_among(map(_hashes_in, folders)), Repeats()
     with progress("Writing", len(folders), "partitions") as advance:
         for folder in folders:
             if len(hashes := _hashes_in(folder)):
@@ -123,7 +111,7 @@ def _answers(scorer: Scorer, folders: Sequence[Location], repeated: np.ndarray) 
                 if (involved := np.isin(hashes, repeated)).any():
                     keys, kept = repeats.told_apart(_as_listed(answers, scorer.run), involved)
                     answers = answers.set_column(0, "key", keys).filter(kept)
-                yield from answers.filter(~are_excluded(answers, scorer.excluded)).to_batches()
+                yield from answers.to_batches()
             advance(1)
     for note in repeats.notes():
         log.info("%s", note)
@@ -132,18 +120,6 @@ def _answers(scorer: Scorer, folders: Sequence[Location], repeated: np.ndarray) 
 def _hashes_in(folder: Location) -> np.ndarray:
     hashes: np.ndarray = read_table(folder / KEYS)["hash"].to_numpy()
     return hashes
-
-
-def _repeated_hashes(folders: Sequence[Location]) -> np.ndarray:
-    """This is all that the submitter holds for each picture: eight bytes, twice over."""
-    hashes = np.concatenate([*map(_hashes_in, folders)])
-    hashes.sort()
-    return np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
-
-
-def _excludes_one_of(hashes: np.ndarray, folder: Location) -> bool:
-    keys = read_table(folder / KEYS)
-    return bool(np.isin(keys["hash"].filter(keys["is_excluded"]), hashes).any())
 
 
 def _as_listed(answers: pa.Table, run: Run) -> pa.Table:

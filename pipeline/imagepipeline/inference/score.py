@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.artifacts.jobs import texts_in
 from imagepipeline.artifacts.pins import downloads_pinned
-from imagepipeline.artifacts.runs import Run, StageResult, Work
+from imagepipeline.artifacts.runs import Run, StageResult
 from imagepipeline.inference.output import (
     check_writable,
     drafted_rows,
@@ -25,6 +26,7 @@ from imagepipeline.inference.receipts import check_replaceable, replace_with
 from imagepipeline.inference.releases import Release
 from imagepipeline.inference.survey import Pool, Survey
 from imagepipeline.runtime.answers import OF_A_RECORD, read_answers
+from imagepipeline.runtime.listing_worker import list_in_workers
 from imagepipeline.runtime.predictions import ensure_predicted
 from imagepipeline.spec import Job
 from imagepipeline.stages.ingest import ingest, placed, request_of, start_unlisted
@@ -32,8 +34,9 @@ from imagepipeline.tasks.predictions import read_ranked
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.rejects import Rejects
 from imagepipeline_data.sources.catalogue import no_pictures
-from imagepipeline_data.sources.cutting import Cutter
 from imagepipeline_data.sources.partitions import Partition
+from imagepipeline_data.sources.pieces import Listed, Wanted
+from imagepipeline_data.sources.streaming import LargeSource
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import Json
 
@@ -62,12 +65,13 @@ def score_source(
 def _score(
     release: Release, job: Job, store: Store, out: Location, pool: Pool | None, with_features: bool
 ) -> dict[str, Any]:
-    job = placed(job.model_copy(update={"image": release.classifier.recipe}), store)
-    run, scored = _answered(release, job, store, out, with_features)
+    job = job.model_copy(update={"image": release.classifier.recipe})
+    question = release, job, store, out, with_features
+    run, scored = _in_partitions(*question) or _whole(*question)
     survey, rejects = Survey(release), Rejects()
 
     def rows() -> Iterator[pa.RecordBatch]:
-        for answers in scored.answers or ():
+        for answers in scored.answers:
             batch = _rows_of(answers, release, with_features)
             rejects.add(batch.select(["key", "error"]).drop_null().rename_columns(["key", "reason"]))
             survey.add(batch, answers)
@@ -88,30 +92,39 @@ def _score(
     return {"run": run.folder.uri, **summary, "work": asdict(scored.work)}
 
 
-def _answered(
+def _in_partitions(
     release: Release, job: Job, store: Store, out: Location, with_features: bool
-) -> tuple[Run, Scored]:
-    """A source with few partitions would leave processes idle, so they divide its pictures instead."""
+) -> tuple[Run, Scored] | None:
+    """Returns None for a source whose few partitions would leave processes idle."""
+    job = placed(job, store)
+    run = cache(lambda: start_unlisted(job, store))
 
     def checked(partition: Partition) -> Partition:
         _refuse_to_replace_a_table(out, partition.table["uri"])
-        run.pin_downloads(partition.table)
+        run().pin_downloads(partition.table)
         return partition
 
-    fewest, work = _PARTITIONS_FOR_A_PROCESS * (1 + job.cluster.instances("worker")), Work()
-    cutter = Cutter(job.source, request_of(job, store, labelled=False), fewest)
+    def spread(pieces: Iterable[Partition], wanted: Wanted) -> Listed:
+        return list_in_workers(run(), pieces, wanted)
+
+    processes = 1 + job.cluster.instances("worker")
+    is_spread = processes > 1 and job.cluster.launcher != "manual"  # Nobody should have to start them twice.
+    request, fewest = request_of(job, store, labelled=False), _PARTITIONS_FOR_A_PROCESS * processes
+    source = LargeSource(job.source, request, fewest, spread if is_spread else None)
     with downloads_pinned(store):
-        if partitions := cutter.partitions():
-            run = start_unlisted(job, store)
-            scored = score_partitions(run, release.in_store_of(run), map(checked, partitions), with_features)
-            if scored.answers:
-                return run, scored._replace(work=replace(scored.work, downloaded=cutter.downloaded))
-            run.record("score", StageResult(run.folder, work=(work := scored.work)))
-    work = replace(work, downloaded=cutter.downloaded)
+        if not (partitions := source.partitions()):
+            return None
+        scored = score_partitions(run(), release.in_store_of(run()), map(checked, partitions), with_features)
+    return run(), scored._replace(work=replace(scored.work, downloaded=source.downloaded))
+
+
+def _whole(
+    release: Release, job: Job, store: Store, out: Location, with_features: bool
+) -> tuple[Run, Scored]:
     run, ingested = ingest(job, store, labelled=False)
     classifier, records = release.in_store_of(run), run.pictures([*OF_A_RECORD, "sha1", "error"])
     _refuse_to_replace_a_table(out, records["uri"])
-    work += ensure_predicted(run, "score", [(classifier, records)], with_features=with_features)
+    work = ensure_predicted(run, "score", [(classifier, records)], with_features=with_features)
     return run, Scored(read_answers(store, classifier, records, with_features), ingested.work + work)
 
 

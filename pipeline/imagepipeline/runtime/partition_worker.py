@@ -17,6 +17,7 @@ from imagepipeline.artifacts.runs import Run, Work
 from imagepipeline.launch import LaunchSpec, Topology
 from imagepipeline.runtime.answers import FEATURES, read_answers
 from imagepipeline.runtime.hardware import Hardware, devices_for
+from imagepipeline.runtime.listing_worker import unlabelled_request
 from imagepipeline.runtime.memory import log_peaks, with_peaks
 from imagepipeline.runtime.predictions import UNREAD, decode_for
 from imagepipeline.runtime.runners import ClassifierRunner
@@ -25,12 +26,11 @@ from imagepipeline_data.beam.decoding import LocalDecoding
 from imagepipeline_data.cache import Sha1s
 from imagepipeline_data.cores import usable_cores
 from imagepipeline_data.keys import key_of
-from imagepipeline_data.sources.listing import Request
 from imagepipeline_data.sources.partitions import Partition
 from imagepipeline_data.sources.paths import Finders
-from imagepipeline_data.sources.selection import are_excluded, hashes_of
+from imagepipeline_data.sources.selection import hashes_of
 from imagepipeline_data.storage import Location
-from imagepipeline_data.storage.documents import Document, Json, read_table, write_table
+from imagepipeline_data.storage.documents import Document, Json, write_table
 
 ANSWERS, KEYS = "answers.parquet", "keys.parquet"
 """The files of a partition's output. The second has a hash of each key, by which repeats are found."""
@@ -40,8 +40,8 @@ log = logging.getLogger(__name__)
 
 class Errand(NamedTuple):
     name: str
-    file: str
-    """Where in the store the partition is."""
+    table: str
+    """The name under which the partition was handed over."""
     prepared_as: str | None = None
     """Its output's key, if the submitter has hashed and decoded it, so that the source is not needed."""
 
@@ -65,7 +65,6 @@ class Scorer:
     run: Run
     classifier: Classifier
     with_features: bool
-    excluded: pa.Array
     question: str
     """The key of all but the pictures that determines the answers."""
     finders: Finders = field(default_factory=Finders)
@@ -82,11 +81,9 @@ class Scorer:
         return LocalDecoding(self.run.store, self.classifier.recipe, workers)
 
     def listed(self, partition: Partition) -> pa.Table:
-        store, recipe = self.run.store, self.classifier.recipe
-        request = Request(store, self.run.job.name, recipe.longer_side, labelled=False, range=recipe.range)
-        records = partition.listed(request, self.excluded)
-        if upgrade(store).has_format_1_pictures:
-            forget_misread_pictures(store, records, [recipe])
+        records = partition.listed(unlabelled_request(self.run))
+        if upgrade(self.run.store).has_format_1_pictures:
+            forget_misread_pictures(self.run.store, records, [self.classifier.recipe])
         return records
 
     def decode(self, records: pa.Table, *, has_source: bool = True) -> tuple[Sha1s, int]:
@@ -104,8 +101,7 @@ class Scorer:
         key = key_of(key, self.run.folder.name) if any(map(_may_be_better_later, batches)) else key
 
         def write(draft: Location) -> Json:
-            keys = {"hash": hashes_of(records["key"]), "is_excluded": are_excluded(records, self.excluded)}
-            write_table(draft / KEYS, pa.table(keys))
+            write_table(draft / KEYS, pa.table({"hash": hashes_of(records["key"])}))
             if batches:
                 write_table(draft / ANSWERS, pa.Table.from_batches(batches))
             return {}
@@ -118,12 +114,11 @@ def score_partitions(task: LaunchSpec, topology: Topology) -> None:
     """The task's output is a `Tally`. It lacks the errands that were out of reach."""
     run, store, arguments = task.run, task.run.store, task.arguments
     classifier = Classifier.open(store / arguments["classifier"])
-    excluded = read_table(store / arguments["excluded"])["key"].combine_chunks()
-    scorer = Scorer(run, classifier, arguments["with_features"], excluded, arguments["question"])
+    scorer = Scorer(run, classifier, arguments["with_features"], arguments["question"])
     converted = find_converted(classifier)
     devices = devices_for(run.job, topology, is_converted=bool(converted))
     runner = ClassifierRunner(classifier, converted, Hardware.of(run.job, devices))
-    errands = [Errand(**row) for row in read_table(store / arguments["errands"]).to_pylist()]
+    errands = [Errand(**row) for row in run.handed_over(arguments["errands"]).to_pylist()]
     own, tally = errands[topology.rank :: topology.size], Tally()
     for number, errand in enumerate(own, 1):
         tally += _carried_out(errand, scorer, runner)
@@ -136,7 +131,7 @@ def score_partitions(task: LaunchSpec, topology: Topology) -> None:
 
 def _carried_out(errand: Errand, scorer: Scorer, runner: ClassifierRunner) -> Tally:
     store, key = scorer.run.store, errand.prepared_as
-    records = read_table(store / errand.file)
+    records = scorer.run.handed_over(errand.table)
     if not key:
         locate = Partition.located if scorer.run.job.cluster.launcher == "local" else Partition.within_reach
         if not (partition := locate(Partition(records), scorer.finders)):

@@ -19,7 +19,6 @@ from imagepipeline_data.cache import Sha1s
 from imagepipeline_data.keys import key_of, key_of_rows
 from imagepipeline_data.pictures import picture_cache
 from imagepipeline_data.storage import Location, Store
-from imagepipeline_data.storage.documents import encode_table
 from imagepipeline_data.storage.outputs import Output
 
 SCHEMA = pa.schema(
@@ -65,9 +64,8 @@ def ensure_predicted(
         decoded += newly_decoded
         if len(wanted):
             ensure_converted(run, classifier)
-            file = run.request_file(f"{output.name}-{number}.parquet")
-            run.store.replace(file, encode_table(pa.table({"sha1": wanted})))
-            parts.append([run.store.relative(classifier.folder), run.store.relative(file)])
+            table = run.hand_over(f"{output.name}-{number}", pa.table({"sha1": wanted}))
+            parts.append([run.store.relative(classifier.folder), table])
     if not parts:
         return Work(decoded=decoded)
     arguments = {"parts": parts, "with_features": with_features}

@@ -14,7 +14,6 @@ from imagepipeline.runtime.memory import log_peaks, with_peaks
 from imagepipeline.runtime.runners import ClassifierRunner
 from imagepipeline_data.cache import Sha1s
 from imagepipeline_data.storage import Store
-from imagepipeline_data.storage.documents import read_table
 
 
 def predict(task: LaunchSpec, topology: Topology) -> None:
@@ -24,9 +23,9 @@ def predict(task: LaunchSpec, topology: Topology) -> None:
     conversions = {folder: find_converted(classifier) for folder, classifier in classifiers.items()}
     devices = devices_for(job, topology, is_converted=all(conversions.values()))
     hardware = Hardware.of(job, devices)
-    for folder, request in parts:
+    for folder, table in parts:
         runner = ClassifierRunner(classifiers[folder], conversions[folder], hardware)
-        embedded += fill_caches(store, runner, read_table(store / request)["sha1"], topology, with_features)
+        embedded += fill_caches(store, runner, task.run.handed_over(table)["sha1"], topology, with_features)
     log_peaks(topology.name, with_peaks(devices))
     payloads = task.gather(topology, "predicted", {"embedded": embedded})
     if topology.is_chief:

@@ -18,7 +18,7 @@ class Identifier:
 
     def __init__(self, settings: SourceSettings, request: Request) -> None:
         self._settings, self._request, self._store = settings, request, request.store
-        self.spelling = selection.plain_titles if settings.commons else selection.plain_keys
+        self.spelling = selection.spelling_of(settings)
         self.downloaded = 0
         self.warnings: list[str] = []
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -14,13 +15,14 @@ from imagepipeline_data.keys import key_of
 from imagepipeline_data.sources.files import SourceFile
 from imagepipeline_data.sources.hashes import stamp_of, with_hashes
 from imagepipeline_data.sources.layouts.containers import SETTINGS, Containers, kind_of, list_containers
-from imagepipeline_data.sources.listing import SCHEMA, Record, Request, records_of, table_of, with_column
+from imagepipeline_data.sources.listing import SCHEMA, Record, Request, records_of, table_of
 from imagepipeline_data.sources.paths import UNLOCATED, Finders
-from imagepipeline_data.sources.selection import are_excluded
 from imagepipeline_data.sources.settings import SPLIT_KEYS
+from imagepipeline_data.sources.subfolders import FOLDER
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import encode_table
 from imagepipeline_data.storage.layout import HASHES
+from imagepipeline_data.storage.location import are_in_reach
 
 
 @dataclass(frozen=True)
@@ -47,17 +49,22 @@ class Partition:
     def key(self) -> str:
         """It stands for the pictures only once the partition is `located`."""
         plain = self.table.cast(SCHEMA).combine_chunks()  # As it was before it travelled in a file.
-        return key_of(hashlib.sha256(encode_table(plain)).hexdigest(), self._containers)
+        return key_of(hashlib.sha256(encode_table(plain)).hexdigest(), self.containers)
 
     @property
-    def _containers(self) -> Containers | None:
+    def containers(self) -> Containers | None:
+        """How to read the files, if they have the pictures inside."""
         stored = self.table.schema.metadata or {}
         kind = next((kind for kind in SETTINGS if kind.encode() in stored), None)
         return SETTINGS[kind].model_validate_json(stored[kind.encode()]) if kind else None
 
+    @property
+    def readers(self) -> set[str]:
+        return set(self.table["reader"].unique().to_pylist())
+
     def located(self, finders: Finders) -> Partition:
         """Looks up the remote files of a manifest's rows, which the submitter has left to a worker."""
-        if UNLOCATED not in self.table["reader"].unique().to_pylist():
+        if UNLOCATED not in self.readers:
             return self
         return Partition.of_records(finders.located(records_of(self.table)))
 
@@ -65,33 +72,34 @@ class Partition:
         """Returns it `located` if this host sees the listed files, and not others at their paths."""
         try:
             partition = self.located(finders)
-            files = partition.table.filter(pc.field("reader") == "file").select(["uri", "member"])
-            files = files.drop_null().to_pylist()
+            rows, reader = partition.table.select(["reader", "uri", "member"]).drop_null(), pc.field("reader")
+            files = rows.filter(reader.isin(["file", FOLDER])).to_pylist()
             # Hosts differ in their disks, but a remote file system shows them all the same.
             local = [file for file in files if Location.parse(file["uri"]).is_local]
-            tried = (*files[:1], *local, *files[-1:])
-            return partition if all(_is_unchanged(file["uri"], file["member"]) for file in tried) else None
+            are_same = all(
+                _is_unchanged(each["uri"], each["member"]) for each in (*files[:1], *local, *files[-1:])
+            )
+            holders = partition.table.filter(reader.isin(["table", "tfrecord", "hdf5"]))["uri"]
+            return partition if are_same and are_in_reach(holders.drop_null().unique().to_pylist()) else None
         except (OSError, UserError, RetriableError):  # This host may lack the credentials.
             return None
 
-    def listed(self, request: Request, excluded: pa.Array) -> pa.Table:
-        """Returns the records with their hashes, but with nothing to read for `excluded` keys."""
-        if not (settings := self._containers):
+    def listed(self, request: Request) -> pa.Table:
+        """Returns the pictures' records, with their hashes."""
+        if not (settings := self.containers):
             first = self.table["uri"].drop_null()[:1].to_pylist()
-            folder = HASHES.at(request.store, key_of("partition", first))
-            return with_hashes(blanked(self.table, excluded), request.store, folder)
+            return with_hashes(
+                self.table, request.store, HASHES.at(request.store, key_of("partition", first))
+            )
+        with self.unchanged_files() as files:
+            return list_containers(settings, request, f"source.{kind_of(settings)}", files).records
+
+    @contextmanager
+    def unchanged_files(self) -> Iterator[list[SourceFile]]:
+        """The rows of two states of a file could hold a picture twice, or not at all."""
         _refuse_changes(files := [*map(_file_of, records_of(self.table))])
-        listing = list_containers(settings, request, f"source.{kind_of(settings)}", files)
+        yield files
         _refuse_changes(files)
-        return blanked(listing.records, excluded)
-
-
-def blanked(records: pa.Table, excluded: pa.Array) -> pa.Table:
-    """The rows stay, since their keys may be repeated in other partitions."""
-    is_excluded = are_excluded(records, excluded)
-    for name, value in {"sha1": None, "uri": None, "error": "it is excluded"}.items():
-        records = with_column(records, name, pc.if_else(is_excluded, value, records[name]))
-    return records
 
 
 def _record_of(file: SourceFile) -> Record:
@@ -110,7 +118,6 @@ def _is_unchanged(uri: str, stamp: str) -> bool:
 
 
 def _refuse_changes(files: Iterable[SourceFile]) -> None:
-    """The rows of two states of a file could hold a picture twice, or not at all."""
     for file in files:
         if not _is_unchanged(file.location.uri, file.stamp):
             raise RetriableError(f"{file.location} has changed since the run began. Try again.")

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from imagepipeline_data.sources.dialects.suspects import lists_suspects
 from imagepipeline_data.sources.files import files_at
 from imagepipeline_data.sources.labelling import Labelling
 from imagepipeline_data.sources.listing import public_keys, with_column
+from imagepipeline_data.sources.settings import SourceSettings
 from imagepipeline_data.sources.sheets import open_sheet
 from imagepipeline_data.sources.words import text_of
 from imagepipeline_data.storage import Location
@@ -24,6 +25,7 @@ _KEY = ("key", "path", "file_name")
 
 Selected = tuple[pa.Table, list[str]]
 """The records that stay, and notes on the others."""
+Spelling = Callable[[pa.Array], pa.Array]
 
 
 def plain_keys(keys: pa.Array) -> pa.Array:
@@ -34,6 +36,10 @@ def plain_keys(keys: pa.Array) -> pa.Array:
 def plain_titles(keys: pa.Array) -> pa.Array:
     """The same for Commons, whose tables write `File:A b.jpg` as `A_b.jpg`."""
     return pc.replace_substring_regex(pc.replace_substring(plain_keys(keys), "_", " "), "^File:", "")
+
+
+def spelling_of(settings: SourceSettings) -> Spelling:
+    return plain_titles if settings.commons else plain_keys
 
 
 def with_unique_keys(records: pa.Table) -> Selected:
@@ -81,14 +87,22 @@ def hashes_of(keys: pa.ChunkedArray) -> np.ndarray:
     return np.fromiter(map(int.from_bytes, digests), np.uint64, len(keys))
 
 
-def without_excluded(
-    records: pa.Table, lists: Sequence[str], plain: Callable[[pa.Array], pa.Array]
-) -> Selected:
+def repeated_among(parts: Iterable[np.ndarray]) -> np.ndarray:
+    """Returns the hashes that occur more than once. It holds 16 bytes for each."""
+    hashes = np.concatenate([np.empty(0, np.uint64), *parts])
+    hashes.sort()
+    return np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
+
+
+def without_excluded(records: pa.Table, lists: Sequence[str], plain: Spelling) -> Selected:
     if not lists:
         return records, []
     kept = records.filter(~are_excluded(records, keys := excluded_keys(lists), plain))
-    left_out = counted(len(records) - len(kept), "picture")
-    return kept, [f"source.exclude lists {counted(len(keys), 'key')}, and left out {left_out}."]
+    return kept, [exclusion_note(keys, len(records) - len(kept))]
+
+
+def exclusion_note(keys: pa.Array, left_out: int) -> str:
+    return f"source.exclude lists {counted(len(keys), 'key')}, and left out {counted(left_out, 'picture')}."
 
 
 def excluded_keys(lists: Sequence[str]) -> pa.Array:
@@ -96,9 +110,7 @@ def excluded_keys(lists: Sequence[str]) -> pa.Array:
     return pa.array(sorted({key for file in files for key in _listed_keys(file)}), pa.string())
 
 
-def are_excluded(
-    records: pa.Table, keys: pa.Array, plain: Callable[[pa.Array], pa.Array] = plain_keys
-) -> np.ndarray:
+def are_excluded(records: pa.Table, keys: pa.Array, plain: Spelling) -> np.ndarray:
     if not len(keys):
         return np.zeros(len(records), bool)
     # An apostrophe is how a spreadsheet, or our list of suspects, keeps a cell from being a formula.
@@ -123,14 +135,39 @@ def _listed_keys(file: Location) -> list[str]:
 
 
 def percentage_of(records: pa.Table, percent: float, labelling: Labelling) -> Selected:
-    """That share of each class in each split, rounded up. A larger share holds all of a smaller one."""
     if percent == 100:
         return records, []
-    ranks = hashes_of(records["key"])
-    columns = [labelling.rarest(records["label"]), records["split"], np.arange(len(records))]
-    strata = pa.table(columns, ["label", "split", "row"])
-    kept = np.zeros(len(records), bool)
-    for stratum in strata.group_by(["label", "split"]).aggregate([("row", "list")])["row_list"]:
-        rows = stratum.values.to_numpy()
-        kept[rows[np.argsort(ranks[rows])[: math.ceil(round(len(rows) * percent / 100, 9))]]] = True
-    return records.filter(kept), [f"source.percent kept {kept.sum()} of {len(records)} pictures."]
+    by_rarest = with_column(records, "label", labelling.rarest(records["label"]))
+    share = Percentage([by_rarest], percent)
+    return records.filter(share.holds(by_rarest)), [share.note]
+
+
+class Percentage:
+    """A share of each class in each split, rounded up. A larger share holds all of a smaller one."""
+
+    def __init__(self, tables: Iterable[pa.Table], percent: float) -> None:
+        parts = defaultdict(list)
+        for records in tables:
+            for stratum, _, ranks in _strata(records):
+                parts[stratum].append(ranks)
+        self._highest, kept, total = {}, 0, 0
+        for stratum, some in parts.items():
+            (ranks := np.concatenate(some)).sort()
+            count = max(math.ceil(round(len(ranks) * percent / 100, 9)), 1)
+            self._highest[stratum], kept, total = ranks[count - 1], kept + count, total + len(ranks)
+        self.note = f"source.percent kept {kept} of {total} pictures."
+
+    def holds(self, records: pa.Table) -> np.ndarray:
+        kept = np.zeros(len(records), bool)
+        for stratum, rows, ranks in _strata(records):
+            kept[rows] = ranks <= self._highest[stratum]
+        return kept
+
+
+def _strata(records: pa.Table) -> Iterator[tuple[tuple[str, str], np.ndarray, np.ndarray]]:
+    """Yields each label with a split, its rows, and their keys' hashes."""
+    ranks, numbered = hashes_of(records["key"]), records.append_column("row", [np.arange(len(records))])
+    strata = numbered.group_by(["label", "split"]).aggregate([("row", "list")])
+    for label, split, members in zip(strata["label"], strata["split"], strata["row_list"], strict=True):
+        rows = members.values.to_numpy()
+        yield (label.as_py(), split.as_py()), rows, ranks[rows]

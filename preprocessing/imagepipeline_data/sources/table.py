@@ -41,6 +41,7 @@ from imagepipeline_data.sources.listing import (
     with_column,
 )
 from imagepipeline_data.sources.other_columns import Unused, roles_in_files
+from imagepipeline_data.sources.selection import Spelling
 from imagepipeline_data.sources.settings import TableSettings
 from imagepipeline_data.sources.sheets import Rows, Sheet
 from imagepipeline_data.sources.words import text_of
@@ -117,28 +118,36 @@ def list_table(
     return remarks.beside(scan_files(files, scan))
 
 
-def with_pixels(
-    records: pa.Table, settings: TableSettings, store: Store, spelling: Callable[[pa.Array], pa.Array]
-) -> pa.Table:
+def with_pixels(records: pa.Table, settings: TableSettings, store: Store, spelling: Spelling) -> pa.Table:
     """Points the records that the table has at it. Keys are compared in their `spelling`."""
-    wanted, named = candidates(_PICTURE, settings.columns), named_roles(_PICTURE, settings.columns)
     keys = spelling(records["key"].combine_chunks())
+    files = find_files(settings, "source.pixels")
+    found = pixels_in(files, settings, store, lambda others: pc.is_in(spelling(others), value_set=keys))
+    return pointed_at(found, records, spelling)
+
+
+def pixels_in(
+    files: Sequence[SourceFile], settings: TableSettings, store: Store, are_wanted: Callable[[pa.Array], Any]
+) -> pa.Table:
+    """Returns the rows that have a picture and a wanted key. The table may hold a whole wiki."""
+    wanted, named = candidates(_PICTURE, settings.columns), named_roles(_PICTURE, settings.columns)
 
     def scan(file: SourceFile) -> pa.Table:
         with open_table(file.location) as table:
             required = {"image", "key", *named}
             columns = choose_columns(table.names, wanted, required, file.location, "source.pixels.columns")
             rows = cached_scan(store, file, ("keys", columns), lambda: table_of(_rows(table, columns, file)))
-        # The table may hold a whole wiki, so only the pictures that are asked for are ever read.
-        hits = rows.filter(pc.is_in(spelling(rows["key"].combine_chunks()), value_set=keys))
-        if not len(hits):
+        if not len(hits := rows.filter(are_wanted(rows["key"].combine_chunks()))):
             return hits
         scan_key = ("hits", columns, key_of_rows(hits["key"].to_pylist()))
         return cached_scan(store, file, scan_key, lambda: _hashed(file, records_of(hits)))
 
-    found = scan_files(find_files(settings, "source.pixels"), scan)
-    found = found.filter(pc.is_null(found["error"]))
-    matches = pc.index_in(keys, value_set=spelling(found["key"].combine_chunks()))
+    return scan_files(files, scan).filter(pc.field("error").is_null())
+
+
+def pointed_at(found: pa.Table, records: pa.Table, spelling: Spelling) -> pa.Table:
+    """Gives each record the picture of the first row in `found` that has its key."""
+    matches = pc.index_in(*(spelling(each["key"].combine_chunks()) for each in (records, found)))
     for name in ("sha1", "error", *ADDRESS_COLUMNS):
         column = pc.if_else(pc.is_valid(matches), found[name].take(matches), records[name])
         records = with_column(records, name, column)

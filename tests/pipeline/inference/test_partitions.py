@@ -31,6 +31,7 @@ from imagepipeline_data.sources.listing import Record, Request
 from imagepipeline_data.sources.partitions import Partition
 from imagepipeline_data.sources.paths import Finders
 from imagepipeline_data.sources.settings import SourceSettings, SyntheticSettings
+from imagepipeline_data.sources.streaming import LargeSource
 from imagepipeline_data.sources.synthetic import list_synthetic
 from imagepipeline_data.storage.layout import PICTURES
 from tests.support import forks, tiny
@@ -136,11 +137,13 @@ def test_a_hooks_pictures_are_stored_as_they_come(store, tmp_path, monkeypatch):
 def test_keys_that_repeat_in_other_partitions_are_told_apart(as_if_whole, score, uploads, tmp_path):
     write_table(tmp_path / "tables/a.parquet", range(8))
     write_table(tmp_path / "tables/b.parquet", [0, *range(10, 17)], keys=["0", "1", "2", *"abcde"])
+    _, rows = score({"table": tmp_path / "tables"})
+    assert [row["key"] for row in rows] == [*"01234567", "1 (2)", "2 (2)", *"abcde"]
     (tmp_path / "out.txt").write_text("7\n2 (2)\n")
     _, rows = as_if_whole({"table": tmp_path / "tables", "exclude": tmp_path / "out.txt"})
     assert [row["key"] for row in rows] == [*"0123456", "1 (2)", *"abcde"]
     (tmp_path / "out.txt").write_text("1\n")
-    _, rows = score({"table": tmp_path / "tables", "exclude": tmp_path / "out.txt"})
+    _, rows = as_if_whole({"table": tmp_path / "tables", "exclude": tmp_path / "out.txt"})
     assert [row["key"] for row in rows] == [*"0234567", "1 (2)", "2 (2)", *"abcde"]
 
     names = [f"red {number}.jpg" for number in range(100, 120)]
@@ -148,6 +151,29 @@ def test_keys_that_repeat_in_other_partitions_are_told_apart(as_if_whole, score,
     (tmp_path / "out.txt").write_text(names.pop())
     result, rows = as_if_whole({"manifest": uploads / "list.csv", "exclude": tmp_path / "out.txt"})
     assert [row["key"] for row in rows] == [*names, "absent.jpg"] and result["work"]["decoded"] == 19
+
+
+def test_a_percentage_is_that_of_each_whole_split(as_if_whole, uploads, tmp_path):
+    splits = {"train": range(30), "test": range(30, 33)}
+    tables = {split: write_table(tmp_path / f"{split}.parquet", numbers) for split, numbers in splits.items()}
+    result, rows = as_if_whole({"table": tables, "percent": 50})
+    assert len(rows) == result["work"]["decoded"] == 15 + 2
+    assert len(as_if_whole({"folder": uploads, "percent": 50})[1]) == 22
+
+
+def test_pixels_come_from_a_table_in_its_order(as_if_whole, uploads, tmp_path):
+    write_table(tmp_path / "pixels/a.parquet", range(30))
+    write_table(tmp_path / "pixels/b.parquet", [41, 42], keys=["28", "42"])
+    names = ["42", "red 100.jpg", *map(str, range(28, 8, -1)), "absent.jpg", "28"]
+    (uploads / "list.csv").write_text("\n".join(["path", *names]))
+    result, rows = as_if_whole({"manifest": uploads / "list.csv", "pixels": tmp_path / "pixels"})
+    expected = [(str(number), ["red", "blue"][number % 2]) for number in (*range(9, 29), 42)]
+    assert [(row["key"], row["label"]) for row in rows] == [
+        *expected,
+        ("red 100.jpg", "red"),
+        ("absent.jpg", None),
+    ]
+    assert result["work"]["decoded"] == 22
 
 
 def test_only_a_partition_whose_file_changed_is_scored_again(score, tmp_path, monkeypatch):
@@ -185,7 +211,7 @@ def test_a_new_picture_does_not_move_the_partitions_after_it(store, tmp_path, mo
             SourceSettings(manifest=str(tmp_path / "list.csv")),
             Request(store, "x", 32, labelled=False),
         )
-        return {partition.key for partition in cutting.Cutter(source, request, 2).partitions()}
+        return {partition.key for partition in LargeSource(source, request, 2).partitions()}
 
     monkeypatch.setattr(cutting, "PICTURES", 100)
     before = keys(range(1, 1000))

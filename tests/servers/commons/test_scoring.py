@@ -3,7 +3,7 @@
 import pytest
 
 from imagepipeline_data.sources.commons import wiki as questions
-from tests.support.partitions import Scoring
+from tests.support.partitions import Scoring, write_table
 from tests.support.wiki import pictures
 
 
@@ -40,6 +40,17 @@ def test_it_gives_the_rows_of_the_whole_listing(scoring, wiki, proxy, tmp_path, 
     again, same = scoring(source)
     assert again["partitions"]["reused"] == result["partitions"]["total"] and not any(again["work"].values())
     assert rows == same == scoring.whole(source)[1]
+
+
+def test_only_a_percentage_that_no_table_has_is_downloaded(scoring, wiki, proxy, tmp_path):
+    wiki.add_pictures("To sample", names := pictures("red", range(740, 760), "Sampled"))
+    keys = [name.replace(" ", "_") for name in sorted(names)[:10]]
+    table = write_table(tmp_path / "pixels.parquet", range(1, 21, 2), keys=keys)  # These are blue.
+    source = {"commons": proxy.settings(classes=["To sample"]), "percent": 50, "pixels": str(table)}
+    result, rows = scoring(source)
+    labels = [row["label"] for row in rows]
+    assert len(rows) == 10 and 0 < result["work"]["downloaded"] == labels.count("red") < 10
+    assert result["partitions"] and rows == scoring.whole(source)[1]
 
 
 def test_a_small_source_is_listed_once_and_still_shared_out(scoring, proxy):

@@ -1,12 +1,14 @@
 """Lists a Commons source, and downloads what the store lacks."""
 
+import json
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
-from more_itertools import chunked
+import pyarrow.compute as pc
 
 from imagepipeline_data.errors import UserError
 from imagepipeline_data.sources.commons.classes import Candidates
@@ -19,6 +21,8 @@ from imagepipeline_data.sources.listing import Listing, Record, Request, records
 
 Select = Callable[[pa.Table], pa.Table]
 """Drops the records that the job leaves out, and gives an address to those whose bytes the user has."""
+
+log = logging.getLogger(__name__)
 
 
 def list_commons(settings: CommonsSettings, request: Request, select: Select | None = None) -> Listing:
@@ -34,20 +38,23 @@ def list_commons(settings: CommonsSettings, request: Request, select: Select | N
     )
 
 
-def commons_in_stretches(
-    settings: CommonsSettings, request: Request, select: Select, size: int
-) -> Iterator[Listing]:
-    """Lists a source that needs no labels. It holds every page id, but only `size` files' descriptions."""
+def commons_records(settings: CommonsSettings, request: Request, at_once: int) -> Iterator[Record]:
+    """Lists a source that needs no labels. It holds every page id, but only `at_once` files' descriptions.
+
+    A record has its file's description in `member`, until `with_thumbnails`.
+    """
     found, labelling = survey(settings, request, defer=True), request.labelling
-    files = (
-        (one.candidates, file) for one in found.classes for file in files_of(one, settings, request, size)
-    )
-    for some in chunked(files, size):
-        records = select(table_of(_record_of(*each, labelling) for each in some))
-        kept = set(records["key"].to_pylist())
-        yield _downloaded(records, [file for _, file in some if file.title in kept], settings, request)
-    notes = tuple(notes_of(found, settings, request))
-    yield Listing(select(table_of(_rejects(found.classes, labelling))), notes)
+    for one in found.classes:
+        for file in files_of(one, settings, request, at_once):
+            yield _record_of(one.candidates, file, labelling)._replace(member=json.dumps(file))
+    yield from _rejects(found.classes, labelling)
+    for note in notes_of(found, settings, request):
+        log.info("%s", note)
+
+
+def with_thumbnails(records: pa.Table, settings: CommonsSettings, request: Request) -> Listing:
+    described = records.filter(pc.field("uri").is_null())["member"].drop_null().to_pylist()
+    return _downloaded(records, [File(*json.loads(each)) for each in described], settings, request)
 
 
 def records_and_misses(
@@ -178,4 +185,4 @@ def _placed(record: Record, downloads: Downloads) -> Record:
         return record._replace(
             reader="span", uri=place.uri, offset=place.offset, length=place.length, member=side
         )
-    return record._replace(error=downloads.errors[record.sha1])
+    return record._replace(member=None, error=downloads.errors[record.sha1])

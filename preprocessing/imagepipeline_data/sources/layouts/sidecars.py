@@ -40,7 +40,7 @@ def read(folder: Folder) -> Listing | None:
     for each in _folders(folder):  # One at a time, since each may be a shard with an index of its own.
         sidecars = _by_stem(each)
         split = split_of_path(each.prefix.removeprefix(folder.prefix))
-        for record in each.pictures(split=split, is_deep=False):
+        for record in each.pictures(split=split, below=lambda _: ()):
             names = sidecars.get(stem_of(record.key), ())
             cells = (cells_in(each.location / name) or {} for name in names)
             rows.append((len(records), dict(ChainMap(*cells))))

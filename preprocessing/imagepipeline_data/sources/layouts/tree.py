@@ -8,7 +8,7 @@ import json
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -65,6 +65,12 @@ class Tree:
         top = next((prefix for prefix in prefixes if prefix in self.archives), "")
         folder = self.archives.get(top, self.root)
         return folder / rest if (rest := path[len(top) :]) else folder
+
+    def folder_at(self, prefix: str) -> Folder:
+        """Returns a folder or an archive that another walk has found."""
+        if self._opens_archives and prefix not in self.archives:
+            self.entries(prefix[: prefix.rfind("/", 0, -1) + 1])
+        return Folder(self, prefix)
 
     def walk(self, prefix: str = "") -> Iterator[tuple[str, Contents]]:
         """Yields each folder's prefix and contents. One that a layout has listed is not listed again."""
@@ -174,14 +180,19 @@ class Folder:
         return None if is_a_class else inner
 
     def pictures(
-        self, label: str | None = None, split: str | None = None, *, is_deep: bool = True
+        self,
+        label: str | None = None,
+        split: str | None = None,
+        *,
+        below: Callable[[Folder], Iterable[Record]] | None = None,
     ) -> Iterator[Record]:
-        """Yields those at any depth, or only this folder's own."""
+        """Yields those at any depth. `below` says what to yield for a folder in this one instead."""
         uri, entries = self.location.uri.rstrip("/") + "/", self.tree.entries(self.prefix)
         for entry in entries:
             key = self.prefix + entry.name
             if entry.is_folder:
-                yield from Folder(self.tree, f"{key}/").pictures(label, split) if is_deep else ()
+                inner = Folder(self.tree, f"{key}/")
+                yield from below(inner) if below else inner.pictures(label, split)
             elif not may_be_picture(entry.name):
                 self.tree.others.update([suffix] if (suffix := posixpath.splitext(key)[1].lower()) else [])
             elif not key.isascii() and printable(key) != key:
