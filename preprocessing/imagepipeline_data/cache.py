@@ -125,10 +125,17 @@ class Cache:
     def index_of(self, segments: Sequence[str], facts: Sequence[str]) -> pa.Table:
         return pa.concat_tables(self._located(segments, facts), promote_options="default")
 
+    def as_last_listed(self) -> Cache:
+        """For those who make what is missing. They may then repeat what another run has just done."""
+        listing = self.store.last_listing(self.folder)
+        return (
+            self if listing is None else replace(self, listing=sorted(listing, key=lambda entry: entry.name))
+        )
+
     def _index_for(self, facts: Sequence[str], sha1s: Sha1s) -> pa.Table:
         """Segments never change, so the last listing will do unless it lacks a value."""
-        if listing := self.store.last_listing(self.folder):
-            index = replace(self, listing=sorted(listing, key=lambda entry: entry.name)).index(facts, sha1s)
+        if self.listing is None and (recent := self.as_last_listed()).listing:
+            index = recent.index(facts, sha1s)
             if pc.all(pc.is_in(sha1s.drop_null(), value_set=index["sha1"]), min_count=0).as_py():
                 return index
         return self.index(facts, sha1s)

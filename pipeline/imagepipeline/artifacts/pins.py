@@ -15,6 +15,7 @@ from imagepipeline.artifacts.layout import GC_LEASE
 from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage.documents import Document
+from imagepipeline_data.storage.layout import DOWNLOADS
 from imagepipeline_data.storage.leases import Lease, hold, last_tenure
 
 INGESTING = "ingesting"
@@ -37,7 +38,7 @@ _lulls: dict[Store, _Lull] = {}
 
 def write_pin(store: Store, file: Location, pin: Pin) -> None:
     if store.notice_seconds:
-        store.replace_soon(file, pin.encode(), partial(_require_in_time, store, _wait_for_gc(store)))
+        store.write_soon(file, pin.encode(), confirm=partial(_require_in_time, store, _wait_for_gc(store)))
         return
     if not store.read_or_set_aside(file, Pin.read):
         store.replace(file, pin.encode())
@@ -48,8 +49,7 @@ def write_pin(store: Store, file: Location, pin: Pin) -> None:
 def downloads_pinned(store: Store) -> Iterator[None]:
     """Keeps `gc` off the downloads while a source is listed, as there is no run yet to pin them with."""
     with store.attempt() as scratch:
-        (scratch / INGESTING).write_bytes(b"")
-        _wait_for_gc(store)
+        write_pin(store, scratch / INGESTING, Pin(path=store.relative(DOWNLOADS.at(store))))
         yield
 
 

@@ -45,7 +45,7 @@ class VersionRow(TypedDict):
 
 
 class Registry:
-    """Every call sees the store as it is then. A damaged history raises Damaged, for this model alone."""
+    """Every call reads the history again. A damaged history raises Damaged, for this model alone."""
 
     def __init__(self, store: Store, name: str) -> None:
         try:
@@ -62,6 +62,7 @@ class Registry:
             return history  # This run has seen the versions' folders before, and each has its entry.
         # A run records its promote stage after its verdict, so the record proves that there was one.
         if judged := [run for run in self.unlisted(history) if self._has_promote_record(run.name)]:
+            self.store.look_again(self.journal.folder)
             history = self._read_history()
             if set(judged) & set(self.unlisted(history)):
                 raise Missing.of(self.journal.entry(len(history.entries) + 1))

@@ -129,8 +129,7 @@ class Run:
                 warnings=listing.warnings,
             )
 
-        store.build(folder, write)
-        return cls.open(folder.uri)
+        return cls._from(store.make(folder, write))
 
     @classmethod
     def open(cls, uri: str) -> Run:
@@ -139,8 +138,11 @@ class Run:
             raise UserError(
                 f"{folder} is not a run, or gc has removed it. Run ingest, and pass on the run it prints."
             )
-        output = Output.open(folder)
-        frozen = output.summary_as(RunSummary)
+        return cls._from(Output.open(folder))
+
+    @classmethod
+    def _from(cls, output: Output) -> Run:
+        folder, frozen = output.folder, output.summary_as(RunSummary)
         hidden = Secrets.read_private(folder / SECRETS) if output.has(SECRETS) else None
         job, dropped = thaw(frozen.job, folder / SUMMARY, hidden)
         if needed := [".".join(path) for path in dropped if path in frozen.given]:
@@ -194,7 +196,7 @@ class Run:
 
     def hand_over(self, name: str, table: pa.Table) -> str:
         """Stores what is too large for a task's argument, or its result. Returns the name."""
-        self.store.replace(self._place(layout.REQUESTS, f"{name}.parquet"), encode_table(table))
+        self.store.write_soon(self._place(layout.REQUESTS, f"{name}.parquet"), encode_table(table))
         return name
 
     def handed_over(self, name: str) -> pa.Table:
@@ -203,7 +205,7 @@ class Run:
     def record(self, stage: str, result: StageResult) -> None:
         output = self.store.relative(result.output)
         done = StageRecord(output=output, summary=dict(result.summary), seconds=dict(result.seconds))
-        self.store.replace(self._place(layout.STAGE_RESULTS, stage), done.encode())
+        self.store.write_soon(self._place(layout.STAGE_RESULTS, stage), done.encode())
 
     def result(self, stage: str) -> StageResult | None:
         """What the stage made, if it has ended in this run."""

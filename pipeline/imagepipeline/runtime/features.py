@@ -44,7 +44,7 @@ def embed_share(
 
 def missing_share(cache: Cache, sha1s: Sha1s, topology: Topology) -> Sha1s:
     """Shares go by the hash and not by position, since peers look at the cache at different moments."""
-    missing = sha1s.take(cache.missing(sha1s))
+    missing = sha1s.take(cache.as_last_listed().missing(sha1s))
     if topology.rank == 0 and topology.size == 1:
         return missing
     starts = pc.utf8_slice_codeunits(missing, 0, 6)

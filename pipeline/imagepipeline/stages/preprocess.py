@@ -148,7 +148,7 @@ def _split(
 def _require_ledger(run: Run, has_versions: bool) -> None:
     """Splitting anew would test on what the versions trained on."""
     ledger, registry = ledger_journal(run.store, run.job.name), Registry(run.store, run.job.name)
-    is_lost = has_versions and not ledger.length(as_last_seen=True)
+    is_lost = has_versions and not ledger.length()
     if is_lost and not registry.history().may_override(run.job.promote.override):
         raise Missing.of(ledger.entry(1))
 

@@ -75,7 +75,7 @@ class Checkpoints:
 
     def latest(self) -> Checkpoint | None:
         """Returns the newest checkpoint that is whole. Damaged ones are set aside."""
-        while names := self.names():
+        while not self.store.was_absent(self.folder) and (names := self.names()):
             if checkpoint := self.store.read_or_set_aside(self.folder / names[-1], read_checkpoint):
                 return checkpoint
         return None

@@ -83,8 +83,10 @@ def _decode_missing(
         # A file that has gone, or a lack of memory, says nothing about a picture and must not be remembered.
         failures = Cache(store, scratch, cache.facts)
         spread(wanted, _Decode(recipe, cache, failures, decoders()))
-        errors = {row["sha1"]: row["error"] for row in failures.index(["error"]).to_pylist()}
-    absent = wanted["sha1"].take(cache.missing(wanted["sha1"])).to_pylist()
+        absent = wanted["sha1"].take(cache.missing(wanted["sha1"])).to_pylist()
+        errors = (
+            {row["sha1"]: row["error"] for row in failures.index(["error"]).to_pylist()} if absent else {}
+        )
     unread = {sha1: errors[sha1] for sha1 in absent if sha1 in errors}
     if lost := len(absent) - len(unread):
         raise RetriableError(

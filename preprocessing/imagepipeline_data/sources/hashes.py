@@ -87,7 +87,7 @@ def _remembered(store: Store, folder: Location) -> pa.Table:
 
 def _remember(hashes: pa.Table, store: Store, folder: Location) -> None:
     if len(hashes):
-        store.write_once(folder / f"{uuid.uuid4().hex}.parquet", encode_table(hashes))
+        store.write_soon(folder / f"{uuid.uuid4().hex}.parquet", encode_table(hashes))
 
 
 def _hash_all(files: pa.Table, store: Store, folder: Location) -> pa.Table:

@@ -103,7 +103,7 @@ def assign_splits(
     if fingerprints is None:
         fingerprints = Fingerprints.of(pictures["fingerprint"])
     while True:
-        ledger = Ledger.read(store, name, as_last_seen=True)
+        ledger = Ledger.read(store, name)
         groups = find_groups(pictures, fingerprints, ledger, find_relatives, labelling.is_exclusive)
         assignment, arrivals = _decide(pictures, groups, ledger, first_classes, labelling, are_all_picked)
         if are_all_picked and assignment.too_small:  # Leaving them out would flatter the test score.

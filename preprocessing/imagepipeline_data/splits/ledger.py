@@ -54,9 +54,8 @@ class Ledger:
     _searches: Sequence[StoredTable]
 
     @classmethod
-    def read(cls, store: Store, name: str, *, as_last_seen: bool = False) -> "Ledger":
-        """`as_last_seen` is for those who go on to append, and so find out if it has grown."""
-        files = (journal := ledger_journal(store, name)).entries(as_last_seen=as_last_seen)
+    def read(cls, store: Store, name: str) -> "Ledger":
+        files = (journal := ledger_journal(store, name)).entries()
         pictures, picked, searched = ([each.empty_table()] for each in (_PICTURES, SCHEMA, _LINKS))
         arrivals, searches, classes, held_back = [], [], [], []
         for entry in (StoredTable.open(file, _MOST_HELD // len(files)) for file in files):
@@ -127,7 +126,7 @@ def fingerprints_of(pictures: pa.Table, store: Store, name: str) -> tuple[Finger
     known, is_given = Fingerprints.of(given.drop_null()), np.asarray(given.is_valid())
     if is_given.all():
         return known, is_given
-    ledger = Ledger.read(store, name, as_last_seen=True)
+    ledger = Ledger.read(store, name)
     rows = pc.index_in(pictures["sha1"], ledger.pictures["sha1"]).fill_null(-1).to_numpy()
     if (rows[~is_given] < 0).any() and len(ledger.journal.entries()) > ledger.length:
         return fingerprints_of(pictures, store, name)

@@ -7,6 +7,7 @@ mark of `Store.check_in_passing`.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -40,27 +41,38 @@ def prefetch(
             return (read_tail or Location.read_bytes)(wanted[name][0])
         return b""
 
-    def write() -> None:
-        with bundle.create() as stream:
-            stream.writelines(frame(name + b"\n" + tail_of(name)) for name in wanted)
+    def lacking() -> list[bytes]:
+        return [name for name, (_, known) in wanted.items() if not known.has_end]
 
-    def unbundled() -> list[bytes]:
-        return [name for name, (_, known) in wanted.items() if known.bundled_in != bundle.name]
-
-    if len(wanted) > _MOST_UNBUNDLED:
-        # A model's files keep their first name as they grow, and another model's have another.
-        bundle = BUNDLES.at(store, key_of(store.relative(min(file for file, _ in wanted.values()))))
+    @functools.cache
+    def unbundled() -> set[bytes]:
+        """Reads the bundle."""
+        names = set(wanted)
         with suppress(Damaged, RetriableError):  # Another run may replace it meanwhile.
-            for name, tail in read_bundle(bundle) if len(unbundled()) > _MOST_UNBUNDLED else ():
+            for name, tail in read_bundle(bundle):
                 if name in wanted:
                     file, known = wanted[name]
                     memory.keep(file.path, known, known.size - len(tail), b"" if known.has_end else tail)
-                    known.bundled_in = bundle.name
-    bucket.in_parallel(tail_of, [name for name, (_, known) in wanted.items() if not known.has_end])
-    if len(wanted) > _MOST_UNBUNDLED and len(unbundled()) > _MOST_UNBUNDLED:
+                    names.discard(name)
+        return names
+
+    def renew() -> None:
+        if len(unbundled()) > _MOST_UNBUNDLED:
+            with bundle.create() as stream:
+                stream.writelines(frame(name + b"\n" + tail_of(name)) for name in wanted)
+
+    if not wanted:
+        return
+    # A model's files keep their first name as they grow, and another model's have another.
+    bundle = BUNDLES.at(store, key_of(store.relative(min(file for file, _ in wanted.values()))))
+    is_due = sum(known.bundled_in != bundle.name for _, known in wanted.values()) > _MOST_UNBUNDLED
+    if is_due and len(lacking()) > _MOST_UNBUNDLED:
+        unbundled()
+    bucket.in_parallel(tail_of, lacking())
+    if is_due:
         for _, known in wanted.values():
             known.bundled_in = bundle.name
-        bucket.behind.try_to(bundle.path, write)
+        bucket.behind.try_to(bundle.path, renew)
 
 
 def read_bundle(bundle: Location) -> Iterator[tuple[bytes, bytes]]:

@@ -20,6 +20,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import BinaryIO, NamedTuple
 
@@ -33,6 +34,7 @@ from imagepipeline_data.storage.s3.files import connect_to_bucket
 
 _honouring: set[Location] = set()
 """The stores whose server has been seen to honour the condition."""
+_remembered: ContextVar[Location | None] = ContextVar("remembered", default=None)
 
 
 class _Claim(NamedTuple):
@@ -44,7 +46,7 @@ _DEAD = _Claim("", {})
 
 
 class ByConditionalWrite:
-    notice_seconds = 2.0
+    notice_seconds = 10.0
 
     def __init__(self, store: Rooted) -> None:
         self._store, self._files = store, connect_to_bucket(store.root.origin.removeprefix("s3://"))
@@ -52,11 +54,16 @@ class ByConditionalWrite:
 
     @contextmanager
     def remembering(self) -> Iterator[None]:
+        if _remembered.get() == self._store.root:  # The run around this stage sees to its writes.
+            yield
+            return
+        outer = _remembered.set(self._store.root)
         try:
             with self._bucket.memory.remembering(self._store.root.path):
                 yield
                 self._bucket.behind.confirm()
         finally:
+            _remembered.reset(outer)
             self._bucket.behind.finish()
 
     def prefetch(self, files: Sequence[Location], read_tail: Callable[[Location], bytes] | None) -> None:
@@ -72,22 +79,22 @@ class ByConditionalWrite:
         self._bucket.behind.try_to(attempt.path, attempt.remove)
 
     def write_once(self, target: Location, data: bytes, private: bool = False) -> bool:
-        self._require_condition()
         self._bucket.behind.confirm()
+        self._require_condition()
         return self._bucket.put_new(target.path, data)
 
     def replace(self, target: Location, data: bytes, private: bool) -> None:
-        self._require_condition()
         self._bucket.behind.confirm()
+        self._require_condition()
         self._bucket.put(target.path, data)
 
-    def replace_soon(self, target: Location, data: bytes, confirm: Callable[[], None]) -> None:
+    def write_soon(self, target: Location, data: bytes, once: bool, confirm: Callable[[], None]) -> None:
         def write() -> None:
-            self._bucket.put(target.path, data)
+            self._require_condition()
+            (self._bucket.put_new if once else self._bucket.put)(target.path, data)
             confirm()
 
-        self._require_condition()
-        self._bucket.behind.do(target.path, write)
+        self._bucket.behind.do(target.path, write, data)
 
     def writer(self, target: Location) -> AbstractContextManager[BinaryIO]:
         return target.create()

@@ -38,16 +38,16 @@ class MirroredJournal(Journal):
     def copies(self) -> Journal:
         return Journal(self.store, self.folder / "copies", ".copy")
 
-    def length(self, *, as_last_seen: bool = False) -> int:
+    def length(self) -> int:
         """The highest number that was ever written, as far as can be told."""
-        return max([0, *itertools.chain(*self._present_and_copied(as_last_seen))])
+        return max([0, *itertools.chain(*self._present_and_copied())])
 
-    def entries(self, *, as_last_seen: bool = False) -> list[Location]:
+    def entries(self) -> list[Location]:
         """Every entry, oldest first. Raises Missing for a gap, and for a last entry that is gone.
 
-        `as_last_seen` may lack what others have appended during this run, until its own append fails.
+        A run on S3 may lack what others have appended in the last seconds, until its own append fails.
         """
-        present, copied = self._present_and_copied(as_last_seen)
+        present, copied = self._present_and_copied()
         numbers = range(1, max([0, *copied, *present]) + 1)
         for number in numbers:
             if number not in present and not self.entry(number).exists():
@@ -59,15 +59,15 @@ class MirroredJournal(Journal):
         if not super().append(data, after=after):
             self.store.look_again(self.folder)
             return False
-        self.copies.append(data, after=after)
+        self.store.write_soon(self.copies.entry(after + 1), data, once=True)
         # Format 1 or a killed writer may have left earlier entries without a copy.
-        for number in set(range(1, after + 1)) - self._present_and_copied(as_last_seen=True)[1]:
+        for number in set(range(1, after + 1)) - self._present_and_copied()[1]:
             self.copies.append(read_stored(self.entry(number)), after=number - 1)
         return True
 
-    def _present_and_copied(self, as_last_seen: bool) -> tuple[set[int], set[int]]:
+    def _present_and_copied(self) -> tuple[set[int], set[int]]:
         own, copies = map(self.store.last_listing, (self.folder, self.copies.folder))
-        if as_last_seen and own and copies:
+        if own and copies:
             paths = [entry.name for entry in (*own, *copies)]
         else:  # On S3 that is one request for both.
             paths = [path.removeprefix("copies/") for path, _ in self.folder.walk()]

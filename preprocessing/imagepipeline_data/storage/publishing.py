@@ -35,7 +35,7 @@ class Publisher(Protocol):
 
     def replace(self, target: Location, data: bytes, private: bool) -> None: ...
 
-    def replace_soon(self, target: Location, data: bytes, confirm: Callable[[], None]) -> None: ...
+    def write_soon(self, target: Location, data: bytes, once: bool, confirm: Callable[[], None]) -> None: ...
 
     def writer(self, target: Location) -> AbstractContextManager[BinaryIO]: ...
 
@@ -83,8 +83,8 @@ class ByRename:
             scratch.write_bytes(data, private=private)
             scratch.replace(target)
 
-    def replace_soon(self, target: Location, data: bytes, confirm: Callable[[], None]) -> None:
-        self.replace(target, data, private=False)
+    def write_soon(self, target: Location, data: bytes, once: bool, confirm: Callable[[], None]) -> None:
+        (self.write_once if once else self.replace)(target, data, private=False)
         confirm()
 
     @contextmanager

@@ -23,6 +23,7 @@ from imagepipeline_data.storage.publishing import ByRename, Publisher
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Write = Callable[[Location], Document | Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -76,11 +77,11 @@ class Store:
         self._publisher.prefetch(files, read_tail)
 
     def last_listing(self, folder: Location) -> list[Entry] | None:
-        """While `remembering`: what the folder held when it was last listed, and what this process added."""
+        """While `remembering`: what the folder held a few seconds ago, and what this process has added."""
         return self._publisher.last_listing(folder)
 
     def was_absent(self, output: Location) -> bool:
-        """Whether this run has looked for it in vain. To make it regardless can only lose a race."""
+        """Whether this run has just looked for it in vain. To make it regardless can only lose a race."""
         return self.last_listing(output) == []
 
     def look_again(self, folder: Location) -> None:
@@ -100,12 +101,15 @@ class Store:
         """Publishes one file in place of what is there. Readers see the old one or the new one."""
         self._publisher.replace(target, data, private)
 
-    def replace_soon(self, target: Location, data: bytes, confirm: Callable[[], None]) -> None:
-        """Does `replace` and then calls `confirm`. While `remembering` on S3, it does not wait for them.
+    def write_soon(
+        self, target: Location, data: bytes, *, once: bool = False, confirm: Callable[[], None] = lambda: None
+    ) -> None:
+        """Does `replace`, or `write_once`, and then calls `confirm`. A run on S3 does not wait for them.
 
-        The next thing to be published waits instead, and raises their errors.
+        It can read the file at once. The next thing to be published waits, and raises their errors. So does
+        a lease, and thus a launch.
         """
-        self._publisher.replace_soon(target, data, confirm)
+        self._publisher.write_soon(target, data, once, confirm)
 
     def writer(self, target: Location) -> AbstractContextManager[BinaryIO]:
         """Publishes one large file when the block ends well. Of several writers, any one may win."""
@@ -134,13 +138,7 @@ class Store:
             output.check()
             self.replace(passed, b"")
 
-    def build(
-        self,
-        target: Location,
-        write: Callable[[Location], Document | Mapping[str, Any]],
-        *,
-        shared: bool = False,
-    ) -> Output:
+    def build(self, target: Location, write: Write, *, shared: bool = False) -> Output:
         """Makes sure that the output folder `target` exists.
 
         `write` fills an empty folder and returns the summary. It is not called when the output exists,
@@ -148,6 +146,10 @@ class Store:
         """
         if not self.was_absent(target) and (output := self.finished(target)):
             return output
+        return self.make(target, write, shared=shared)
+
+    def make(self, target: Location, write: Write, *, shared: bool = False) -> Output:
+        """Does `build` without looking for the output first."""
         with self.attempt() if shared else self._publisher.draft() as draft:
             summary = write(draft)
             write_summary(draft, summary.as_json() if isinstance(summary, Document) else summary)

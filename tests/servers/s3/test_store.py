@@ -21,6 +21,7 @@ from imagepipeline_data.storage.journal import MirroredJournal
 from imagepipeline_data.storage.latest import Latest
 from imagepipeline_data.storage.layout import COMMONS_LISTINGS, COMMONS_PAUSES
 from imagepipeline_data.storage.leases import Lease, hold
+from imagepipeline_data.storage.s3 import memory
 from imagepipeline_data.storage.spans import Span, read_spans
 from tests.support import s3, stores
 from tests.support.damage import command, damage
@@ -217,7 +218,7 @@ def test_setting_aside_deletes_nothing_of_what_another_run_publishes_meanwhile(s
 
 @pytest.mark.parametrize("does_gc_run", [False, True])
 def test_a_run_goes_on_while_its_pin_travels_but_publishes_nothing_if_gc_has_missed_it(
-    store, proxy, monkeypatch, does_gc_run
+    store, proxy, client, monkeypatch, does_gc_run
 ):
     monkeypatch.setattr(ByConditionalWrite, "notice_seconds", 0.2)
     arrived = threading.Event()
@@ -230,10 +231,30 @@ def test_a_run_goes_on_while_its_pin_travels_but_publishes_nothing_if_gc_has_mis
         time.sleep(0.2)
         if does_gc_run:
             s3.other_client().open_output_stream((store / "leases/gc/00000002.json").uri[5:], None).close()
-        assert not (store / "pins").entries()
+        assert not client.get_file_info((store / "pins/one.json").uri[5:]).is_file
         arrived.set()
         store.build(store / "out", built_by("a"))
     assert (store / "out").exists() != does_gc_run
+
+
+@pytest.mark.parametrize("status", [None, 403])
+def test_a_run_reads_what_it_has_sent_at_once_and_nothing_overtakes_it(store, proxy, status):
+    def hold_the_first(request):
+        if request.command == "PUT" and request.path.endswith("/first"):
+            assert arrived.wait(60)
+            request.fate = status
+
+    arrived, proxy.before = threading.Event(), hold_the_first
+    with pytest.raises(UserError, match="refuses") if status else nullcontext(), store.remembering():
+        with store.remembering():  # A stage's end is not the run's.
+            store.write_soon(store / "sent/first", b"1")
+            store.write_soon(store / "sent/second", b"2")
+        assert [(store / "sent" / name).read_bytes() for name in ("first", "second")] == [b"1", b"2"]
+        assert not [request for request in proxy.requests if "second" in request]
+        threading.Timer(0.1, arrived.set).start()
+        assert len((store / "sent").entries()) == (0 if status else 2)
+        store.write_once(store / "sent/third", b"3")
+    assert len((store / "sent").entries()) == (0 if status else 3)
 
 
 def test_gc_without_grace_spares_what_is_being_published(store, proxy):
@@ -273,15 +294,18 @@ def test_a_half_discarded_folder_is_absent_and_no_damage_on_either_side(store, p
         assert_built_by(each, each / f"datasets/{KEY}", "b")
 
 
-def test_a_run_that_goes_by_its_last_look_at_a_journal_still_loses_a_race(store, client):
+def test_a_run_that_goes_by_its_last_look_at_a_journal_still_loses_a_race(store, client, monkeypatch):
     journal = MirroredJournal(store, store / "journal")
     with store.remembering():
         journal.append(b"own", after=0)
         assert len(journal.entries()) == 1
         with client.open_output_stream(journal.entry(2).uri[5:], None) as stream:
             stream.write(b"another's")
-        assert len(journal.entries(as_last_seen=True)) == 1 and not journal.append(b"own", after=1)
-        assert len(journal.entries(as_last_seen=True)) == 2 and journal.append(b"own", after=2)
+        assert len(journal.entries()) == 1 and not journal.append(b"own", after=1)
+        assert len(journal.entries()) == 2 and journal.append(b"own", after=2)
+        client.open_output_stream(journal.entry(4).uri[5:], None).close()
+        monkeypatch.setattr(memory, "_RECENT_SECONDS", 0)
+        assert len(journal.entries()) == 4
     assert journal.copies.entry(2).read_bytes() == b"another's"
 
 

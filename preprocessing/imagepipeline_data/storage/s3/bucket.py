@@ -56,6 +56,7 @@ class Bucket:
 
         With `folders`, all that lies beyond the next slash is one entry.
         """
+        self.behind.wait_to_list(prefix)
         options: dict[str, Any] = {
             "Prefix": prefix[1:],
             "MaxKeys": page,

@@ -1,6 +1,7 @@
 """A bucket as a file system. A folder is whatever has objects below it."""
 
 import functools
+import io
 import itertools
 import os
 import shutil
@@ -82,12 +83,10 @@ class S3FileSystem(FileSystem):
             yield file.name, replace(file, name=file.name.rpartition("/")[2])
 
     def open(self, path: str) -> BinaryIO:
-        self.bucket.behind.wait_to_read(path)
-        return cast(BinaryIO, Reader(self.bucket, path))
+        return self._open(path, whole=False)
 
     def read(self, path: str) -> bytes:
-        self.bucket.behind.wait_to_read(path)
-        with Reader(self.bucket, path, whole=True) as reader:
+        with self._open(path, whole=True) as reader:
             return reader.read()
 
     def read_ranges(self, path: str, ranges: Sequence[range]) -> Iterator[bytes]:
@@ -139,6 +138,12 @@ class S3FileSystem(FileSystem):
     def remove(self, path: str) -> None:
         self.bucket.delete([path + file.name for file in self._objects(path)])
         self.bucket.memory.forget_below(path)
+
+    def _open(self, path: str, *, whole: bool) -> BinaryIO:
+        if (data := self.bucket.behind.unwritten(path)) is not None:
+            return io.BytesIO(data)
+        self.bucket.behind.wait_to_read(path)
+        return cast(BinaryIO, Reader(self.bucket, path, whole=whole))
 
     def _objects(self, path: str, page: int = _PAGE) -> Iterator[Entry]:
         """Yields the file, or those in the folder, each named by what its path adds to this one."""

@@ -1,7 +1,7 @@
 """What a run has read or written of a store on S3, so that it need not ask again.
 
 It keeps three things: parts of objects, by their ETag; the files of each published output, since those never
-change; and each folder's last listing, for callers that can use an old one. A write of its own, a listing
+change; and each folder's last listing, for callers that can use a recent one. A write of its own, a listing
 that shows another ETag and an object that is not found each correct it.
 """
 
@@ -9,6 +9,7 @@ import os
 import posixpath
 import tempfile
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -20,6 +21,7 @@ from imagepipeline_data.storage.filesystem import Entry, is_claim
 _MOST_SPOOLED = 512 << 20
 LARGEST_KEPT = 256 << 20
 _LONGEST_END = 2 << 20
+_RECENT_SECONDS = 10
 _GROWING = ("attempts", "runs", "tasks")
 """A folder below these gains files after its summary."""
 
@@ -46,7 +48,7 @@ class Memory:
         self._roots: list[str] = []
         self._objects: dict[str, Known] = {}
         self._outputs: dict[str, list[Entry]] = {}
-        self._listings: dict[str, list[Entry]] = {}
+        self._listings: dict[str, tuple[float, list[Entry]]] = {}
         self._spool: IO[bytes] | None = None
         self._spooled = 0
         self._lock = threading.RLock()
@@ -125,12 +127,12 @@ class Memory:
 
     def note_listing(self, folder: str, entries: list[Entry]) -> None:
         if self.covers(folder):
-            self._listings[folder] = entries
+            self._listings[folder] = time.monotonic(), entries
 
     def note_presence(self, path: str, is_there: bool) -> None:
         if not is_there:
             self.note_listing(path, [])
-        elif self._listings.get(path) == []:
+        elif self.last_listing(path) == []:
             self._listings.pop(path, None)
 
     def note_tree(self, folder: str, files: list[Entry]) -> None:
@@ -143,19 +145,21 @@ class Memory:
                     listings[at][each] = Entry(each, True, 0, 0)
                     at += f"/{each}"
                 listings[at][name] = replace(file, name=name)
-            self._listings |= {at: list(entries.values()) for at, entries in listings.items()}
+            for at, entries in listings.items():
+                self.note_listing(at, list(entries.values()))
 
     def last_listing(self, folder: str) -> list[Entry] | None:
-        return self._listings.get(folder)
+        seen, entries = self._listings.get(folder, (0, None))
+        return entries if time.monotonic() < seen + _RECENT_SECONDS else None
 
     def note_new(self, path: str, entry: Entry, data: bytes) -> None:
         """Takes in an object that this process has written."""
         with self._lock:
-            listed = self._listings.get(folder := posixpath.dirname(path))
+            seen, listed = self._listings.get(folder := posixpath.dirname(path), (0, None))
             self.forget(path)
             self.keep(path, self.note(path, entry.size, entry.tag), 0, data)
             if listed is not None:
-                self._listings[folder] = [*(each for each in listed if each.name != entry.name), entry]
+                self._listings[folder] = seen, [*(each for each in listed if each.name != entry.name), entry]
 
     def forget(self, path: str) -> None:
         with self._lock:
