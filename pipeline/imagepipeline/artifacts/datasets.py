@@ -38,7 +38,7 @@ def dataset_folder(
         )
         for version in (1, DATASET_VERSION)
     )
-    return old if old.exists() and run.pin(old).exists() else run.pin(new)
+    return old if run.store.has(old) and run.pin(old).exists() else run.pin(new)
 
 
 def in_blocks(table: pa.Table, by: Sequence[str] = ()) -> Iterator[dict[str, list[Any]]]:

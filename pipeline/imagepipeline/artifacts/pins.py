@@ -38,7 +38,7 @@ _lulls: dict[Store, _Lull] = {}
 
 def write_pin(store: Store, file: Location, pin: Pin) -> None:
     if store.notice_seconds:
-        store.write_soon(file, pin.encode(), confirm=partial(_require_in_time, store, _wait_for_gc(store)))
+        store.announce(file, pin.encode(), partial(_require_in_time, store, _wait_for_gc(store)))
         return
     if not store.read_or_set_aside(file, Pin.read):
         store.replace(file, pin.encode())

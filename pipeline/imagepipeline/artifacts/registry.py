@@ -58,7 +58,7 @@ class Registry:
     def history(self) -> History:
         history = self._read_history()
         listed = self.store.last_listing(layout.VERSIONS.at(self.store, self.name))
-        if listed and {each.name for each in listed} <= _runs_in(history):
+        if listed is not None and {each.name for each in listed} <= _runs_in(history):
             return history  # This run has seen the versions' folders before, and each has its entry.
         # A run records its promote stage after its verdict, so the record proves that there was one.
         if judged := [run for run in self.unlisted(history) if self._has_promote_record(run.name)]:

@@ -91,8 +91,8 @@ class TrainingKeys:
 
     def output(self, fold: int | None = None) -> str:
         """Names the training's output and its checkpoints. What format 1 began or finished keeps its name."""
-        old = self.format_1(fold)
-        if any(kind.at(self.run.store, old).exists() for kind in (layout.TRAININGS, layout.CHECKPOINTS)):
+        old, store = self.format_1(fold), self.run.store
+        if any(store.has(kind.at(store, old)) for kind in (layout.TRAININGS, layout.CHECKPOINTS)):
             return old
         train = self.run.job.train
         return key_of(

@@ -15,7 +15,7 @@ def launch(task: LaunchSpec) -> None:
 
     Each launcher is a module here with a function `launch(task)`.
     """
-    if not task.run.store.was_absent(task.output) and task.output.exists():
+    if task.run.store.has(task.output):
         return
     importlib.import_module(f"{__name__}.{task.run.job.cluster.launcher}").launch(task)
     if not task.output.exists():

@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 import pyarrow as pa
 from more_itertools import ilen
@@ -52,19 +51,21 @@ def list_in_workers(run: Run, pieces: Iterable[Partition], wanted: Wanted) -> Li
 
 def list_pieces(task: LaunchSpec, topology: Topology) -> None:
     """The task's output is `Tables`."""
-    run, arguments, counts = task.run, task.arguments, {}
-    lister = Lister(run.job.source, unlabelled_request(run))
+    run, arguments, counts, passed_over = task.run, task.arguments, {}, Counter[str]()
+    lister = Lister(run.job.source, unlabelled_request(run), is_a_guest=True)
     wanted = arguments["wanted"] and run.handed_over(arguments["wanted"])["hash"].to_numpy()
     for number in range(arguments["pieces"])[topology.rank :: topology.size]:
         name = f"{arguments['name']}-{number}"
         if piece := Partition(run.handed_over(name)).within_reach(lister.finders):
-            with suppress(
-                OSError, RetriableError, UserError
-            ):  # If the source is at fault, the submitter tells.
+            try:
+                lister.passed_over.clear()
                 tables = enumerate(lister.records_in(piece, wanted))
                 counts[name] = ilen(run.hand_over(f"{name}-{at}", records) for at, records in tables)
+                passed_over += lister.passed_over
+            except (OSError, RetriableError, UserError) as error:  # This host alone may be at fault.
+                log.warning("%s leaves a part of the source to the submitter: %s", topology.name, error)
     log.info("%s has listed %s of the source", topology.name, counted(len(counts), "part"))
-    own = Tables(counts=counts, passed_over=lister.passed_over)
+    own = Tables(counts=counts, passed_over=passed_over)
     shares = [*map(Tables.model_validate, task.gather(topology, "listed", own.as_json()))]
     if topology.is_chief:
         counts = {name: count for share in shares for name, count in share.counts.items()}

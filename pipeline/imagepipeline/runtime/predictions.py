@@ -84,7 +84,7 @@ def unused_output(run: Run, key: str) -> Location:
 
     It then gets the next key, as another run may be about to read the earlier output.
     """
-    while (output := run.pin(layout.PREDICTIONS.at(run.store, key))).exists():
+    while run.store.has(output := run.pin(layout.PREDICTIONS.at(run.store, key))):
         key = key_of(key)
     return output
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any, Literal, get_args
 
+from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.artifacts.old_formats import upgrade
 from imagepipeline.artifacts.runs import Run, StageResult, Work
@@ -22,6 +23,11 @@ from imagepipeline_data.progress import activity
 
 Stage = Literal["ingest", "preprocess", "export", "train", "evaluate", "promote"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
+_LOOKED_FOR = (
+    *(layout.DATASETS, layout.TRAININGS, layout.CHECKPOINTS, layout.CONVERSIONS),
+    *(layout.PREDICTIONS, layout.EVALUATIONS, layout.VERDICTS),
+)
+"""What a retraining asks for by a new key, time and again."""
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +74,8 @@ def _name_of(stage: str, fold: int | None) -> str:
 
 def _perform(run: Run, stage: str, fold: int | None) -> StageResult:
     name, module = _name_of(stage, fold), importlib.import_module(f"{__name__}.{stage}")
+    for kind in _LOOKED_FOR:
+        kind.at(run.store).list_ahead()
     share_gpu_memory()
     limit_threads()
     with timed_stage(name) as seconds:

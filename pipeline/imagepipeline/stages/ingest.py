@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 import pyarrow as pa
 
 from imagepipeline.added_classes import with_added_classes
+from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.healing import retry_after_repair
 from imagepipeline.artifacts.jobs import require_safe_secrets
 from imagepipeline.artifacts.old_formats import forget_misread_pictures, upgrade
@@ -33,6 +34,8 @@ from imagepipeline_data.sources.listing import SCHEMA, Listing, Request
 from imagepipeline_data.sources.settings import SourceSettings
 from imagepipeline_data.storage import Store
 from imagepipeline_data.storage.documents import Json
+from imagepipeline_data.storage.journal import MirroredJournal
+from imagepipeline_data.storage.layout import LEDGERS
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +45,11 @@ def ingest(
 ) -> tuple[Run, StageResult]:
     """Starts a new run each time. One that only scores is not `labelled`, and needs only its source."""
     job = placed(job, store)
-    with store.remembering(), timed_stage("ingest") as seconds, downloads_pinned(store):
-        run, result = _ingest(job, store, as_of, labelled, grouped, {})
+    with store.remembering(), timed_stage("ingest") as seconds:
+        if labelled:
+            _list_ahead(store, job.name)
+        with downloads_pinned(store):
+            run, result = _ingest(job, store, as_of, labelled, grouped, {})
     run.record("ingest", result := replace(result, seconds=seconds))
     return run, result
 
@@ -78,6 +84,12 @@ def placed(job: Job, store: Store) -> Job:
         require_shared_store(job.cluster, store)
     require_safe_secrets(job, store)
     return job
+
+
+def _list_ahead(store: Store, name: str) -> None:
+    layout.VERSIONS.at(store, name).list_ahead()
+    for kind in (layout.HISTORIES, layout.REVIEWS, LEDGERS):
+        MirroredJournal(store, kind.at(store, name)).list_ahead()
 
 
 def _ingest(

@@ -57,7 +57,7 @@ class Checkpoints:
 
     def names(self) -> list[str]:
         """Returns the checkpoints' file names, oldest first."""
-        return [entry.name for entry in self.folder.entries() if entry.name.endswith(SUFFIX)]
+        return [entry.name for entry in self.store.entries_in(self.folder) if entry.name.endswith(SUFFIX)]
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         groups = {
@@ -75,7 +75,7 @@ class Checkpoints:
 
     def latest(self) -> Checkpoint | None:
         """Returns the newest checkpoint that is whole. Damaged ones are set aside."""
-        while not self.store.was_absent(self.folder) and (names := self.names()):
+        while names := self.names():
             if checkpoint := self.store.read_or_set_aside(self.folder / names[-1], read_checkpoint):
                 return checkpoint
         return None

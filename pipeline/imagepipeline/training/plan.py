@@ -212,7 +212,8 @@ def ensure_trained(run: Run, fold: int | None = None) -> StageResult:
     if backbone_key := backbone_key_of(run):
         run.pin(feature_cache(run.store, backbone_key).folder)
     launch(replace(task, own_process=needs_own_process(job)))  # Converting may have started TensorFlow.
-    if is_new and job.train.checkpoints == type(job.train.checkpoints)():
+    is_default = job.train.checkpoints == type(job.train.checkpoints)()
+    if is_new and is_default and not run.store.was_absent(checkpoints_of(task)):
         remove_older_checkpoints(checkpoints_of(task))  # They were only for resuming, and are large.
     summary = Output.open(task.output).summary_as(TrainingSummary).as_json()
     embedded = summary.pop("embedded")

@@ -171,8 +171,8 @@ def _tuned(context: Context, trained: Trained) -> tuple[HeldOut, Tuning]:
 def _evaluations(context: Context) -> list[Json]:
     """Returns the evaluator's scores."""
     folder = context.checkpoints_folder / "evaluator"
-    records = (context.store.read_or_set_aside(folder / entry.name, read_json) for entry in folder.entries())
-    return list(filter(None, records))
+    files = (folder / entry.name for entry in context.store.entries_in(folder))
+    return list(filter(None, (context.store.read_or_set_aside(file, read_json) for file in files)))
 
 
 def _history(results: list[PhaseResult]) -> Json:

@@ -79,15 +79,14 @@ def _remembered(store: Store, folder: Location) -> pa.Table:
     segments = {file: table for file, table in zip(files, tables, strict=True) if table is not None}
     known = pa.concat_tables([_SCHEMA.empty_table(), *segments.values()])
     if len(segments) > _SPARE_SEGMENTS + len(known) // _FILES_PER_SEGMENT:
-        _remember(known, store, folder)
+        store.write_once(_new_segment(folder), encode_table(known))
         for file in segments:
             file.remove()
     return known
 
 
-def _remember(hashes: pa.Table, store: Store, folder: Location) -> None:
-    if len(hashes):
-        store.write_soon(folder / f"{uuid.uuid4().hex}.parquet", encode_table(hashes))
+def _new_segment(folder: Location) -> Location:
+    return folder / f"{uuid.uuid4().hex}.parquet"
 
 
 def _hash_all(files: pa.Table, store: Store, folder: Location) -> pa.Table:
@@ -102,7 +101,8 @@ def _hash_all(files: pa.Table, store: Store, folder: Location) -> pa.Table:
 
         for segment in _pieces(files, _FILES_PER_SEGMENT):
             tables.append(pa.concat_tables(pool.map(hash_some, _pieces(segment, _FILES_PER_TASK))))
-            _remember(tables[-1].select(_SCHEMA.names).drop_null(), store, folder)
+            if len(hashes := tables[-1].select(_SCHEMA.names).drop_null()):
+                store.write_soon(_new_segment(folder), encode_table(hashes))
     return pa.concat_tables(tables)
 
 

@@ -44,8 +44,9 @@ Spread = Callable[[Iterable[Partition], Wanted], Listed]
 class Lister:
     """Keep it for a whole task: it remembers listings."""
 
-    def __init__(self, settings: SourceSettings, request: Request) -> None:
-        self._settings, self._request, self.finders = settings, request, Finders()
+    def __init__(self, settings: SourceSettings, request: Request, *, is_a_guest: bool = False) -> None:
+        self._settings, self._request, self._is_a_guest = settings, request, is_a_guest
+        self.finders = Finders()
 
     @cached_property
     def top(self) -> Folder:
@@ -55,7 +56,7 @@ class Lister:
     @property
     def passed_over(self) -> Counter[str]:
         """A folder's files that are not pictures, by suffix."""
-        return self.top.tree.others if "top" in vars(self) else Counter()
+        return self.top.tree.others if self._settings.folder else Counter()
 
     def records_in(self, piece: Partition, wanted: Wanted = None) -> Iterator[pa.Table]:
         """Pictures inside files get their hashes. Whole files do not, since they may not be wanted."""
@@ -64,7 +65,8 @@ class Lister:
         elif piece.containers:
             yield piece.listed(self._request)
         elif FOLDER in piece.readers:
-            for some in chunked(with_folders_listed(records_of(piece.table), self.top), _ROWS):
+            records = with_folders_listed(records_of(piece.table), self.top, is_a_guest=self._is_a_guest)
+            for some in chunked(records, _ROWS):
                 self.top.tree.forget()
                 yield table_of(some)
         else:
@@ -82,7 +84,10 @@ class Lister:
             self.passed_over.update(listed.passed_over)
             for piece in map(Partition, spool):
                 tables = next(listed.pieces) if _is_for_a_worker(piece) else None
-                yield from self.records_in(piece, wanted) if tables is None else tables
+                if tables is None:
+                    yield from self.records_in(piece, wanted)
+                for table in tables or ():  # It may have folders that the worker has left.
+                    yield from self.records_in(Partition(table))
 
     def _pixels_in(self, piece: Partition, wanted: np.ndarray) -> pa.Table:
         def are_wanted(keys: pa.Array) -> np.ndarray:

@@ -8,10 +8,10 @@ import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from more_itertools import chunked, constrained_batches, countable
 
 from imagepipeline_data.sources import cutting, selection
@@ -21,7 +21,7 @@ from imagepipeline_data.sources.manifest import Manifests, Tokens
 from imagepipeline_data.sources.partitions import Partition
 from imagepipeline_data.sources.paths import is_url
 from imagepipeline_data.sources.pieces import Lister, Spread
-from imagepipeline_data.sources.settings import CommonsSettings, SourceSettings, TableSettings
+from imagepipeline_data.sources.settings import SourceSettings, TableSettings
 from imagepipeline_data.sources.spool import Spool, all_pointed_at, by_address
 from imagepipeline_data.sources.subfolders import FOLDER, outline_of
 from imagepipeline_data.sources.supplied import supplied_records
@@ -41,7 +41,7 @@ class LargeSource:
         self._settings, self._fewest, self._spread = settings, fewest, spread
         self._request = replace(request, has_pixels=bool(settings.pixels))
         self._lister = Lister(settings, self._request)
-        self._fetch: Callable[[pa.Table], Listing] | None = None
+        self._has_urls = False
         self.downloaded = 0
         """How many pictures, for the partitions so far."""
 
@@ -79,15 +79,19 @@ class LargeSource:
 
     def _pieces(self) -> Iterator[Partition]:
         settings, request = self._settings, self._request
-        files = settings.table or settings.tfrecords or settings.hdf5
-        if files := containers.settings_in(self._lister.top) if settings.folder else files:
+        in_the_folder = containers.settings_in(self._lister.top) if settings.folder else None
+        if files := settings.table or settings.tfrecords or settings.hdf5 or in_the_folder:
             return cutting.of_files(files, f"source.{containers.kind_of(files)}")
         if settings.folder:
             return self._from_folder()
         if settings.manifest:
             return _in_pieces(self._from_manifests(Manifests(settings.manifest, request)))
         if settings.commons:
-            return _in_pieces(self._from_commons(settings.commons))
+            from imagepipeline_data.sources.commons.source import commons_records
+
+            return _in_pieces(
+                commons_records(settings.commons, request, _FETCHED_TOGETHER * cutting.PICTURES)
+            )
         if settings.hook:
             return _in_pieces(supplied_records(settings.hook, request))
         return _in_pieces(synthetic_records(settings.synthetic, request) if settings.synthetic else ())
@@ -104,21 +108,11 @@ class LargeSource:
         tokens = Tokens(urls := countable(filter(is_url, paths)))
         if paths.items_seen < self._fewest * cutting.PICTURES:
             return
-        if urls.items_seen:
-            from imagepipeline_data.sources.web.urls import Outages, with_downloads
-
-            web, outages = self._settings.web, Outages(self._request.max_rejected, urls.items_seen)
-            self._fetch = lambda records: with_downloads(Listing(records), web, self._request.store, outages)
+        self._has_urls = bool(urls.items_seen)
         for file in manifests.files:
             for record in manifests.located(file, {}, defer=True):
                 yield tokens.apart(record._replace(split=file.split))
         _tell(sorted(manifests.remarks.notes))
-
-    def _from_commons(self, settings: CommonsSettings) -> Iterator[Record]:
-        from imagepipeline_data.sources.commons.source import commons_records, with_thumbnails
-
-        self._fetch = partial(with_thumbnails, settings=settings, request=self._request)
-        return commons_records(settings, self._request, _FETCHED_TOGETHER * cutting.PICTURES)
 
     def _with_pixels(self, tables: Iterable[pa.Table], pixels: TableSettings) -> Iterator[pa.Table]:
         spelling = selection.spelling_of(self._settings)
@@ -130,12 +124,29 @@ class LargeSource:
                 )
 
     def _fetched(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        if not self._fetch:
+        settings, request = self._settings, self._request
+        if commons := settings.commons:
+            from imagepipeline_data.sources.commons.source import with_thumbnails
+
+            yield from self._in_stretches(tables, lambda some: with_thumbnails(some, commons, request))
+        elif self._has_urls:
+            from imagepipeline_data.sources.web.urls import Outages, with_downloads
+
+            with Spool(tables) as spool:
+                urls = sum(len(records.filter(pc.field("reader") == "url")) for records in spool)
+                outages = Outages(request.max_rejected, urls)
+                yield from self._in_stretches(
+                    spool, lambda some: with_downloads(Listing(some), settings.web, request.store, outages)
+                )
+        else:
             yield from tables
-            return
+
+    def _in_stretches(
+        self, tables: Iterable[pa.Table], fetch: Callable[[pa.Table], Listing]
+    ) -> Iterator[pa.Table]:
         records = (record for table in tables for record in records_of(table))
         for some in chunked(records, _FETCHED_TOGETHER * cutting.PICTURES):
-            listing = self._fetch(table_of(some))
+            listing = fetch(table_of(some))
             self.downloaded += listing.downloaded
             for warning in listing.warnings:
                 log.warning("%s", warning)

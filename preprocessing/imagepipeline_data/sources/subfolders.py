@@ -1,10 +1,13 @@
 """Walks a large folder only as far as it takes to find subfolders that other processes can list."""
 
+import os
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from imagepipeline_data.sources.hashes import stamp_of
 from imagepipeline_data.sources.layouts.tree import Folder, printable
 from imagepipeline_data.sources.listing import Record
+from imagepipeline_data.storage import Location
 
 FOLDER = "folder"
 """The `reader` of a record that stands for all the pictures below its key. `length` guesses their number."""
@@ -33,9 +36,25 @@ def outline_of(top: Folder, sample: int) -> Iterator[Record]:
             depth = max(record.key.count("/"), 1)
 
 
-def with_folders_listed(records: Iterable[Record], top: Folder) -> Iterator[Record]:
+def with_folders_listed(records: Iterable[Record], top: Folder, *, is_a_guest: bool) -> Iterator[Record]:
+    """A guest may be on another host than the submitter, to whom it leaves a folder that may differ there."""
+
+    def walk(folder: Folder) -> Iterable[Record]:
+        if is_a_guest and _may_lack_a_disk(folder.location) and printable(folder.prefix) == folder.prefix:
+            return [Record(folder.prefix, reader=FOLDER)]
+        return folder.pictures(below=walk)
+
     for record in records:
-        yield from top.tree.folder_at(record.key).pictures() if record.reader == FOLDER else [record]
+        yield from walk(top.tree.folder_at(record.key)) if record.reader == FOLDER else [record]
+
+
+def _may_lack_a_disk(folder: Location) -> bool:
+    """Whether it is empty, like a mount point with nothing mounted, or has a link that leads nowhere."""
+    if not folder.is_local:
+        return False
+    with os.scandir(folder.path) as entries:
+        are_broken = {entry.is_symlink() and not Path(entry).exists() for entry in entries}
+    return are_broken != {False}
 
 
 def _record_of(folder: Folder, pictures: int) -> Record:

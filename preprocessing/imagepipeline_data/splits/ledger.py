@@ -128,8 +128,10 @@ def fingerprints_of(pictures: pa.Table, store: Store, name: str) -> tuple[Finger
         return known, is_given
     ledger = Ledger.read(store, name)
     rows = pc.index_in(pictures["sha1"], ledger.pictures["sha1"]).fill_null(-1).to_numpy()
-    if (rows[~is_given] < 0).any() and len(ledger.journal.entries()) > ledger.length:
-        return fingerprints_of(pictures, store, name)
+    if (rows[~is_given] < 0).any():  # They may be those of a run that has just overtaken this one.
+        store.look_again(ledger.journal.folder)
+        if ledger.journal.length() > ledger.length:
+            return fingerprints_of(pictures, store, name)
     rows = np.where(is_given, len(ledger.pictures) + is_given.cumsum() - 1, rows)
     return (ledger.fingerprints + known).take(rows[rows >= 0]), rows >= 0
 

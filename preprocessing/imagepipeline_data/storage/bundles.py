@@ -45,8 +45,8 @@ def prefetch(
         return [name for name, (_, known) in wanted.items() if not known.has_end]
 
     @functools.cache
-    def unbundled() -> set[bytes]:
-        """Reads the bundle."""
+    def load_bundle() -> set[bytes]:
+        """Returns the names that it lacks."""
         names = set(wanted)
         with suppress(Damaged, RetriableError):  # Another run may replace it meanwhile.
             for name, tail in read_bundle(bundle):
@@ -57,7 +57,7 @@ def prefetch(
         return names
 
     def renew() -> None:
-        if len(unbundled()) > _MOST_UNBUNDLED:
+        if len(load_bundle()) > _MOST_UNBUNDLED:
             with bundle.create() as stream:
                 stream.writelines(frame(name + b"\n" + tail_of(name)) for name in wanted)
 
@@ -67,7 +67,7 @@ def prefetch(
     bundle = BUNDLES.at(store, key_of(store.relative(min(file for file, _ in wanted.values()))))
     is_due = sum(known.bundled_in != bundle.name for _, known in wanted.values()) > _MOST_UNBUNDLED
     if is_due and len(lacking()) > _MOST_UNBUNDLED:
-        unbundled()
+        load_bundle()
     bucket.in_parallel(tail_of, lacking())
     if is_due:
         for _, known in wanted.values():

@@ -10,6 +10,9 @@ A file takes one such write. A folder takes four steps, and ends in the form tha
 Whoever meets another's claim does steps 3 and 4 for it, with the same result. So nobody waits for a writer
 that was killed. A claim whose attempt is gone is dead, and the next number follows it. A claim is never
 deleted before its attempt, so a stalled writer that comes back has nothing left to copy.
+
+A run that has the first claim on an empty folder knows the outcome, unless it stalls. So it goes on after
+step 2, and reads a small output from memory.
 """
 
 from __future__ import annotations
@@ -17,8 +20,10 @@ from __future__ import annotations
 import itertools
 import json
 import tempfile
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
@@ -43,6 +48,7 @@ class _Claim(NamedTuple):
 
 
 _DEAD = _Claim("", {})
+_LARGEST_BEHIND = 64 << 20
 
 
 class ByConditionalWrite:
@@ -60,7 +66,10 @@ class ByConditionalWrite:
         outer = _remembered.set(self._store.root)
         try:
             with self._bucket.memory.remembering(self._store.root.path):
-                yield
+                try:
+                    yield
+                finally:
+                    self._bucket.behind.wait()
                 self._bucket.behind.confirm()
         finally:
             _remembered.reset(outer)
@@ -70,6 +79,8 @@ class ByConditionalWrite:
         prefetch(self._store, self._bucket, files, read_tail)
 
     def last_listing(self, folder: Location) -> list[Entry] | None:
+        if self._bucket.memory.last_listing(folder.path) is None:
+            self._bucket.behind.wait_for_listings(folder.path)
         return self._bucket.memory.last_listing(folder.path)
 
     def look_again(self, folder: Location) -> None:
@@ -88,13 +99,12 @@ class ByConditionalWrite:
         self._require_condition()
         self._bucket.put(target.path, data)
 
-    def write_soon(self, target: Location, data: bytes, once: bool, confirm: Callable[[], None]) -> None:
-        def write() -> None:
+    def soon(self, target: Location, data: bytes, write: Callable[[], object]) -> None:
+        def checked() -> None:
             self._require_condition()
-            (self._bucket.put_new if once else self._bucket.put)(target.path, data)
-            confirm()
+            write()
 
-        self._bucket.behind.do(target.path, write, data)
+        self._bucket.behind.do(target.path, checked, data)
 
     def writer(self, target: Location) -> AbstractContextManager[BinaryIO]:
         return target.create()
@@ -112,14 +122,18 @@ class ByConditionalWrite:
             if self.write_once(target / SUMMARY, (draft / SUMMARY).read_bytes()):
                 self._bucket.memory.note_output(target.path, draft.entries())
             return
-        try:
+        with self._cleared_on_error(own):
             if draft.is_local:
                 self._bucket.in_parallel(lambda path: (draft / path).copy_file_to(attempt / path), own.sizes)
-            self._contend(own, target)
-        except BaseException:
-            with suppress(OSError, RetriableError):
-                self._bucket.delete(self._sources(own))
-            raise
+            self._bucket.behind.confirm()
+            may_go_on = self._bucket.memory.covers(target.path) and sum(own.sizes.values()) <= _LARGEST_BEHIND
+            with ThreadPoolExecutor(1) as pool:
+                held = pool.submit(self._names_in, target) if may_go_on else None
+                is_first = self.write_once(first := _claim_in(target, 1), json.dumps(own).encode())
+            if is_first and held and held.result() <= {first.name}:
+                self._publish_behind(own, target, (draft / SUMMARY).read_bytes())
+            else:
+                self._contend(own, target, {first} if is_first else set())
 
     def discard(self, thing: Location) -> None:
         """Only `gc` may do this to an output, since its lease keeps others from publishing it anew."""
@@ -150,14 +164,34 @@ class ByConditionalWrite:
         self._bucket.memory.forget_below(thing.path)
         return paths
 
-    def _contend(self, own: _Claim, target: Location) -> None:
-        """Returns once the target is published, from this attempt or from another."""
-        number, written = 1, set[Location]()
+    @contextmanager
+    def _cleared_on_error(self, own: _Claim) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            with suppress(OSError, RetriableError):
+                self._bucket.delete(self._sources(own))
+            raise
+
+    def _publish_behind(self, own: _Claim, target: Location, summary: bytes) -> None:
+        def publish() -> None:
+            with self._cleared_on_error(own):
+                self._contend(own, target, {_claim_in(target, 1)})
+            if (target / SUMMARY).read_bytes() != summary:
+                raise RetriableError(f"This process stalled, and another has published {target}. Try again.")
+
+        def as_copied(path: str, source: str) -> Entry:
+            known = self._bucket.memory.note_copy(source, (target / path).path, own.sizes[path])
+            return Entry(path, False, known.size, time.time_ns(), tag=known.tag)
+
+        self._bucket.memory.note_output(target.path, [*map(as_copied, own.sizes, self._sources(own))])
+        self._bucket.behind.do(target.path, publish)
+
+    def _contend(self, own: _Claim, target: Location, written: set[Location]) -> None:
+        """Returns once the target is published, from any attempt. `written` has this one's claims."""
         while True:
-            if self.write_once(_claim_in(target, number), json.dumps(own).encode()):
-                written.add(_claim_in(target, number))
-            # Only now: an earlier claim may have come and gone, so winning the number proves nothing.
-            held = {file.name for file in self._bucket.listing(f"{target.path}/")}
+            # An earlier claim may have come and gone, so winning a number proves nothing.
+            held = self._names_in(target)
             if SUMMARY in held:
                 return self._bucket.delete([*self._sources(own), *(file.path for file in written)])
             for number in itertools.count(1):
@@ -172,6 +206,11 @@ class ByConditionalWrite:
                     raise RetriableError(
                         f"This process stalled, and its draft of {target} is gone. Try again."
                     )
+            if self._bucket.put_new(file.path, json.dumps(own).encode()):
+                written.add(file)
+
+    def _names_in(self, folder: Location) -> set[str]:
+        return {file.name for file in self._bucket.listing(f"{folder.path}/")}
 
     def _carry_out(self, claim: _Claim, target: Location, held: set[str]) -> bool:
         """Returns False if the attempt is gone: the claim is dead, or somebody else was quicker."""

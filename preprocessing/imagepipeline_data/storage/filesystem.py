@@ -98,3 +98,7 @@ class FileSystem(Protocol):
     def read_ahead(self, folder: str) -> None:
         """Takes the hint that a run is about to read this output."""
         return
+
+    def list_ahead(self, folder: str) -> None:
+        """Takes the hint that a run is about to look for things in this folder."""
+        return

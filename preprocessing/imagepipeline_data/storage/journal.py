@@ -38,6 +38,10 @@ class MirroredJournal(Journal):
     def copies(self) -> Journal:
         return Journal(self.store, self.folder / "copies", ".copy")
 
+    def list_ahead(self) -> None:
+        self.folder.list_ahead()
+        self.copies.folder.list_ahead()
+
     def length(self) -> int:
         """The highest number that was ever written, as far as can be told."""
         return max([0, *itertools.chain(*self._present_and_copied())])
@@ -57,7 +61,7 @@ class MirroredJournal(Journal):
 
     def append(self, data: bytes, *, after: int) -> bool:
         if not super().append(data, after=after):
-            self.store.look_again(self.folder)
+            self.store.look_again(self.store.root)  # Another run is at work.
             return False
         self.store.write_soon(self.copies.entry(after + 1), data, once=True)
         # Format 1 or a killed writer may have left earlier entries without a copy.
@@ -67,7 +71,7 @@ class MirroredJournal(Journal):
 
     def _present_and_copied(self) -> tuple[set[int], set[int]]:
         own, copies = map(self.store.last_listing, (self.folder, self.copies.folder))
-        if own and copies:
+        if own is not None and copies is not None:
             paths = [entry.name for entry in (*own, *copies)]
         else:  # On S3 that is one request for both.
             paths = [path.removeprefix("copies/") for path, _ in self.folder.walk()]

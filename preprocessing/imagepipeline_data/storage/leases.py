@@ -143,6 +143,7 @@ def hold(
     """Holds the lease for the block, renewing it. A killed holder's lease lapses within `seconds`."""
     lease, stop = Lease(store, name, seconds), threading.Event()
     lease.acquire(wait_seconds)
+    store.look_again(store.root)  # A lease is where processes wait for each other's work.
     renewer = threading.Thread(target=lease.renew_until, args=(stop,), daemon=True)
     renewer.start()
     try:
@@ -150,5 +151,6 @@ def hold(
     finally:
         stop.set()
         renewer.join()
+        store.look_again(store.root)
         with suppress(OSError, RetriableError):
             lease.release()

@@ -156,6 +156,10 @@ class Location:
         """Says that this output is about to be read. During a run, S3's is fetched in the background."""
         self.file_system.read_ahead(self.path)
 
+    def list_ahead(self) -> None:
+        """During a run on S3, gets `Store.last_listing` ready in the background."""
+        self.file_system.list_ahead(self.path)
+
     def create(self, *, private: bool = False) -> BinaryIO:
         """A writer. Readers can see a partial file, so write inside an attempt and publish afterwards."""
         return self.file_system.create(self.path, private)

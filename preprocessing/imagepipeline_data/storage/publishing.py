@@ -35,7 +35,8 @@ class Publisher(Protocol):
 
     def replace(self, target: Location, data: bytes, private: bool) -> None: ...
 
-    def write_soon(self, target: Location, data: bytes, once: bool, confirm: Callable[[], None]) -> None: ...
+    def soon(self, target: Location, data: bytes, write: Callable[[], object]) -> None:
+        """Calls `write`, which puts these bytes there, now or in the background."""
 
     def writer(self, target: Location) -> AbstractContextManager[BinaryIO]: ...
 
@@ -83,9 +84,8 @@ class ByRename:
             scratch.write_bytes(data, private=private)
             scratch.replace(target)
 
-    def write_soon(self, target: Location, data: bytes, once: bool, confirm: Callable[[], None]) -> None:
-        (self.write_once if once else self.replace)(target, data, private=False)
-        confirm()
+    def soon(self, target: Location, data: bytes, write: Callable[[], object]) -> None:
+        write()
 
     @contextmanager
     def writer(self, target: Location) -> Iterator[BinaryIO]:

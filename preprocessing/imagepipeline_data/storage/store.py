@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, BinaryIO, TypeVar
 
 from imagepipeline_data.keys import key_of
@@ -81,11 +82,18 @@ class Store:
         return self._publisher.last_listing(folder)
 
     def was_absent(self, output: Location) -> bool:
-        """Whether this run has just looked for it in vain. To make it regardless can only lose a race."""
+        """Whether this run has just seen that it is not there. To make it regardless can only lose a race."""
         return self.last_listing(output) == []
 
+    def has(self, output: Location) -> bool:
+        return not self.was_absent(output) and output.exists()
+
+    def entries_in(self, folder: Location) -> list[Entry]:
+        """Lists a folder that is often not there at all."""
+        return [] if self.was_absent(folder) else folder.entries()
+
     def look_again(self, folder: Location) -> None:
-        """Forgets what was seen of this folder."""
+        """Forgets what was seen of this folder, and of those in it."""
         self._publisher.look_again(folder)
 
     @property
@@ -101,15 +109,21 @@ class Store:
         """Publishes one file in place of what is there. Readers see the old one or the new one."""
         self._publisher.replace(target, data, private)
 
-    def write_soon(
-        self, target: Location, data: bytes, *, once: bool = False, confirm: Callable[[], None] = lambda: None
-    ) -> None:
-        """Does `replace`, or `write_once`, and then calls `confirm`. A run on S3 does not wait for them.
+    def write_soon(self, target: Location, data: bytes, *, once: bool = False) -> None:
+        """Does `replace`, or `write_once`. A run on S3 does not wait for it, and can open the file at once.
 
-        It can read the file at once. The next thing to be published waits, and raises their errors. So does
-        a lease, and thus a launch.
+        The next thing to be published waits, and raises its error. So does a lease, and thus a launch.
         """
-        self._publisher.write_soon(target, data, once, confirm)
+        self._publisher.soon(target, data, partial(self.write_once if once else self.replace, target, data))
+
+    def announce(self, target: Location, data: bytes, confirm: Callable[[], None]) -> None:
+        """Like `write_soon` and then `confirm`, but it overtakes earlier writes. Only for S3."""
+
+        def write() -> None:
+            target.write_bytes(data)
+            confirm()
+
+        self._publisher.soon(target, data, write)
 
     def writer(self, target: Location) -> AbstractContextManager[BinaryIO]:
         """Publishes one large file when the block ends well. Of several writers, any one may win."""
@@ -117,7 +131,7 @@ class Store:
 
     def finished(self, target: Location) -> Output | None:
         """The output at `target`, if there is one. One that is plainly damaged is set aside."""
-        if not target.exists():
+        if not self.has(target):
             return None
         try:
             output = Output.open(target)
@@ -144,7 +158,7 @@ class Store:
         `write` fills an empty folder and returns the summary. It is not called when the output exists,
         and the loser of a race adopts the winner's output. Other hosts reach that folder only if `shared`.
         """
-        if not self.was_absent(target) and (output := self.finished(target)):
+        if output := self.finished(target):
             return output
         return self.make(target, write, shared=shared)
 

@@ -107,6 +107,14 @@ def test_the_submitter_lists_the_folders_that_the_workers_cannot_see(in_two, mpi
     assert "The workers could not list" in caplog.text
 
 
+def test_the_submitter_lists_what_lies_on_a_disk_of_its_own(in_two, mpi, tree):
+    with ExitStack() as stack:
+        stack.callback(os.close, disk := os.open(tree / "0/00", os.O_RDONLY))
+        (tree / "2/09/linked").symlink_to(f"/proc/self/fd/{disk}")
+        rows = in_two({"folder": str(tree)}, "mpi")
+    assert sum(row["key"].startswith("2/09/linked/") and not row["error"] for row in rows) == 5
+
+
 def test_processes_that_are_started_by_hand_are_started_once(score, tmp_path):
     cluster = {"chief": ["127.0.0.1:7101"], "worker": ["127.0.0.1:7102"]}
     with ThreadPoolExecutor(1) as pool, ExitStack() as stack:

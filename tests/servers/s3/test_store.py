@@ -257,6 +257,52 @@ def test_a_run_reads_what_it_has_sent_at_once_and_nothing_overtakes_it(store, pr
     assert len((store / "sent").entries()) == (0 if status else 3)
 
 
+def test_a_run_uses_its_output_while_that_is_copied_into_place(store, proxy, client):
+    arrived = threading.Event()
+    proxy.before = lambda request: "x-amz-copy-source" in request.headers and arrived.wait(30)
+    with store.remembering():
+        store.build(store / "out", built_by("a"))
+        assert_built_by(store, store / "out", "a")
+        assert not client.get_file_info((store / "out/summary.json").uri[5:]).is_file
+        threading.Timer(0.1, arrived.set).start()
+        store.write_once(store / "next", b"")
+        assert client.get_file_info((store / "out/summary.json").uri[5:]).is_file
+    assert_built_by(store, store / "out", "a")
+
+
+@pytest.mark.parametrize("stalls", [False, True])
+def test_a_run_adopts_a_winners_output_or_stops_if_it_has_used_its_own(store, proxy, tmp_path, stalls):
+    def overtake():
+        (other := Store.at(tmp_path)).build(other / "out", built_by("b"))
+        s3.sync(tmp_path, store.root.uri)
+
+    def stall_the_claim(request):
+        if stalls and request.command == "PUT" and "claim" in request.path:
+            time.sleep(0.5)  # The listing that goes beside it finds nothing.
+            overtake()
+
+    proxy.before = stall_the_claim
+    with pytest.raises(RetriableError, match="stalled") if stalls else nullcontext(), store.remembering():
+        output = store.build(store / "out", lambda draft: (stalls or overtake(), built_by("a")(draft))[1])
+        store.write_once(store / "next", output.summary["builder"].encode())
+    assert_built_by(store, store / "out", "b")
+    assert not (store / "next").exists() if stalls else (store / "next").read_bytes() == b"b"
+
+
+def test_one_listing_tells_what_is_absent_until_the_run_writes_or_takes_a_lease(store, proxy, client):
+    store.write_once(store / "kind/old/file", b"1")
+    with store.remembering():
+        proxy.requests.clear()
+        (store / "kind").list_ahead()
+        assert not any(store.has(store / "kind" / name) for name in ("own", "theirs", "own/deeper"))
+        assert len(proxy.requests) == 1 and store.has(store / "kind/old")
+        store.write_once(store / "kind/own/deeper/file", b"1")
+        client.open_output_stream((store / "kind/theirs/file").uri[5:], None).close()
+        assert store.has(store / "kind/own") and not store.has(store / "kind/theirs")
+        with hold(store, "any"):
+            assert store.has(store / "kind/theirs")
+
+
 def test_gc_without_grace_spares_what_is_being_published(store, proxy):
     store.write_once(store / "cache/hashes/sign", b"")
     run = store / "runs/tiny/20260101T000000-00000000"
@@ -304,7 +350,7 @@ def test_a_run_that_goes_by_its_last_look_at_a_journal_still_loses_a_race(store,
         assert len(journal.entries()) == 1 and not journal.append(b"own", after=1)
         assert len(journal.entries()) == 2 and journal.append(b"own", after=2)
         client.open_output_stream(journal.entry(4).uri[5:], None).close()
-        monkeypatch.setattr(memory, "_RECENT_SECONDS", 0)
+        monkeypatch.setattr(memory, "RECENT_SECONDS", 0)
         assert len(journal.entries()) == 4
     assert journal.copies.entry(2).read_bytes() == b"another's"
 

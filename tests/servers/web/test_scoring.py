@@ -55,3 +55,5 @@ def test_hosts_that_are_down_count_against_the_whole_list(scoring, site, new_sit
     assert (result["scored"], result["rejected"]) == (80, 8)
     with pytest.raises(RetriableError, match="such hosts have"):
         scoring(source_of(manifest([*down.urls(4), *site.urls(16), *down.urls(4, ["green"])])))
+    with pytest.raises(RetriableError, match=r"such hosts have 100\.0%"):
+        scoring(source_of(manifest(down.urls(20)), percent=10))

@@ -1,5 +1,6 @@
 """The requests that we make of a bucket. It has objects under paths, and knows no folders."""
 
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -23,7 +24,7 @@ Answer = TypeVar("Answer")
 class Bucket:
     def __init__(self, name: str) -> None:
         self.name, self.memory = name, Memory()
-        self.behind = Behind(self.memory)
+        self.behind, self._connecting = Behind(self.memory), threading.Lock()
 
     @staticmethod
     def in_parallel(request: Callable[[T], Answer], things: Iterable[T]) -> list[Answer]:
@@ -34,10 +35,14 @@ class Bucket:
         return f"s3://{self.name}{path}".rstrip("/")
 
     def ask(self, operation: str, path: str, **parameters: Any) -> dict[str, Any]:
+        if operation in ("get_object", "head_object", "list_objects_v2"):
+            self.behind.wait_for_writes(path)
         key = {} if operation in ("list_objects_v2", "delete_objects") else {"Key": path[1:]}
         try:
             with explained(self.uri(path)):
-                return getattr(client().api, operation)(Bucket=self.name, **key, **parameters)
+                with self._connecting:  # Or each of several first requests would build a client.
+                    api = client().api
+                return getattr(api, operation)(Bucket=self.name, **key, **parameters)
         except FileNotFoundError:
             if self.memory.get(path):
                 self.memory.forget(path)
@@ -56,7 +61,6 @@ class Bucket:
 
         With `folders`, all that lies beyond the next slash is one entry.
         """
-        self.behind.wait_to_list(prefix)
         options: dict[str, Any] = {
             "Prefix": prefix[1:],
             "MaxKeys": page,
@@ -105,14 +109,14 @@ class Bucket:
         raise failure
 
     def copy(self, source: str, target: str, size: int) -> Entry:
-        self.memory.forget(target)
         try:
             answer = self.ask("copy_object", target, CopySource={"Bucket": self.name, "Key": source[1:]})
         except (RetriableError, UserError):
+            self.memory.forget(target)
             self.ask("head_object", source)  # SeaweedFS 4.18 calls a missing source an invalid argument.
             raise
-        entry, known = _written(target, size, answer["CopyObjectResult"]["ETag"]), self.memory.get(source)
-        self.memory.note(target, size, entry.tag).extents += known.extents if known else []
+        entry = _written(target, size, answer["CopyObjectResult"]["ETag"])
+        self.memory.note_copy(source, target, size, entry.tag)
         return entry
 
     def delete(self, paths: Sequence[str]) -> None:

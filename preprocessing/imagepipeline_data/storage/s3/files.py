@@ -104,6 +104,14 @@ class S3FileSystem(FileSystem):
 
         self.bucket.behind.read_ahead(folder, fetch_all)
 
+    def list_ahead(self, folder: str) -> None:
+        def fetch() -> None:
+            entries = list(itertools.islice(self.bucket.listing(f"{folder}/", folders=True), _PAGE))
+            if len(entries) < _PAGE:  # Asking for one name costs less than further pages.
+                self.bucket.memory.note_listing(folder, entries)
+
+        self.bucket.behind.list_ahead(folder, fetch)
+
     def create(self, path: str, private: bool) -> BinaryIO:
         """S3 has no modes. What is private has been encrypted by `private.protected`."""
         return cast(BinaryIO, Writer(self.bucket, path))
@@ -142,7 +150,7 @@ class S3FileSystem(FileSystem):
     def _open(self, path: str, *, whole: bool) -> BinaryIO:
         if (data := self.bucket.behind.unwritten(path)) is not None:
             return io.BytesIO(data)
-        self.bucket.behind.wait_to_read(path)
+        self.bucket.behind.wait_for_reads(path)
         return cast(BinaryIO, Reader(self.bucket, path, whole=whole))
 
     def _objects(self, path: str, page: int = _PAGE) -> Iterator[Entry]:

@@ -21,7 +21,8 @@ from imagepipeline_data.storage.filesystem import Entry, is_claim
 _MOST_SPOOLED = 512 << 20
 LARGEST_KEPT = 256 << 20
 _LONGEST_END = 2 << 20
-_RECENT_SECONDS = 10
+RECENT_SECONDS = 10
+"""For how long a listing may stand for a new one."""
 _GROWING = ("attempts", "runs", "tasks")
 """A folder below these gains files after its summary."""
 
@@ -35,6 +36,7 @@ class Known:
     extents: list[tuple[int, int, int]] = field(default_factory=list)
     """The start and the end of each part that is kept, and where it lies in the spool."""
     bundled_in: str | None = None
+    copy_of: str | None = None
 
     @property
     def has_end(self) -> bool:
@@ -49,6 +51,8 @@ class Memory:
         self._objects: dict[str, Known] = {}
         self._outputs: dict[str, list[Entry]] = {}
         self._listings: dict[str, tuple[float, list[Entry]]] = {}
+        self._touched: set[str] = set()
+        """The folders that may have come into being since their parent was listed."""
         self._spool: IO[bytes] | None = None
         self._spooled = 0
         self._lock = threading.RLock()
@@ -63,7 +67,7 @@ class Memory:
                 self._roots.remove(prefix)
                 if prefix not in self._roots:
                     self._empty_spool()
-                    self._objects, self._outputs, self._listings = {}, {}, {}
+                    self._objects, self._outputs, self._listings, self._touched = {}, {}, {}, set()
 
     @property
     def is_in_use(self) -> bool:
@@ -83,6 +87,18 @@ class Memory:
             known = Known(size, tag)
             if self.covers(path):
                 self._objects[path] = known
+            return known
+
+    def note_copy(self, source: str, target: str, size: int, tag: str | None = None) -> Known:
+        """It may be noted before it is made, and then gets its `tag` later."""
+        with self._lock:
+            if (known := self._objects.get(target)) and known.copy_of == source:
+                known.tag = tag or known.tag
+                return known
+            self.forget(target)
+            original = self._objects.get(source, Known(size, ""))
+            known = self.note(target, size, tag or original.tag)
+            known.copy_of, known.extents = source, [*original.extents]
             return known
 
     def keep(self, path: str, known: Known, start: int, data: bytes) -> None:
@@ -126,14 +142,16 @@ class Memory:
         return None
 
     def note_listing(self, folder: str, entries: list[Entry]) -> None:
-        if self.covers(folder):
-            self._listings[folder] = time.monotonic(), entries
+        with self._lock:
+            if self.covers(folder):
+                self._listings[folder] = time.monotonic(), entries
 
     def note_presence(self, path: str, is_there: bool) -> None:
         if not is_there:
             self.note_listing(path, [])
         elif self.last_listing(path) == []:
             self._listings.pop(path, None)
+            self._touch(path)
 
     def note_tree(self, folder: str, files: list[Entry]) -> None:
         """Notes the listing of each folder in it. The files are named by their paths within the folder."""
@@ -149,8 +167,13 @@ class Memory:
                 self.note_listing(at, list(entries.values()))
 
     def last_listing(self, folder: str) -> list[Entry] | None:
+        """A folder holds nothing if the last listing of its parent lacks it."""
         seen, entries = self._listings.get(folder, (0, None))
-        return entries if time.monotonic() < seen + _RECENT_SECONDS else None
+        if entries is not None and time.monotonic() < seen + RECENT_SECONDS:
+            return entries
+        parent, name = posixpath.split(folder)
+        siblings = self.last_listing(parent) if self.covers(parent) and folder not in self._touched else None
+        return None if siblings is None or any(each.name == name for each in siblings) else []
 
     def note_new(self, path: str, entry: Entry, data: bytes) -> None:
         """Takes in an object that this process has written."""
@@ -164,6 +187,7 @@ class Memory:
     def forget(self, path: str) -> None:
         with self._lock:
             self._drop(path)
+            self._touch(path)
             self._listings.pop(posixpath.dirname(path), None)
             if not is_claim(posixpath.basename(path)):
                 self.doubt(path)
@@ -171,7 +195,10 @@ class Memory:
     def doubt(self, path: str) -> None:
         """Forgets what this folder holds, or the output that it is in, but not the bytes."""
         with self._lock:
-            self._listings.pop(path, None)
+            below = path.rstrip("/") + "/"
+            self._listings = {
+                at: each for at, each in self._listings.items() if not f"{at}/".startswith(below)
+            }
             if output := self.output_holding(path):
                 del self._outputs[output[0]]
 
@@ -179,6 +206,11 @@ class Memory:
         with self._lock:
             for path in [path for path in self._objects if path.startswith(f"{folder}/")]:
                 self.forget(path)
+
+    def _touch(self, path: str) -> None:
+        while self.covers(path) and path != "/":
+            self._touched.add(path)
+            path = posixpath.dirname(path)
 
     def _drop(self, path: str) -> None:
         if known := self._objects.pop(path, None):
