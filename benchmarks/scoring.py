@@ -4,8 +4,10 @@ import argparse
 import json
 import shutil
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.photos import TINY_CLASSES, TINY_SIDE, small_photos, tiny_table
@@ -13,6 +15,12 @@ from benchmarks.timing import Timed, header, imagepipeline, row
 from tests.support.tiny import write_model_json
 
 TRAINING_PHOTOS = 300
+SOURCES = {
+    "table": "a Parquet file",
+    "percent": "a tenth of a Parquet file",
+    "pixels": "a manifest with its pixels in Parquet",
+    "folder": "folders of 1,000 files, in two processes",
+}
 
 
 def promoted(store: Path, *options: str) -> None:
@@ -31,21 +39,43 @@ def uncached(score: Timed, count: int) -> Timed:
     return score
 
 
-def job_for(source: dict[str, Path], file: Path) -> Path:
-    file.write_text(json.dumps({"source": source}, default=str))
+def job_for(source: dict[str, object], file: Path, workers: int = 0) -> Path:
+    file.write_text(
+        json.dumps({"source": source, "cluster": {"worker": {"instances": workers}}}, default=str)
+    )
     return file
 
 
-def check_rows(scores: Path, table: Path) -> None:
-    keys = [pq.read_table(file, columns=["key"])["key"] for file in (scores, table)]
-    if keys[0] != keys[1]:
-        raise SystemExit(f"{scores} does not have one row for each picture of {table}, in order")
+def check_rows(scores: Path, table: Path, share: float) -> None:
+    scored, listed = (pq.read_table(file, columns=["key"])["key"].to_pylist() for file in (scores, table))
+    names = [key.rpartition("/")[2] for key in scored]
+    if len(names) != share * len(listed) or names != sorted({*names} & {*listed}):
+        raise SystemExit(f"{scores} does not have one row for each chosen picture of {table}, in order")
 
 
-def scored_twice(trained: Path, store: Path, count: int) -> tuple[Timed, Timed]:
+def source_of(kind: str, count: int, place: Path) -> dict[str, object]:
+    table = tiny_table(count)
+    if kind == "pixels":
+        keys = pq.read_table(table, columns=["key"])["key"][::-1]
+        pq.write_table(pa.table({"path": keys}), manifest := place.with_suffix(".list.parquet"))
+        return {"manifest": manifest, "pixels": table}
+    if kind == "folder":
+        for batch in pq.ParquetFile(table).iter_batches(1000):
+            (folder := place.with_suffix(".photos") / batch["key"][0].as_py()[:4]).mkdir(parents=True)
+            for each in batch.to_pylist():
+                (folder / each["key"]).write_bytes(each["image"])
+        return {"folder": folder.parent}
+    return {"table": table, "percent": 10 if kind == "percent" else 100}
+
+
+def scored_twice(trained: Path, store: Path, kind: str, count: int) -> tuple[Timed, Timed]:
     shutil.copytree(trained, store)
-    command = scoring(store, job_for({"table": tiny_table(count)}, store.with_suffix(".yaml")))
-    return uncached(imagepipeline(*command), count), imagepipeline(*command)
+    with ProcessPoolExecutor(1) as pool:  # A child's peak memory starts from its parent's.
+        source = pool.submit(source_of, kind, count, store).result()
+    command = scoring(store, job_for(source, store.with_suffix(".yaml"), workers=int(kind == "folder")))
+    return uncached(imagepipeline(*command), count // 10 if kind == "percent" else count), imagepipeline(
+        *command
+    )
 
 
 def main() -> None:
@@ -53,7 +83,8 @@ def main() -> None:
     parser.add_argument(
         "--pictures", type=int, nargs=2, default=(100_000, 1_000_000), metavar=("FEW", "MANY")
     )
-    few, many = parser.parse_args().pictures
+    parser.add_argument("--source", choices=SOURCES, default="table")
+    (few, many), kind = parser.parse_args().pictures, parser.parse_args().source
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         model = write_model_json(scratch / "model.json", outputs=TINY_CLASSES, size=TINY_SIDE)
@@ -61,11 +92,13 @@ def main() -> None:
         imagepipeline("run", training, "--store", scratch / "trained", f"--set=model.json={model}")
         # The few come before and after the many, since a shared machine's speed drifts.
         counts = {"before": few, "between": many, "after": few}
-        runs = [scored_twice(scratch / "trained", scratch / name, count) for name, count in counts.items()]
+        runs = [
+            scored_twice(scratch / "trained", scratch / name, kind, count) for name, count in counts.items()
+        ]
         for name, count in counts.items():  # Last, since Linux counts this process's peak for its children.
-            check_rows(scratch / f"{name}.parquet", tiny_table(count))
+            check_rows(scratch / f"{name}.parquet", tiny_table(count), 0.1 if kind == "percent" else 1)
     header(
-        "Score a Parquet file",
+        f"Score {SOURCES[kind]}",
         *(f"{count:,} pictures" for count in counts.values()),
         "Time",
         "CPU time",

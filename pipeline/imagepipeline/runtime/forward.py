@@ -10,6 +10,7 @@ from typing import Literal
 import keras
 import numpy as np
 import tensorflow as tf
+from more_itertools import chunked
 
 from imagepipeline.read_ahead import read_ahead
 from imagepipeline.runtime.memory import lack_of_memory
@@ -69,12 +70,11 @@ class Forward:
         self.decoders = usable_cores() if has_gpu else 1
 
     def __call__(self, inputs: Iterable[np.ndarray]) -> Generator[np.ndarray, None, None]:
-        remaining, replicas = iter(inputs), self._replicas
+        replicas = self._replicas
         with ExitStack() as stack:
             stack.enter_context(_in_full_precision())
             threads = [stack.enter_context(ThreadPoolExecutor(1, "forward")) for _ in replicas]
-            batches = iter(lambda: list(itertools.islice(remaining, self._size)), [])
-            turns = zip(itertools.cycle(zip(replicas, threads, strict=True)), batches)
+            turns = zip(itertools.cycle(zip(replicas, threads, strict=True)), chunked(inputs, self._size))
             submitted = (thread.submit(replica.outputs, np.stack(rows)) for (replica, thread), rows in turns)
             for outputs in read_ahead(submitted, len(replicas)):
                 yield from outputs

@@ -10,6 +10,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
+import fastavro
 import h5py
 import numpy as np
 import pyarrow as pa
@@ -99,6 +100,19 @@ def test_tables_are_cut_and_joined_whatever_their_row_groups(as_if_whole, tmp_pa
 def test_tfrecord_files_are_partitions(as_if_whole, store):
     (dataset, _), *_ = layout.DATASETS.find(store)
     as_if_whole({"tfrecords": [*map(str, Path(dataset.path).rglob("*.tfrecord"))]})
+
+
+def test_avro_files_are_partitions_and_pixels(as_if_whole, tmp_path):
+    fields = [{"name": "key", "type": "string"}, {"name": "image", "type": "bytes"}]
+    for at in range(3):
+        rows = pq.read_table(write_table(tmp_path / "t.parquet", range(8 * at, 8 * at + 8))).to_pylist()
+        with (tmp_path / f"{at}.avro").open("wb") as stream:
+            fastavro.writer(
+                stream, {"type": "record", "name": "row", "fields": fields}, rows, sync_interval=3000
+            )
+    (tmp_path / "list.csv").write_text("path\n" + "\n".join(map(str, range(20, 0, -1))))
+    assert as_if_whole({"table": tmp_path / "*.avro"})[0]["scored"] == 24
+    assert as_if_whole({"manifest": tmp_path / "list.csv", "pixels": tmp_path / "*.avro"})[0]["scored"] == 20
 
 
 def test_an_hdf5_file_is_cut(as_if_whole, tmp_path):

@@ -70,13 +70,15 @@ def tree(tmp_path):
     return tmp_path / "tree"
 
 
-def test_the_workers_list_the_rest_of_a_large_folder(in_two, tree, caplog):
+@pytest.mark.parametrize("launcher", ["local", "slurm", "ray"])
+def test_the_workers_list_the_rest_of_a_large_folder(in_two, tree, launcher, request, caplog):
+    request.getfixturevalue(launcher)
     caplog.set_level("INFO")
     listed, real = [], Tree._entries
     spy = mock.patch.object(
         Tree, "_entries", lambda tree, prefix: listed.append(prefix) or real(tree, prefix)
     )
-    assert len(in_two({"folder": {"path": str(tree), "ignore": "2/11/59*"}}, submitter=spy)) == 60
+    assert len(in_two({"folder": {"path": str(tree), "ignore": "2/11/59*"}}, launcher, spy)) == 60
     assert max(prefix for prefix in listed if prefix.count("/") == 2) == "1/06/"
     assert caplog.text.count("were passed over: 12 .txt") == 2
 

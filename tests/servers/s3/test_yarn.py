@@ -4,8 +4,9 @@ import pytest
 
 import imagepipeline
 from imagepipeline_data.errors import UserError
-from imagepipeline_data.storage import Location
+from imagepipeline_data.storage import Location, Store
 from tests.support import hadoop, s3, stores, tiny
+from tests.support.partitions import Scoring
 
 
 @pytest.mark.timeout(1800)
@@ -25,3 +26,15 @@ def test_containers_decode_train_and_score_with_the_source_and_the_store_in_a_bu
     settings.append(f"cluster.environment_store={hadoop.NAME_SERVICE}{hadoop.HOME}/shared")
     assert imagepipeline.run(job, settings, store=store)["version"] == 1
     assert len(set(hadoop.application_ids(caplog.text))) == 3 and "this host decodes" not in caplog.text
+
+    caplog.clear()
+    scoring = Scoring(Store.at(store), tmp_path)
+    source = {"folder": settings[0].partition("=")[2], "percent": 50}
+    cluster = {
+        "launcher": "yarn",
+        "environment_store": settings[1].partition("=")[2],
+        "worker": {"instances": 1},
+    }
+    rows = scoring(source, cluster=cluster)[1]
+    assert len(set(hadoop.application_ids(caplog.text))) == 2 and "this host" not in caplog.text
+    assert rows == scoring.whole(source)[1]
