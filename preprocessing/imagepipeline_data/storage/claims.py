@@ -11,8 +11,8 @@ Whoever meets another's claim does steps 3 and 4 for it, with the same result. S
 that was killed. A claim whose attempt is gone is dead, and the next number follows it. A claim is never
 deleted before its attempt, so a stalled writer that comes back has nothing left to copy.
 
-A run that has the first claim on an empty folder knows the outcome, unless it stalls. So it goes on after
-step 2, and reads a small output from memory.
+A run whose claim is alone in the folder knows the outcome, unless it stalls. So it goes on after step 2, if
+it can read the output from memory.
 """
 
 from __future__ import annotations
@@ -23,7 +23,6 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
@@ -34,6 +33,7 @@ from imagepipeline_data.storage.bundles import prefetch
 from imagepipeline_data.storage.filesystem import CLAIM, SUMMARY, Entry, is_claim
 from imagepipeline_data.storage.layout import ATTEMPTS, Rooted
 from imagepipeline_data.storage.location import Location
+from imagepipeline_data.storage.outputs import Output
 from imagepipeline_data.storage.s3.client import Unsupported
 from imagepipeline_data.storage.s3.files import connect_to_bucket
 
@@ -48,7 +48,6 @@ class _Claim(NamedTuple):
 
 
 _DEAD = _Claim("", {})
-_LARGEST_BEHIND = 64 << 20
 
 
 class ByConditionalWrite:
@@ -90,13 +89,11 @@ class ByConditionalWrite:
         self._bucket.behind.try_to(attempt.path, attempt.remove)
 
     def write_once(self, target: Location, data: bytes, private: bool = False) -> bool:
-        self._bucket.behind.confirm()
-        self._require_condition()
+        self._await_turn()
         return self._bucket.put_new(target.path, data)
 
     def replace(self, target: Location, data: bytes, private: bool) -> None:
-        self._bucket.behind.confirm()
-        self._require_condition()
+        self._await_turn()
         self._bucket.put(target.path, data)
 
     def soon(self, target: Location, data: bytes, write: Callable[[], object]) -> None:
@@ -122,18 +119,14 @@ class ByConditionalWrite:
             if self.write_once(target / SUMMARY, (draft / SUMMARY).read_bytes()):
                 self._bucket.memory.note_output(target.path, draft.entries())
             return
-        with self._cleared_on_error(own):
+        try:
             if draft.is_local:
                 self._bucket.in_parallel(lambda path: (draft / path).copy_file_to(attempt / path), own.sizes)
-            self._bucket.behind.confirm()
-            may_go_on = self._bucket.memory.covers(target.path) and sum(own.sizes.values()) <= _LARGEST_BEHIND
-            with ThreadPoolExecutor(1) as pool:
-                held = pool.submit(self._names_in, target) if may_go_on else None
-                is_first = self.write_once(first := _claim_in(target, 1), json.dumps(own).encode())
-            if is_first and held and held.result() <= {first.name}:
-                self._publish_behind(own, target, (draft / SUMMARY).read_bytes())
-            else:
-                self._contend(own, target, {first} if is_first else set())
+            self._contend(own, target, draft)
+        except BaseException:
+            with suppress(OSError, RetriableError):
+                self._bucket.delete(self._sources(own))
+            raise
 
     def discard(self, thing: Location) -> None:
         """Only `gc` may do this to an output, since its lease keeps others from publishing it anew."""
@@ -164,36 +157,19 @@ class ByConditionalWrite:
         self._bucket.memory.forget_below(thing.path)
         return paths
 
-    @contextmanager
-    def _cleared_on_error(self, own: _Claim) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            with suppress(OSError, RetriableError):
-                self._bucket.delete(self._sources(own))
-            raise
-
-    def _publish_behind(self, own: _Claim, target: Location, summary: bytes) -> None:
-        def publish() -> None:
-            with self._cleared_on_error(own):
-                self._contend(own, target, {_claim_in(target, 1)})
-            if (target / SUMMARY).read_bytes() != summary:
-                raise RetriableError(f"This process stalled, and another has published {target}. Try again.")
-
-        def as_copied(path: str, source: str) -> Entry:
-            known = self._bucket.memory.note_copy(source, (target / path).path, own.sizes[path])
-            return Entry(path, False, known.size, time.time_ns(), tag=known.tag)
-
-        self._bucket.memory.note_output(target.path, [*map(as_copied, own.sizes, self._sources(own))])
-        self._bucket.behind.do(target.path, publish)
-
-    def _contend(self, own: _Claim, target: Location, written: set[Location]) -> None:
-        """Returns once the target is published, from any attempt. `written` has this one's claims."""
+    def _contend(self, own: _Claim, target: Location, draft: Location) -> None:
+        """Returns once the target is published, from this attempt or from another."""
+        number, written = 1, set[Location]()
         while True:
-            # An earlier claim may have come and gone, so winning a number proves nothing.
-            held = self._names_in(target)
+            if self.write_once(_claim_in(target, number), json.dumps(own).encode()):
+                written.add(_claim_in(target, number))
+            # Only now: an earlier claim may have come and gone, so winning the number proves nothing.
+            held = {file.name for file in self._bucket.listing(f"{target.path}/")}
             if SUMMARY in held:
                 return self._bucket.delete([*self._sources(own), *(file.path for file in written)])
+            is_alone = len(held) == 1 and written == {target / name for name in held}
+            if is_alone and self._may_go_on(own, target, draft):
+                return self._carry_out_behind(own, target, held, Output.open(draft))
             for number in itertools.count(1):
                 if (file := _claim_in(target, number)).name not in held:
                     break
@@ -203,14 +179,28 @@ class ByConditionalWrite:
                     rest = [*self._sources(own), *(file.path for file in written)]
                     return self._bucket.delete([] if claim is own else rest)
                 if claim is own and not self._is_published(target):
-                    raise RetriableError(
-                        f"This process stalled, and its draft of {target} is gone. Try again."
-                    )
-            if self._bucket.put_new(file.path, json.dumps(own).encode()):
-                written.add(file)
+                    raise _stalled(target)
 
-    def _names_in(self, folder: Location) -> set[str]:
-        return {file.name for file in self._bucket.listing(f"{folder.path}/")}
+    def _may_go_on(self, own: _Claim, target: Location, draft: Location) -> bool:
+        """A draft in the bucket is about to be cleared, and a run's folder is about to get its pins."""
+        memory = self._bucket.memory
+        return (
+            draft.is_local and memory.may_be_output(target.path) and all(map(memory.get, self._sources(own)))
+        )
+
+    def _carry_out_behind(self, own: _Claim, target: Location, held: set[str], draft: Output) -> None:
+        def carry_out() -> None:
+            if not self._carry_out(own, target, held):  # Another may have done it for us.
+                self._bucket.memory.forget_below(target.path)
+                if not self._is_published(target) or Output.open(target).files != draft.files:
+                    raise _stalled(target)
+
+        def as_copied(path: str, source: str) -> Entry:
+            known = self._bucket.memory.note_copy(source, (target / path).path, own.sizes[path])
+            return Entry(path, False, known.size, time.time_ns(), tag=known.tag)
+
+        self._bucket.memory.note_output(target.path, [*map(as_copied, own.sizes, self._sources(own))])
+        self._bucket.behind.do(target.path, carry_out)
 
     def _carry_out(self, claim: _Claim, target: Location, held: set[str]) -> bool:
         """Returns False if the attempt is gone: the claim is dead, or somebody else was quicker."""
@@ -250,6 +240,11 @@ class ByConditionalWrite:
     def _sources(self, claim: _Claim) -> list[str]:
         return [(ATTEMPTS.at(self._store, claim.attempt) / path).path for path in claim.sizes]
 
+    def _await_turn(self) -> None:
+        if self._bucket.memory.covers(f"{self._store.root.path}/"):
+            self._bucket.behind.confirm()
+        self._require_condition()
+
     def _require_condition(self) -> None:
         """Some servers ignore the condition, and would let every racer win."""
         if self._store.root in _honouring:
@@ -267,6 +262,10 @@ class ByConditionalWrite:
                 "or give another --store. Sources, scores and exports may stay there."
             )
         _honouring.add(self._store.root)
+
+
+def _stalled(target: Location) -> RetriableError:
+    return RetriableError(f"This process stalled, and its draft of {target} is gone. Try again.")
 
 
 def _claim_in(folder: Location, number: int) -> Location:

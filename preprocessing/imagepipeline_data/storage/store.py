@@ -93,7 +93,7 @@ class Store:
         return [] if self.was_absent(folder) else folder.entries()
 
     def look_again(self, folder: Location) -> None:
-        """Forgets what was seen of this folder, and of those in it."""
+        """Forgets what was seen in this folder. That its parent lacked it still counts."""
         self._publisher.look_again(folder)
 
     @property

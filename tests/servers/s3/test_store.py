@@ -270,23 +270,28 @@ def test_a_run_uses_its_output_while_that_is_copied_into_place(store, proxy, cli
     assert_built_by(store, store / "out", "a")
 
 
-@pytest.mark.parametrize("stalls", [False, True])
-def test_a_run_adopts_a_winners_output_or_stops_if_it_has_used_its_own(store, proxy, tmp_path, stalls):
-    def overtake():
-        (other := Store.at(tmp_path)).build(other / "out", built_by("b"))
+@pytest.mark.parametrize(("path", "shared"), [("out", True), ("runs/tiny/one", False)])
+def test_a_run_waits_for_its_own_folder_and_for_a_draft_that_it_is_about_to_clear(
+    store, proxy, client, path, shared
+):
+    proxy.before = lambda request: "x-amz-copy-source" in request.headers and time.sleep(0.2)
+    with store.remembering():
+        store.build(store / path, built_by("a"), shared=shared)
+        assert client.get_file_info((store / path / "summary.json").uri[5:]).is_file
+    assert_built_by(store, store / path, "a")
+
+
+def test_a_run_that_has_used_its_output_stops_if_another_takes_its_place(store, proxy, client, tmp_path):
+    (other := Store.at(tmp_path)).build(other / "out", built_by("b"))
+    is_replaced = threading.Event()
+    proxy.before = lambda request: "x-amz-copy-source" in request.headers and is_replaced.wait(30)
+    with pytest.raises(RetriableError, match="stalled"), store.remembering():
+        store.build(store / "out", built_by("a"))
+        client.delete_dir_contents((store / "attempts").uri[5:])
         s3.sync(tmp_path, store.root.uri)
-
-    def stall_the_claim(request):
-        if stalls and request.command == "PUT" and "claim" in request.path:
-            time.sleep(0.5)  # The listing that goes beside it finds nothing.
-            overtake()
-
-    proxy.before = stall_the_claim
-    with pytest.raises(RetriableError, match="stalled") if stalls else nullcontext(), store.remembering():
-        output = store.build(store / "out", lambda draft: (stalls or overtake(), built_by("a")(draft))[1])
-        store.write_once(store / "next", output.summary["builder"].encode())
-    assert_built_by(store, store / "out", "b")
-    assert not (store / "next").exists() if stalls else (store / "next").read_bytes() == b"b"
+        is_replaced.set()
+        store.write_once(store / "next", b"")
+    assert (store / "out/shared").read_bytes() == b"b" and not (store / "next").exists()
 
 
 def test_one_listing_tells_what_is_absent_until_the_run_writes_or_takes_a_lease(store, proxy, client):
@@ -296,6 +301,7 @@ def test_one_listing_tells_what_is_absent_until_the_run_writes_or_takes_a_lease(
         (store / "kind").list_ahead()
         assert not any(store.has(store / "kind" / name) for name in ("own", "theirs", "own/deeper"))
         assert len(proxy.requests) == 1 and store.has(store / "kind/old")
+        assert not (store / "kind/own").exists()
         store.write_once(store / "kind/own/deeper/file", b"1")
         client.open_output_stream((store / "kind/theirs/file").uri[5:], None).close()
         assert store.has(store / "kind/own") and not store.has(store / "kind/theirs")

@@ -88,8 +88,9 @@ class Behind:
 
     def finish(self) -> None:
         """Does nothing while another run goes on."""
-        if not self._memory.is_in_use:
-            self._forget()
+        with self._lock:
+            if not self._memory.is_in_use:
+                self._forget()
 
     def _forget(self) -> None:
         self._last, self._writes = None, {}

@@ -106,9 +106,10 @@ class S3FileSystem(FileSystem):
 
     def list_ahead(self, folder: str) -> None:
         def fetch() -> None:
+            asked_at = time.monotonic()
             entries = list(itertools.islice(self.bucket.listing(f"{folder}/", folders=True), _PAGE))
             if len(entries) < _PAGE:  # Asking for one name costs less than further pages.
-                self.bucket.memory.note_listing(folder, entries)
+                self.bucket.memory.note_listing(folder, entries, asked_at)
 
         self.bucket.behind.list_ahead(folder, fetch)
 

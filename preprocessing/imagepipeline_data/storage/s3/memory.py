@@ -53,6 +53,7 @@ class Memory:
         self._listings: dict[str, tuple[float, list[Entry]]] = {}
         self._touched: set[str] = set()
         """The folders that may have come into being since their parent was listed."""
+        self._all_doubted_at = 0.0
         self._spool: IO[bytes] | None = None
         self._spooled = 0
         self._lock = threading.RLock()
@@ -141,17 +142,16 @@ class Memory:
             path = posixpath.dirname(path)
         return None
 
-    def note_listing(self, folder: str, entries: list[Entry]) -> None:
+    def note_listing(self, folder: str, entries: list[Entry], asked_at: float | None = None) -> None:
         with self._lock:
-            if self.covers(folder):
-                self._listings[folder] = time.monotonic(), entries
+            if self.covers(folder) and (seen := asked_at or time.monotonic()) >= self._all_doubted_at:
+                self._listings[folder] = seen, entries
 
     def note_presence(self, path: str, is_there: bool) -> None:
-        if not is_there:
-            self.note_listing(path, [])
-        elif self.last_listing(path) == []:
-            self._listings.pop(path, None)
+        if is_there:
             self._touch(path)
+        else:
+            self.note_listing(path, [])
 
     def note_tree(self, folder: str, files: list[Entry]) -> None:
         """Notes the listing of each folder in it. The files are named by their paths within the folder."""
@@ -195,7 +195,8 @@ class Memory:
     def doubt(self, path: str) -> None:
         """Forgets what this folder holds, or the output that it is in, but not the bytes."""
         with self._lock:
-            below = path.rstrip("/") + "/"
+            if (below := path.rstrip("/") + "/") in self._roots:
+                self._all_doubted_at = time.monotonic()
             self._listings = {
                 at: each for at, each in self._listings.items() if not f"{at}/".startswith(below)
             }
@@ -208,9 +209,12 @@ class Memory:
                 self.forget(path)
 
     def _touch(self, path: str) -> None:
-        while self.covers(path) and path != "/":
-            self._touched.add(path)
-            path = posixpath.dirname(path)
+        with self._lock:
+            while self.covers(path) and path != "/":
+                self._touched.add(path)
+                if self.last_listing(path) == []:
+                    del self._listings[path]
+                path = posixpath.dirname(path)
 
     def _drop(self, path: str) -> None:
         if known := self._objects.pop(path, None):
