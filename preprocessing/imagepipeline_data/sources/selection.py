@@ -87,10 +87,14 @@ def hashes_of(keys: pa.ChunkedArray) -> np.ndarray:
     return np.fromiter(map(int.from_bytes, digests), np.uint64, len(keys))
 
 
+def all_sorted(parts: Iterable[np.ndarray]) -> np.ndarray:
+    (hashes := np.concatenate([np.empty(0, np.uint64), *parts])).sort()
+    return hashes
+
+
 def repeated_among(parts: Iterable[np.ndarray]) -> np.ndarray:
     """Returns the hashes that occur more than once. It holds 16 bytes for each."""
-    hashes = np.concatenate([np.empty(0, np.uint64), *parts])
-    hashes.sort()
+    hashes = all_sorted(parts)
     return np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
 
 
@@ -152,7 +156,7 @@ class Percentage:
                 parts[stratum].append(ranks)
         self._highest, kept, total = {}, 0, 0
         for stratum, some in parts.items():
-            (ranks := np.concatenate(some)).sort()
+            ranks = all_sorted(some)
             count = max(math.ceil(round(len(ranks) * percent / 100, 9)), 1)
             self._highest[stratum], kept, total = ranks[count - 1], kept + count, total + len(ranks)
         self.note = f"source.percent kept {kept} of {total} pictures."

@@ -117,8 +117,9 @@ class LargeSource:
     def _with_pixels(self, tables: Iterable[pa.Table], pixels: TableSettings) -> Iterator[pa.Table]:
         spelling = selection.spelling_of(self._settings)
         with Spool(filter(len, tables)) as spool:
-            if hashes := [selection.hashes_of(spelling(each["key"].combine_chunks())) for each in spool]:
-                wanted, pieces = np.sort(np.concatenate(hashes)), cutting.of_files(pixels, "source.pixels")
+            keys = (spelling(records["key"].combine_chunks()) for records in spool)
+            if len(wanted := selection.all_sorted(map(selection.hashes_of, keys))):
+                pieces = cutting.of_files(pixels, "source.pixels")
                 yield from all_pointed_at(
                     self._lister.records_in_all(pieces, self._spread, wanted), spool, spelling
                 )
