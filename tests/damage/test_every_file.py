@@ -16,6 +16,7 @@ from imagepipeline.artifacts import layout
 from imagepipeline_data import cache
 from imagepipeline_data.storage import Location, Store
 from imagepipeline_data.storage import layout as data
+from imagepipeline_data.storage.claims import ByConditionalWrite
 from imagepipeline_data.storage.local import LocalFileSystem
 from tests.damage.uses import USES, Refused, User, build_store, fresh_copy
 from tests.support.damage import WAYS, command, damage
@@ -48,6 +49,11 @@ def _catalogues_from_the_first_segment():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cache, "_MOST_UNCATALOGUED", 0)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _no_run_is_beside_gc(monkeypatch):
+    monkeypatch.setattr(ByConditionalWrite, "notice_seconds", 0.5)
 
 
 @pytest.fixture(scope="module")
