@@ -27,7 +27,7 @@ from imagepipeline_data.keys import key_of
 from imagepipeline_data.pictures import decoders
 from imagepipeline_data.progress import activity, progress
 from imagepipeline_data.sources.partitions import Partition
-from imagepipeline_data.sources.selection import Repeats, repeated_among
+from imagepipeline_data.sources.selection import Repeats
 from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.documents import read_table
 from imagepipeline_data.storage.outputs import Output
@@ -103,12 +103,12 @@ def _prepared(scorer: Scorer, errand: Errand) -> tuple[Errand, int]:
 
 def _answers(scorer: Scorer, folders: Sequence[Location]) -> Iterator[pa.RecordBatch]:
     """Yields the partitions' answers, with the keys that they would have in one list."""
-    repeated, repeats = repeated_among(map(_hashes_in, folders)), Repeats()
+    repeats = Repeats(map(_hashes_in, folders))
     with progress("Writing", len(folders), "partitions") as advance:
         for folder in folders:
             if len(hashes := _hashes_in(folder)):
                 answers = read_table(folder / ANSWERS)
-                if (involved := np.isin(hashes, repeated)).any():
+                if (involved := repeats.among(hashes)).any():
                     keys, kept = repeats.told_apart(_as_listed(answers, scorer.run), involved)
                     answers = answers.set_column(0, "key", keys).filter(kept)
                 yield from answers.to_batches()

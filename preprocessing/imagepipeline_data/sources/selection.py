@@ -44,36 +44,47 @@ def spelling_of(settings: SourceSettings) -> Spelling:
 
 def with_unique_keys(records: pa.Table) -> Selected:
     """Drops a row that repeats another. One that only shares its key, say with another label, is numbered."""
-    counts = pc.value_counts(records["key"])
-    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
-    if not len(repeated):
+    if pc.count_distinct(records["key"]).as_py() == len(records):
         return records, []
-    repeats = Repeats()
-    keys, kept = repeats.told_apart(records, pc.is_in(records["key"], value_set=repeated).to_numpy())
+    repeats = Repeats([hashes := hashes_of(records["key"])])
+    keys, kept = repeats.told_apart(records, repeats.among(hashes))
     return with_column(records, "key", keys).filter(kept), repeats.notes()
 
 
 class Repeats:
     """The keys that are listed more than once, each with what it has stood for so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, hashes: Iterable[np.ndarray]) -> None:
+        """Takes those of all the source's keys."""
+        self._listed = listed = all_sorted(hashes)
+        self._repeated = np.unique(listed[1:][listed[1:] == listed[:-1]])
         self._versions: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+        self._numbers: dict[str, int] = {}
+
+    def among(self, hashes: np.ndarray) -> np.ndarray:
+        return np.isin(hashes, self._repeated)
 
     def told_apart(self, records: pa.Table, involved: np.ndarray) -> tuple[pa.Array, np.ndarray]:
-        """Returns the records' new keys, and which to keep. `involved` marks those whose key may repeat."""
+        """Returns the records' new keys, and which to keep. `involved` is what `among` says of them."""
         rows = records.select(["key", "label", "split", "sha1", "uri"]).filter(involved).to_pylist()
         kept, keys = np.ones(len(records), bool), []
         for position, row in zip(np.flatnonzero(involved), rows, strict=True):
-            version, seen = (
-                (row["label"], row["split"], row["sha1"] or row["uri"]),
-                self._versions[row["key"]],
-            )
+            key, version = row["key"], (row["label"], row["split"], row["sha1"] or row["uri"])
+            seen = self._versions[key]
             kept[position] = version not in seen
+            keys.append(self._numbered(key) if seen and version not in seen else key)
             seen.add(version)
-            keys.append(row["key"] if len(seen) == 1 else f"{row['key']} ({len(seen)})")
         return pc.replace_with_mask(
             records["key"].combine_chunks(), involved, pa.array(keys, pa.string())
         ), kept
+
+    def _numbered(self, key: str) -> str:
+        """Skips a number with which the source has a key of its own."""
+        while True:
+            self._numbers[key] = self._numbers.get(key, 1) + 1
+            wanted = np.uint64(_hash_of(numbered := f"{key} ({self._numbers[key]})"))
+            if self._listed.take(self._listed.searchsorted(wanted), mode="clip") != wanted:
+                return numbered
 
     def notes(self) -> list[str]:
         count, first = len(self._versions), next(iter(self._versions), None)
@@ -82,20 +93,17 @@ class Repeats:
 
 
 def hashes_of(keys: pa.ChunkedArray) -> np.ndarray:
-    """Returns 64 bits for each key, which look random and never change."""
-    digests = (hashlib.blake2b(key.as_py().encode(), digest_size=8).digest() for key in keys)
-    return np.fromiter(map(int.from_bytes, digests), np.uint64, len(keys))
+    return np.fromiter((_hash_of(key.as_py()) for key in keys), np.uint64, len(keys))
+
+
+def _hash_of(key: str) -> int:
+    """Returns 64 bits that look random and never change."""
+    return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest())
 
 
 def all_sorted(parts: Iterable[np.ndarray]) -> np.ndarray:
     (hashes := np.concatenate([np.empty(0, np.uint64), *parts])).sort()
     return hashes
-
-
-def repeated_among(parts: Iterable[np.ndarray]) -> np.ndarray:
-    """Returns the hashes that occur more than once. It holds 16 bytes for each."""
-    hashes = all_sorted(parts)
-    return np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
 
 
 def without_excluded(records: pa.Table, lists: Sequence[str], plain: Spelling) -> Selected:

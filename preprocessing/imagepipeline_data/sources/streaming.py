@@ -9,7 +9,6 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from more_itertools import chunked, constrained_batches, countable
@@ -164,13 +163,13 @@ def _in_pieces(records: Iterable[Record]) -> Iterator[Partition]:
 
 
 def _unique_and_not_excluded(tables: Iterable[pa.Table], settings: SourceSettings) -> Iterator[pa.Table]:
-    excluded, repeats, left_out = selection.excluded_keys(settings.exclude), selection.Repeats(), 0
+    excluded, left_out = selection.excluded_keys(settings.exclude), 0
     with Spool(filter(len, tables)) as spool:
-        repeated = selection.repeated_among(selection.hashes_of(records["key"]) for records in spool)
+        repeats = selection.Repeats(selection.hashes_of(records["key"]) for records in spool)
         for records in spool:
             if settings.splits == "ignore":
                 records = with_column(records, "split", pa.nulls(len(records)))
-            keys, kept = repeats.told_apart(records, np.isin(selection.hashes_of(records["key"]), repeated))
+            keys, kept = repeats.told_apart(records, repeats.among(selection.hashes_of(records["key"])))
             records = with_column(records, "key", keys).filter(kept)
             are_out = selection.are_excluded(records, excluded, selection.spelling_of(settings))
             left_out += are_out.sum()

@@ -167,6 +167,16 @@ def test_keys_that_repeat_in_other_partitions_are_told_apart(as_if_whole, score,
     assert [row["key"] for row in rows] == [*names, "absent.jpg"] and result["work"]["decoded"] == 19
 
 
+def test_a_repeated_key_is_not_given_the_name_of_another(as_if_whole, score, tmp_path):
+    write_table(tmp_path / "tables/a.parquet", range(8), keys=[*"aabcdefg"])
+    write_table(tmp_path / "tables/b.parquet", [1, *range(10, 17)], keys=["a (2)", *"ahijklm"])
+    expected = ["a", "a (3)", *"bcdefg", "a (2)", "a (4)", *"hijklm"]
+    assert [row["key"] for row in score({"table": tmp_path / "tables"})[1]] == expected
+    (tmp_path / "out.txt").write_text(expected.pop())
+    _, rows = as_if_whole({"table": tmp_path / "tables", "exclude": tmp_path / "out.txt"})
+    assert [row["key"] for row in rows] == expected
+
+
 def test_a_percentage_is_that_of_each_whole_split(as_if_whole, uploads, tmp_path):
     splits = {"train": range(30), "test": range(30, 33)}
     tables = {split: write_table(tmp_path / f"{split}.parquet", numbers) for split, numbers in splits.items()}
