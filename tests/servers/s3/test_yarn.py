@@ -3,10 +3,20 @@
 import pytest
 
 import imagepipeline
-from imagepipeline_data.errors import UserError
+from imagepipeline_data.errors import RetriableError, UserError
 from imagepipeline_data.storage import Location, Store
 from tests.support import hadoop, s3, stores, tiny
 from tests.support.partitions import Scoring
+
+
+def test_an_interpreter_that_the_nodes_lack_is_named(seaweed, tmp_path):
+    cluster = {
+        "launcher": "yarn",
+        "environment_store": f"{hadoop.NAME_SERVICE}{hadoop.HOME}/shared",
+        "preprocess_environment": {"python": "/no/such/python"},
+    }
+    with pytest.raises(RetriableError, match="/no/such/python: No such file"):
+        imagepipeline.run(tiny.write_job(tmp_path, cluster=cluster), store=s3.new_prefix())
 
 
 @pytest.mark.timeout(1800)

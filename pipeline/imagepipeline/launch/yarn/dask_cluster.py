@@ -35,7 +35,6 @@ from imagepipeline.launch.yarn.supervision import (
 from imagepipeline.spec.cluster import ContainerSettings
 from imagepipeline_data.errors import RetriableError
 from imagepipeline_data.keys import key_of
-from imagepipeline_data.storage import Location
 from imagepipeline_data.storage.leases import hold
 
 _STRAGGLER_SECONDS = 30
@@ -47,19 +46,18 @@ log = logging.getLogger(__name__)
 @contextmanager
 def dask_cluster(run: Run, origins: set[str]) -> Iterator[Client]:
     key, security = key_of(run.folder.uri, "preprocess"), skein.Security.new_credentials()
-    folder = layout.TASKS.at(run.store, key)
+    lease = run.store.relative(layout.TASKS.at(run.store, key))
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="imagepipeline-")))
         driver = stack.enter_context(start_driver(run.job.cluster.hadoop))
-        stack.enter_context(hold(run.store, run.store.relative(folder), seconds=LEASE_SECONDS))
+        stack.enter_context(hold(run.store, lease, seconds=LEASE_SECONDS))
         stack.enter_context(killed_on_interrupt(driver, tag_of(key)))
         # What an earlier try decoded is in the cache, and its pipeline ended with it.
         for stale in driver.live_applications(tag_of(key)):
             driver.kill_application(stale)
-        folder.remove()
-        blueprint = Blueprint(run, pack_code(run, scratch), folder, origins)
+        blueprint = Blueprint(run, pack_code(run, scratch), origins)
         app_id = driver.submit(_spec(driver, blueprint, security, tag_of(key)))
-        application = Application(driver, app_id, security, run.job.cluster.wait_minutes)
+        application = Application(driver, app_id, security, run)
 
         security.to_directory(str(scratch))
         stack.enter_context(dask.config.set(dask_settings(scratch / "skein.crt", scratch / "skein.pem")))
@@ -69,12 +67,12 @@ def dask_cluster(run: Run, origins: set[str]) -> Iterator[Client]:
         ):  # The versions are the submitter's, less what Dask can do without.
             stack.enter_context(warnings.catch_warnings(action="ignore", category=VersionMismatchWarning))
         try:
-            client = _connect(application, folder, run.job.cluster.preprocess.instances)
+            client = _connect(application, run.job.cluster.preprocess.instances)
             with _followed(application, client):
                 yield client
         except Exception as error:
             if not application.poll():
-                raise application.failure(folder) from None
+                raise application.failure() from None
             application.kill()
             if isinstance(error, KilledWorker):
                 raise RetriableError(
@@ -119,7 +117,7 @@ def _spec(driver: Driver, blueprint: Blueprint, security: skein.Security, tag: s
     )
 
 
-def _connect(application: Application, folder: Location, workers: int) -> Client:
+def _connect(application: Application, workers: int) -> Client:
     deadline = float("inf")
     while application.poll():
         with suppress(SkeinError):
@@ -130,7 +128,7 @@ def _connect(application: Application, folder: Location, workers: int) -> Client
                     log.info("Dask has %d workers at %s", ready, address)
                     return Client(address, set_as_default=False)
         time.sleep(POLL_SECONDS)
-    raise application.failure(folder)
+    raise application.failure()
 
 
 @contextmanager

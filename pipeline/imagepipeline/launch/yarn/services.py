@@ -13,6 +13,7 @@ from pathlib import Path
 
 import skein
 
+from imagepipeline.artifacts import layout
 from imagepipeline.artifacts.runs import Run
 from imagepipeline.hooks import code_files
 from imagepipeline.launch.access import access_variables
@@ -23,11 +24,18 @@ from imagepipeline.launch.yarn.master import EXPLAINED, SHIPPED, TASK_FILE
 from imagepipeline.launch.yarn.packing import pack_files, with_bytecode
 from imagepipeline.spec.cluster import ContainerSettings
 from imagepipeline_data.cores import thread_variables
-from imagepipeline_data.storage import Location
+from imagepipeline_data.keys import key_of
+from imagepipeline_data.storage import Location, Store
 
 INTERPRETER = "interpreter"
 """The shell function that `script_head` defines."""
-START_LOGS = "start-logs"
+
+
+def start_logs(run: Run) -> Location:
+    """Where containers whose Python never started leave their output. Their shell cannot write to S3."""
+    elsewhere = run.job.cluster.environment_store
+    store = Store.at(elsewhere) if elsewhere and run.store.root.is_on_s3 else run.store
+    return layout.TASKS.at(store, key_of(run.folder.uri, "start-logs"))
 
 
 def pack_code(run: Run, scratch: Path, task: LaunchSpec | None = None) -> Path:
@@ -52,8 +60,6 @@ class Blueprint:
 
     run: Run
     code: Path
-    folder: Location
-    """Where a container whose Python never started leaves its output."""
     origins: Collection[str] = ()
     """The file systems that hold pictures which the containers read."""
 
@@ -69,8 +75,7 @@ class Blueprint:
         access = access_variables(self.run, reads_s3=any(each.startswith("s3:") for each in self.origins))
         variables = access | thread_variables(settings.vcores) | self.run.job.cluster.env | settings.env
         exports = "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
-        logs = shlex.quote((self.folder / START_LOGS).uri)
-        keep_log = f'hdfs dfs -mkdir -p {logs} && hdfs dfs -put start.log {logs}/"$SKEIN_CONTAINER_ID"'
+        logs = f'{shlex.quote(start_logs(self.run).uri)}/"$SKEIN_APPLICATION_ID"'
         return f"""\
 # YARN removes the working folder with the container, so whatever a library writes has to land in it.
 mkdir -p tmp
@@ -84,7 +89,7 @@ export PYTHONPATH="$PWD/{SHIPPED}${{PYTHONPATH:+:$PYTHONPATH}}"
     cat start.log >&2
     if [ $status != 0 ] && [ $status != {EXPLAINED} ] && [ $status -lt 128 ]; then
         PATH="$PATH:$HADOOP_HOME/bin:$HADOOP_HDFS_HOME/bin"
-        {"" if self.folder.is_on_s3 else keep_log}
+        hdfs dfs -mkdir -p {logs} && hdfs dfs -put start.log {logs}/"$SKEIN_CONTAINER_ID"
     fi
     exit $status
 }}

@@ -57,7 +57,7 @@ def submit_or_attach(task: LaunchSpec) -> None:
         app_id = live[0] if live else _submit(driver, task, lease)
         keys = read_private(task.folder / CREDENTIALS)
         security = skein.Security(cert_bytes=keys["certificate"], key_bytes=keys["key"])
-        application = Application(driver, app_id, security, cluster.wait_minutes)
+        application = Application(driver, app_id, security, task.run)
         while application.poll(task):
             time.sleep(POLL_SECONDS)
         (task.folder / CREDENTIALS).remove()
@@ -71,7 +71,7 @@ def _failure(task: LaunchSpec, application: Application) -> UserError | Retriabl
         # A container that was lost left no traceback, and may be why a peer raised.
         verdict = application.report.diagnostics.partition("\n")[0]
         return explained(f"{raised}\n{application.id} ended with: {verdict}")
-    return raised or application.failure(task.folder)
+    return raised or application.failure()
 
 
 def _submit(driver: Driver, task: LaunchSpec, lease: Lease) -> str:
@@ -101,7 +101,7 @@ def _submit(driver: Driver, task: LaunchSpec, lease: Lease) -> str:
         return driver.submit(spec)
 
     with tempfile.TemporaryDirectory(prefix="imagepipeline-") as scratch:
-        blueprint = Blueprint(task.run, pack_code(task.run, Path(scratch), task), task.folder)
+        blueprint = Blueprint(task.run, pack_code(task.run, Path(scratch), task))
         return _through_tf_yarn(task, blueprint, amend_and_submit)
 
 

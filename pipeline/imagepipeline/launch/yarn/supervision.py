@@ -8,13 +8,13 @@ from contextlib import contextmanager
 import skein
 from skein.exceptions import SkeinError
 
+from imagepipeline.artifacts.runs import Run
 from imagepipeline.launch.task import LaunchSpec
 from imagepipeline.launch.yarn.driver import Driver, explained
 from imagepipeline.launch.yarn.master import SILENCE_SECONDS, Master
 from imagepipeline.launch.yarn.relay import log_output
-from imagepipeline.launch.yarn.services import START_LOGS
+from imagepipeline.launch.yarn.services import start_logs
 from imagepipeline_data.errors import RetriableError, UserError
-from imagepipeline_data.storage import Location
 
 POLL_SECONDS = 0.5
 LEASE_SECONDS = 20
@@ -42,11 +42,11 @@ def killed_on_interrupt(driver: Driver, tag: str) -> Iterator[None]:
 
 
 class Application:
-    def __init__(self, driver: Driver, app_id: str, security: skein.Security, wait_minutes: float) -> None:
+    def __init__(self, driver: Driver, app_id: str, security: skein.Security, run: Run) -> None:
         self.id = app_id
         self.master: Master | None = None
         self.report = driver.application_report(app_id)
-        self._driver, self._security, self._wait_minutes = driver, security, wait_minutes
+        self._driver, self._security, self._run = driver, security, run
         self._started = self._reminded = time.monotonic()
         self._placed: set[str] = set()
         self._lost: set[str] = set()
@@ -80,13 +80,13 @@ class Application:
     def kill(self) -> None:
         self._driver.kill_application(self.id)
 
-    def failure(self, folder: Location) -> UserError | RetriableError:
+    def failure(self) -> UserError | RetriableError:
         """Explains why the application ended, going by what YARN and the start-up scripts say."""
         if self.report.final_status == "KILLED":
             return RetriableError(f"{self.id} was killed: {self.report.diagnostics}")
-        if logs := (folder / START_LOGS).entries():
+        if logs := (folder := start_logs(self._run) / self.id).entries():
             first = min(logs, key=lambda entry: entry.modified_ns).name
-            output = (folder / START_LOGS / first).read_bytes().decode(errors="replace")[-6000:]
+            output = (folder / first).read_bytes().decode(errors="replace")[-6000:]
             return explained(
                 f"The container {first} of {self.id} failed outside its task. If its Python cannot start, "
                 f"check the environment's settings under `cluster`.\n{output}"
@@ -111,12 +111,12 @@ class Application:
             self._is_complete = True
 
     def _wait_for(self, what: str, reason: str) -> None:
-        now = time.monotonic()
-        if now - self._started > 60 * self._wait_minutes:
+        now, minutes = time.monotonic(), self._run.job.cluster.wait_minutes
+        if now - self._started > 60 * minutes:
             self.kill()
             raise RetriableError(
                 f'The queue "{self.report.queue}" had no room for {what} within '
-                f"{self._wait_minutes:g} minutes. Try again, ask for fewer or smaller containers, "
+                f"{minutes:g} minutes. Try again, ask for fewer or smaller containers, "
                 f"or raise cluster.wait_minutes. {reason}"
             )
         if now - self._reminded > _REMIND_SECONDS:
